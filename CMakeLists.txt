@@ -1,0 +1,48 @@
+cmake_minimum_required(VERSION 3.20)
+project(Despina VERSION 0.1.0 LANGUAGES CXX)
+
+option(DESPINA_PYTHON "Build the Python extension" ${SKBUILD})
+option(DESPINA_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/python/[^/]*$")
+add_library(despina STATIC ${library_sources})
+target_include_directories(despina PUBLIC include src)
+# The interpreter must round every operation as written, so the host compiler may not fuse any.
+target_compile_options(despina PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+target_link_libraries(despina PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+if(DESPINA_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+  find_package(nanobind CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
+  nanobind_add_module(_native NB_STATIC NOMINSIZE ${binding_sources})
+  target_link_libraries(_native PRIVATE despina)
+  if(SKBUILD)
+    install(TARGETS _native LIBRARY DESTINATION despina)
+  else()
+    set_target_properties(_native PROPERTIES
+                          LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/python/despina")
+  endif()
+endif()
+
+if(DESPINA_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/cpp/*_test.cpp)
+  add_executable(despina_tests ${test_sources})
+  target_link_libraries(despina_tests PRIVATE despina GTest::gtest_main)
+  add_test(NAME despina_tests COMMAND despina_tests)
+endif()

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "despina/error.h"
+#include "despina/ir/ops.h"
+#include "despina/ir/type.h"
+
+namespace despina::ir {
+
+/// An SSA value: an index into its function's table of types.
+struct Value {
+  static constexpr uint32_t kNone = UINT32_MAX;
+
+  uint32_t id = kNone;
+
+  explicit operator bool() const { return id != kNone; }
+  friend auto operator<=>(Value, Value) = default;
+};
+
+using Values = std::vector<Value>;
+using Attributes = std::vector<int64_t>;
+
+/// An index into a function's table of source positions; 0 is unknown.
+enum class Location : uint32_t { Unknown = 0 };
+
+struct Op;
+
+/// A list of operations that ends in Yield. It sees the values of the regions around it.
+struct Region {
+  Values arguments;
+  std::vector<Op> ops;
+
+  const Values& yielded() const;
+  Values& yielded();
+};
+
+struct Op {
+  Opcode code;
+  Location location = Location::Unknown;
+  Values operands;
+  Values results;
+  Attributes attributes;
+  std::string text;
+  std::vector<Region> regions;
+
+  Value result() const { return results.front(); }
+
+  template <typename T = int64_t>
+  T attribute(size_t index) const {
+    return static_cast<T>(attributes[index]);
+  }
+};
+
+inline const Values& Region::yielded() const {
+  return ops.back().operands;
+}
+
+inline Values& Region::yielded() {
+  return ops.back().operands;
+}
+
+/// What is known of one argument of the function's body, which is always a scalar.
+struct Parameter {
+  std::string name;
+  int divisibility = 1;  ///< A power of two that divides the integer, or the address in bytes.
+  bool non_negative = false;
+};
+
+struct SourcePosition {
+  uint32_t file = 0;      ///< Into Function::names.
+  uint32_t function = 0;  ///< Into Function::names.
+  int line = 0;
+  int column = 0;
+  Location caller = Location::Unknown;  ///< The call that this position was inlined into.
+};
+
+struct SharedBuffer {
+  std::string purpose;  ///< For the user, such as "3 stages of a 128x64 f16 tile".
+  Location location = Location::Unknown;
+  int bytes = 0;
+  int alignment = 16;
+  int offset = 0;  ///< Buffers that are never live together may overlap.
+};
+
+/// One kernel, with every call inlined.
+struct Function {
+  std::string name;
+  std::vector<Parameter> parameters;
+  Region body;
+  std::vector<Type> types;
+  std::vector<std::string> names;
+  std::vector<SourcePosition> positions{SourcePosition{}};
+
+  /// Threads in one program; zero in Tile IR.
+  int threads = 0;
+  std::vector<SharedBuffer> buffers;
+
+  const Type& type(Value value) const { return types[value.id]; }
+  Scalar scalar(Value value) const { return types[value.id].scalar(); }
+
+  /// Invalidates references to types.
+  Value new_value(Type type);
+  Value add_parameter(Parameter parameter, Scalar scalar);
+  Location add_location(const SourceFrame& frame, Location caller = Location::Unknown);
+
+  /// The chain of calls that leads to `location`, innermost first.
+  std::vector<SourceFrame> frames(Location location) const;
+  int shared_bytes() const;
+};
+
+/// Calls `visit` on every operation, each before those in its regions.
+template <typename RegionType, typename Visitor>
+void walk(RegionType& region, Visitor&& visit) {
+  for (auto& op : region.ops) {
+    visit(op);
+    for (auto& inner : op.regions) walk(inner, visit);
+  }
+}
+
+/// Whether the operation, or one inside it, must run even if nothing uses its results.
+bool has_effects(const Op& op);
+
+/// The operation that defines each value, or null for a region's argument. Changing any list of
+/// operations invalidates it.
+std::vector<const Op*> definitions(const Function& function);
+
+/// How often each value is an operand.
+std::vector<int> use_counts(const Function& function);
+
+}  // namespace despina::ir

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace despina::ir {
+
+enum class Opcode : uint8_t {
+#define DESPINA_OP(name, ...) name,
+#include "despina/ir/ops.def"
+#undef DESPINA_OP
+};
+
+enum class Level : uint8_t { Tile, Staging, Thread, Both };
+
+enum Trait : uint8_t {
+  Pure = 1,  ///< Never traps, and depends on its operands alone (its region aside).
+  Elementwise = 2,
+  Commutative = 4,
+  Costly = 8,  ///< Better moved than computed twice.
+  Reads = 16,  ///< Depends on memory or on other threads; may go when unused, unless volatile.
+  Writes = 32,
+  Control = 64,
+};
+
+/// One row of the table in ops.def.
+struct OpInfo {
+  static constexpr int Many = -1;
+
+  std::string_view mnemonic;
+  Level level;
+  int operands;
+  int results;
+  int attributes;
+  int regions;
+  int traits;
+};
+
+extern const int kOpcodeCount;
+
+const OpInfo& info(Opcode code);
+
+inline bool has(Opcode code, Trait trait) {
+  return (info(code).traits & trait) != 0;
+}
+
+// The values of attributes.
+
+/// FCmp uses the first six: Ne is true on NaN and the others are false.
+enum class Predicate : uint8_t { Eq, Ne, Lt, Le, Gt, Ge, LtU, LeU, GtU, GeU };
+enum class Rounding : uint8_t { NearestEven, TowardZero };
+enum class HintKind : uint8_t { MultipleOf, MaxContiguous, MaxConstancy };
+/// For f32 operands. Tf32 lets a target drop the low 13 bits of each operand; a CPU keeps them.
+enum class DotPrecision : uint8_t { Ieee, Tf32 };
+enum class CacheHint : uint8_t { None, Ca, Cg, Cs, Cv, Wb, Wt };
+enum class Eviction : uint8_t { Normal, First, Last };
+/// FAdd takes f16, bf16, f32 and f64; Exchange any type of 32 or 64 bits; the rest i32 and i64.
+enum class AtomicKind : uint8_t { Add, FAdd, And, Or, Xor, MinS, MinU, MaxS, MaxU, Exchange };
+enum class Ordering : uint8_t { Relaxed, Acquire, Release, AcquireRelease };
+enum class Scope : uint8_t { Program, Device, System };
+enum class PrintFormat : uint8_t { Signed, Unsigned, Hex, Float };
+/// The lane read is this lane's number xor the operand, less the operand (its own, if that would
+/// be negative), or the operand itself.
+enum class ShuffleKind : uint8_t { Xor, Up, Index };
+
+// The positions of attributes, where an operation has many.
+
+/// Zero stages leaves the choice to the kernel's options; an unroll factor of zero means none.
+enum LoopAttribute : uint8_t { kLoopCountsDown, kLoopStages, kLoopUnroll };
+/// A's buffer is -1 when it is in registers. A transposed operand has M or N contiguous.
+enum GroupMmaAttribute : uint8_t {
+  kMmaBufferA,
+  kMmaBufferB,
+  kMmaScalarA,
+  kMmaScalarB,
+  kMmaN,
+  kMmaTransposedA,
+  kMmaTransposedB,
+};
+
+}  // namespace despina::ir

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace despina::ir {
+
+/// Integers carry no sign; operations do. Pointers carry no pointee; accesses do.
+/// F8E4 is e4m3 with no infinity, F8E5 is e5m2.
+enum class Scalar : uint8_t { I1, I8, I16, I32, I64, F8E4, F8E5, F16, BF16, F32, F64, Ptr };
+
+constexpr bool is_integer(Scalar scalar) {
+  return scalar <= Scalar::I64;
+}
+
+constexpr bool is_float(Scalar scalar) {
+  return scalar >= Scalar::F8E4 && scalar <= Scalar::F64;
+}
+
+constexpr int bit_width(Scalar scalar) {
+  constexpr std::array<int, 12> widths = {1, 8, 16, 32, 64, 8, 8, 16, 16, 32, 64, 64};
+  return widths[static_cast<size_t>(scalar)];
+}
+
+constexpr int byte_width(Scalar scalar) {
+  return (bit_width(scalar) + 7) / 8;
+}
+
+/// The integer type of exactly `bits` bits.
+Scalar integer_of_width(int bits);
+
+std::string_view name_of(Scalar scalar);
+
+/// A scalar, or a tile whose every dimension is a power of two. Elements are numbered in
+/// row-major order, so each axis owns a range of the bits of an element's flat index.
+class Type {
+ public:
+  static constexpr int kMaxRank = 22;
+  static constexpr int kMaxIndexBits = 20;
+
+  constexpr Type(Scalar scalar = Scalar::I32)  // NOLINT(google-explicit-constructor)
+      : scalar_(scalar) {}
+
+  /// Throws CompileError if a dimension is no power of two or the tile is too large.
+  Type(Scalar scalar, std::span<const int64_t> shape);
+  Type(Scalar scalar, std::initializer_list<int64_t> shape)
+      : Type(scalar, std::span(shape.begin(), shape.size())) {}
+
+  Scalar scalar() const { return scalar_; }
+  int rank() const { return rank_; }
+  bool is_tile() const { return rank_ != 0; }
+  int64_t dim(int axis) const { return int64_t{1} << axis_bits(axis); }
+  int64_t size() const { return int64_t{1} << index_bits(); }
+  std::vector<int64_t> shape() const;
+
+  /// `axis` owns `axis_bits(axis)` bits of the flat index, from bit `axis_shift(axis)` up.
+  int axis_bits(int axis) const { return log2_dims_[static_cast<size_t>(axis)]; }
+  int axis_shift(int axis) const;
+  uint32_t axis_mask(int axis) const { return ((1U << axis_bits(axis)) - 1) << axis_shift(axis); }
+  int index_bits() const { return axis_shift(-1); }
+
+  /// The same shape with other elements.
+  Type with(Scalar scalar) const;
+  Type without_axis(int axis) const;
+  bool same_shape(const Type& other) const { return with(other.scalar_) == other; }
+
+  /// Such as "f32" or "f16[64x32]".
+  std::string text() const;
+
+  friend bool operator==(const Type&, const Type&) = default;
+
+ private:
+  Scalar scalar_;
+  uint8_t rank_ = 0;
+  std::array<uint8_t, kMaxRank> log2_dims_{};
+};
+
+}  // namespace despina::ir

@@ -1,0 +1,14 @@
+#pragma once
+
+namespace despina {
+
+/// The choices that shape the code of one kernel.
+struct Options {
+  int num_warps = 4;
+  int num_stages = 3;
+  int max_registers = 0;  ///< For each thread; zero leaves it to the assembler.
+  bool fp_fusion = true;  ///< Whether a multiply and an add may round once.
+  bool line_info = true;
+};
+
+}  // namespace despina

@@ -1,0 +1,1 @@
+"""A compiler and runtime for the Triton kernel language."""

@@ -1,0 +1,35 @@
+#include "gpu/target.h"
+
+#include <string>
+
+#include "despina/error.h"
+
+namespace despina::gpu {
+namespace {
+
+/// The most shared memory that one program can opt in to.
+int shared_limit(int capability) {
+  constexpr int kKiB = 1024;
+  if (capability == 80 || capability == 87) return 163 * kKiB;
+  if (capability >= 90 && capability < 120) return 227 * kKiB;
+  return 99 * kKiB;
+}
+
+}  // namespace
+
+Target nvidia_target(int capability, int ptx_limit) {
+  if (capability < 80) {
+    throw CompileError("Despina needs an NVIDIA GPU of sm_80 (Ampere) or later, not sm_" +
+                       std::to_string(capability));
+  }
+  const auto accepts = [&](int version) { return ptx_limit == 0 || ptx_limit >= version; };
+  Target target;
+  target.capability = capability;
+  target.shared_limit = shared_limit(capability);
+  target.group_mma = capability == 90 && accepts(80);
+  target.store_matrix = capability >= 90;
+  target.fp8_mma = capability >= 89 && capability != 90 && accepts(84);
+  return target;
+}
+
+}  // namespace despina::gpu

@@ -1,0 +1,21 @@
+#pragma once
+
+namespace despina::gpu {
+
+/// What the lowering needs to know of a GPU.
+struct Target {
+  int capability = 80;  ///< NVIDIA's compute capability, times ten.
+  int lane_bits = 5;    ///< A warp has 2^lane_bits lanes.
+  int shared_limit = 0;
+  bool group_mma = false;  ///< Four warps multiply together, from shared memory.
+  bool store_matrix = false;
+  bool fp8_mma = false;
+
+  int lanes() const { return 1 << lane_bits; }
+};
+
+/// `ptx_limit` is the newest PTX that the assembler takes, times ten, or zero for no limit.
+/// Throws CompileError for a GPU older than sm_80.
+Target nvidia_target(int capability, int ptx_limit = 0);
+
+}  // namespace despina::gpu

@@ -1,0 +1,7 @@
+#include "opt/optimise.h"
+
+namespace despina::opt {
+
+void optimise(ir::Function& /*function*/) {}
+
+}  // namespace despina::opt
