@@ -1,0 +1,16 @@
+#pragma once
+
+#include "despina/ir/function.h"
+#include "despina/launch.h"
+#include "gpu/target.h"
+
+namespace despina::check {
+
+/// Runs Thread IR on host memory as a GPU would, with asynchronous work landing as late as it may.
+///
+/// Throws KernelFault for a failed assertion and for whatever hardware leaves undefined: a race in
+/// shared memory, a read of it before any write, a missing fence, a misaligned access, one out of
+/// bounds, or a deadlock. Throws CompileError for inline assembly.
+void simulate(const ir::Function& threads, const gpu::Target& target, const HostLaunch& launch);
+
+}  // namespace despina::check
