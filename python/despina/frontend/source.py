@@ -1,0 +1,151 @@
+"""Python functions whose source the compiler reads, and those that it runs while compiling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from despina.language.values import constexpr, plain
+
+if TYPE_CHECKING:
+    import ast
+
+
+class _Closure(dict[str, Any]):
+    """A function's free variables, as a namespace that follows their cells."""
+
+    def __init__(self, fn: Any) -> None:
+        self.cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        try:
+            return self.cells[name].cell_contents
+        except (KeyError, ValueError):
+            return default
+
+
+class FunctionSource:
+    """A function's text, its place in its file and the names that it can see."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        import inspect
+
+        if not isinstance(fn, FunctionType) or fn.__name__ == "<lambda>":
+            raise TypeError(f"only a function written with `def` can be compiled, not {fn!r}")
+        try:
+            self.raw_src, self.starting_line_number = inspect.getsourcelines(fn)
+        except OSError as error:
+            raise ValueError(
+                f"the source of {fn.__name__} cannot be read; "
+                "define it in a file or a notebook cell, not in a string or on standard input"
+            ) from error
+        self.fn: Any = fn
+        self.__name__ = fn.__name__
+        self.__qualname__ = fn.__qualname__
+        self.__module__ = fn.__module__
+        self.__doc__ = fn.__doc__
+        self.__globals__ = fn.__globals__
+        written: Any = inspect.unwrap(fn)
+        self.file_name: str = written.__code__.co_filename
+        self.used_global_vals: dict[tuple[str, int], tuple[Any, dict[str, Any]]] = {}
+        """What compilations have read: (name, id of namespace) -> (value, namespace)."""
+        self._cut_definition()
+
+    def _cut_definition(self) -> None:
+        """Drops the decorators and the indentation."""
+        starts = (n for n, line in enumerate(self.raw_src) if line.split()[:1] == ["def"])
+        start = next(starts, None)
+        if start is None:
+            raise TypeError(f"{self.__name__} must be a plain `def` function to be compiled")
+        lines = self.raw_src[start:]
+        self.def_line: int = self.starting_line_number + start
+        self.indentation: str = lines[0][: lines[0].index("def")]
+        self._unsafe_update_src("".join(line.removeprefix(self.indentation) for line in lines))
+
+    @property
+    def src(self) -> str:
+        return self._src
+
+    def _unsafe_update_src(self, new_src: str) -> None:
+        """Replaces the text. Kernels that were compiled from the old text are not told."""
+        self._src = new_src
+        self._definition: ast.FunctionDef | None = None
+        self.hash: str | None = None
+
+    def parse(self) -> ast.Module:
+        """A fresh syntax tree, which the caller may change."""
+        import ast
+
+        return ast.parse(self._src)
+
+    @property
+    def definition(self) -> ast.FunctionDef:
+        """The syntax tree that all compilations share."""
+        if self._definition is None:
+            self._definition = self.parse().body[0]  # type: ignore[assignment]
+        assert self._definition is not None
+        return self._definition
+
+    def namespace_of(self, name: str) -> dict[str, Any]:
+        """Where a name that is not local would be found."""
+        if name not in self.fn.__code__.co_freevars:
+            return self.__globals__
+        return _Closure(self.fn)
+
+    def get_capture_scope(self) -> dict[str, Any]:
+        closure = _Closure(self.fn)
+        return self.__globals__ | {name: closure.get(name) for name in closure.cells}
+
+    @property
+    def cache_key(self) -> str:
+        """A digest of the text, and of the functions and constants that it names at any depth."""
+        if self.hash is None:
+            import hashlib
+
+            parts = "\0".join(self._describe(set()))
+            self.hash = hashlib.sha256(parts.encode()).hexdigest()
+        return self.hash
+
+    def _describe(self, seen: set[int]) -> Iterator[str]:
+        seen.add(id(self))
+        yield self._src
+        for value in self._named_values():
+            for part in (plain(value), *getattr(value, "hash_attrs", ())):
+                if isinstance(part, FunctionSource):
+                    yield from () if id(part) in seen else part._describe(seen)
+                elif isinstance(value, constexpr) or hasattr(part, "primitive_bitwidth"):
+                    yield repr(part)
+
+    def _named_values(self) -> Iterator[Any]:
+        import ast
+
+        def resolve(node: ast.AST) -> Any:
+            if isinstance(node, ast.Name):
+                return self.namespace_of(node.id).get(node.id)
+            if isinstance(node, ast.Attribute):
+                owner = resolve(node.value)
+                return getattr(owner, node.attr, None) if isinstance(owner, ModuleType) else None
+            return None
+
+        return (value for value in map(resolve, ast.walk(self.definition)) if value is not None)
+
+
+class KernelSource(FunctionSource):
+    """A function written in the language: a kernel, or a function that kernels inline."""
+
+
+class ConstexprFunction(FunctionSource):
+    """A Python function that kernels may call; it runs during compilation."""
+
+    def __call__(self, *args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
+        result = self.fn(*map(plain, args), **{key: plain(value) for key, value in kwargs.items()})
+        return result if _semantic is None else constexpr(result)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+
+def constexpr_function(fn: Callable[..., Any]) -> ConstexprFunction:
+    """Lets kernels call `fn` on constants. Its result is a constant too."""
+    return ConstexprFunction(fn)

@@ -1,0 +1,5 @@
+"""The kernel language."""
+
+from despina.language.values import const, constexpr
+
+__all__ = ["const", "constexpr"]
