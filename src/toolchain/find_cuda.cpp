@@ -1,0 +1,251 @@
+// The searches for NVIDIA's driver, assembler and compiler libraries.
+
+#include <algorithm>
+#include <array>
+
+#include "toolchain/contest.h"
+#include "toolchain/cuda_releases.h"
+#include "toolchain/paths.h"
+#include "toolchain/ptxas.h"
+
+namespace despina::toolchain {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr int kFirstBlackwell = 100;
+
+/// The names that start with `prefix`, with the highest version behind it first.
+Strings newest_first(const std::string& folder, std::string_view prefix) {
+  Strings names = names_in(folder, prefix);
+  std::stable_sort(names.begin(), names.end(), [prefix](const auto& left, const auto& right) {
+    return version_after(left, prefix) > version_after(right, prefix);
+  });
+  return names;
+}
+
+/// Folders laid out like a toolkit. NVIDIA's CUDA 12 wheels have one for each `component`.
+Places toolkit_roots(std::string_view component, const Environment& environment) {
+  Places roots;
+  for (const std::string& packages : environment.package_folders) {
+    const std::string nvidia = join_path(packages, "nvidia");
+    for (const std::string& name : newest_first(nvidia, "cu")) {
+      if (name == component || version_after(name, "cu").known()) {
+        roots.push_back({join_path(nvidia, name), "NVIDIA's wheel"});
+      }
+    }
+  }
+  if (!environment.prefix.empty()) roots.push_back({environment.prefix, "Python's prefix"});
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"}) {
+    const std::string_view root = environment.variable(variable);
+    if (!root.empty()) roots.push_back({std::string(root), variable});
+  }
+  for (const Place& folder : folders_in("PATH", environment)) {
+    const std::string ptxas = real_path(join_path(folder.path, "ptxas"));
+    if (!ptxas.empty())
+      roots.push_back({std::string(parent_of(parent_of(ptxas))), "toolkit on PATH"});
+  }
+  const std::string local = environment.root + "/usr/local";
+  roots.push_back({local + "/cuda", "usual toolkit folder"});
+  for (const std::string& name : newest_first(local, "cuda-")) {
+    roots.push_back({join_path(local, name), "usual toolkit folder"});
+  }
+  roots.push_back({environment.root + "/opt/cuda", "usual toolkit folder"});
+  return roots;
+}
+
+void offer_loaded(Contest& contest, std::string_view prefix, const Environment& environment) {
+  if (!environment.this_process || !contest.open()) return;
+  for (const std::string& path : loaded_libraries(prefix)) contest.offer({path, "loaded already"});
+}
+
+void offer_cached(Contest& contest, std::string_view prefix, const Environment& environment) {
+  if (!contest.open()) return;
+  for (const std::string& path : cached_libraries(prefix, environment)) {
+    contest.offer_named({path, "loader cache"});
+  }
+}
+
+/// Offers every version of a library, such as "libnvrtc.so", that a toolkit or the loader has.
+void offer_toolkit_library(Contest& contest, std::string_view name, std::string_view component,
+                           const Environment& environment) {
+  const auto offer_versions = [&](const std::string& folder, const std::string& origin) {
+    if (!contest.open()) return;
+    for (const std::string& file : newest_first(folder, concat({name, "."}))) {
+      contest.offer({join_path(folder, file), origin});
+    }
+    contest.offer({join_path(folder, name), origin});
+  };
+  offer_loaded(contest, name, environment);
+  for (const Place& folder : folders_in("LD_LIBRARY_PATH", environment)) {
+    offer_versions(folder.path, folder.origin);
+  }
+  for (const Place& root : toolkit_roots(component, environment)) {
+    for (const char* folder : {"lib64", "lib", "nvvm/lib64"}) {
+      offer_versions(join_path(root.path, folder), root.origin);
+    }
+  }
+  offer_cached(contest, name, environment);
+}
+
+bool in_stubs_folder(const std::string& path) {
+  return base_name(parent_of(real_path(path))) == "stubs";
+}
+
+/// Every function of NVIDIA's link stub returns CUDA_ERROR_STUB_LIBRARY (34) at once.
+bool returns_stub_error(const ElfFile& library) {
+  constexpr std::array kReturns = {
+      "\xb8\x22\0\0\0\xc3"sv,                // mov $34, %eax; ret
+      "\xb8\x22\0\0\0\x5d\xc3"sv,            // the same with a frame pointer to pop
+      "\x40\x04\x80\x52\xc0\x03\x5f\xd6"sv,  // mov w0, #34; ret
+  };
+  const std::string code = library.code_of("cuInit", 16);
+  const size_t first_return = code.find('\xc3');
+  const std::string_view body = std::string_view(code).substr(
+      0, library.machine() == Machine::kX8664 && first_return < code.size() ? first_return + 1 : 8);
+  return std::any_of(kReturns.begin(), kReturns.end(),
+                     [body](std::string_view ending) { return body.ends_with(ending); });
+}
+
+std::string judge_libcuda(Candidate& candidate) {
+  const Version version = version_after(base_name(real_path(candidate.path)), ".so.");
+  if (version.major >= 100) candidate.version = version;
+  const OpenFile file(candidate.path);
+  const ElfFile library(file.bytes());
+  if (std::string fault = library_fault(library, {"cuInit"}); !fault.empty()) return fault;
+  if (in_stubs_folder(candidate.path) || returns_stub_error(library)) {
+    return "is a link stub, not a driver";
+  }
+  return "";
+}
+
+std::string judge_nvrtc(Candidate& candidate) {
+  const Version named = version_after(base_name(real_path(candidate.path)), ".so.");
+  const Version of_builtins = version_after(base_name(nvrtc_builtins(candidate.path)), ".so.");
+  candidate.version = std::max(named, of_builtins);
+  if (in_stubs_folder(candidate.path)) return "is a link stub";
+  const OpenFile file(candidate.path);
+  return library_fault(ElfFile(file.bytes()), {"nvrtcCompileProgram", "nvrtcGetPTX"});
+}
+
+std::string judge_nvvm(Candidate& candidate) {
+  const OpenFile file(candidate.path);
+  return library_fault(ElfFile(file.bytes()), {"nvvmCompileProgram"});
+}
+
+std::string judge_libdevice(Candidate& candidate) {
+  const std::string magic = OpenFile(candidate.path).bytes().head(4);
+  return magic == "BC\xc0\xde" || magic == "\xde\xc0\x17\x0b" ? "" : "is not LLVM bitcode";
+}
+
+/// The variable by which the user chose an assembler for the target. Empty if there is none.
+std::string_view ptxas_variable(std::string_view target, const Environment& environment) {
+  const auto is_set = [&](std::string_view name) { return !environment.variable(name).empty(); };
+  if (capability_of(target) >= kFirstBlackwell && is_set("TRITON_PTXAS_BLACKWELL_PATH")) {
+    return "TRITON_PTXAS_BLACKWELL_PATH";
+  }
+  return is_set("TRITON_PTXAS_PATH") ? "TRITON_PTXAS_PATH" : "";
+}
+
+}  // namespace
+
+Search find_libcuda(const Environment& environment) {
+  constexpr std::string_view kName = "libcuda.so.1";
+  Contest contest("libcuda",
+                  "Install NVIDIA's driver or mount it into the container, or set DESPINA_LIBCUDA "
+                  "to its libcuda.so.1.",
+                  environment, judge_libcuda);
+  contest.offer_override("DESPINA_LIBCUDA");
+  // A second driver in one process would know nothing of the first one's memory and streams.
+  offer_loaded(contest, "libcuda.so", environment);
+  contest.offer_in(folders_in("TRITON_LIBCUDA_PATH", environment), kName);
+  contest.offer_in(folders_in("LD_LIBRARY_PATH", environment), kName);
+  contest.offer({environment.root + "/usr/lib/wsl/lib/libcuda.so.1", "WSL's driver folder"});
+  offer_cached(contest, kName, environment);
+  contest.offer_in(system_library_folders(environment), kName);
+  const std::string& root = environment.root;
+  contest.offer_in(
+      {{root + "/run/opengl-driver/lib", "NixOS's driver folder"},
+       {root + "/usr/local/nvidia/lib64", "container's driver folder"},
+       {concat({root, "/usr/lib/", host_triplet(), "/nvidia/current"}), "Debian's driver folder"},
+       {root + "/usr/local/cuda/compat", "forward-compatibility package"}},
+      kName);
+  return contest.finish();
+}
+
+Search find_nvrtc(const Environment& environment) {
+  Contest contest("NVRTC",
+                  "Run `pip install nvidia-cuda-nvrtc`, or set DESPINA_NVRTC to a libnvrtc.so.",
+                  environment, judge_nvrtc);
+  contest.offer_override("DESPINA_NVRTC");
+  offer_toolkit_library(contest, "libnvrtc.so", "cuda_nvrtc", environment);
+  return contest.finish();
+}
+
+std::string nvrtc_builtins(const std::string& nvrtc_path) {
+  constexpr std::string_view kPrefix = "libnvrtc-builtins.so.";
+  const std::string real = real_path(nvrtc_path);
+  const std::string folder(parent_of(real));
+  const Version wanted = version_after(base_name(real), ".so.");
+  for (const std::string& name : newest_first(folder, kPrefix)) {
+    const bool same_major = version_after(name, kPrefix).major == wanted.major;
+    if (same_major || !wanted.known()) return join_path(folder, name);
+  }
+  return "";
+}
+
+Search find_nvvm(const Environment& environment) {
+  Contest contest("libNVVM", "Run `pip install nvidia-nvvm`, or set DESPINA_NVVM to a libnvvm.so.",
+                  environment, judge_nvvm);
+  contest.offer_override("DESPINA_NVVM");
+  offer_toolkit_library(contest, "libnvvm.so", "cuda_nvcc", environment);
+  return contest.finish();
+}
+
+Search find_libdevice(const Environment& environment) {
+  Contest contest("libdevice",
+                  "Run `pip install nvidia-nvvm`, or set DESPINA_LIBDEVICE to a libdevice.10.bc.",
+                  environment, judge_libdevice);
+  contest.offer_override("DESPINA_LIBDEVICE");
+  contest.offer_override("TRITON_LIBDEVICE_PATH");
+  contest.offer_in(toolkit_roots("cuda_nvcc", environment), "nvvm/libdevice/libdevice.10.bc");
+  contest.offer({environment.root + "/usr/lib/nvidia-cuda-toolkit/libdevice/libdevice.10.bc",
+                 "Debian's toolkit"});
+  for (const std::string& packages : environment.package_folders) {
+    contest.offer(
+        {join_path(packages, "triton/backends/nvidia/lib/libdevice.10.bc"), "Triton's wheel"});
+  }
+  return contest.finish();
+}
+
+bool ptxas_is_named(std::string_view target, const Environment& environment) {
+  return !ptxas_variable(target, environment).empty();
+}
+
+Search find_ptxas(std::string_view target, const Environment& environment) {
+  const auto judge = [target](Candidate& candidate) {
+    const Ptxas ptxas = probe_ptxas(candidate.path);
+    candidate.version = ptxas.release;
+    return target.empty() || ptxas.knows(target) ? "" : concat({"does not know ", target});
+  };
+  Contest contest("ptxas",
+                  "Run `pip install nvidia-cuda-nvcc`, or set TRITON_PTXAS_PATH to a ptxas.",
+                  environment, judge);
+  if (ptxas_is_named(target, environment))
+    contest.offer_override(ptxas_variable(target, environment));
+  for (Place& root : toolkit_roots("cuda_nvcc", environment)) {
+    contest.offer({join_path(root.path, "bin/ptxas"), std::move(root.origin)});
+  }
+  contest.offer_in(folders_in("PATH", environment), "ptxas");
+  for (const std::string& packages : environment.package_folders) {
+    for (const char* bundled :
+         {"triton/backends/nvidia/bin/ptxas", "triton/backends/nvidia/bin/ptxas-blackwell",
+          "triton/third_party/cuda/bin/ptxas"}) {
+      contest.offer({join_path(packages, bundled), "Triton's wheel"});
+    }
+    contest.offer({join_path(packages, "torch/bin/ptxas"), "PyTorch's wheel"});
+  }
+  return contest.finish();
+}
+
+}  // namespace despina::toolchain
