@@ -24,6 +24,10 @@ ScalarOp scalar_op(const Function& function, const Op& op);
 
 uint64_t evaluate(const ScalarOp& op, uint64_t a, uint64_t b = 0, uint64_t c = 0);
 
+/// The same for `count` elements. Operands that the operation lacks may be null.
+void evaluate_each(const ScalarOp& op, const uint64_t* a, const uint64_t* b, const uint64_t* c,
+                   uint64_t* result, size_t count);
+
 /// Applies an element-wise operation, LibCall included, to `count` elements of each operand.
 void evaluate_each(const Function& function, const Op& op,
                    std::span<const uint64_t* const> operands, uint64_t* result, size_t count);

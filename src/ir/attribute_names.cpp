@@ -1,0 +1,76 @@
+#include "ir/attribute_names.h"
+
+namespace despina::ir {
+namespace {
+
+using Name = std::string_view;
+
+constexpr Name kPredicates[] = {"eq", "ne", "lt", "le", "gt", "ge", "lt.u", "le.u", "gt.u", "ge.u"};
+constexpr Name kRoundings[] = {"nearest", "toward_zero"};
+constexpr Name kHints[] = {"multiple_of", "max_contiguous", "max_constancy"};
+constexpr Name kPrecisions[] = {"ieee", "tf32"};
+constexpr Name kCacheHints[] = {"none", "ca", "cg", "cs", "cv", "wb", "wt"};
+constexpr Name kEvictions[] = {"normal", "evict_first", "evict_last"};
+constexpr Name kVolatility[] = {"plain", "volatile"};
+constexpr Name kAtomics[] = {"add",   "fadd",  "and",   "or",    "xor",
+                             "min.s", "min.u", "max.s", "max.u", "exchange"};
+constexpr Name kOrderings[] = {"relaxed", "acquire", "release", "acq_rel"};
+constexpr Name kScopes[] = {"program", "device", "system"};
+constexpr Name kPrintFormats[] = {"signed", "unsigned", "hex", "float"};
+constexpr Name kShuffles[] = {"xor", "up", "index"};
+constexpr Name kSigns[] = {"signed", "unsigned"};
+constexpr Name kDirections[] = {"up", "down"};
+constexpr Name kScalars[] = {"i1",   "i8",  "i16",  "i32", "i64", "f8e4",
+                             "f8e5", "f16", "bf16", "f32", "f64", "ptr"};
+
+struct Row {
+  Opcode code;
+  size_t position;
+  std::span<const Name> names;
+};
+
+constexpr Row kRows[] = {
+    {Opcode::Add, 0, kSigns},
+    {Opcode::Sub, 0, kSigns},
+    {Opcode::Mul, 0, kSigns},
+    {Opcode::Cmp, 0, kPredicates},
+    {Opcode::FCmp, 0, std::span(kPredicates).first(6)},
+    {Opcode::FConvert, 0, kRoundings},
+    {Opcode::Hint, 0, kHints},
+    {Opcode::Scan, 1, kDirections},
+    {Opcode::Dot, 0, kPrecisions},
+    {Opcode::Load, 0, kCacheHints},
+    {Opcode::Load, 1, kEvictions},
+    {Opcode::Load, 2, kVolatility},
+    {Opcode::Store, 0, kCacheHints},
+    {Opcode::Store, 1, kEvictions},
+    {Opcode::Atomic, 0, kAtomics},
+    {Opcode::Atomic, 1, kOrderings},
+    {Opcode::Atomic, 2, kScopes},
+    {Opcode::AtomicCas, 0, kOrderings},
+    {Opcode::AtomicCas, 1, kScopes},
+    {Opcode::For, kLoopCountsDown, kDirections},
+    {Opcode::ConvertPair, 0, kScalars},
+    {Opcode::LoadGlobal, 1, kCacheHints},
+    {Opcode::LoadGlobal, 2, kEvictions},
+    {Opcode::LoadGlobal, 3, kVolatility},
+    {Opcode::StoreGlobal, 1, kCacheHints},
+    {Opcode::StoreGlobal, 2, kEvictions},
+    {Opcode::Shuffle, 0, kShuffles},
+    {Opcode::Mma, 0, kScalars},
+    {Opcode::Mma, 1, kScalars},
+    {Opcode::GroupMma, kMmaScalarA, kScalars},
+    {Opcode::GroupMma, kMmaScalarB, kScalars},
+};
+
+}  // namespace
+
+std::span<const std::string_view> attribute_names(Opcode code, size_t position) {
+  if (code == Opcode::Print) return kPrintFormats;
+  for (const Row& row : kRows) {
+    if (row.code == code && row.position == position) return row.names;
+  }
+  return {};
+}
+
+}  // namespace despina::ir
