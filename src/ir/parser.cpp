@@ -1,0 +1,308 @@
+#include <algorithm>
+#include <charconv>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "despina/ir/builder.h"
+#include "despina/ir/text.h"
+#include "despina/ir/verify.h"
+#include "ir/attribute_names.h"
+#include "ir/evaluate.h"
+
+namespace despina::ir {
+namespace {
+
+/// Deeper text would overflow the stack of any pass that recurses.
+constexpr int kMaxNesting = 256;
+
+bool is_word_character(char character) {
+  const bool letter = (character | ' ') >= 'a' && (character | ' ') <= 'z';
+  const bool digit = character >= '0' && character <= '9';
+  return letter || digit || std::string_view("_.+-").find(character) != std::string_view::npos;
+}
+
+/// Splits text into words, quoted strings and punctuation. A semicolon starts a comment.
+class Scanner {
+ public:
+  explicit Scanner(std::string_view text) : text_(text) {
+    constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+    if (text_.starts_with(kByteOrderMark)) text_.remove_prefix(kByteOrderMark.size());
+  }
+
+  [[noreturn]] void fail(const std::string& message) const {
+    throw CompileError("line " + std::to_string(line_) + " of the IR: " + message);
+  }
+
+  /// The next character on this line; a newline at its end, and at the end of the text.
+  char peek() {
+    text_.remove_prefix(std::min(text_.find_first_not_of(" \t\r"), text_.size()));
+    if (text_.starts_with(';')) text_.remove_prefix(std::min(text_.find('\n'), text_.size()));
+    return text_.empty() ? '\n' : text_.front();
+  }
+
+  bool at_end() const { return text_.empty(); }
+
+  void skip_blank_lines() {
+    while (peek() == '\n' && !at_end()) {
+      text_.remove_prefix(1);
+      ++line_;
+    }
+  }
+
+  void end_line() {
+    if (peek() != '\n') fail("expected the end of the line");
+    skip_blank_lines();
+  }
+
+  bool accept(char punctuation) {
+    if (peek() != punctuation) return false;
+    text_.remove_prefix(1);
+    return true;
+  }
+
+  void expect(char punctuation) {
+    if (!accept(punctuation)) fail(std::string("expected '") + punctuation + "'");
+  }
+
+  bool accept(std::string_view keyword) {
+    if (next_word() != keyword) return false;
+    text_.remove_prefix(keyword.size());
+    return true;
+  }
+
+  void expect(std::string_view keyword) {
+    if (!accept(keyword)) fail("expected '" + std::string(keyword) + "'");
+  }
+
+  std::string_view word() {
+    const std::string_view found = next_word();
+    if (found.empty()) fail("expected a name or a number");
+    text_.remove_prefix(found.size());
+    return found;
+  }
+
+  template <typename Number, typename... Base>
+  Number number_in(std::string_view digits, Base... base) const {
+    Number value{};
+    const char* const end = digits.data() + digits.size();
+    const auto [stop, error] = std::from_chars(digits.data(), end, value, base...);
+    if (error != std::errc() || stop != end) fail("bad number '" + std::string(digits) + "'");
+    return value;
+  }
+
+  std::string quoted() {
+    expect('"');
+    std::string result;
+    while (!text_.starts_with('"')) {
+      if (text_.empty() || text_.front() == '\n') fail("a string is not closed");
+      const bool escaped = text_.front() == '\\' && text_.size() >= 3;
+      result += escaped ? static_cast<char>(number_in<uint8_t>(text_.substr(1, 2), 16)) : text_[0];
+      text_.remove_prefix(escaped ? 3 : 1);
+    }
+    text_.remove_prefix(1);
+    return result;
+  }
+
+ private:
+  std::string_view next_word() {
+    peek();
+    return text_.substr(0, std::ranges::find_if_not(text_, is_word_character) - text_.begin());
+  }
+
+  std::string_view text_;
+  int line_ = 1;
+};
+
+class Parser {
+ public:
+  explicit Parser(std::string_view text) : in_(text) {}
+
+  Function run() {
+    in_.skip_blank_lines();
+    while (table_row()) in_.end_line();
+    signature();
+    region_body(function_.body, 0);
+    in_.end_line();
+    if (!in_.at_end()) in_.fail("text follows the kernel");
+    return std::move(function_);
+  }
+
+ private:
+  template <typename Number>
+  Number field(std::string_view name) {
+    in_.expect(name);
+    return in_.number_in<Number>(in_.word());
+  }
+
+  Location location() {
+    return static_cast<Location>(in_.accept('@') ? in_.number_in<uint32_t>(in_.word()) : 0);
+  }
+
+  bool table_row() {
+    if (in_.accept("name")) {
+      function_.names.push_back(in_.quoted());
+    } else if (in_.accept("position")) {
+      if (static_cast<size_t>(location()) != function_.positions.size()) {
+        in_.fail("positions must be numbered in order");
+      }
+      function_.positions.push_back({field<uint32_t>("file"), field<uint32_t>("function"),
+                                     field<int>("line"), field<int>("column"), location()});
+    } else if (in_.accept("buffer")) {
+      SharedBuffer& buffer = function_.buffers.emplace_back();
+      buffer.purpose = in_.quoted();
+      buffer.bytes = field<int>("bytes");
+      buffer.alignment = field<int>("alignment");
+      buffer.offset = field<int>("offset");
+      buffer.location = location();
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void signature() {
+    in_.expect("kernel");
+    function_.name = in_.quoted();
+    if (in_.accept("threads")) function_.threads = in_.number_in<int>(in_.word());
+    in_.expect('(');
+    if (in_.accept(')')) return;
+    do {
+      function_.body.arguments.push_back(definition());
+      Parameter& parameter = function_.parameters.emplace_back();
+      parameter.name = in_.quoted();
+      if (in_.accept("divisibility")) parameter.divisibility = in_.number_in<int>(in_.word());
+      parameter.non_negative = in_.accept("non_negative");
+    } while (in_.accept(','));
+    in_.expect(')');
+  }
+
+  void region_body(Region& region, int depth) {
+    if (depth > kMaxNesting) in_.fail("regions nest deeper than " + std::to_string(kMaxNesting));
+    in_.expect('{');
+    in_.end_line();
+    while (!in_.accept('}')) {
+      region.ops.push_back(operation(depth));
+      in_.end_line();
+    }
+  }
+
+  Op operation(int depth) {
+    Values results;
+    if (in_.peek() == '%') {
+      results = list(&Parser::definition);
+      in_.expect('=');
+    }
+    Op op{.code = opcode(), .results = std::move(results)};
+    if (in_.peek() == '%') op.operands = list(&Parser::use);
+    if (in_.accept('[')) {
+      do {
+        op.attributes.push_back(attribute(op, in_.word()));
+      } while (in_.accept(','));
+      in_.expect(']');
+    }
+    if (in_.peek() == '"') op.text = in_.quoted();
+    op.location = location();
+    while (in_.peek() != '\n') {
+      Region& region = op.regions.emplace_back();
+      if (in_.accept('(')) {
+        region.arguments = list(&Parser::definition);
+        in_.expect(')');
+      }
+      region_body(region, depth + 1);
+    }
+    return op;
+  }
+
+  Opcode opcode() {
+    const std::string_view mnemonic = in_.word();
+    for (int code = 0; code < kOpcodeCount; ++code) {
+      if (info(static_cast<Opcode>(code)).mnemonic == mnemonic) return static_cast<Opcode>(code);
+    }
+    in_.fail("no operation is called '" + std::string(mnemonic) + "'");
+  }
+
+  int64_t attribute(const Op& op, std::string_view word) const {
+    const auto names = attribute_names(op.code, op.attributes.size());
+    const auto named = std::ranges::find(names, word);
+    if (named != names.end()) return named - names.begin();
+    if (word.starts_with("0x"))
+      return static_cast<int64_t>(in_.number_in<uint64_t>(word.substr(2), 16));
+    if (op.code != Opcode::Constant || op.results.empty()) return in_.number_in<int64_t>(word);
+    return static_cast<int64_t>(constant(word, function_.scalar(op.result())));
+  }
+
+  uint64_t constant(std::string_view word, Scalar scalar) const {
+    if (scalar == Scalar::F64) return float_bits(in_.number_in<double>(word), scalar);
+    if (is_float(scalar)) return float_bits(in_.number_in<float>(word), scalar);
+    return truncated(static_cast<uint64_t>(in_.number_in<int64_t>(word)), scalar);
+  }
+
+  Values list(Value (Parser::*item)()) {
+    Values values = {(this->*item)()};
+    while (in_.accept(',')) values.push_back((this->*item)());
+    return values;
+  }
+
+  Value definition() {
+    in_.expect('%');
+    const std::string_view name = in_.word();
+    in_.expect(':');
+    const Value value = function_.new_value(type());
+    if (!values_.emplace(name, value).second)
+      in_.fail("%" + std::string(name) + " is defined twice");
+    return value;
+  }
+
+  Value use() {
+    in_.expect('%');
+    const std::string_view name = in_.word();
+    const auto found = values_.find(name);
+    if (found == values_.end()) in_.fail("%" + std::string(name) + " is not defined");
+    return found->second;
+  }
+
+  Type type() {
+    const Scalar element = scalar();
+    if (!in_.accept('[')) return element;
+    std::vector<int64_t> shape;
+    for (std::string_view dims = in_.word(); !dims.empty();) {
+      const std::string_view first = dims.substr(0, dims.find('x'));
+      shape.push_back(in_.number_in<int64_t>(first));
+      dims.remove_prefix(std::min(first.size() + 1, dims.size()));
+    }
+    in_.expect(']');
+    try {
+      return {element, shape};
+    } catch (const CompileError& error) {
+      in_.fail(error.what());
+    }
+  }
+
+  Scalar scalar() {
+    const std::string_view name = in_.word();
+    for (int each = 0; each <= static_cast<int>(Scalar::Ptr); ++each) {
+      if (name_of(static_cast<Scalar>(each)) == name) return static_cast<Scalar>(each);
+    }
+    in_.fail("no type is called '" + std::string(name) + "'");
+  }
+
+  Scanner in_;
+  Function function_;
+  std::unordered_map<std::string_view, Value> values_;
+};
+
+}  // namespace
+
+Function parse(std::string_view text) {
+  Function function = Parser(text).run();
+  try {
+    verify(function);
+  } catch (const InternalError& error) {
+    // Here the fault is in the text, not in Despina.
+    throw CompileError(error.what());
+  }
+  return function;
+}
+
+}  // namespace despina::ir

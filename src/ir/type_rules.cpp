@@ -1,0 +1,436 @@
+#include "ir/type_rules.h"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+#include <vector>
+
+#include "despina/ir/builder.h"
+
+namespace despina::ir {
+namespace {
+
+using Types = std::vector<Type>;
+using TypeSpan = std::span<const Type>;
+
+// ---- Operations that a signature describes ----
+
+/// One letter for each operand and result. A capital stands for one type wherever it appears, and
+/// its small letter for any type of that class; "*" after a letter allows any number of them.
+///
+///   a any    w not i1   i integer   j integer, not i1   k integer or pointer   o i32 or i64
+///   e float  f float of 16 bits or more   d f32 or f64   s f32   b i1   n i32   p pointer
+///
+/// All have one shape, which in Thread IR is none.
+struct Signature {
+  std::string_view operands;
+  std::string_view results;
+};
+
+bool is_in_class(char letter, Scalar scalar) {
+  switch (letter | ' ') {
+    case 'w': return scalar != Scalar::I1;
+    case 'i': return is_integer(scalar);
+    case 'j': return is_integer(scalar) && scalar != Scalar::I1;
+    case 'k': return is_integer(scalar) || scalar == Scalar::Ptr;
+    case 'o': return scalar == Scalar::I32 || scalar == Scalar::I64;
+    case 'e': return is_float(scalar);
+    case 'f': return is_float(scalar) && bit_width(scalar) >= 16;
+    case 'd': return scalar == Scalar::F32 || scalar == Scalar::F64;
+    case 's': return scalar == Scalar::F32;
+    case 'b': return scalar == Scalar::I1;
+    case 'n': return scalar == Scalar::I32;
+    case 'p': return scalar == Scalar::Ptr;
+    default: return true;
+  }
+}
+
+struct SignatureRow {
+  Opcode first;  ///< The row covers the operations from this one to `last`, in ops.def's order.
+  Opcode last;
+  Signature signature;
+};
+
+using enum Opcode;
+
+constexpr SignatureRow kSignatures[] = {
+    {Constant, Constant, {"", "a"}},
+    {Add, MaxU, {"II", "I"}},
+    {Abs, Abs, {"I", "I"}},
+    {FAdd, FMul, {"FF", "F"}},
+    {Fma, Fma, {"FFF", "F"}},
+    {FMin, FMaxNan, {"FF", "F"}},
+    {FAbs, FNeg, {"E", "E"}},
+    {FDiv, FDivExact, {"DD", "D"}},
+    {Sqrt, Rint, {"D", "D"}},
+    {Rsqrt, Exp2, {"s", "s"}},
+    {Cmp, Cmp, {"KK", "b"}},
+    {FCmp, FCmp, {"FF", "b"}},
+    {Select, Select, {"bAA", "A"}},
+    {SExt, Trunc, {"i", "i"}},
+    {FConvert, FConvert, {"e", "e"}},
+    {FToS, FToU, {"f", "j"}},
+    {SToF, UToF, {"j", "f"}},
+    {Bitcast, Bitcast, {"a", "a"}},
+    {AddPtr, AddPtr, {"po", "p"}},
+    {LibCall, LibCall, {"w*", "w"}},
+    {InlineAsm, InlineAsm, {"a*", "a*"}},
+    {ProgramId, Iota, {"", "n"}},
+    {Hint, Hint, {"A", "A"}},
+    {Load, Load, {"pbW", "W"}},
+    {Store, Store, {"pbw", ""}},
+    {Atomic, Atomic, {"pbW", "W"}},
+    {AtomicCas, AtomicCas, {"pbWW", "W"}},
+    {Assert, Assume, {"b", ""}},
+    {Print, Print, {"a*", ""}},
+    {ThreadId, ThreadId, {"", "n"}},
+    {Pack, Pack, {"W*", "j"}},
+    {Unpack, Unpack, {"j", "W*"}},
+    {ConvertPair, ConvertPair, {"ss", "j"}},
+    {LoadGlobal, LoadGlobal, {"pbW*", "W*"}},
+    {StoreGlobal, StoreGlobal, {"pbW*", ""}},
+    {SharedBase, SharedBase, {"", "n"}},
+    {LoadShared, LoadShared, {"n", "W*"}},
+    {StoreShared, StoreShared, {"nbW*", ""}},
+    {AddShared, AddShared, {"nbn", ""}},
+    {Shuffle, Shuffle, {"Wn", "W"}},
+    {Printf, Printf, {"ba*", ""}},
+    {TrapIf, TrapIf, {"b", ""}},
+    {CopyAsync, CopyAsync, {"npb", ""}},
+    {LoadMatrix, LoadMatrix, {"n", "n*"}},
+    {StoreMatrix, StoreMatrix, {"nn*", ""}},
+    {Mma, Mma, {"nnnnnnWWWW", "WWWW"}},
+};
+
+const Signature* signature_of(Opcode code) {
+  for (const SignatureRow& row : kSignatures) {
+    if (code >= row.first && code <= row.last) return &row.signature;
+  }
+  return nullptr;
+}
+
+/// `capital` is the type that the signature's capital has stood for so far.
+bool matches(std::string_view letters, TypeSpan types, const Type*& capital) {
+  for (const Type& type : types) {
+    if (letters.empty() || !is_in_class(letters[0], type.scalar())) return false;
+    if (letters[0] < 'a') {
+      if (capital != nullptr && *capital != type) return false;
+      capital = &type;
+    }
+    if (letters.substr(1) != "*") letters.remove_prefix(1);
+  }
+  return letters.empty() || letters.substr(1) == "*";
+}
+
+// ---- What signatures cannot say ----
+
+bool is_one_of(int64_t value, std::initializer_list<int64_t> allowed) {
+  return std::ranges::find(allowed, value) != allowed.end();
+}
+
+bool equal(TypeSpan a, TypeSpan b) {
+  return std::ranges::equal(a, b);
+}
+
+/// Keeps the first reason. A later rule may rely on an earlier one only through `require`'s result.
+class Rules {
+ public:
+  Rules(const Function& function, const Op& op)
+      : function_(function), op_(op), in_(types_of(op.operands)), out_(types_of(op.results)) {}
+
+  std::string_view violation() {
+    if (const Signature* signature = signature_of(op_.code)) check_signature(*signature);
+    if (reason_.empty()) check_elements();
+    if (reason_.empty()) check_tiles();
+    if (reason_.empty()) check_threads();
+    return reason_;
+  }
+
+ private:
+  bool require(bool holds, std::string_view reason) {
+    if (!holds && reason_.empty()) reason_ = reason;
+    return holds;
+  }
+
+  Types types_of(const Values& values) const {
+    Types types;
+    types.reserve(values.size());
+    for (const Value value : values) types.push_back(function_.type(value));
+    return types;
+  }
+
+  bool is_axis(int64_t axis, const Type& type) {
+    return require(axis >= 0 && axis < type.rank(), "the axis is out of range");
+  }
+
+  void check_signature(const Signature& signature) {
+    const Type* capital = nullptr;
+    require(matches(signature.operands, in_, capital), "the operands have the wrong types");
+    require(matches(signature.results, out_, capital), "the results have the wrong types");
+    if (in_.empty() && out_.empty()) return;
+    const Type first = in_.empty() ? out_[0] : in_[0];
+    const auto same_shape = [&](const Type& type) { return type.same_shape(first); };
+    require(std::ranges::all_of(in_, same_shape) && std::ranges::all_of(out_, same_shape),
+            "the shapes differ");
+  }
+
+  void check_elements() {
+    const int from = in_.empty() ? 0 : bit_width(in_[0].scalar());
+    const int to = out_.empty() ? 0 : bit_width(out_[0].scalar());
+    switch (op_.code) {
+      case Constant: {
+        const auto bits = op_.attribute<uint64_t>(0);
+        require(bits == truncated(bits, out_[0].scalar()), "the bits are not zero-extended");
+        break;
+      }
+      case Add:
+      case Sub:
+      case Mul: require(op_.attributes.size() <= 1, "it has at most one attribute"); break;
+      case SExt:
+      case ZExt: require(from < to, "it must widen"); break;
+      case Trunc: require(from > to, "it must narrow"); break;
+      case Bitcast: require(from == to, "the widths differ"); break;
+      case LibCall:
+        require(!op_.text.empty() && !in_.empty(), "it needs a name and operands");
+        break;
+      case InlineAsm: require(op_.attribute(0) > 0, "a pack must have elements"); break;
+      case ProgramId:
+      case NumPrograms:
+        require(is_one_of(op_.attribute(0), {0, 1, 2}) && !out_[0].is_tile(), "no such axis");
+        break;
+      case Atomic: check_atomic(out_[0].scalar()); break;
+      case AtomicCas: require(to >= 16, "the elements are too narrow"); break;
+      case Print: require(op_.attributes.size() == in_.size(), "each value needs a format"); break;
+      default: break;
+    }
+  }
+
+  void check_atomic(Scalar scalar) {
+    const auto kind = op_.attribute<AtomicKind>(0);
+    if (kind == AtomicKind::Exchange) {
+      require(bit_width(scalar) >= 32, "the elements are too narrow");
+    } else {
+      require(is_in_class(kind == AtomicKind::FAdd ? 'f' : 'o', scalar),
+              "wrong type for this kind");
+    }
+  }
+
+  void check_tiles() {
+    switch (op_.code) {
+      case Iota: require(out_[0].rank() == 1, "it has one axis"); break;
+      case Broadcast: check_broadcast(in_[0], out_[0]); break;
+      case Reshape:
+        require(in_[0].scalar() == out_[0].scalar() && in_[0].size() == out_[0].size(),
+                "the elements differ");
+        break;
+      case Permute: check_permute(in_[0], out_[0]); break;
+      case Join: check_pair(in_, out_[0]); break;
+      case Split: check_pair(out_, in_[0]); break;
+      case Gather: check_gather(in_[0], in_[1]); break;
+      case Histogram:
+        require(in_[0].rank() == 1 && in_[0].scalar() == Scalar::I32 &&
+                    in_[1] == in_[0].with(Scalar::I1) && out_[0].rank() == 1 &&
+                    out_[0].scalar() == Scalar::I32,
+                "it takes i32[n] and i1[n], and gives i32[bins]");
+        break;
+      case Hint: check_hint(); break;
+      case Reduce:
+      case Scan: check_combination(); break;
+      case Dot: check_dot(in_[0], in_[1], in_[2]); break;
+      case For: check_for(); break;
+      case While:
+        require(in_ == out_, "the results differ from the initial values");
+        check_region(0, in_, Types{Scalar::I1});
+        check_region(1, in_, in_);
+        break;
+      case If:
+        require(in_[0] == Scalar::I1, "the condition is no scalar i1");
+        check_region(0, {}, out_);
+        check_region(1, {}, out_);
+        break;
+      default: break;
+    }
+  }
+
+  void check_region(size_t index, TypeSpan arguments, TypeSpan yielded) {
+    const Region& region = op_.regions[index];
+    require(equal(types_of(region.arguments), arguments), "a region takes the wrong types");
+    require(equal(types_of(region.yielded()), yielded), "a region yields the wrong types");
+  }
+
+  void check_broadcast(const Type& from, const Type& to) {
+    require(from.scalar() == to.scalar(), "the elements differ");
+    if (!require(!from.is_tile() || from.rank() == to.rank(), "the ranks differ")) return;
+    for (int axis = 0; axis < from.rank(); ++axis) {
+      require(from.dim(axis) == 1 || from.dim(axis) == to.dim(axis), "only axes of size 1 grow");
+    }
+  }
+
+  void check_permute(const Type& from, const Type& to) {
+    require(from.scalar() == to.scalar(), "the elements differ");
+    if (!require(from.rank() == to.rank() && std::ssize(op_.attributes) == from.rank(),
+                 "the ranks differ")) {
+      return;
+    }
+    for (int axis = 0; axis < to.rank(); ++axis) {
+      const int64_t source = op_.attribute(axis);
+      if (!is_axis(source, from)) return;
+      require(std::ranges::count(op_.attributes, source) == 1, "an axis is repeated");
+      require(to.dim(axis) == from.dim(static_cast<int>(source)), "the shape is not so permuted");
+    }
+  }
+
+  void check_pair(TypeSpan halves, const Type& joined) {
+    const int last = joined.rank() - 1;
+    require(joined.is_tile() && joined.dim(last) == 2 && halves[0] == joined.without_axis(last) &&
+                halves[1] == halves[0],
+            "the joined tile is the halves with a last axis of size 2");
+  }
+
+  void check_gather(const Type& source, const Type& indices) {
+    if (!require(source.rank() == indices.rank(), "the ranks differ")) return;
+    if (!is_axis(op_.attribute(0), source)) return;
+    const int axis = op_.attribute<int>(0);
+    require(is_integer(indices.scalar()), "the indices are no integers");
+    require(source.without_axis(axis).same_shape(indices.without_axis(axis)),
+            "the other axes differ");
+    require(out_[0] == indices.with(source.scalar()), "the result has the wrong type");
+  }
+
+  void check_hint() {
+    require(std::ssize(op_.attributes) == 1 + std::max(in_[0].rank(), 1),
+            "each axis needs a figure");
+    for (size_t index = 1; index < op_.attributes.size(); ++index) {
+      require(op_.attribute(index) > 0 && std::has_single_bit(op_.attribute<uint64_t>(index)),
+              "a figure is no power of two");
+    }
+  }
+
+  void check_combination() {
+    if (!require(!in_.empty() && in_.size() == out_.size(), "each tile needs a result")) return;
+    if (!is_axis(op_.attribute(0), in_[0])) return;
+    Types elements;
+    for (size_t index = 0; index < in_.size(); ++index) {
+      const Type& tile = in_[index];
+      if (!require(tile.same_shape(in_[0]), "the shapes differ")) return;
+      require(out_[index] == (op_.code == Scan ? tile : tile.without_axis(op_.attribute<int>(0))),
+              "a result has the wrong type");
+      elements.emplace_back(tile.scalar());
+    }
+    Types both_sides = elements;
+    both_sides.insert(both_sides.end(), elements.begin(), elements.end());
+    check_region(0, both_sides, elements);
+  }
+
+  void check_dot(const Type& a, const Type& b, const Type& c) {
+    const int rank = c.rank();
+    if (!require(is_one_of(rank, {2, 3}) && a.rank() == rank && b.rank() == rank,
+                 "the ranks are all 2 or all 3")) {
+      return;
+    }
+    const int row = rank - 2;
+    const int column = rank - 1;
+    require(
+        a.dim(row) == c.dim(row) && b.dim(column) == c.dim(column) && a.dim(column) == b.dim(row),
+        "M, N or K differs");
+    require(rank == 2 || (a.dim(0) == c.dim(0) && b.dim(0) == c.dim(0)), "the batches differ");
+    require(out_[0] == c, "the result has not the type of c");
+    const char kind = is_integer(c.scalar()) ? 'j' : 'e';
+    require(is_in_class(kind, a.scalar()) && is_in_class(kind, b.scalar()) &&
+                (is_in_class('o', c.scalar()) || is_in_class('f', c.scalar())),
+            "these element types cannot be multiplied");
+    require(a.scalar() == b.scalar() || (bit_width(a.scalar()) == 8 && bit_width(b.scalar()) == 8),
+            "only 8-bit floats may mix");
+  }
+
+  void check_for() {
+    if (!require(in_.size() >= 3, "it needs three bounds")) return;
+    require(!in_[0].is_tile() && is_in_class('j', in_[0].scalar()) && in_[1] == in_[0] &&
+                in_[2] == in_[0],
+            "the bounds are scalars of one integer type");
+    require(equal(TypeSpan(in_).subspan(3), out_), "the results differ from the initial values");
+    check_region(0, TypeSpan(in_).subspan(2), out_);
+  }
+
+  void check_threads() {
+    switch (op_.code) {
+      case Stage:
+      case StageAsync:
+      case Staged:
+        require(in_.back() == Scalar::I32, "a slot is an i32");
+        check_buffer(0);
+        break;
+      case Pack: check_parts(in_, out_[0]); break;
+      case Unpack: check_parts(out_, in_[0]); break;
+      case ConvertPair: {
+        const auto part = op_.attribute<Scalar>(0);
+        require(is_float(part) && bit_width(part) <= 16, "it converts to 8 or 16 bits");
+        check_parts(Types{part, part}, out_[0]);
+        break;
+      }
+      case LoadGlobal:
+        require(in_.size() == out_.size() + 2, "each word needs its other");
+        check_vector(out_);
+        break;
+      case StoreGlobal: check_vector(TypeSpan(in_).subspan(2)); break;
+      case LoadShared: check_vector(out_); break;
+      case StoreShared: check_vector(TypeSpan(in_).subspan(2)); break;
+      case Shuffle: require(bit_width(in_[0].scalar()) == 32, "it moves 32 bits"); break;
+      case CopyAsync: require(is_one_of(op_.attribute(3), {4, 8, 16}), "no such size"); break;
+      case LoadMatrix: check_vector(out_); break;
+      case StoreMatrix: check_vector(TypeSpan(in_).subspan(1)); break;
+      case Mma: require(bit_width(out_[0].scalar()) == 32, "it sums in 32 bits"); break;
+      case GroupMma: check_group_mma(); break;
+      case GroupMmaFence:
+      case GroupMmaWait: require(in_ == out_, "it passes its operands on"); break;
+      default: break;
+    }
+    constexpr Opcode kShared[] = {SharedBase, LoadShared, StoreShared, AddShared,
+                                  CopyAsync,  LoadMatrix, StoreMatrix};
+    if (std::ranges::count(kShared, op_.code) != 0) check_buffer(0);
+  }
+
+  void check_buffer(size_t position) {
+    require(op_.attribute<size_t>(position) < function_.buffers.size(), "no such buffer");
+  }
+
+  void check_parts(TypeSpan parts, const Type& whole) {
+    require(is_one_of(std::ssize(parts), {2, 4}) &&
+                std::ssize(parts) * bit_width(parts[0].scalar()) == bit_width(whole.scalar()),
+            "two or four parts must fill the integer");
+  }
+
+  void check_vector(TypeSpan words) {
+    require(is_one_of(std::ssize(words), {1, 2, 4}) &&
+                std::ssize(words) * byte_width(words[0].scalar()) <= 16,
+            "a vector is 1, 2 or 4 words of at most 16 bytes");
+  }
+
+  void check_group_mma() {
+    const bool a_in_registers = op_.attribute(kMmaBufferA) == -1;
+    if (!a_in_registers) check_buffer(kMmaBufferA);
+    check_buffer(kMmaBufferB);
+    const int64_t n = op_.attribute(kMmaN);
+    if (!require(n >= 8 && n <= 256 && n % 8 == 0 && std::ssize(out_) == n / 2, "wrong n")) return;
+    Types expected = a_in_registers ? Types(4, Scalar::I32) : Types{Scalar::I64};
+    expected.insert(expected.end(), {Scalar::I64, Scalar::I1});
+    expected.insert(expected.end(), out_.size(), out_[0]);
+    require(in_ == expected && std::ranges::count(out_, out_[0]) == n / 2 &&
+                bit_width(out_[0].scalar()) == 32,
+            "the operands have the wrong types");
+  }
+
+  const Function& function_;
+  const Op& op_;
+  Types in_;
+  Types out_;
+  std::string_view reason_;
+};
+
+}  // namespace
+
+std::string_view type_violation(const Function& function, const Op& op) {
+  return Rules(function, op).violation();
+}
+
+}  // namespace despina::ir
