@@ -25,6 +25,7 @@ Target nvidia_target(int capability, int ptx_limit) {
   const auto accepts = [&](int version) { return ptx_limit == 0 || ptx_limit >= version; };
   Target target;
   target.capability = capability;
+  target.ptx_limit = ptx_limit;
   target.shared_limit = shared_limit(capability);
   target.group_mma = capability == 90 && accepts(80);
   target.store_matrix = capability >= 90;

@@ -18,6 +18,7 @@ constexpr Name kOrderings[] = {"relaxed", "acquire", "release", "acq_rel"};
 constexpr Name kScopes[] = {"program", "device", "system"};
 constexpr Name kPrintFormats[] = {"signed", "unsigned", "hex", "float"};
 constexpr Name kShuffles[] = {"xor", "up", "index"};
+constexpr Name kPairKinds[] = {"add", "sub", "mul", "fma", "min", "max"};
 constexpr Name kSigns[] = {"signed", "unsigned"};
 constexpr Name kDirections[] = {"up", "down"};
 constexpr Name kScalars[] = {"i1",   "i8",  "i16",  "i32", "i64", "f8e4",
@@ -51,6 +52,13 @@ constexpr Row kRows[] = {
     {Opcode::AtomicCas, 1, kScopes},
     {Opcode::For, kLoopCountsDown, kDirections},
     {Opcode::ConvertPair, 0, kScalars},
+    {Opcode::WidenPair, 0, kScalars},
+    {Opcode::OnPairs, 0, kPairKinds},
+    {Opcode::OnPairs, 1, kScalars},
+    {Opcode::AddGlobal, 1, kOrderings},
+    {Opcode::AddGlobal, 2, kScopes},
+    {Opcode::Fence, 0, kOrderings},
+    {Opcode::Fence, 1, kScopes},
     {Opcode::LoadGlobal, 1, kCacheHints},
     {Opcode::LoadGlobal, 2, kEvictions},
     {Opcode::LoadGlobal, 3, kVolatility},

@@ -7,6 +7,7 @@
 
 #include "despina/error.h"
 #include "despina/ir/ops.h"
+#include "despina/ir/tensor_map.h"
 #include "despina/ir/type.h"
 
 namespace despina::ir {
@@ -98,6 +99,8 @@ struct Function {
   /// Threads in one program; zero in Tile IR.
   int threads = 0;
   std::vector<SharedBuffer> buffers;
+  /// A launch passes each as 128 more bytes, after the parameters.
+  std::vector<TensorMap> tensor_maps;
 
   const Type& type(Value value) const { return types[value.id]; }
   Scalar scalar(Value value) const { return types[value.id].scalar(); }

@@ -62,6 +62,7 @@ enum class PrintFormat : uint8_t { Signed, Unsigned, Hex, Float };
 /// The lane read is this lane's number xor the operand, less the operand (its own, if that would
 /// be negative), or the operand itself.
 enum class ShuffleKind : uint8_t { Xor, Up, Index };
+enum class PairKind : uint8_t { Add, Sub, Mul, Fma, Min, Max };
 
 // The positions of attributes, where an operation has many.
 

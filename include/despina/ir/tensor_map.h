@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace despina::ir {
+
+/// A number that follows from a launch's arguments, in wrapping i64 arithmetic.
+class LaunchValue {
+ public:
+  enum class Kind : uint8_t { Constant, Parameter, Add, Sub, Mul, Min, Max };
+
+  /// In postfix order. A parameter's `value` is its index.
+  struct Step {
+    Kind kind = Kind::Constant;
+    int64_t value = 0;
+
+    friend bool operator==(const Step&, const Step&) = default;
+  };
+
+  static constexpr size_t kMaxSteps = 64;
+
+  LaunchValue(int64_t constant = 0)  // NOLINT(google-explicit-constructor)
+      : steps_{{Kind::Constant, constant}} {}
+  /// Throws CompileError unless the steps leave one number and are at most kMaxSteps.
+  explicit LaunchValue(std::vector<Step> steps);
+
+  static LaunchValue parameter(size_t index);
+  static LaunchValue combine(Kind kind, const LaunchValue& a, const LaunchValue& b);
+
+  const std::vector<Step>& steps() const { return steps_; }
+
+  /// The arguments are sign-extended.
+  int64_t evaluate(std::span<const int64_t> arguments) const;
+
+  friend bool operator==(const LaunchValue&, const LaunchValue&) = default;
+
+ private:
+  std::vector<Step> steps_;
+};
+
+/// A strided view of global memory, from which hardware copies whole boxes.
+struct TensorMap {
+  static constexpr size_t kMaxRank = 5;
+
+  struct Axis {
+    LaunchValue extent;
+    LaunchValue stride;  ///< In bytes. The first axis is contiguous, and its stride is not read.
+    int box = 1;         ///< At most 256; on the first axis, a whole number of 16 bytes.
+
+    friend bool operator==(const Axis&, const Axis&) = default;
+  };
+
+  /// What the expressions come to in one launch.
+  struct Geometry {
+    uint64_t base = 0;
+    std::array<uint64_t, kMaxRank> extents{};
+    std::array<uint64_t, kMaxRank> strides{};
+    /// Whether hardware takes it: the base and the strides are multiples of 16, strides are below
+    /// 2^40 and extents from 1 to 2^32. A launch goes on without it, but may not use the map.
+    bool is_valid = false;
+
+    friend bool operator==(const Geometry&, const Geometry&) = default;
+  };
+
+  int element_bytes = 1;
+  /// 0, or the bytes in a row of the box: 32, 64 or 128. In shared memory the box is dense, first
+  /// axis fastest, and then as many bits of each address from bit 7 up as that spans flip those
+  /// from bit 4 up.
+  int swizzle_bytes = 0;
+  LaunchValue base;
+  std::vector<Axis> axes;
+
+  int box_bytes() const;
+  /// Whether hardware has such boxes, whatever the launch.
+  bool is_well_formed() const;
+  Geometry evaluate(std::span<const int64_t> arguments) const;
+
+  friend bool operator==(const TensorMap&, const TensorMap&) = default;
+};
+
+}  // namespace despina::ir
