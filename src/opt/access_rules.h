@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "opt/access.h"
+
+// What each operation does to the facts of the access analysis.
+
+namespace despina::opt {
+
+/// The largest power of two that divides `value`, up to a limit at which products cannot overflow.
+int64_t lowest_bit(int64_t value);
+
+/// The sign-extended bits of a value that is a Constant.
+std::optional<int64_t> constant_of(const ir::Function& function,
+                                   const std::vector<const ir::Op*>& definitions, ir::Value value);
+
+/// Facts that hold for any value of the type.
+Facts unknown_facts(ir::Type type);
+
+/// Facts that hold for a value that may be either of two.
+Facts either(const Facts& a, const Facts& b);
+
+struct KnownSoFar {
+  const ir::Function& function;
+  const std::vector<const ir::Op*>& definitions;
+  const std::vector<Facts>& facts;
+};
+
+/// For any operation but a loop or a branch.
+Facts result_facts(const KnownSoFar& known, const ir::Op& op, ir::Type type);
+
+}  // namespace despina::opt

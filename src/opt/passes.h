@@ -1,0 +1,21 @@
+#pragma once
+
+#include "despina/ir/function.h"
+
+namespace despina::opt {
+
+/// Folds, shares and hoists; removes branches and loops whose outcome is known; turns small pure
+/// branches into selections, and `c + dot(a, b, 0)` into `dot(a, b, c)`.
+void simplify(ir::Function& function);
+
+/// Where a loop carries a tile only to add a scalar to it, carries the scalar's total instead. The
+/// tile stays a formula that can be analysed and recomputed.
+void carry_offsets(ir::Function& function);
+
+/// Removes operations, carried values and results that no effect depends on. For any level of IR.
+void remove_dead_code(ir::Function& function);
+
+/// A For has this many operands before its initial values.
+constexpr size_t kLoopBounds = 3;
+
+}  // namespace despina::opt
