@@ -1,10 +1,111 @@
 #include "emit/ptx.h"
 
-namespace despina::emit {
+#include <algorithm>
+#include <array>
 
-Ptx ptx(const ir::Function& /*threads*/, const gpu::Target& /*target*/,
-        const Options& /*options*/) {
-  throw CompileError("PTX is not supported yet");
+#include "emit/ptx/kernel.h"
+#include "emit/ptx/libdevice.h"
+
+namespace despina::emit {
+namespace {
+
+using nvptx::Code;
+using nvptx::Kernel;
+using nvptx::Operand;
+using nvptx::Width;
+
+std::string entry_name(const std::string& name) {
+  static constexpr std::array<std::string_view, 9> taken = {
+      "", "_", "A7", "WARP_SZ", "function_name", "inlined_at", "vprintf", "__assertfail", "malloc"};
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  std::string entry = name;
+  for (char& c : entry) {
+    const bool is_letter = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+    if (!is_letter && !is_digit(c)) c = '_';
+  }
+  const bool is_taken = std::ranges::find(taken, entry) != taken.end();
+  return is_taken || is_digit(entry.front()) ? "kernel_" + entry : entry;
+}
+
+/// A path as the inside of a string literal: the assembler reads printable ASCII only.
+std::string escaped(std::string_view path) {
+  std::string text;
+  for (const char c : path) {
+    const auto byte = static_cast<uint8_t>(c);
+    if (byte >= ' ' && byte <= '~' && c != '"' && c != '\\') {
+      text += c;
+      continue;
+    }
+    text += '\\';
+    for (const int shift : {6, 3, 0}) text += static_cast<char>('0' + ((byte >> shift) & 7));
+  }
+  return text;
+}
+
+void load_parameters(Kernel& kernel) {
+  const ir::Values& arguments = kernel.function.body.arguments;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!kernel.is_used(arguments[i])) continue;
+    const ir::Scalar scalar = kernel.scalar(arguments[i]);
+    const Operand word = kernel.registers.fresh(std::max(nvptx::width_of(scalar), Width::B16));
+    kernel.line("ld.param.b# #,[$p#]", 8 * ir::byte_width(scalar), word, i);
+    const bool is_flag = scalar == ir::Scalar::I1;
+    kernel.registers.assign(
+        arguments[i], is_flag ? kernel.compute(Width::Predicate, "setp.ne.b16", word, 0) : word);
+  }
+}
+
+void write_signature(Code& module, const Kernel& kernel, const std::string& entry) {
+  const ir::Function& function = kernel.function;
+  module.add(".visible .entry #(", entry);
+  for (size_t i = 0; i < function.body.arguments.size(); ++i) {
+    const ir::Scalar scalar = function.scalar(function.body.arguments[i]);
+    module.add("#\n.param .u# #$p#", i == 0 ? "" : ",", 8 * ir::byte_width(scalar),
+               scalar == ir::Scalar::Ptr ? ".ptr .global .align 1 " : "", i);
+  }
+  for (size_t i = 0; i < function.tensor_maps.size(); ++i) {
+    const bool is_first = i == 0 && function.body.arguments.empty();
+    module.add("#\n.param .align 64 .b8 $map#[128]", is_first ? "" : ",", i);
+  }
+  module.add(")\n.reqntid #\n", function.threads);
+  if (kernel.options.max_registers != 0) module.add(".maxnreg #\n", kernel.options.max_registers);
+}
+
+void declare_registers(Code& module, const Kernel& kernel) {
+  for (const Width width : {Width::Predicate, Width::B16, Width::B32, Width::B64}) {
+    const int count = kernel.registers.count(width);
+    if (count != 0) module.add(".reg .# #<#>;\n", name_of(width), prefix_of(width), count);
+  }
+}
+
+}  // namespace
+
+Ptx ptx(const ir::Function& threads, const gpu::Target& target, const Options& options) {
+  ensure(threads.threads > 0, "PTX is written from Thread IR");
+  Kernel kernel(threads, target, options);
+  nvptx::declare_library(kernel);
+  load_parameters(kernel);
+  nvptx::write_region(kernel, threads.body);
+
+  Ptx result{.entry = entry_name(threads.name),
+             .architecture = kernel.dialect.architecture(),
+             .version = kernel.dialect.version()};
+  Code head;
+  head.add(".version #.#\n.target #\n.address_size 64\n", result.version / 10, result.version % 10,
+           result.architecture);
+  for (size_t i = 0; i < kernel.files.size(); ++i) {
+    if (kernel.files[i]) head.add(".file # \"#\"\n", i + 1, escaped(threads.names[i]));
+  }
+  if (!threads.buffers.empty()) head.add(".extern .shared .align 1024 .b8 $shared[];\n");
+  head.append(kernel.declarations.text());
+  write_signature(head, kernel, result.entry);
+  head.add("{\n");
+  declare_registers(head, kernel);
+  kernel.body.add("ret;\n}\n");
+
+  result.text.reserve(head.text().size() + kernel.body.text().size());
+  result.text.append(head.text()).append(kernel.body.text());
+  return result;
 }
 
 }  // namespace despina::emit

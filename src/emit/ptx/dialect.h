@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "gpu/target.h"
+
+namespace despina::emit::nvptx {
+
+/// What an instruction asks of the GPU and of the assembler. Both numbers are times ten.
+struct Feature {
+  std::string_view name;
+  int capability = 0;
+  int version = 0;
+  bool hopper_only = false;
+};
+
+constexpr Feature kEvictionHints{"an eviction policy", 80, 74};
+constexpr Feature kIgnoreSource{"cp.async with a predicate", 80, 75};
+constexpr Feature kAdaFp8Conversions{"fp8 conversion", 89, 81};
+constexpr Feature kFp8Conversions{"fp8 conversion", 90, 78};
+constexpr Feature kBf16Instructions{"bf16 arithmetic", 90, 78};
+constexpr Feature kStoreMatrix{"stmatrix", 90, 78};
+constexpr Feature kFp8Mma{"mma on fp8", 89, 84};
+constexpr Feature kProxyFence{"fence.proxy.async", 90, 80};
+constexpr Feature kElect{"elect", 90, 80};
+constexpr Feature kVectorAtomics{"an atomic on a vector", 90, 81};
+constexpr Feature kMbarriers{"an mbarrier", 80, 71};
+constexpr Feature kSuspendingWait{"mbarrier.try_wait", 90, 78};
+constexpr Feature kTensorCopies{"a tensor copy", 90, 80};
+constexpr Feature kGroupMma{"wgmma", 90, 80, true};
+
+/// The PTX that a target accepts, and how much of it a kernel has used.
+class Dialect {
+ public:
+  explicit Dialect(const gpu::Target& target);
+
+  /// Records the use of a feature if the target has it.
+  bool try_use(const Feature& feature);
+  /// Throws CompileError if the target lacks it.
+  void use(const Feature& feature);
+  /// For text that we do not read, which may hold anything that the target accepts.
+  void use_everything();
+
+  int version() const { return version_; }
+  std::string architecture() const;
+
+ private:
+  int limit_;
+  int capability_ = 0;
+  int version_ = 0;
+  bool is_exact_ = false;  ///< Whether the declared architecture is the device's own.
+  bool is_specific_ = false;
+};
+
+}  // namespace despina::emit::nvptx

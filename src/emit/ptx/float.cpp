@@ -1,0 +1,168 @@
+// Arithmetic on floats.
+
+#include "emit/ptx/kernel.h"
+
+namespace despina::emit::nvptx {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Scalar;
+
+/// A constant pair of halves is an integer, which no float instruction takes.
+Operand float_operand(Kernel& kernel, ir::Value value) {
+  const Operand operand = kernel.in(value);
+  return operand.is_integer() ? kernel.in_register(operand) : operand;
+}
+
+Operand negated(Kernel& kernel, Operand operand, Scalar scalar) {
+  const Operand result = kernel.registers.fresh(operand.width);
+  kernel.line("neg.# #,#", float_type(scalar), result, operand);
+  return result;
+}
+
+/// Writes a sum or difference as one fma, if one of its sides is a product that was kept for it.
+bool write_fused(Kernel& kernel, const Op& op) {
+  const bool on_right = kernel.fused_product(op.operands[1]) != nullptr;
+  const Op* const product = kernel.fused_product(op.operands[on_right ? 1 : 0]);
+  if (product == nullptr) return false;
+
+  const Scalar scalar = kernel.scalar(op.result());
+  Operand factor = kernel.in(product->operands[0]);
+  Operand term = kernel.in(op.operands[on_right ? 0 : 1]);
+  if (op.code == Opcode::FSub) {
+    Operand& subtracted = on_right ? factor : term;
+    subtracted = negated(kernel, subtracted, scalar);
+  }
+  kernel.line("fma.rn.# #,#,#,#", float_type(scalar), kernel.out(op), factor,
+              kernel.in(product->operands[1]), term);
+  return true;
+}
+
+/// The type that the instruction for `op` names, such as "f32" or "bf16x2".
+std::string_view arithmetic_type(const Kernel& kernel, const Op& op) {
+  if (op.code != Opcode::OnPairs) return float_type(kernel.scalar(op.result()));
+  return op.attribute<Scalar>(1) == Scalar::F16 ? "f16x2" : "bf16x2";
+}
+
+/// Before sm_90, fma is the only arithmetic on bf16.
+void write_bf16_as_fma(Kernel& kernel, const Op& op, std::string_view mnemonic) {
+  constexpr uint32_t kOne = 0x3f80;
+  constexpr uint32_t kSign = 0x8000;
+  const Operand a = kernel.in_register(op.operands[0]);
+  const Operand b = kernel.in_register(op.operands[1]);
+  const auto constant = [&](uint32_t bits) {
+    return kernel.in_register(
+        Operand::integer(a.width == Width::B32 ? bits * 0x10001 : bits, a.width));
+  };
+  const bool multiplies = mnemonic == "mul";
+  const Operand factor = multiplies ? a : constant(mnemonic == "add" ? kOne : kOne | kSign);
+  const Operand term = multiplies ? constant(kSign) : a;
+  kernel.line("fma.rn.# #,#,#,#", arithmetic_type(kernel, op), kernel.out(op), b, factor, term);
+}
+
+void write_rounded(Kernel& kernel, const Op& op, std::string_view mnemonic) {
+  if (write_fused(kernel, op)) return;
+  const std::string_view type = arithmetic_type(kernel, op);
+  if (type.starts_with("bf16") && !kernel.dialect.try_use(kBf16Instructions)) {
+    return write_bf16_as_fma(kernel, op, mnemonic);
+  }
+  // The assembler fuses only what names no rounding.
+  const std::string_view rounding = kernel.options.fp_fusion ? "" : ".rn";
+  const Operand a = float_operand(kernel, op.operands[0]);
+  const Operand b = float_operand(kernel, op.operands[1]);
+  kernel.line("##.# #,#,#", mnemonic, rounding, type, kernel.out(op), a, b);
+}
+
+void write_plain(Kernel& kernel, const Op& op, std::string_view mnemonic) {
+  std::array<Operand, 3> operands;
+  for (size_t i = 0; i < op.operands.size(); ++i)
+    operands[i] = float_operand(kernel, op.operands[i]);
+  kernel.body.add("#.# #", mnemonic, arithmetic_type(kernel, op), kernel.out(op));
+  for (size_t i = 0; i < op.operands.size(); ++i) kernel.body.add(",#", operands[i]);
+  kernel.line("");
+}
+
+/// There is no min.NaN or max.NaN for f64.
+void write_f64_propagating(Kernel& kernel, const Op& op, std::string_view instruction) {
+  const Operand a = kernel.in(op.operands[0]);
+  const Operand b = kernel.in(op.operands[1]);
+  const Operand number = kernel.compute(Width::B64, instruction, a, b);
+  const Operand has_nan = kernel.compute(Width::Predicate, "setp.nan.f64", a, b);
+  kernel.line("selp.f64 #,0d7FF8000000000000,#,#", kernel.out(op), number, has_nan);
+}
+
+void write_sign_change(Kernel& kernel, const Op& op) {
+  const bool clears = op.code == Opcode::FAbs;
+  if (ir::bit_width(kernel.scalar(op.result())) > 8) {
+    return write_plain(kernel, op, clears ? "abs" : "neg");
+  }
+  kernel.line(clears ? "and.b16 #,#,127" : "xor.b16 #,#,128", kernel.out(op),
+              kernel.in(op.operands[0]));
+}
+
+void write_to_integral(Kernel& kernel, const Op& op, std::string_view rounding) {
+  const std::string_view type = float_type(kernel.scalar(op.result()));
+  kernel.line("cvt.#.#.# #,#", rounding, type, type, kernel.out(op), kernel.in(op.operands[0]));
+}
+
+void write_comparison(Kernel& kernel, const Op& op) {
+  static constexpr std::array<std::string_view, 6> names = {"eq", "neu", "lt", "le", "gt", "ge"};
+  Scalar scalar = kernel.scalar(op.operands[0]);
+  Operand a = kernel.in(op.operands[0]);
+  Operand b = kernel.in(op.operands[1]);
+  if (scalar == Scalar::BF16 && !kernel.dialect.try_use(kBf16Instructions)) {
+    a = as_f32(kernel, a, scalar);
+    b = as_f32(kernel, b, scalar);
+    scalar = Scalar::F32;
+  }
+  kernel.line("setp.#.# #,#,#", names.at(op.attribute<size_t>(0)), float_type(scalar),
+              kernel.out(op), a, b);
+}
+
+}  // namespace
+
+void write_paired_op(Kernel& kernel, const Op& op) {
+  switch (op.attribute<ir::PairKind>(0)) {
+    case ir::PairKind::Add: return write_rounded(kernel, op, "add");
+    case ir::PairKind::Sub: return write_rounded(kernel, op, "sub");
+    case ir::PairKind::Mul: return write_rounded(kernel, op, "mul");
+    case ir::PairKind::Fma: return write_plain(kernel, op, "fma.rn");
+    case ir::PairKind::Min: return write_plain(kernel, op, "min");
+    case ir::PairKind::Max: return write_plain(kernel, op, "max");
+  }
+}
+
+void write_float_op(Kernel& kernel, const Op& op) {
+  const bool is_double = kernel.scalar(op.operands.front()) == Scalar::F64;
+  switch (op.code) {
+    case Opcode::FAdd: return write_rounded(kernel, op, "add");
+    case Opcode::FSub: return write_rounded(kernel, op, "sub");
+    case Opcode::FMul: return write_rounded(kernel, op, "mul");
+    case Opcode::Fma: return write_plain(kernel, op, "fma.rn");
+    case Opcode::FMin: return write_plain(kernel, op, "min");
+    case Opcode::FMax: return write_plain(kernel, op, "max");
+    case Opcode::FMinNan:
+      if (is_double) return write_f64_propagating(kernel, op, "min.f64");
+      return write_plain(kernel, op, "min.NaN");
+    case Opcode::FMaxNan:
+      if (is_double) return write_f64_propagating(kernel, op, "max.f64");
+      return write_plain(kernel, op, "max.NaN");
+    case Opcode::FAbs:
+    case Opcode::FNeg: return write_sign_change(kernel, op);
+    case Opcode::FDiv: return write_plain(kernel, op, is_double ? "div.rn" : "div.full");
+    case Opcode::FDivExact: return write_plain(kernel, op, "div.rn");
+    case Opcode::Sqrt: return write_plain(kernel, op, is_double ? "sqrt.rn" : "sqrt.approx.ftz");
+    case Opcode::SqrtExact: return write_plain(kernel, op, "sqrt.rn");
+    case Opcode::Rsqrt: return write_plain(kernel, op, "rsqrt.approx.ftz");
+    case Opcode::Exp2: return write_plain(kernel, op, "ex2.approx.ftz");
+    case Opcode::Floor: return write_to_integral(kernel, op, "rmi");
+    case Opcode::Ceil: return write_to_integral(kernel, op, "rpi");
+    case Opcode::FTrunc: return write_to_integral(kernel, op, "rzi");
+    case Opcode::Rint: return write_to_integral(kernel, op, "rni");
+    case Opcode::FCmp: return write_comparison(kernel, op);
+    default: internal_error("no float instruction has this opcode");
+  }
+}
+
+}  // namespace despina::emit::nvptx

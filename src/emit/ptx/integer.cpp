@@ -1,0 +1,189 @@
+// Arithmetic on integers, predicates and pointers, and selection among values of any type.
+
+#include <algorithm>
+
+#include "despina/ir/builder.h"
+#include "emit/ptx/kernel.h"
+
+namespace despina::emit::nvptx {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Predicate;
+using ir::Scalar;
+
+/// How an instruction reads its operands' high bits.
+enum class Reading : uint8_t { Bits, Wrapping, Signed, Unsigned };
+
+struct Instruction {
+  std::string_view mnemonic;
+  Reading reading;
+};
+
+Instruction instruction_for(Opcode code) {
+  switch (code) {
+    case Opcode::Add: return {"add", Reading::Wrapping};
+    case Opcode::Sub: return {"sub", Reading::Wrapping};
+    case Opcode::Mul: return {"mul.lo", Reading::Wrapping};
+    case Opcode::MulHiU: return {"mul.hi", Reading::Unsigned};
+    case Opcode::DivS: return {"div", Reading::Signed};
+    case Opcode::DivU: return {"div", Reading::Unsigned};
+    case Opcode::RemS: return {"rem", Reading::Signed};
+    case Opcode::RemU: return {"rem", Reading::Unsigned};
+    case Opcode::And: return {"and", Reading::Bits};
+    case Opcode::Or: return {"or", Reading::Bits};
+    case Opcode::Xor: return {"xor", Reading::Bits};
+    case Opcode::Shl: return {"shl", Reading::Bits};
+    case Opcode::ShrS: return {"shr", Reading::Signed};
+    case Opcode::ShrU: return {"shr", Reading::Unsigned};
+    case Opcode::MinS: return {"min", Reading::Signed};
+    case Opcode::MinU: return {"min", Reading::Unsigned};
+    case Opcode::MaxS: return {"max", Reading::Signed};
+    case Opcode::MaxU: return {"max", Reading::Unsigned};
+    case Opcode::Abs: return {"abs", Reading::Signed};
+    default: internal_error("no integer instruction has this opcode");
+  }
+}
+
+std::string_view type_for(Reading reading, Scalar scalar) {
+  if (reading == Reading::Bits) return name_of(std::max(width_of(scalar), Width::B16));
+  return reading == Reading::Unsigned ? unsigned_type(scalar) : signed_type(scalar);
+}
+
+Operand read(Kernel& kernel, ir::Value value, Reading reading) {
+  const bool ignores_high_bits = reading == Reading::Bits || reading == Reading::Wrapping;
+  if (ignores_high_bits && kernel.scalar(value) != Scalar::I1) return kernel.in(value);
+  return extended(kernel, value, reading == Reading::Signed);
+}
+
+/// PTX counts shifts in a u32, and treats any count past the width as the width.
+Operand shift_count(Kernel& kernel, ir::Value count) {
+  constexpr uint64_t kWidest = 64;
+  const Scalar scalar = kernel.scalar(count);
+  const Operand operand = extended(kernel, count, false);
+  if (operand.is_integer()) {
+    const uint64_t bits = std::min(ir::truncated(operand.value, scalar), kWidest);
+    return Operand::integer(static_cast<int64_t>(bits));
+  }
+  if (operand.width == Width::B32) return operand;
+  if (operand.width == Width::B16) return kernel.compute(Width::B32, "cvt.u32.u16", operand);
+  const Operand clamped = kernel.compute(Width::B64, "min.u64", operand, kWidest);
+  return kernel.compute(Width::B32, "cvt.u32.u64", clamped);
+}
+
+/// The logical instruction that does the same to single bits, if there is one.
+std::string_view logic_for(Opcode code) {
+  switch (code) {
+    case Opcode::Add:
+    case Opcode::Sub:
+    case Opcode::Xor: return "xor";
+    case Opcode::Mul:
+    case Opcode::And:
+    case Opcode::MinU:
+    case Opcode::MaxS: return "and";
+    case Opcode::Or:
+    case Opcode::MaxU:
+    case Opcode::MinS: return "or";
+    default: return {};
+  }
+}
+
+void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
+  const Scalar scalar = kernel.scalar(op.result());
+  const auto [mnemonic, reading] = instruction_for(op.code);
+  const std::string_view type = type_for(reading, scalar);
+  const Operand a = read(kernel, op.operands[0], reading);
+  if (op.code == Opcode::Abs) return kernel.line("abs.# #,#", type, result, a);
+
+  const bool shifts = op.code == Opcode::Shl || op.code == Opcode::ShrS || op.code == Opcode::ShrU;
+  Operand b = shifts ? shift_count(kernel, op.operands[1]) : read(kernel, op.operands[1], reading);
+  if (op.code == Opcode::MulHiU && ir::bit_width(scalar) < 16) {
+    const Operand product = kernel.compute(Width::B16, "mul.lo.u16", a, b);
+    return kernel.line("shr.u16 #,#,#", result, product, ir::bit_width(scalar));
+  }
+  // The assembler refuses to divide by a literal zero.
+  if (b.is_integer() && b.value == 0) b = kernel.in_register(b);
+  kernel.line("#.# #,#,#", mnemonic, type, result, a, b);
+}
+
+void write_bit_arithmetic(Kernel& kernel, const Op& op) {
+  if (const std::string_view logic = logic_for(op.code); !logic.empty()) {
+    return kernel.line("#.pred #,#,#", logic, kernel.out(op), kernel.in(op.operands[0]),
+                       kernel.in(op.operands[1]));
+  }
+  const Operand wide = kernel.registers.fresh(Width::B16);
+  write_arithmetic(kernel, op, wide);
+  kernel.line("setp.ne.b16 #,#,0", kernel.out(op), kernel.compute(Width::B16, "and.b16", wide, 1));
+}
+
+void write_comparison(Kernel& kernel, const Op& op) {
+  static constexpr std::array<std::string_view, 10> names = {"eq", "ne", "lt", "le", "gt",
+                                                             "ge", "lt", "le", "gt", "ge"};
+  const auto predicate = op.attribute<Predicate>(0);
+  const Reading reading = predicate >= Predicate::LtU ? Reading::Unsigned : Reading::Signed;
+  const Operand a = read(kernel, op.operands[0], reading);
+  const Operand b = read(kernel, op.operands[1], reading);
+  kernel.line("setp.#.# #,#,#", names[static_cast<size_t>(predicate)],
+              type_for(reading, kernel.scalar(op.operands[0])), kernel.out(op), a, b);
+}
+
+void write_select(Kernel& kernel, const Op& op) {
+  const Operand condition = kernel.in_register(op.operands[0]);
+  const Operand a = kernel.in(op.operands[1]);
+  const Operand b = kernel.in(op.operands[2]);
+  const Scalar scalar = kernel.scalar(op.result());
+  if (scalar == Scalar::I1) {
+    const Operand differ = kernel.compute(Width::Predicate, "xor.pred", a, b);
+    const Operand flip = kernel.compute(Width::Predicate, "and.pred", differ, condition);
+    return kernel.line("xor.pred #,#,#", kernel.out(op), flip, b);
+  }
+  const bool is_wide_float = scalar == Scalar::F32 || scalar == Scalar::F64;
+  const std::string_view type = is_wide_float ? float_type(scalar) : name_of(width_of(scalar));
+  kernel.line("selp.# #,#,#,#", type, kernel.out(op), a, b, condition);
+}
+
+void write_add_pointer(Kernel& kernel, const Op& op) {
+  const Operand base = kernel.in(op.operands[0]);
+  Operand offset = kernel.in(op.operands[1]);
+  const int64_t stride = op.attribute(0);
+  if (offset.is_integer()) {
+    const uint64_t bytes = static_cast<uint64_t>(offset.value) * static_cast<uint64_t>(stride);
+    return kernel.line("add.s64 #,#,#", kernel.out(op), base, bytes);
+  }
+  if (offset.width == Width::B32) {
+    if (stride == static_cast<int32_t>(stride)) {
+      return kernel.line("mad.wide.s32 #,#,#,#", kernel.out(op), offset, stride, base);
+    }
+    offset = kernel.compute(Width::B64, "cvt.s64.s32", offset);
+  }
+  if (stride != 1) offset = kernel.compute(Width::B64, "mul.lo.s64", offset, stride);
+  kernel.line("add.s64 #,#,#", kernel.out(op), base, offset);
+}
+
+}  // namespace
+
+Operand extended(Kernel& kernel, ir::Value value, bool is_signed) {
+  const Scalar scalar = kernel.scalar(value);
+  const Operand operand = kernel.in(value);
+  if (ir::bit_width(scalar) >= 16) return operand;
+  if (operand.is_integer()) {
+    const auto low_bits = static_cast<int64_t>(ir::truncated(operand.value, scalar));
+    return Operand::integer(is_signed ? operand.value : low_bits, Width::B16);
+  }
+  if (scalar == Scalar::I1) {
+    return kernel.compute(Width::B16, "selp.b16", is_signed ? -1 : 1, 0, operand);
+  }
+  if (is_signed) return kernel.compute(Width::B16, "cvt.s16.s8", operand);
+  return kernel.compute(Width::B16, "and.b16", operand, 0xff);
+}
+
+void write_integer_op(Kernel& kernel, const Op& op) {
+  if (op.code == Opcode::Cmp) return write_comparison(kernel, op);
+  if (op.code == Opcode::Select) return write_select(kernel, op);
+  if (op.code == Opcode::AddPtr) return write_add_pointer(kernel, op);
+  if (kernel.scalar(op.result()) == Scalar::I1) return write_bit_arithmetic(kernel, op);
+  write_arithmetic(kernel, op, kernel.out(op));
+}
+
+}  // namespace despina::emit::nvptx

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "despina/ir/function.h"
+#include "despina/options.h"
+#include "emit/ptx/code.h"
+#include "emit/ptx/dialect.h"
+#include "emit/ptx/registers.h"
+
+namespace despina::emit::nvptx {
+
+struct LibraryFunction;
+
+using Operands = std::vector<Operand>;
+
+/// One kernel, while its instructions are being written. Our own symbols all start with '$', which
+/// no Python name holds.
+class Kernel {
+ public:
+  Kernel(const ir::Function& function, const gpu::Target& target, const Options& options);
+
+  ir::Scalar scalar(ir::Value value) const { return function.scalar(value); }
+  bool is_used(ir::Value value) const { return use_counts_[value.id] != 0; }
+  /// The multiplication that gives this value, if it is to be fused into the one addition using it.
+  const ir::Op* fused_product(ir::Value value) const { return fused_products_[value.id]; }
+
+  /// The value as a register or an immediate.
+  Operand in(ir::Value value) const { return registers[value]; }
+  Operands in(std::span<const ir::Value> values) const;
+  /// For the places where PTX takes no immediate.
+  Operand in_register(Operand operand);
+  Operand in_register(ir::Value value) { return in_register(in(value)); }
+  Operands in_registers(std::span<const ir::Value> values);
+  Address address(ir::Value base, int64_t offset);
+
+  /// The register of an element-wise result. It may be an operand's, so it must be written last.
+  Operand out(const ir::Op& op) { return registers.define(op.result(), Registers::Writes::Last); }
+  /// Registers for all results, none of them an operand's.
+  Operands outs(const ir::Op& op);
+
+  /// Writes one instruction.
+  template <typename... Pieces>
+  void line(std::string_view format, const Pieces&... pieces) {
+    body.add(format, pieces...);
+    body.append(std::string_view(";\n"));
+  }
+
+  /// Writes "mnemonic result,operands" with a new register for the result.
+  template <typename... Pieces>
+  Operand compute(Width width, std::string_view mnemonic, const Pieces&... operands) {
+    return compute_from(width, mnemonic, std::array<Piece, sizeof...(Pieces)>{Piece(operands)...});
+  }
+
+  /// Writes nothing if the two are the same.
+  void move(Operand to, Operand from);
+
+  int new_label() { return labels_++; }
+  void place(int label) { body.add("$L#:\n", label); }
+  /// Says which source line the next instructions come from.
+  void locate(ir::Location location);
+  /// A register with the generic address of a C string.
+  Operand string_address(const std::string& text);
+
+  const ir::Function& function;
+  const Options& options;
+  Dialect dialect;
+
+ private:
+  std::vector<int> use_counts_;
+  std::vector<const ir::Op*> fused_products_;
+
+ public:
+  Registers registers;
+  Code body;
+  /// What the module must declare before the kernel.
+  Code declarations;
+  /// Whether `.loc` has named each of the function's names as a file.
+  std::vector<bool> files;
+  /// The libdevice functions whose bodies are written in place of each call.
+  std::map<std::string, const LibraryFunction*> spliced;
+  bool prints = false;
+  bool asserts = false;
+
+ private:
+  Operand compute_from(Width width, std::string_view mnemonic, std::span<const Piece> operands);
+
+  int labels_ = 0;
+  ir::SourcePosition located_;
+  std::map<std::string, size_t> strings_;
+};
+
+/// The PTX type of a register that holds `scalar`, such as "s32" or "bf16".
+std::string_view signed_type(ir::Scalar scalar);
+std::string_view unsigned_type(ir::Scalar scalar);
+std::string_view float_type(ir::Scalar scalar);
+
+inline bool is_false(Operand predicate) {
+  return predicate.is_integer() && predicate.value == 0;
+}
+
+// Each of these writes one family of operations.
+
+void write_region(Kernel& kernel, const ir::Region& region);
+void write_integer_op(Kernel& kernel, const ir::Op& op);
+void write_float_op(Kernel& kernel, const ir::Op& op);
+void write_paired_op(Kernel& kernel, const ir::Op& op);
+void write_conversion(Kernel& kernel, const ir::Op& op);
+void write_memory_op(Kernel& kernel, const ir::Op& op);
+void write_atomic_op(Kernel& kernel, const ir::Op& op);
+void write_mbarrier_op(Kernel& kernel, const ir::Op& op);
+void write_tensor_op(Kernel& kernel, const ir::Op& op);
+void write_matrix_op(Kernel& kernel, const ir::Op& op);
+void write_diagnostic(Kernel& kernel, const ir::Op& op);
+void write_inline_assembly(Kernel& kernel, const ir::Op& op);
+
+/// An i1 or i8 extended to fill a 16-bit register; any other integer as it is.
+Operand extended(Kernel& kernel, ir::Value value, bool is_signed);
+/// A float of at most 32 bits, exactly, as an f32.
+Operand as_f32(Kernel& kernel, Operand operand, ir::Scalar scalar);
+
+}  // namespace despina::emit::nvptx

@@ -1,0 +1,125 @@
+// Tensor cores, and the loads and stores of their fragments.
+
+#include "emit/ptx/kernel.h"
+
+namespace despina::emit::nvptx {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Scalar;
+
+/// Every instruction that we use sums over this many bytes.
+constexpr int kBytesOfK = 32;
+
+std::string_view factor_type(Scalar scalar) {
+  if (scalar == Scalar::F32) return "tf32";
+  return scalar == Scalar::I8 ? "s8" : float_type(scalar);
+}
+
+std::string_view sum_type(Scalar factor) {
+  return factor == Scalar::I8 ? "s32" : "f32";
+}
+
+void write_load_matrix(Kernel& kernel, const Op& op) {
+  const Address address = kernel.address(op.operands[0], op.attribute(1));
+  kernel.line("ldmatrix.sync.aligned.m8n8.x##.shared.b16 #,#", op.results.size(),
+              op.attribute<bool>(2) ? ".trans" : "", kernel.outs(op), address);
+}
+
+void write_store_matrix(Kernel& kernel, const Op& op) {
+  kernel.dialect.use(kStoreMatrix);
+  const Address address = kernel.address(op.operands[0], op.attribute(1));
+  const Operands words = kernel.in_registers(std::span(op.operands).subspan(1));
+  kernel.line("stmatrix.sync.aligned.m8n8.x##.shared.b16 #,#", words.size(),
+              op.attribute<bool>(2) ? ".trans" : "", address, words);
+}
+
+void write_mma(Kernel& kernel, const Op& op) {
+  const auto a_scalar = op.attribute<Scalar>(0);
+  const auto b_scalar = op.attribute<Scalar>(1);
+  if (a_scalar == Scalar::F8E4 || a_scalar == Scalar::F8E5) kernel.dialect.use(kFp8Mma);
+  const std::span operands(op.operands);
+  const Operands a = kernel.in_registers(operands.subspan(0, 4));
+  const Operands b = kernel.in_registers(operands.subspan(4, 2));
+  const Operands c = kernel.in(operands.subspan(6));
+  Operands d;
+  for (const ir::Value result : op.results) {
+    d.push_back(kernel.registers.define(result, Registers::Writes::Last));
+  }
+  const std::string_view sum = sum_type(a_scalar);
+  kernel.line("mma.sync.aligned.m16n8k#.row.col.#.#.#.# #,#,#,#",
+              kBytesOfK / ir::byte_width(a_scalar), sum, factor_type(a_scalar),
+              factor_type(b_scalar), sum, d, a, b, c);
+}
+
+/// Leaves each result in the register of the matching one of the last operands, or else in a copy.
+/// Returns whether there was any copy.
+bool keep_in_place(Kernel& kernel, const Op& op) {
+  const auto sources = std::span(op.operands).last(op.results.size());
+  bool copied = false;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Operand home = kernel.registers.inherit(op.results[i], sources[i]);
+    copied = copied || home != kernel.in(sources[i]);
+    kernel.move(home, kernel.in(sources[i]));
+  }
+  return copied;
+}
+
+void write_group_mma(Kernel& kernel, const Op& op) {
+  const auto a_scalar = op.attribute<Scalar>(ir::kMmaScalarA);
+  const bool a_is_shared = op.attribute(ir::kMmaBufferA) >= 0;
+  const size_t a_count = a_is_shared ? 1 : 4;
+  const auto a_values = std::span(op.operands).first(a_count);
+  const Operands a = kernel.in_registers(a_values);
+  const Operand b = kernel.in_register(op.operands[a_count]);
+  const Operand accumulates = kernel.in(op.operands[a_count + 1]);
+  if (!a_is_shared) {
+    for (const Operand word : a) kernel.registers.pin(word);
+  }
+  const bool copied_c = keep_in_place(kernel, op);
+  const bool copied_a = !a_is_shared && a != kernel.in(a_values);
+  if (copied_a || copied_c) kernel.line("wgmma.fence.sync.aligned");
+
+  Code& code = kernel.body;
+  code.add("wgmma.mma_async.sync.aligned.m64n#k#.#.#.# #,#,#,#", op.attribute(ir::kMmaN),
+           kBytesOfK / ir::byte_width(a_scalar), sum_type(a_scalar), factor_type(a_scalar),
+           factor_type(op.attribute<Scalar>(ir::kMmaScalarB)), kernel.in(op.results),
+           a_is_shared ? Piece(a.front()) : Piece(a), b,
+           accumulates.is_register() ? accumulates : Operand::integer(accumulates.value & 1));
+  if (a_scalar != Scalar::I8) code.add(",1,1");
+  if (ir::bit_width(a_scalar) == 16) {
+    if (a_is_shared) code.add(",#", op.attribute(ir::kMmaTransposedA));
+    code.add(",#", op.attribute(ir::kMmaTransposedB));
+  }
+  kernel.line("");
+}
+
+void write_group_op(Kernel& kernel, const Op& op) {
+  kernel.dialect.use(kGroupMma);
+  switch (op.code) {
+    case Opcode::GroupMma: return write_group_mma(kernel, op);
+    case Opcode::GroupMmaFence:
+      keep_in_place(kernel, op);
+      return kernel.line("wgmma.fence.sync.aligned");
+    case Opcode::GroupMmaCommit: return kernel.line("wgmma.commit_group.sync.aligned");
+    case Opcode::GroupMmaWait:
+      kernel.line("wgmma.wait_group.sync.aligned #", op.attribute(0));
+      keep_in_place(kernel, op);
+      return;
+    default: internal_error("this operation does not use tensor cores");
+  }
+}
+
+}  // namespace
+
+void write_matrix_op(Kernel& kernel, const Op& op) {
+  switch (op.code) {
+    case Opcode::LoadMatrix: return write_load_matrix(kernel, op);
+    case Opcode::StoreMatrix: return write_store_matrix(kernel, op);
+    case Opcode::Mma: return write_mma(kernel, op);
+    default: return write_group_op(kernel, op);
+  }
+}
+
+}  // namespace despina::emit::nvptx

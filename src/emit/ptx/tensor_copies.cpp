@@ -1,0 +1,84 @@
+// The tensor copy engine, and the mbarriers on which copies report.
+
+#include "emit/ptx/kernel.h"
+
+namespace despina::emit::nvptx {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+
+void write_wait(Kernel& kernel, const Op& op, Address address) {
+  const Operand predicate = kernel.in(op.operands[1]);
+  const int retry = kernel.new_label();
+  const int end = kernel.new_label();
+  const Operand done = kernel.registers.fresh(Width::Predicate);
+  if (predicate.is_register()) kernel.line("@!# bra $L#", predicate, end);
+  kernel.place(retry);
+  kernel.line("mbarrier.#_wait.parity.shared.b64 #,#,#",
+              kernel.dialect.try_use(kSuspendingWait) ? "try" : "test", done, address,
+              kernel.in(op.operands[2]));
+  kernel.line("@!# bra $L#", done, retry);
+  if (predicate.is_register()) kernel.place(end);
+}
+
+/// The map is a kernel parameter, which the engine reads in place through its generic address.
+Operand map_address(Kernel& kernel, int64_t map) {
+  const Operand address = kernel.registers.fresh(Width::B64);
+  kernel.line("mov.b64 #,$map#", address, map);
+  kernel.line("cvta.param.u64 #,#", address, address);
+  return address;
+}
+
+void write_copy(Kernel& kernel, const Op& op) {
+  const Guard guard{kernel.in(op.operands[1])};
+  if (is_false(guard.predicate)) return;
+  const bool loads = op.code == Opcode::TensorLoad;
+  const Address box = kernel.address(op.operands[0], op.attribute(1));
+  const Operand map = map_address(kernel, op.attribute(2));
+  const Operands coordinates = kernel.in_registers(std::span(op.operands).subspan(loads ? 3 : 2));
+  if (!loads) {
+    return kernel.line("#cp.async.bulk.tensor.#d.global.shared::cta.bulk_group [#,#],#", guard,
+                       coordinates.size(), map, coordinates, box);
+  }
+  kernel.line(
+      "#cp.async.bulk.tensor.#d.shared::cluster.global.mbarrier::complete_tx::bytes #,[#,#],#",
+      guard, coordinates.size(), box, map, coordinates,
+      kernel.address(op.operands[2], op.attribute(4)));
+}
+
+}  // namespace
+
+void write_mbarrier_op(Kernel& kernel, const Op& op) {
+  kernel.dialect.use(op.code == Opcode::MbarExpect ? kTensorCopies : kMbarriers);
+  const Guard guard{kernel.in(op.operands[1])};
+  if (is_false(guard.predicate)) return;
+  const Address address = kernel.address(op.operands[0], op.attribute(1));
+  switch (op.code) {
+    case Opcode::MbarInit:
+      return kernel.line("#mbarrier.init.shared.b64 #,#", guard, address, op.attribute(2));
+    case Opcode::MbarInvalidate: return kernel.line("#mbarrier.inval.shared.b64 #", guard, address);
+    case Opcode::MbarArrive: return kernel.line("#mbarrier.arrive.shared.b64 _,#", guard, address);
+    case Opcode::MbarExpect:
+      return kernel.line("#mbarrier.arrive.expect_tx.shared.b64 _,#,#", guard, address,
+                         kernel.in(op.operands[2]));
+    case Opcode::MbarTrack:
+      return kernel.line("#cp.async.mbarrier.arrive.noinc.shared.b64 #", guard, address);
+    default: return write_wait(kernel, op, address);
+  }
+}
+
+void write_tensor_op(Kernel& kernel, const Op& op) {
+  kernel.dialect.use(kTensorCopies);
+  switch (op.code) {
+    case Opcode::TensorCommit: return kernel.line("cp.async.bulk.commit_group");
+    case Opcode::TensorWait:
+      return kernel.line("cp.async.bulk.wait_group# #", op.attribute<bool>(1) ? ".read" : "",
+                         op.attribute(0));
+    case Opcode::TensorPrefetch:
+      return kernel.line("prefetch.tensormap [#]", map_address(kernel, op.attribute(0)));
+    default: return write_copy(kernel, op);
+  }
+}
+
+}  // namespace despina::emit::nvptx
