@@ -1,10 +1,116 @@
 #include "check/simulate.h"
 
-namespace despina::check {
+#include <memory>
+#include <vector>
 
-void simulate(const ir::Function& /*threads*/, const gpu::Target& /*target*/,
-              const HostLaunch& /*launch*/) {
-  throw CompileError("the simulator is not supported yet");
+#include "check/simulator/program.h"
+#include "despina/ir/builder.h"
+
+namespace despina::check {
+namespace {
+
+using ir::Opcode;
+using simulator::Launch;
+using simulator::Program;
+
+/// As many programs as may wait for each other: more than any GPU holds at once is a deadlock.
+constexpr size_t kMostResidentPrograms = 4096;
+
+bool target_has(const gpu::Target& target, const ir::Op& op) {
+  switch (op.code) {
+    case Opcode::GroupMma: return target.group_mma;
+    case Opcode::StoreMatrix: return target.store_matrix;
+    case Opcode::Mma:
+      return target.fp8_mma || !ir::is_float(op.attribute<ir::Scalar>(0)) ||
+             ir::bit_width(op.attribute<ir::Scalar>(0)) > 8;
+    case Opcode::FenceShared:
+    case Opcode::MbarExpect:
+    case Opcode::TensorLoad:
+    case Opcode::TensorStore: return target.capability >= 90;
+    default:
+      return ir::info(op.code).level == ir::Level::Thread ||
+             ir::info(op.code).level == ir::Level::Both;
+  }
+}
+
+void check_supported(const ir::Function& function, const gpu::Target& target, const ir::Op& op) {
+  if (op.code == Opcode::InlineAsm) {
+    throw CompileError("inline PTX runs on an NVIDIA GPU only, not in the simulator",
+                       function.frames(op.location));
+  }
+  if (target_has(target, op)) return;
+  throw CompileError("sm_" + std::to_string(target.capability) + " cannot run " +
+                         simulator::describe(function, op),
+                     function.frames(op.location));
+}
+
+std::vector<ir::TensorMap::Geometry> evaluate_maps(const ir::Function& function,
+                                                   const HostLaunch& launch) {
+  std::vector<int64_t> arguments;
+  for (size_t i = 0; i < launch.arguments.size(); ++i) {
+    const ir::Scalar scalar = function.scalar(function.body.arguments[i]);
+    arguments.push_back(ir::sign_extended(launch.arguments[i], scalar));
+  }
+  std::vector<ir::TensorMap::Geometry> maps;
+  for (const ir::TensorMap& map : function.tensor_maps) maps.push_back(map.evaluate(arguments));
+  return maps;
+}
+
+/// Runs programs in order, one at a time unless they wait for later ones.
+class Scheduler {
+ public:
+  explicit Scheduler(Launch& launch) : launch_(launch) {}
+
+  void run(Grid id) {
+    if (stalled_.size() == kMostResidentPrograms) stalled_.front()->fail_with_deadlock();
+    if (spare_ == nullptr) spare_ = std::make_unique<Program>(launch_);
+    spare_->start(id);
+    if (spare_->run() == Program::Outcome::Stalled) stalled_.push_back(std::move(spare_));
+    resume_stalled();
+  }
+
+  void finish() const {
+    if (!stalled_.empty()) stalled_.front()->fail_with_deadlock();
+  }
+
+ private:
+  void resume_stalled() {
+    uint64_t before = 0;
+    do {
+      before = launch_.global.changes();
+      for (auto& program : stalled_) {
+        if (program->run() == Program::Outcome::Ended) program = nullptr;
+      }
+      std::erase(stalled_, nullptr);
+    } while (launch_.global.changes() != before);
+  }
+
+  Launch& launch_;
+  std::unique_ptr<Program> spare_;
+  std::vector<std::unique_ptr<Program>> stalled_;
+};
+
+}  // namespace
+
+void simulate(const ir::Function& threads, const gpu::Target& target, const HostLaunch& launch) {
+  ensure(target.lanes() == simulator::kLanes, "the simulator's warps have 32 lanes");
+  ensure(threads.threads > 0 && threads.threads % simulator::kLanes == 0 && threads.threads <= 1024,
+         "a program has from 1 to 32 whole warps");
+  ensure(launch.arguments.size() == threads.body.arguments.size(), "wrong number of arguments");
+
+  Launch state{threads, launch, {threads, launch}, evaluate_maps(threads, launch)};
+  ir::walk(threads.body, [&](const ir::Op& op) {
+    check_supported(threads, target, op);
+    if (op.code == Opcode::GroupMma) state.has_group_mma = true;
+  });
+
+  Scheduler scheduler(state);
+  for (int32_t z = 0; z < launch.grid[2]; ++z) {
+    for (int32_t y = 0; y < launch.grid[1]; ++y) {
+      for (int32_t x = 0; x < launch.grid[0]; ++x) scheduler.run({x, y, z});
+    }
+  }
+  scheduler.finish();
 }
 
 }  // namespace despina::check

@@ -1,0 +1,285 @@
+// Asynchronous copies and mbarriers.
+//
+// A copy claims its bytes of shared memory when it starts, and nothing is ordered after it until
+// some warp has waited for it. So every access that could overtake it on hardware is a race here.
+
+#include <algorithm>
+#include <cstring>
+
+#include "check/simulator/program.h"
+
+namespace despina::check::simulator {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using Values = std::span<const ir::Value>;
+
+constexpr uint32_t kChunk = SharedMemory::kChunk;
+using Chunk = std::array<uint8_t, kChunk>;
+
+// ---- Copies by single threads ----
+
+void run_copy(Program& program, Warp& warp, const Op& op) {
+  static constexpr Chunk zeros{};
+  const auto size = op.attribute<uint32_t>(3);
+  auto& group = warp.copies.open(program.timeline);
+  for (const int lane : warp.active) {
+    const uint32_t address = shared_address(warp, op, lane);
+    const uint8_t* source = zeros.data();
+    if (warp[op.operands[2]][lane] != 0) {
+      source = program.launch.global.reach(warp[op.operands[1]][lane] + op.attribute(2), size, size,
+                                           warp.note(op.operands[1]).origin);
+    }
+    Access access = program.access(warp, op, lane);
+    access.event = group.event;
+    program.shared.write(address, source, size, access);
+    group.items.push_back({address, size, source});
+  }
+}
+
+/// Global memory is read again, as it may be at the last moment.
+void land(Program& program, std::vector<PendingCopy>& copies) {
+  for (const auto& [address, size, source] : copies) program.shared.land(address, source, size);
+  copies.clear();
+}
+
+void run_wait_copies(Program& program, Warp& warp, const Op& op) {
+  for (size_t count = warp.copies.older_than(op.attribute(0)); count > 0; --count) {
+    land(program, warp.copies.queue.front().items);
+    program.timeline.finish(warp.copies.queue.front().event, warp.index);
+    warp.copies.queue.pop_front();
+  }
+}
+
+// ---- Mbarriers ----
+
+Mbarrier& use_mbarrier(Program& program, uint32_t address, const Access& access) {
+  const auto found = program.mbarriers.find(address);
+  if (found == program.mbarriers.end()) {
+    throw KernelFault("bad mbarrier: " + access.who() + " uses one in shared buffer " +
+                      std::to_string(access.buffer) + " that is not initialised");
+  }
+  Mbarrier& mbarrier = found->second;
+  program.shared.require_order(mbarrier.initialised, access, address);
+  mbarrier.last_uses[access.warp] = access;
+  return mbarrier;
+}
+
+void end_phase_if_complete(Mbarrier& mbarrier) {
+  if (mbarrier.pending != 0 || mbarrier.bytes != 0) return;
+  mbarrier.pending = mbarrier.arrivals;
+  mbarrier.gathering.add(mbarrier.agent, ++mbarrier.phase);
+  mbarrier.completed = mbarrier.gathering;
+}
+
+void arrive(Mbarrier& mbarrier) {
+  if (mbarrier.pending-- == 0) throw KernelFault("bad mbarrier: too many arrivals in one phase");
+  end_phase_if_complete(mbarrier);
+}
+
+/// The work is over for whoever sees the current phase end.
+void report_to(Program& program, const Mbarrier& mbarrier, Event work) {
+  program.timeline.finish(work, mbarrier.agent, mbarrier.phase + 1);
+}
+
+void initialise(Program& program, uint32_t address, int arrivals, const Access& access) {
+  program.shared.reserve(address, access);
+  program.mbarriers[address] = {.agent = program.timeline.add_agent(),
+                                .arrivals = arrivals,
+                                .pending = arrivals,
+                                .initialised = access,
+                                .last_uses = std::vector<Access>(program.warps.size())};
+}
+
+void invalidate(Program& program, const Mbarrier& mbarrier, uint32_t address,
+                const Access& access) {
+  for (const Access& use : mbarrier.last_uses) program.shared.require_order(use, access, address);
+  program.shared.require_order(mbarrier.last_load, access, address);
+  program.shared.release(address, access);
+  program.mbarriers.erase(address);
+}
+
+/// One lane speaks for its warp: what it releases and acquires counts for all lanes.
+void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
+  const uint32_t address = shared_address(warp, op, lane);
+  const Access access = program.access(warp, op, lane);
+  if (op.code == Opcode::MbarInit)
+    return initialise(program, address, op.attribute<int>(2), access);
+
+  Mbarrier& mbarrier = use_mbarrier(program, address, access);
+  switch (op.code) {
+    case Opcode::MbarInvalidate: return invalidate(program, mbarrier, address, access);
+    case Opcode::MbarWait:
+      if (warp[op.operands[2]][lane] > 1) throw KernelFault("bad mbarrier: a parity is 0 or 1");
+      if (warp[op.operands[2]][lane] == mbarrier.phase % 2) {
+        warp.state = Warp::State::Waiting;
+      } else {
+        program.timeline.acquire(warp.index, mbarrier.completed);
+      }
+      return;
+    case Opcode::MbarTrack:
+      for (auto& group : warp.copies.queue) {
+        land(program, group.items);
+        report_to(program, mbarrier, group.event);
+      }
+      return arrive(mbarrier);
+    default:
+      if (op.code == Opcode::MbarExpect)
+        mbarrier.bytes += static_cast<int64_t>(warp[op.operands[2]][lane]);
+      program.timeline.release(warp.index, mbarrier.gathering);
+      return arrive(mbarrier);
+  }
+}
+
+// ---- Tensor copies ----
+
+/// The box that one thread copies, seen as the chunks that it has in shared memory.
+class Box {
+ public:
+  Box(Program& program, const Warp& warp, const Op& op, int lane)
+      : global_(program.launch.global),
+        map_(program.function.tensor_maps.at(op.attribute(2))),
+        geometry_(program.launch.maps.at(op.attribute(2))),
+        start_(shared_address(warp, op, lane)) {
+    ensure(map_.is_well_formed(), "hardware has no such tensor map");
+    const bool loads = op.code == Opcode::TensorLoad;
+    const Values coordinates = Values(op.operands).subspan(loads ? 3 : 2);
+    ensure(coordinates.size() == map_.axes.size(), "a box has one coordinate for each axis");
+    for (size_t axis = 0; axis < coordinates.size(); ++axis) {
+      corner_[axis] = static_cast<int32_t>(warp[coordinates[axis]][lane]);
+      if (!loads && corner_[axis] < 0)
+        throw KernelFault("bad tensor copy: a store has a negative coordinate");
+    }
+    if (!geometry_.is_valid)
+      throw KernelFault("bad tensor copy: its map is invalid in this launch");
+    if (start_ % 128 != 0)
+      throw KernelFault("misaligned access: a box starts at a multiple of 128");
+    if (corner_[0] * map_.element_bytes % kChunk != 0) {
+      throw KernelFault("misaligned access: the first coordinate of a tensor copy is " +
+                        std::to_string(corner_[0]) + ", which is no whole number of 16 bytes");
+    }
+  }
+
+  uint32_t bytes() const { return map_.box_bytes(); }
+  uint32_t shared(uint32_t offset) const { return swizzled(start_ + offset, map_.swizzle_bytes); }
+
+  /// The part of the chunk at `offset` that is inside the tensor: a prefix, which may be empty.
+  std::span<uint8_t> global(uint32_t offset) const {
+    uint64_t address = geometry_.base;
+    uint64_t size = 0;
+    int64_t rest = offset / map_.element_bytes;
+    for (size_t axis = 0; axis < map_.axes.size(); ++axis) {
+      const auto index = static_cast<uint64_t>(corner_[axis] + rest % map_.axes[axis].box);
+      if (index >= geometry_.extents[axis]) return {};
+      if (axis == 0) size = (geometry_.extents[0] - index) * map_.element_bytes;
+      address += index * geometry_.strides[axis];
+      rest /= map_.axes[axis].box;
+    }
+    size = std::min<uint64_t>(size, kChunk);
+    return {global_.reach(address, size, kChunk, kAnyOrigin), size};
+  }
+
+ private:
+  GlobalMemory& global_;
+  const ir::TensorMap& map_;
+  const ir::TensorMap::Geometry& geometry_;
+  uint32_t start_;
+  std::array<int64_t, ir::TensorMap::kMaxRank> corner_{};
+};
+
+void run_tensor_load(Program& program, Warp& warp, const Op& op, int lane) {
+  Access access = program.access(warp, op, lane);
+  Access on_mbarrier = access;
+  on_mbarrier.buffer = op.attribute<int32_t>(3);
+  Mbarrier& mbarrier =
+      use_mbarrier(program, warp[op.operands[2]][lane] + op.attribute(4), on_mbarrier);
+  access.event = program.timeline.start();
+  report_to(program, mbarrier, access.event);
+
+  const Box box(program, warp, op, lane);
+  for (uint32_t offset = 0; offset < box.bytes(); offset += kChunk) {
+    Chunk chunk{};
+    std::ranges::copy(box.global(offset), chunk.begin());
+    program.shared.write(box.shared(offset), chunk.data(), kChunk, access);
+  }
+  mbarrier.last_load = access;
+  mbarrier.bytes -= box.bytes();
+  end_phase_if_complete(mbarrier);
+}
+
+void run_tensor_store(Program& program, Warp& warp, const Op& op, int lane) {
+  auto& group = warp.stores.open(program.timeline);
+  Access access = program.access(warp, op, lane);
+  access.event = group.event;
+  const Box box(program, warp, op, lane);
+  for (uint32_t offset = 0; offset < box.bytes(); offset += kChunk) {
+    const std::span<uint8_t> place = box.global(offset);
+    if (place.empty()) continue;
+    PendingStore store{place.data(), static_cast<uint32_t>(place.size())};
+    std::memcpy(store.bytes.data(), program.shared.read_chunk_async(box.shared(offset), access),
+                kChunk);
+    group.items.push_back(store);
+  }
+}
+
+void land(Program& program, const std::vector<PendingStore>& stores) {
+  for (const auto& [place, size, bytes] : stores)
+    program.launch.global.write(place, bytes.data(), size);
+}
+
+void run_tensor_wait(Program& program, Warp& warp, const Op& op) {
+  auto& queue = warp.stores.queue;
+  size_t count = warp.stores.older_than(op.attribute(0));
+  for (size_t i = 0; i < count; ++i) program.timeline.finish(queue[i].event, warp.index);
+  if (op.attribute<bool>(1)) return;
+  for (; count > 0; --count) {
+    land(program, queue.front().items);
+    queue.pop_front();
+  }
+}
+
+}  // namespace
+
+void run_copy_op(Program& program, Warp& warp, const Op& op) {
+  switch (op.code) {
+    case Opcode::CopyAsync: return run_copy(program, warp, op);
+    case Opcode::CommitCopies: return warp.copies.commit();
+    case Opcode::WaitCopies: return run_wait_copies(program, warp, op);
+    case Opcode::TensorCommit: return warp.stores.commit();
+    case Opcode::TensorWait: return run_tensor_wait(program, warp, op);
+    case Opcode::TensorPrefetch: return;
+    default: break;
+  }
+  for (const int lane : warp.active.where(warp[op.operands[1]])) {
+    if (op.code == Opcode::TensorLoad) {
+      run_tensor_load(program, warp, op, lane);
+    } else if (op.code == Opcode::TensorStore) {
+      run_tensor_store(program, warp, op, lane);
+    } else {
+      run_mbarrier_lane(program, warp, op, lane);
+    }
+  }
+}
+
+void finish_copies(Program& program) {
+  for (const Warp& warp : program.warps) {
+    for (const auto& group : warp.stores.queue) {
+      if (!program.timeline.is_finished(group.event)) {
+        throw KernelFault("missing 'tensor.wait': a store still reads shared memory at the end");
+      }
+      land(program, group.items);
+    }
+  }
+  for (const auto& [address, mbarrier] : program.mbarriers) {
+    const Access& load = mbarrier.last_load;
+    const auto has_waited = [&](const Warp& warp) {
+      return program.timeline.is_seen(load.event, warp.index);
+    };
+    if (std::ranges::any_of(program.warps, has_waited)) continue;
+    throw KernelFault("missing 'mbar.wait': " + describe(program.function, *load.op) +
+                      " may still write shared memory at the end");
+  }
+}
+
+}  // namespace despina::check::simulator

@@ -1,0 +1,189 @@
+// Operations on registers alone, and the choice of a routine for every other operation.
+
+#include "check/simulator/program.h"
+#include "despina/ir/builder.h"
+#include "ir/evaluate.h"
+
+namespace despina::check::simulator {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Scalar;
+
+void run_elementwise(const Program& program, Warp& warp, const Op& op) {
+  Row& result = warp[op.result()];
+  if (op.code == Opcode::Constant) return result.fill(op.attribute<uint64_t>(0));
+
+  std::array<const uint64_t*, 4> operands{};
+  for (size_t i = 0; i < op.operands.size(); ++i) operands.at(i) = warp[op.operands[i]].data();
+  ir::evaluate_each(program.function, op, std::span(operands).first(op.operands.size()),
+                    result.data(), kLanes);
+
+  if (op.code == Opcode::AddPtr) warp.note(op.result()).origin = warp.note(op.operands[0]).origin;
+  if (op.code == Opcode::Select) {
+    const int origin = warp.note(op.operands[1]).origin;
+    warp.note(op.result()).origin = origin == warp.note(op.operands[2]).origin ? origin : kNoOrigin;
+  }
+}
+
+void run_pack(const Program& program, Warp& warp, const Op& op) {
+  const int bits = ir::bit_width(program.function.scalar(op.operands[0]));
+  Row& whole = warp[op.result()];
+  whole = warp[op.operands[0]];
+  for (size_t i = 1; i < op.operands.size(); ++i) {
+    const Row& part = warp[op.operands[i]];
+    for (int lane = 0; lane < kLanes; ++lane) whole[lane] |= part[lane] << (i * bits);
+  }
+}
+
+void run_unpack(const Program& program, Warp& warp, const Op& op) {
+  const Scalar scalar = program.function.scalar(op.result());
+  const Row& whole = warp[op.operands[0]];
+  for (size_t i = 0; i < op.results.size(); ++i) {
+    Row& part = warp[op.results[i]];
+    const size_t shift = i * ir::bit_width(scalar);
+    for (int lane = 0; lane < kLanes; ++lane)
+      part[lane] = ir::truncated(whole[lane] >> shift, scalar);
+  }
+}
+
+/// Applies `scalar_op` to two sets of operands, and packs the two results.
+void evaluate_pair(const ir::ScalarOp& scalar_op, std::span<const Row, 3> low,
+                   std::span<const Row, 3> high, Row& result) {
+  Row upper;
+  ir::evaluate_each(scalar_op, low[0].data(), low[1].data(), low[2].data(), result.data(), kLanes);
+  ir::evaluate_each(scalar_op, high[0].data(), high[1].data(), high[2].data(), upper.data(),
+                    kLanes);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    result[lane] |= upper[lane] << ir::bit_width(scalar_op.result);
+  }
+}
+
+ir::ScalarOp scalar_op_of_pair(const Op& op) {
+  static constexpr std::array kinds = {Opcode::FAdd, Opcode::FSub, Opcode::FMul,
+                                       Opcode::Fma,  Opcode::FMin, Opcode::FMax};
+  const auto scalar = op.attribute<Scalar>(op.attributes.size() - 1);
+  if (op.code == Opcode::ConvertPair) return {Opcode::FConvert, scalar, Scalar::F32};
+  if (op.code == Opcode::WidenPair) return {Opcode::FConvert, Scalar::F16, scalar};
+  return {kinds.at(op.attribute<size_t>(0)), scalar, scalar};
+}
+
+void run_pair(Warp& warp, const Op& op) {
+  const ir::ScalarOp scalar_op = scalar_op_of_pair(op);
+  std::array<Row, 3> low{};
+  std::array<Row, 3> high{};
+  if (op.code == Opcode::ConvertPair) {
+    low[0] = warp[op.operands[0]];
+    high[0] = warp[op.operands[1]];
+    return evaluate_pair(scalar_op, low, high, warp[op.result()]);
+  }
+  for (size_t i = 0; i < op.operands.size(); ++i) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const uint64_t pair = warp[op.operands[i]][lane];
+      low.at(i)[lane] = ir::truncated(pair, scalar_op.operand);
+      high.at(i)[lane] = pair >> ir::bit_width(scalar_op.operand);
+    }
+  }
+  evaluate_pair(scalar_op, low, high, warp[op.result()]);
+}
+
+void run_shuffle(Warp& warp, const Op& op) {
+  require_whole_warp(warp);
+  const auto kind = op.attribute<ir::ShuffleKind>(0);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    int source = static_cast<int>(warp[op.operands[1]][lane] % kLanes);
+    if (kind == ir::ShuffleKind::Xor) source ^= lane;
+    if (kind == ir::ShuffleKind::Up) source = lane >= source ? lane - source : lane;
+    warp[op.result()][lane] = warp[op.operands[0]][source];
+  }
+}
+
+void run_thread_id(Warp& warp, const Op& op) {
+  for (int lane = 0; lane < kLanes; ++lane) warp[op.result()][lane] = warp.index * kLanes + lane;
+}
+
+void run_elect(Warp& warp, const Op& op) {
+  require_whole_warp(warp);
+  // Not the first, so that code which counts on that is caught.
+  constexpr int kElected = 5;
+  warp[op.result()] = {};
+  warp[op.result()][kElected] = 1;
+}
+
+void run_sync_warp(Program& program, const Warp& warp) {
+  require_whole_warp(warp);
+  Knowledge own;
+  program.timeline.release(warp.index, own);
+  program.timeline.acquire(warp.index, own);
+}
+
+void run_check(const Warp& warp, const Op& op) {
+  const Lanes where_true = warp.active.where(warp[op.operands[0]]);
+  const Lanes failed = op.code == Opcode::TrapIf ? where_true : warp.active.without(where_true);
+  if (failed.empty()) return;
+  const std::string thread = "thread " + std::to_string(warp.index * kLanes + *failed);
+  if (op.code == Opcode::TrapIf) throw KernelFault(thread + " stopped the launch with a trap");
+  throw KernelFault("assertion failed: " + op.text + " (" + thread + ")");
+}
+
+}  // namespace
+
+void execute(Program& program, Warp& warp, const Op& op) {
+  if (program.launch.has_group_mma) check_registers(program, warp, op);
+  if (ir::has(op.code, ir::Elementwise)) return run_elementwise(program, warp, op);
+  switch (op.code) {
+    case Opcode::For:
+    case Opcode::While:
+    case Opcode::If:
+    case Opcode::Yield:
+    case Opcode::Exit: return run_control_op(program, warp, op);
+
+    case Opcode::ProgramId: return warp[op.result()].fill(program.id.at(op.attribute(0)));
+    case Opcode::NumPrograms:
+      return warp[op.result()].fill(program.launch.host.grid.at(op.attribute(0)));
+    case Opcode::SharedBase: return warp[op.result()].fill(program.shared.base_of(op.attribute(0)));
+    case Opcode::ThreadId: return run_thread_id(warp, op);
+    case Opcode::Pack: return run_pack(program, warp, op);
+    case Opcode::Unpack: return run_unpack(program, warp, op);
+    case Opcode::ConvertPair:
+    case Opcode::WidenPair:
+    case Opcode::OnPairs: return run_pair(warp, op);
+    case Opcode::Shuffle: return run_shuffle(warp, op);
+    case Opcode::Elect: return run_elect(warp, op);
+
+    case Opcode::Barrier:
+      require_whole_warp(warp);
+      warp.state = Warp::State::AtBarrier;
+      return;
+    case Opcode::SyncWarp: return run_sync_warp(program, warp);
+    case Opcode::FenceShared: return program.timeline.fence(warp.index);
+    // Global memory is sequentially consistent here.
+    case Opcode::Fence: return;
+
+    case Opcode::Assert:
+    case Opcode::TrapIf: return run_check(warp, op);
+    case Opcode::Printf: return run_print(program, warp, op);
+
+    case Opcode::LoadGlobal:
+    case Opcode::StoreGlobal:
+    case Opcode::Atomic:
+    case Opcode::AtomicCas:
+    case Opcode::AddGlobal:
+    case Opcode::LoadShared:
+    case Opcode::StoreShared:
+    case Opcode::AddShared: return run_memory_op(program, warp, op);
+
+    case Opcode::LoadMatrix:
+    case Opcode::StoreMatrix:
+    case Opcode::Mma:
+    case Opcode::GroupMma:
+    case Opcode::GroupMmaFence:
+    case Opcode::GroupMmaCommit:
+    case Opcode::GroupMmaWait: return run_matrix_op(program, warp, op);
+
+    default: return run_copy_op(program, warp, op);
+  }
+}
+
+}  // namespace despina::check::simulator

@@ -1,0 +1,332 @@
+// Tensor cores and their fragments, as the PTX manual lays them out.
+//
+// A lane is in group `lane / 4` and has place `lane % 4` there. Every product sums over 32 bytes of
+// K, so the layouts are the same for all types once K is counted in 4-byte words.
+
+#include <algorithm>
+#include <cstring>
+
+#include "check/simulator/program.h"
+#include "ir/evaluate.h"
+
+namespace despina::check::simulator {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Scalar;
+using Values = std::span<const ir::Value>;
+
+constexpr int kRows = 16;
+constexpr int kBytesOfK = 32;
+constexpr int kMostColumns = 256;
+constexpr int kWarpsInGroup = 4;
+constexpr int kChunk = SharedMemory::kChunk;
+
+/// The bytes along K of one row of A, or of one column of B.
+using Line = std::array<uint8_t, kBytesOfK>;
+
+// ---- Arithmetic ----
+
+std::vector<float> all_values(Scalar scalar) {
+  std::vector<float> values(size_t{1} << ir::bit_width(scalar));
+  for (size_t bits = 0; bits < values.size(); ++bits) {
+    values[bits] = scalar == Scalar::I8 ? static_cast<float>(static_cast<int8_t>(bits))
+                                        : static_cast<float>(ir::float_value(bits, scalar));
+  }
+  return values;
+}
+
+const std::vector<float>& values_of(Scalar scalar) {
+  static const std::map<Scalar, std::vector<float>> tables = [] {
+    std::map<Scalar, std::vector<float>> all;
+    for (const Scalar each : {Scalar::I8, Scalar::F8E4, Scalar::F8E5, Scalar::F16, Scalar::BF16}) {
+      all[each] = all_values(each);
+    }
+    return all;
+  }();
+  return tables.at(scalar);
+}
+
+/// The numbers of all lines, with K as the slow index.
+std::vector<float> decode(std::span<const Line> lines, Scalar scalar) {
+  constexpr uint32_t kTf32Bits = 0xffffe000;
+  const size_t bytes = ir::byte_width(scalar);
+  const float* const table = scalar == Scalar::F32 ? nullptr : values_of(scalar).data();
+  std::vector<float> numbers(kBytesOfK / bytes * lines.size());
+  auto number = numbers.begin();
+  for (size_t at = 0; at < kBytesOfK; at += bytes) {
+    for (const Line& line : lines) {
+      uint32_t bits = 0;
+      for (size_t byte = 0; byte < bytes; ++byte) bits |= uint32_t{line[at + byte]} << (8 * byte);
+      *number++ = table != nullptr ? table[bits] : std::bit_cast<float>(bits & kTf32Bits);
+    }
+  }
+  return numbers;
+}
+
+struct Product {
+  std::span<const Line> a;
+  std::span<const Line> b;
+  Scalar a_scalar;
+  Scalar b_scalar;
+};
+
+/// Sets d to a x b, plus c unless that is empty. Sums of 32 products of bytes are exact in f32.
+void multiply(Warp& warp, const Product& product, Values c, Values d) {
+  const std::vector<float> a = decode(product.a, product.a_scalar);
+  const std::vector<float> b = decode(product.b, product.b_scalar);
+  const size_t columns = product.b.size();
+  std::vector<float> sums(kRows * columns);
+  for (size_t k = 0; k < a.size() / kRows; ++k) {
+    for (size_t row = 0; row < kRows; ++row) {
+      const float factor = a[k * kRows + row];
+      for (size_t n = 0; n < columns; ++n) sums[row * columns + n] += factor * b[k * columns + n];
+    }
+  }
+
+  for (size_t i = 0; i < d.size(); ++i) {
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      const size_t row = lane / 4 + 8 * (i / 2 % 2);
+      const size_t column = 8 * (i / 4) + 2 * (lane % 4) + i % 2;
+      const float sum = sums[row * columns + column];
+      const auto before = static_cast<uint32_t>(c.empty() ? 0 : warp[c[i]][lane]);
+      warp[d[i]][lane] = product.a_scalar == Scalar::I8
+                             ? before + static_cast<uint32_t>(static_cast<int32_t>(sum))
+                             : std::bit_cast<uint32_t>(std::bit_cast<float>(before) + sum);
+    }
+  }
+}
+
+// ---- Fragments in registers ----
+
+/// Each register holds 8 lines of 16 bytes. They go through the lines first, and then along K.
+void gather(const Warp& warp, Values registers, std::span<Line> lines) {
+  const size_t blocks = lines.size() / 8;
+  for (size_t i = 0; i < registers.size(); ++i) {
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      Line& line = lines[lane / 4 + 8 * (i % blocks)];
+      std::memcpy(&line[kChunk * (i / blocks) + 4 * (lane % 4)], &warp[registers[i]][lane], 4);
+    }
+  }
+}
+
+void run_mma(Warp& warp, const Op& op) {
+  const Values operands(op.operands);
+  std::array<Line, kRows> a{};
+  std::array<Line, 8> b{};
+  gather(warp, operands.subspan(0, 4), a);
+  gather(warp, operands.subspan(4, 2), b);
+  multiply(warp, {a, b, op.attribute<Scalar>(0), op.attribute<Scalar>(1)}, operands.subspan(6),
+           op.results);
+}
+
+/// An 8x8 matrix of 16-bit elements. Read in order, its 32 words are those of the 32 lanes.
+using Block = std::array<std::array<uint16_t, 8>, 8>;
+using BlockWords = std::array<uint32_t, kLanes>;
+
+void transpose(Block& block) {
+  for (size_t row = 0; row < block.size(); ++row) {
+    for (size_t column = 0; column < row; ++column)
+      std::swap(block[row][column], block[column][row]);
+  }
+}
+
+void run_load_matrix(Program& program, Warp& warp, const Op& op) {
+  const Access access = program.access(warp, op);
+  int lane = 0;
+  for (const ir::Value result : op.results) {
+    Block block{};
+    for (auto& row : block) {
+      const uint32_t address = shared_address(warp, op, lane++);
+      std::memcpy(row.data(), program.shared.read_chunk(address, access), kChunk);
+    }
+    if (op.attribute<bool>(2)) transpose(block);
+    std::ranges::copy(std::bit_cast<BlockWords>(block), warp[result].begin());
+  }
+}
+
+void run_store_matrix(Program& program, Warp& warp, const Op& op) {
+  const Access access = program.access(warp, op);
+  int lane = 0;
+  for (const ir::Value value : Values(op.operands).subspan(1)) {
+    BlockWords words{};
+    std::ranges::copy(warp[value], words.begin());
+    auto block = std::bit_cast<Block>(words);
+    if (op.attribute<bool>(2)) transpose(block);
+    for (const auto& row : block) {
+      const auto bytes = std::bit_cast<std::array<uint8_t, kChunk>>(row);
+      program.shared.write(shared_address(warp, op, lane++), bytes.data(), kChunk, access);
+    }
+  }
+}
+
+// ---- Operands in shared memory ----
+
+/// A matrix descriptor. Shared memory holds blocks of 8 rows, each row of `row_bytes`.
+class Descriptor {
+ public:
+  explicit Descriptor(const Row& row) {
+    constexpr uint64_t kUnderstood = 0xc0003fff3fff3fff;
+    constexpr std::array<uint32_t, 4> kRowBytes = {16, 128, 64, 32};
+    const uint64_t bits = row[0];
+    if (std::ranges::count(row, bits) != kLanes) {
+      throw KernelFault("bad matrix descriptor: it differs between the lanes of a warp");
+    }
+    if ((bits & ~kUnderstood) != 0) {
+      throw KernelFault("bad matrix descriptor: it has a base offset, or reserved bits are set");
+    }
+    const auto field = [&](int shift) {
+      return static_cast<uint32_t>(bits >> shift & 0x3fff) << 4;
+    };
+    start_ = field(0);
+    leading_ = field(16);
+    stride_ = field(32);
+    row_bytes_ = kRowBytes[bits >> 62];
+  }
+
+  /// With K contiguous: one of the two halves of a line.
+  uint32_t along_k(uint32_t line, uint32_t half) const {
+    const uint32_t to_half = row_bytes_ == kChunk ? leading_ : kChunk;
+    return swizzled(start_ + line / 8 * stride_ + line % 8 * row_bytes_ + half * to_half,
+                    row_bytes_);
+  }
+
+  /// With M or N contiguous: element `k` of the 8 lines from `line` on.
+  uint32_t across_k(uint32_t line, uint32_t k) const {
+    const uint32_t byte = 2 * line;
+    const bool is_plain = row_bytes_ == kChunk;
+    const uint32_t block = byte / row_bytes_ * (is_plain ? stride_ : leading_) +
+                           k / 8 * (is_plain ? leading_ : stride_);
+    return swizzled(start_ + block + k % 8 * row_bytes_ + byte % row_bytes_, row_bytes_);
+  }
+
+ private:
+  uint32_t start_;
+  uint32_t leading_;
+  uint32_t stride_;
+  uint32_t row_bytes_;
+};
+
+void fetch(SharedMemory& shared, const Descriptor& descriptor, const Access& access,
+           bool is_transposed, uint32_t first, std::span<Line> lines) {
+  for (uint32_t line = 0; line < lines.size(); ++line) {
+    for (uint32_t half = 0; half < 2; ++half) {
+      if (!is_transposed) {
+        const uint32_t address = descriptor.along_k(first + line, half);
+        std::memcpy(&lines[line][half * kChunk], shared.read_chunk_async(address, access), kChunk);
+        continue;
+      }
+      const uint32_t block = line - line % 8;
+      const uint32_t k = 8 * half + line % 8;
+      const uint8_t* const bytes =
+          shared.read_chunk_async(descriptor.across_k(first + block, k), access);
+      for (size_t i = 0; i < 8; ++i)
+        std::memcpy(&lines[block + i][size_t{2} * k], bytes + 2 * i, 2);
+    }
+  }
+}
+
+void require_fence(Warp& warp, Values registers) {
+  for (const ir::Value value : registers) {
+    if (warp.note(value).fences_before < warp.fences) continue;
+    throw KernelFault("missing 'group.fence': a register was computed after the last one");
+  }
+}
+
+void check_shape(const Program& program, const Op& op) {
+  const auto scalar = op.attribute<Scalar>(ir::kMmaScalarA);
+  const int64_t n = op.attribute(ir::kMmaN);
+  const bool a_is_shared = op.attribute(ir::kMmaBufferA) >= 0;
+  const bool a_transposed = op.attribute<bool>(ir::kMmaTransposedA);
+  const bool transposes = a_transposed || op.attribute<bool>(ir::kMmaTransposedB);
+  const int64_t unit = scalar == Scalar::I8 && n > 32 ? 16 : 8;
+  ensure(n % unit == 0 && n <= kMostColumns && std::ssize(op.results) == n / 2,
+         "wgmma has no such N");
+  ensure(!transposes || ir::bit_width(scalar) == 16, "wgmma transposes 16-bit operands only");
+  ensure(a_is_shared || !a_transposed, "wgmma does not transpose registers");
+  ensure(program.warps.size() % kWarpsInGroup == 0, "wgmma needs whole groups of 4 warps");
+}
+
+/// Each warp computes its own 16 rows. The result is there at once, but may not be looked at, nor
+/// the operands overwritten, until the warp has waited.
+void run_group_mma(Program& program, Warp& warp, const Op& op) {
+  check_shape(program, op);
+  Access access = program.access(warp, op);
+  access.event = warp.products.open(program.timeline).event;
+
+  const bool a_is_shared = op.attribute(ir::kMmaBufferA) >= 0;
+  const Values a_operands = Values(op.operands).first(a_is_shared ? 1 : 4);
+  std::array<Line, kRows> a{};
+  if (a_is_shared) {
+    fetch(program.shared, Descriptor(warp[a_operands[0]]), access,
+          op.attribute<bool>(ir::kMmaTransposedA), warp.index % kWarpsInGroup * kRows, a);
+  } else {
+    require_fence(warp, a_operands);
+    gather(warp, a_operands, a);
+    for (const ir::Value value : a_operands) warp.note(value).reader = access.event;
+  }
+  std::vector<Line> b(op.attribute<size_t>(ir::kMmaN));
+  access.buffer = op.attribute<int32_t>(ir::kMmaBufferB);
+  fetch(program.shared, Descriptor(warp[op.operands[a_operands.size()]]), access,
+        op.attribute<bool>(ir::kMmaTransposedB), 0, b);
+
+  const Values c = Values(op.operands).last(op.results.size());
+  require_fence(warp, c);
+  const bool accumulates = warp[op.operands[a_operands.size() + 1]][0] != 0;
+  multiply(warp,
+           {a, b, op.attribute<Scalar>(ir::kMmaScalarA), op.attribute<Scalar>(ir::kMmaScalarB)},
+           accumulates ? c : Values(), op.results);
+  for (const ir::Value result : op.results) warp.note(result) = {.product = access.event};
+}
+
+void pass_through(Warp& warp, const Op& op) {
+  for (size_t i = 0; i < op.results.size(); ++i) {
+    warp[op.results[i]] = warp[op.operands[i]];
+    warp.note(op.results[i]) = warp.note(op.operands[i]);
+  }
+}
+
+void run_group_wait(Program& program, Warp& warp, const Op& op) {
+  for (size_t count = warp.products.older_than(op.attribute(0)); count > 0; --count) {
+    program.timeline.finish(warp.products.queue.front().event, warp.index);
+    warp.products.queue.pop_front();
+  }
+  pass_through(warp, op);
+}
+
+}  // namespace
+
+void check_registers(const Program& program, Warp& warp, const Op& op) {
+  const bool only_passes_on = ir::has(op.code, ir::Control) || op.code == Opcode::GroupMmaFence ||
+                              op.code == Opcode::GroupMmaWait;
+  if (only_passes_on) return;
+  const size_t accumulators = op.code == Opcode::GroupMma ? op.results.size() : 0;
+  for (const ir::Value operand : Values(op.operands).first(op.operands.size() - accumulators)) {
+    if (program.timeline.is_finished(warp.note(operand).product)) continue;
+    throw KernelFault("missing 'group.wait': an operand is the result of a 'group.mma' in flight");
+  }
+  for (const ir::Value result : op.results) {
+    Note& note = warp.note(result);
+    if (!program.timeline.is_finished(note.reader)) {
+      throw KernelFault(
+          "missing 'group.wait': a 'group.mma' in flight still reads the result's register");
+    }
+    note.fences_before = op.code == Opcode::Constant ? 0 : warp.fences;
+  }
+}
+
+void run_matrix_op(Program& program, Warp& warp, const Op& op) {
+  require_whole_warp(warp);
+  switch (op.code) {
+    case Opcode::LoadMatrix: return run_load_matrix(program, warp, op);
+    case Opcode::StoreMatrix: return run_store_matrix(program, warp, op);
+    case Opcode::Mma: return run_mma(warp, op);
+    case Opcode::GroupMma: return run_group_mma(program, warp, op);
+    case Opcode::GroupMmaCommit: return warp.products.commit();
+    case Opcode::GroupMmaWait: return run_group_wait(program, warp, op);
+    default: ++warp.fences; return pass_through(warp, op);
+  }
+}
+
+}  // namespace despina::check::simulator

@@ -1,0 +1,161 @@
+#include "check/simulator/program.h"
+
+#include <algorithm>
+
+namespace despina::check::simulator {
+namespace {
+
+using State = Warp::State;
+
+constexpr uint32_t kStepsBetweenPolls = 1 << 16;
+
+}  // namespace
+
+Lanes Lanes::where(const Row& row) const {
+  uint32_t set = 0;
+  for (int lane = 0; lane < kLanes; ++lane) set |= static_cast<uint32_t>(row[lane] != 0) << lane;
+  return Lanes(bits_ & set);
+}
+
+void require_whole_warp(const Warp& warp) {
+  if (warp.active == Lanes::all()) return;
+  throw KernelFault("divergent warp: only " + std::to_string(warp.active.count()) +
+                    " lanes of warp " + std::to_string(warp.index) +
+                    " reach an operation that needs all");
+}
+
+Program::Program(Launch& launch)
+    : launch(launch),
+      function(launch.function),
+      shared(function, timeline),
+      warps(function.threads / kLanes) {
+  for (size_t index = 0; index < warps.size(); ++index) {
+    Warp& warp = warps[index];
+    warp.index = static_cast<int>(index);
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays)
+    warp.rows = std::make_unique_for_overwrite<Row[]>(function.types.size());
+    warp.notes.resize(function.types.size());
+  }
+}
+
+void Program::start(Grid program_id) {
+  id = program_id;
+  timeline.reset(static_cast<int>(warps.size()));
+  shared.reset();
+  mbarriers.clear();
+  for (Warp& warp : warps) {
+    warp.state = State::Running;
+    warp.active = Lanes::all();
+    warp.exited = {};
+    warp.frames.assign(1, {.region = &function.body});
+    warp.fences = 0;
+    warp.copies = {};
+    warp.stores = {};
+    warp.products = {};
+    if (launch.has_group_mma) std::ranges::fill(warp.notes, Note{});
+    for (size_t i = 0; i < function.body.arguments.size(); ++i) {
+      const ir::Value argument = function.body.arguments[i];
+      warp[argument].fill(launch.host.arguments[i]);
+      warp.note(argument).origin = static_cast<int>(i);
+    }
+  }
+}
+
+Access Program::access(const Warp& warp, const ir::Op& op, int lane) const {
+  return {&op, timeline.now(warp.index), static_cast<int16_t>(warp.index),
+          static_cast<int16_t>(lane), op.attribute<int32_t>(0)};
+}
+
+void Program::fail(const std::string& message, const ir::Op* op) const {
+  std::string text = message + "\nin program (" + std::to_string(id[0]) + ", " +
+                     std::to_string(id[1]) + ", " + std::to_string(id[2]) + ")";
+  if (op == nullptr) throw KernelFault(text);
+  throw KernelFault(text + ", running " + describe(function, *op), function.frames(op->location));
+}
+
+void Program::fail_with_deadlock() const {
+  std::string message = "deadlock:";
+  const ir::Op* culprit = nullptr;
+  for (const Warp& warp : warps) {
+    if (warp.state == State::Ended) continue;
+    const bool spins = warp.state == State::Spinning;
+    const ir::Op* const op = spins ? warp.frames.back().owner : warp.current;
+    message += "\n  warp " + std::to_string(warp.index) + (spins ? " spins in " : " waits in ") +
+               describe(function, *op);
+    if (culprit == nullptr || warp.state != State::AtBarrier) culprit = op;
+  }
+  fail(message, culprit);
+}
+
+bool Program::advance(Warp& warp) {
+  const bool may_wake =
+      warp.state == State::Spinning && warp.frames.back().changes != launch.global.changes();
+  if (warp.state == State::Waiting || may_wake) warp.state = State::Running;
+
+  bool moved = false;
+  try {
+    while (warp.state == State::Running) {
+      Frame& frame = warp.frames.back();
+      warp.current = &frame.region->ops[frame.next++];
+      execute(*this, warp, *warp.current);
+      // A wait that fails is tried again.
+      if (warp.state == State::Waiting) {
+        --warp.frames.back().next;
+        break;
+      }
+      moved = true;
+      if (++steps_ % kStepsBetweenPolls == 0 && launch.host.poll != nullptr) launch.host.poll();
+    }
+  } catch (const KernelFault& fault) {
+    fail(fault.what(), warp.current);
+  }
+  return moved;
+}
+
+bool Program::release_barrier() {
+  // Hardware does not wait for warps that have ended.
+  const ir::Op* barrier = nullptr;
+  for (const Warp& warp : warps) {
+    if (warp.state == State::Ended) continue;
+    if (warp.state != State::AtBarrier) return false;
+    if (barrier != nullptr && barrier != warp.current) {
+      fail("divergent barrier: other warps wait in " + describe(function, *barrier), warp.current);
+    }
+    barrier = warp.current;
+  }
+
+  Knowledge all;
+  for (const Warp& warp : warps) {
+    if (warp.state == State::AtBarrier) timeline.release(warp.index, all);
+  }
+  for (Warp& warp : warps) {
+    if (warp.state != State::AtBarrier) continue;
+    timeline.acquire(warp.index, all);
+    warp.state = State::Running;
+  }
+  return barrier != nullptr;
+}
+
+void Program::finish() {
+  try {
+    finish_copies(*this);
+  } catch (const KernelFault& fault) {
+    fail(fault.what(), nullptr);
+  }
+}
+
+Program::Outcome Program::run() {
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (Warp& warp : warps) moved = advance(warp) || moved;
+    moved = release_barrier() || moved;
+  }
+  if (std::ranges::count(warps, State::Spinning, &Warp::state) != 0) return Outcome::Stalled;
+  if (std::ranges::count(warps, State::Ended, &Warp::state) != std::ssize(warps)) {
+    fail_with_deadlock();
+  }
+  finish();
+  return Outcome::Ended;
+}
+
+}  // namespace despina::check::simulator

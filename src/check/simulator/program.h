@@ -1,0 +1,208 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <deque>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "check/simulator/global_memory.h"
+#include "check/simulator/shared_memory.h"
+#include "check/simulator/timeline.h"
+#include "despina/ir/function.h"
+#include "despina/launch.h"
+
+namespace despina::check::simulator {
+
+/// One value in each lane of a warp, as bit patterns.
+using Row = std::array<uint64_t, kLanes>;
+
+/// A set of a warp's lanes, which iterates over their numbers.
+class Lanes {
+ public:
+  constexpr Lanes() = default;
+  constexpr explicit Lanes(uint32_t bits) : bits_(bits) {}
+  static constexpr Lanes all() { return Lanes(UINT32_MAX); }
+
+  bool empty() const { return bits_ == 0; }
+  int count() const { return std::popcount(bits_); }
+  bool has(int lane) const { return (bits_ >> lane & 1) != 0; }
+  Lanes with(Lanes others) const { return Lanes(bits_ | others.bits_); }
+  Lanes without(Lanes others) const { return Lanes(bits_ & ~others.bits_); }
+  /// Those of these lanes in which `row` is not zero.
+  Lanes where(const Row& row) const;
+  friend bool operator==(Lanes, Lanes) = default;
+
+  Lanes begin() const { return *this; }
+  static Lanes end() { return {}; }
+  int operator*() const { return std::countr_zero(bits_); }
+  void operator++() { bits_ &= bits_ - 1; }
+
+ private:
+  uint32_t bits_ = 0;
+};
+
+/// What is tracked of a value besides its bits.
+struct Note {
+  int origin = kNoOrigin;       ///< The parameter that a pointer comes from.
+  Event product = Event::None;  ///< The GroupMma that is writing it.
+  Event reader = Event::None;   ///< The GroupMma that is reading it.
+  uint32_t fences_before = 0;   ///< How many GroupMmaFence came before it was computed.
+};
+
+/// Asynchronous work of one kind, in the groups that a warp commits and waits for.
+template <typename Item>
+struct Groups {
+  struct Group {
+    Event event = Event::None;
+    std::vector<Item> items;
+  };
+
+  /// The last is still open.
+  std::deque<Group> queue{1};
+
+  Group& open(Timeline& timeline) {
+    if (timeline.is_finished(queue.back().event)) queue.back().event = timeline.start();
+    return queue.back();
+  }
+  void commit() { queue.emplace_back(); }
+  /// How many are older than the `latest` committed ones.
+  size_t older_than(size_t latest) const {
+    return queue.size() - std::min(queue.size(), latest + 1);
+  }
+};
+
+struct PendingCopy {
+  uint32_t address;
+  uint32_t size;
+  const uint8_t* source;
+};
+
+struct PendingStore {
+  uint8_t* place;
+  uint32_t size;
+  std::array<uint8_t, SharedMemory::kChunk> bytes;
+};
+
+/// A region that a warp is in.
+struct Frame {
+  const ir::Op* owner = nullptr;  ///< Null for the function's body.
+  const ir::Region* region = nullptr;
+  size_t next = 0;
+  Lanes entered;  ///< The lanes that reached the owner.
+  /// Of a While: turns in a row that changed neither its values nor global memory.
+  int idle_turns = 0;
+  uint64_t changes = 0;
+};
+
+struct Warp {
+  enum class State : uint8_t { Running, AtBarrier, Waiting, Spinning, Ended };
+
+  int index = 0;
+  State state = State::Running;
+  Lanes active;
+  Lanes exited;
+  std::vector<Frame> frames;
+  const ir::Op* current = nullptr;
+
+  std::unique_ptr<Row[]> rows;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
+  std::vector<Note> notes;
+  uint32_t fences = 0;
+  Groups<PendingCopy> copies;
+  Groups<PendingStore> stores;
+  Groups<bool> products;
+
+  Row& operator[](ir::Value value) const { return rows[value.id]; }
+  Note& note(ir::Value value) { return notes[value.id]; }
+};
+
+struct Mbarrier {
+  int agent = 0;
+  int arrivals = 0;
+  int pending = 0;
+  int64_t bytes = 0;
+  uint32_t phase = 0;
+  Knowledge gathering;  ///< All that has been released to it.
+  Knowledge completed;  ///< The same, as of the last phase's end.
+  Access initialised;
+  Access last_load;
+  std::vector<Access> last_uses;  ///< One for each warp.
+};
+
+/// What all programs of a launch share.
+struct Launch {
+  const ir::Function& function;
+  const HostLaunch& host;
+  GlobalMemory global;
+  std::vector<ir::TensorMap::Geometry> maps;
+  bool has_group_mma = false;
+};
+
+/// One program. Each warp runs until it must wait, which is the most skewed schedule there is.
+class Program {
+ public:
+  enum class Outcome : uint8_t {
+    Ended,
+    Stalled,  ///< It spins until another program changes global memory.
+  };
+
+  explicit Program(Launch& launch);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
+  void start(Grid program_id);
+  Outcome run();
+  [[noreturn]] void fail_with_deadlock() const;
+
+  Access access(const Warp& warp, const ir::Op& op, int lane = Access::kNoLane) const;
+
+  Launch& launch;
+  const ir::Function& function;
+  Grid id{};
+  Timeline timeline;
+  SharedMemory shared;
+  std::map<uint32_t, Mbarrier> mbarriers;
+  std::vector<Warp> warps;
+  /// Room for values that move all at once.
+  std::vector<std::pair<Row, Note>> scratch;
+
+ private:
+  /// Returns whether the warp got any further.
+  bool advance(Warp& warp);
+  bool release_barrier();
+  void finish();
+  [[noreturn]] void fail(const std::string& message, const ir::Op* op) const;
+
+  uint32_t steps_ = 0;
+};
+
+/// Throws KernelFault unless all lanes are running the operation.
+void require_whole_warp(const Warp& warp);
+
+/// The shared address of an operation's first operand and second attribute.
+inline uint32_t shared_address(const Warp& warp, const ir::Op& op, int lane) {
+  return static_cast<uint32_t>(warp[op.operands[0]][lane] + op.attribute(1));
+}
+
+/// The address after the swizzle whose rows have `row_bytes`; 16 or less means none.
+inline uint32_t swizzled(uint32_t address, uint32_t row_bytes) {
+  return row_bytes <= 16 ? address : address ^ (address >> 3 & (row_bytes - 16));
+}
+
+// Each of these runs one family of operations.
+
+void execute(Program& program, Warp& warp, const ir::Op& op);
+void run_control_op(Program& program, Warp& warp, const ir::Op& op);
+void run_memory_op(Program& program, Warp& warp, const ir::Op& op);
+void run_matrix_op(Program& program, Warp& warp, const ir::Op& op);
+void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
+void run_print(Program& program, Warp& warp, const ir::Op& op);
+
+/// Throws KernelFault if `op` touches a register that a GroupMma in flight still has.
+void check_registers(const Program& program, Warp& warp, const ir::Op& op);
+/// Lands the last tensor stores, and throws KernelFault if a copy could outlive the program.
+void finish_copies(Program& program);
+
+}  // namespace despina::check::simulator

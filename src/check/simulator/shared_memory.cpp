@@ -1,0 +1,226 @@
+#include "check/simulator/shared_memory.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+namespace despina::check::simulator {
+namespace {
+
+constexpr uint32_t kMbarrierBytes = 8;
+
+uint8_t halves_of(uint32_t offset, uint32_t size) {
+  return size == SharedMemory::kChunk ? 3 : 1 << (offset / kMbarrierBytes % 2);
+}
+
+}  // namespace
+
+std::string Access::who() const {
+  if (lane == kNoLane) return "warp " + std::to_string(warp);
+  return "thread " + std::to_string(warp * kLanes + lane);
+}
+
+std::string describe(const ir::Function& function, const ir::Op& op) {
+  std::string text = "'" + std::string(ir::info(op.code).mnemonic) + "'";
+  const std::vector<SourceFrame> frames = function.frames(op.location);
+  if (!frames.empty()) text += " at " + frames[0].file + ":" + std::to_string(frames[0].line);
+  return text;
+}
+
+SharedMemory::SharedMemory(const ir::Function& function, const Timeline& timeline)
+    : function_(function),
+      timeline_(timeline),
+      warps_(function.threads / kLanes),
+      chunks_((function.shared_bytes() + kChunk - 1) / kChunk),
+      chunk_reads_(chunks_.size() * warps_) {
+  bytes_.resize(chunks_.size() * kChunk);
+}
+
+void SharedMemory::reset() {
+  std::ranges::fill(chunks_, Chunk{});
+}
+
+void SharedMemory::fail(const std::string& what, uint32_t address, const Access& access,
+                        const std::string& why) const {
+  const auto within = static_cast<int32_t>(address - base_of(access.buffer));
+  throw KernelFault(what + ": " + access.who() + " reaches byte " + std::to_string(within) +
+                    " of shared buffer " + std::to_string(access.buffer) + " (" +
+                    function_.buffers[access.buffer].purpose + "), " + why);
+}
+
+uint32_t SharedMemory::locate(uint32_t address, uint32_t size, const Access& access) const {
+  const ir::SharedBuffer& buffer = function_.buffers.at(access.buffer);
+  const uint32_t offset = address - kBase;
+  if (uint64_t{offset - buffer.offset} + size > static_cast<uint64_t>(buffer.bytes)) {
+    fail("out of bounds", address, access, "which has " + std::to_string(buffer.bytes) + " bytes");
+  }
+  if (offset % size != 0) {
+    fail("misaligned access", address, access, "for " + std::to_string(size) + " bytes");
+  }
+  if ((chunks_[offset / kChunk].reserved_halves & halves_of(offset, size)) != 0) {
+    fail("mbarrier in use", address, access, "where an mbarrier has not been invalidated");
+  }
+  return offset;
+}
+
+bool SharedMemory::is_ordered(const Access& earlier, const Access& access) const {
+  if (earlier.op == nullptr || timeline_.is_seen(earlier.event, access.warp)) return true;
+  return earlier.lane == access.lane && access.lane != Access::kNoLane &&
+         timeline_.is_own(earlier.event, access.warp);
+}
+
+void SharedMemory::require_order(const Access& earlier, const Access& access,
+                                 uint32_t address) const {
+  if (is_ordered(earlier, access)) return;
+  const std::string other = describe(function_, *earlier.op) + " by " + earlier.who();
+  fail("race in shared memory", address, access,
+       timeline_.is_finished(earlier.event) ? "with no barrier or wait after " + other
+                                            : "while " + other + " is still in flight");
+}
+
+const Access& SharedMemory::last_write(uint32_t offset) const {
+  const Chunk& chunk = chunks_[offset / kChunk];
+  return chunk.has_byte_writes ? byte_writes_[offset] : chunk.write;
+}
+
+void SharedMemory::check_written(uint32_t offset, const Access& access) const {
+  const Access& write = last_write(offset);
+  if (write.op == nullptr) {
+    fail("read of unwritten shared memory", kBase + offset, access, "which nothing has written");
+  }
+  require_order(write, access, kBase + offset);
+  if (write.buffer != access.buffer) {
+    fail("read of unwritten shared memory", kBase + offset, access,
+         "where " + describe(function_, *write.op) + " last wrote buffer " +
+             std::to_string(write.buffer) + " (" + function_.buffers[write.buffer].purpose + ")");
+  }
+}
+
+const uint8_t* SharedMemory::read(uint32_t address, uint32_t size, const Access& access) {
+  const uint32_t offset = locate(address, size, access);
+  Chunk& chunk = chunks_[offset / kChunk];
+  const uint32_t records = chunk.has_byte_writes ? size : 1;
+  for (uint32_t i = 0; i < records; ++i) check_written(offset + i, access);
+
+  if (!chunk.has_byte_reads) {
+    byte_reads_.resize(bytes_.size());
+    std::fill_n(&byte_reads_[offset - offset % kChunk], kChunk, Readers{});
+    chunk.has_byte_reads = true;
+  }
+  for (uint32_t i = 0; i < size; ++i) {
+    auto& [latest, other] = byte_reads_[offset + i];
+    // Of two earlier readers, one in another warp takes more to be ordered after.
+    const bool keeps_other =
+        latest.warp == access.warp && other.warp != access.warp && !is_ordered(other, access);
+    if (!keeps_other && !is_ordered(latest, access)) other = latest;
+    latest = access;
+  }
+  return &bytes_[offset];
+}
+
+const uint8_t* SharedMemory::read_chunk(uint32_t address, const Access& access) {
+  const uint32_t offset = locate(address, kChunk, access);
+  Chunk& chunk = chunks_[offset / kChunk];
+  const uint32_t records = chunk.has_byte_writes ? kChunk : 1;
+  for (uint32_t i = 0; i < records; ++i) check_written(offset + i, access);
+
+  Access& previous = chunk_reads_[offset / kChunk * warps_ + access.warp];
+  const uint32_t warp_bit = 1U << access.warp;
+  const bool previous_ends_later = (chunk.reading_warps & warp_bit) != 0 &&
+                                   !timeline_.is_finished(previous.event) &&
+                                   timeline_.is_finished(access.event);
+  if (!previous_ends_later) previous = access;
+  chunk.reading_warps |= warp_bit;
+  return &bytes_[offset];
+}
+
+const uint8_t* SharedMemory::read_chunk_async(uint32_t address, const Access& access) {
+  const uint8_t* const bytes = read_chunk(address, access);
+  const uint32_t offset = address - kBase;
+  const uint32_t records = chunks_[offset / kChunk].has_byte_writes ? kChunk : 1;
+  for (uint32_t i = 0; i < records; ++i) {
+    const Access& write = last_write(offset + i);
+    if (write.op->code == ir::Opcode::TensorLoad) continue;
+    if (timeline_.is_fenced(write.event, access.warp)) continue;
+    fail("missing proxy fence", address + i, access,
+         "with no 'fence.shared' after " + describe(function_, *write.op) + " by " + write.who());
+  }
+  return bytes;
+}
+
+void SharedMemory::check_reads(uint32_t offset, uint32_t size, const Access& access) const {
+  const Chunk& chunk = chunks_[offset / kChunk];
+  for (uint32_t warps = chunk.reading_warps; warps != 0; warps &= warps - 1) {
+    const Access& read = chunk_reads_[offset / kChunk * warps_ + std::countr_zero(warps)];
+    // What a warp has read as a whole, all of its lanes know to be over.
+    if (!timeline_.is_own(read.event, access.warp)) require_order(read, access, kBase + offset);
+  }
+  if (!chunk.has_byte_reads) return;
+  for (uint32_t i = 0; i < size; ++i) {
+    for (const Access& read : byte_reads_[offset + i])
+      require_order(read, access, kBase + offset + i);
+  }
+}
+
+void SharedMemory::record_write(uint32_t offset, uint32_t size, const Access& access) {
+  Chunk& chunk = chunks_[offset / kChunk];
+  if (size == kChunk) {
+    chunk = {.write = access};
+    return;
+  }
+  if (!chunk.has_byte_writes) {
+    byte_writes_.resize(bytes_.size());
+    std::fill_n(&byte_writes_[offset - offset % kChunk], kChunk, chunk.write);
+    chunk.has_byte_writes = true;
+  }
+  std::fill_n(&byte_writes_[offset], size, access);
+}
+
+void SharedMemory::write(uint32_t address, const uint8_t* bytes, uint32_t size,
+                         const Access& access) {
+  const uint32_t offset = locate(address, size, access);
+  check_reads(offset, size, access);
+  for (uint32_t i = 0; i < size; ++i) {
+    const Access& write = last_write(offset + i);
+    const bool is_duplicate = bytes_[offset + i] == bytes[i] && write.buffer == access.buffer;
+    if (!is_duplicate) require_order(write, access, address + i);
+  }
+  record_write(offset, size, access);
+  land(address, bytes, size);
+}
+
+void SharedMemory::land(uint32_t address, const uint8_t* bytes, uint32_t size) {
+  std::memcpy(&bytes_[address - kBase], bytes, size);
+}
+
+void SharedMemory::add_atomically(uint32_t address, uint32_t amount, const Access& access) {
+  uint32_t sum = 0;
+  const uint32_t offset = locate(address, sizeof sum, access);
+  check_reads(offset, sizeof sum, access);
+  for (uint32_t i = 0; i < sizeof sum; ++i) {
+    const ir::Op* const writer = last_write(offset + i).op;
+    if (writer == nullptr || writer->code != ir::Opcode::AddShared)
+      check_written(offset + i, access);
+  }
+  record_write(offset, sizeof sum, access);
+  std::memcpy(&sum, &bytes_[offset], sizeof sum);
+  sum += amount;
+  std::memcpy(&bytes_[offset], &sum, sizeof sum);
+}
+
+void SharedMemory::reserve(uint32_t address, const Access& access) {
+  const uint32_t offset = locate(address, kMbarrierBytes, access);
+  check_reads(offset, kMbarrierBytes, access);
+  for (uint32_t i = 0; i < kMbarrierBytes; ++i) {
+    require_order(last_write(offset + i), access, address + i);
+  }
+  chunks_[offset / kChunk].reserved_halves |= halves_of(offset, kMbarrierBytes);
+}
+
+void SharedMemory::release(uint32_t address, const Access& access) {
+  const uint32_t offset = address - kBase;
+  chunks_[offset / kChunk].reserved_halves &= ~halves_of(offset, kMbarrierBytes);
+  record_write(offset, kMbarrierBytes, access);
+}
+
+}  // namespace despina::check::simulator
