@@ -6,4 +6,7 @@ namespace despina::python {
 
 // Each area of the extension fills a submodule of its own.
 
+void bind_ir(nanobind::module_ module);
+void bind_front(nanobind::module_ module);
+
 }  // namespace despina::python

@@ -2,4 +2,6 @@
 
 NB_MODULE(_native, module) {
   module.doc() = "The compiled core of Despina.";
+  despina::python::bind_ir(module.def_submodule("ir"));
+  despina::python::bind_front(module.def_submodule("front"));
 }
