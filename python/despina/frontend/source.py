@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from despina.errors import SourceFrame
+from despina.language import values
 from despina.language.values import constexpr, plain
 
 if TYPE_CHECKING:
@@ -87,6 +89,24 @@ class FunctionSource:
         assert self._definition is not None
         return self._definition
 
+    def frame_at(self, node: Any) -> SourceFrame:
+        """Where a node of `definition` stands in the file."""
+        line, column = node.lineno, node.col_offset
+        return SourceFrame(
+            self.file_name,
+            self.__name__,
+            self.def_line + line - 1,
+            column + len(self.indentation),
+            self.indentation + self._src.split("\n")[line - 1],
+            (line, column),
+        )
+
+    def defaults(self) -> dict[str, Any]:
+        """The default values of the parameters that have one."""
+        code, given = self.fn.__code__, self.fn.__defaults__ or ()
+        names = code.co_varnames[code.co_argcount - len(given) : code.co_argcount]
+        return dict(zip(names, given, strict=True)) | (self.fn.__kwdefaults__ or {})
+
     def namespace_of(self, name: str) -> dict[str, Any]:
         """Where a name that is not local would be found."""
         if name not in self.fn.__code__.co_freevars:
@@ -139,8 +159,21 @@ class ConstexprFunction(FunctionSource):
     """A Python function that kernels may call; it runs during compilation."""
 
     def __call__(self, *args: Any, _semantic: Any = None, **kwargs: Any) -> Any:
-        result = self.fn(*map(plain, args), **{key: plain(value) for key, value in kwargs.items()})
+        def unwrapped(value: Any) -> Any:
+            return value.value if isinstance(value, constexpr) else value
+
+        keywords = {key: unwrapped(value) for key, value in kwargs.items()}
+        result = self.fn(*map(unwrapped, args), **keywords)
         return result if _semantic is None else constexpr(result)
+
+    def run_in_kernel(self, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
+        """A kernel does not tell lists from tuples, so its sequences must pass for both."""
+
+        def adapted(value: Any) -> Any:
+            unnamed = isinstance(value, tuple) and not hasattr(value, "_fields")
+            return values.tuple(map(adapted, value)) if unnamed else value
+
+        return self.fn(*map(adapted, args), **{key: adapted(kwargs[key]) for key in kwargs})
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -21,6 +21,20 @@ class base_value:
 
     __slots__ = ()
 
+    @property
+    def type(self) -> Any:
+        raise NotImplementedError
+
+
+class Composite(base_value):
+    """A value made of others, which branches and loops take apart and put together again."""
+
+    def parts(self) -> builtins.tuple[Any, ...]:
+        raise NotImplementedError
+
+    def with_parts(self, parts: builtins.tuple[Any, ...]) -> Composite:
+        raise NotImplementedError
+
 
 class const:
     """Annotates a pointer parameter through which the kernel must not store."""
@@ -130,10 +144,29 @@ class _EveryTuple(type):
 
 
 class tuple(builtins.tuple[Any, ...], metaclass=_EveryTuple):
-    """A fixed sequence of values. In a kernel every tuple and list is one."""
+    """A fixed sequence of values. In a kernel every tuple and list is one, so it mixes with both."""
 
     def __new__(cls, args: Iterable[Any] = (), type: Any = None) -> tuple:
         return super().__new__(cls, args)
+
+    def __add__(self, other: Any) -> Any:
+        return tuple((*self, *other))
+
+    def __radd__(self, other: Any) -> Any:
+        return tuple((*other, *self))
+
+    def __eq__(self, other: object) -> bool:
+        return bool(plain(self) == plain(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return super().__hash__()
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return tuple(item) if isinstance(index, slice) else item
 
     @property
     def values(self) -> list[Any]:
@@ -180,4 +213,4 @@ def boxed(value: Any) -> Any:
 def type_of(value: Any) -> Any:
     if isinstance(value, builtins.tuple):
         return tuple_type(map(type_of, value), getattr(value, "_fields", None))
-    return value.type if isinstance(value, base_value) else constexpr_type(value)  # type: ignore[attr-defined]
+    return value.type if isinstance(value, base_value) else constexpr_type(value)

@@ -1,0 +1,333 @@
+"""The walk over expressions. Constants are bare Python values, and Python evaluates them."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterable
+from enum import Enum
+from types import MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from despina.errors import UnsupportedLanguageConstruct
+from despina.frontend.flow import Flow, Names
+from despina.frontend.namespace import read_global
+from despina.frontend.source import FunctionSource, KernelSource
+from despina.frontend.trees import NUMBERS, Unavailable, at_run_time, describe, tensors_in
+from despina.language import control, elementwise, values
+from despina.language.core import tensor
+from despina.language.values import Composite, plain, type_of
+
+if TYPE_CHECKING:
+    from despina.frontend.translation import Translation
+
+# node: (symbol, the name of its function in `operator`)
+_ARITHMETIC = {
+    ast.Add: ("+", "__add__"),
+    ast.Sub: ("-", "__sub__"),
+    ast.Mult: ("*", "__mul__"),
+    ast.Div: ("/", "__truediv__"),
+    ast.FloorDiv: ("//", "__floordiv__"),
+    ast.Mod: ("%", "__mod__"),
+    ast.LShift: ("<<", "__lshift__"),
+    ast.RShift: (">>", "__rshift__"),
+    ast.BitAnd: ("&", "__and__"),
+    ast.BitOr: ("|", "__or__"),
+    ast.BitXor: ("^", "__xor__"),
+    ast.Pow: ("**", "__pow__"),
+    ast.MatMult: ("@", "__matmul__"),
+}
+_NOT_FOR_TENSORS = {
+    "**": "multiply, or use libdevice.pow or tl.exp2",
+    "@": "use tl.dot",
+}
+_COMPARISONS = {
+    ast.Lt: ("<", "__lt__"),
+    ast.LtE: ("<=", "__le__"),
+    ast.Gt: (">", "__gt__"),
+    ast.GtE: (">=", "__ge__"),
+    ast.Eq: ("==", "__eq__"),
+    ast.NotEq: ("!=", "__ne__"),
+}
+_UNARY: dict[type, tuple[str, Callable[[Any], Any]]] = {
+    ast.USub: ("-", operator.neg),
+    ast.UAdd: ("+", operator.pos),
+    ast.Invert: ("~", operator.invert),
+    ast.Not: ("not", operator.not_),
+}
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
+_CHOSEN = "the conditional expression"
+
+
+def unsupported(message: str) -> UnsupportedLanguageConstruct:
+    return UnsupportedLanguageConstruct(error_message=message)
+
+
+class ExpressionWalker:
+    """Each `_Kind` method evaluates one kind of node."""
+
+    def __init__(self, translation: Translation, source: FunctionSource, names: Names) -> None:
+        self.translation = translation
+        self.program = translation.program
+        self.source = source
+        self.flow = Flow(names)
+        self.node: Any = source.definition
+        """The node at fault if anything raises."""
+        self._lines_above = source.def_line - 1
+        self._indentation = len(source.indentation)
+        self._globals: Names = {}
+
+    def move_to(self, node: Any) -> None:
+        self.node = node
+        self.program.move_to(node.lineno + self._lines_above, node.col_offset + self._indentation)
+
+    def evaluate(self, node: Any) -> Any:
+        visit = _VISITORS.get(type(node))
+        if visit is None:
+            self.node = node
+            raise unsupported(f"a kernel cannot contain a {type(node).__name__} expression")
+        return visit(self, node)
+
+    def assign(self, target: Any, value: Any) -> None:
+        if type(target) is ast.Name:
+            self.flow.names[target.id] = value
+            return
+        self.node = target
+        if type(target) not in (ast.Tuple, ast.List):
+            raise unsupported(
+                "values in a kernel cannot be changed in place; build a new one "
+                "(tl.where replaces elements of a tile) or write to memory with tl.store"
+            )
+        if not isinstance(value, tuple) or len(value) < len(target.elts):
+            raise ValueError(f"cannot unpack {describe(value)} into {len(target.elts)} names")
+        for part, item in zip(target.elts, value, strict=False):
+            self.assign(part, item)
+
+    def _Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def _Name(self, node: ast.Name) -> Any:
+        name = node.id
+        if name in self.flow.names:
+            value = self.flow.names[name]
+            if type(value) is Unavailable:
+                self.node = node
+                raise NameError(value.reason)
+            return value
+        if name not in self._globals:
+            self.node = node
+            self._globals[name] = read_global(self.source, name, self.translation.globals_read)
+        return self._globals[name]
+
+    def _items(self, nodes: Iterable[ast.expr]) -> list[Any]:
+        items: list[Any] = []
+        for node in nodes:
+            if type(node) is ast.Starred:
+                items.extend(self.evaluate(node.value))
+            else:
+                items.append(self.evaluate(node))
+        return items
+
+    def _Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self._items(node.elts))
+
+    _List = _Tuple
+
+    def _ListComp(self, node: ast.ListComp) -> tuple[Any, ...]:
+        outer = self.flow.names
+        self.flow.names = dict(outer)
+        items = self._comprehend(node.elt, node.generators)
+        self.flow.names = outer
+        return tuple(items)
+
+    _GeneratorExp = _ListComp
+
+    def _comprehend(self, element: ast.expr, clauses: list[ast.comprehension]) -> list[Any]:
+        if not clauses:
+            return [self.evaluate(element)]
+        clause, *inner = clauses
+        sequence = self.evaluate(clause.iter)
+        self.node = clause.iter
+        items = []
+        with self.translation.unrolling(sequence) as unrolled:
+            for item in unrolled:
+                self.translation.count_statement()
+                self.assign(clause.target, item)
+                if all(map(self.evaluate, clause.ifs)):
+                    items += self._comprehend(element, inner)
+        return items
+
+    def _Slice(self, node: ast.Slice) -> slice:
+        bounds = (node.lower, node.upper, node.step)
+        return slice(*(None if bound is None else self.evaluate(bound) for bound in bounds))
+
+    def _Subscript(self, node: ast.Subscript) -> Any:
+        owner, index = self.evaluate(node.value), self.evaluate(node.slice)
+        self.move_to(node)
+        if isinstance(owner, Composite):
+            return self.translation.call(self._member(owner, "__getitem__"), (index,), {})
+        if type(owner) in NUMBERS:
+            owner = self.program.to_tensor(owner)
+        return plain(owner[index])
+
+    def _Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.evaluate(node.value)
+        self.node = node
+        if type(owner) is ModuleType:
+            return plain(getattr(owner, node.attr))
+        self.move_to(node)
+        if node.attr == "value" and isinstance(owner, Enum) and type(node.value) is ast.Name:
+            return owner  # This unwraps the constexpr that the name stands for.
+        return self._member(owner, node.attr)
+
+    def _member(self, owner: Any, name: str) -> Any:
+        """Constants also have the members of `constexpr`, and numbers those of tensors."""
+        if type(owner) is not tensor and not hasattr(owner, name):
+            if name == "value":
+                return owner
+            if name == "type":
+                return type_of(owner)
+            if name == "values" and isinstance(owner, tuple):
+                return owner
+            if type(owner) in NUMBERS:
+                owner = self.program.to_tensor(owner)
+        member = getattr(owner, name)
+        if isinstance(member, KernelSource) and isinstance(owner, Composite):
+            declared = vars(type(owner)).get(name)
+            return MethodType(member, owner) if declared is member else member
+        return plain(member)
+
+    def apply(self, node: Any, op: ast.operator, left: Any, right: Any) -> Any:
+        symbol, name = _ARITHMETIC[type(op)]
+        self.move_to(node)
+        if isinstance(left, Composite):
+            return self.translation.call(self._member(left, name), (right,), {})
+        if type(left) is not tensor and type(right) is not tensor:
+            return getattr(operator, name)(left, right)
+        if symbol in _NOT_FOR_TENSORS:
+            raise unsupported(f"{symbol} does not apply to tensors; {_NOT_FOR_TENSORS[symbol]}")
+        return self.program.binary(symbol, left, right)
+
+    def _BinOp(self, node: ast.BinOp) -> Any:
+        return self.apply(node, node.op, self.evaluate(node.left), self.evaluate(node.right))
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Any:
+        operand = self.evaluate(node.operand)
+        symbol, function = _UNARY[type(node.op)]
+        self.move_to(node)
+        if isinstance(operand, tuple):
+            raise unsupported(f"`{symbol}` does not apply to a tuple; test its len()")
+        if type(operand) is tensor and symbol != "+":
+            return self.program.unary(symbol, operand)
+        return function(operand)
+
+    def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        if type(op) in (ast.Is, ast.IsNot):
+            return (left is right) == (type(op) is ast.Is)
+        if type(op) in (ast.In, ast.NotIn):
+            if tensors_in((left, right)):
+                raise unsupported("`in` takes constants only; combine comparisons with |")
+            return (left in right) == (type(op) is ast.In)
+        symbol, name = _COMPARISONS[type(op)]
+        if (type(left) is tensor or type(right) is tensor) and left is not None is not right:
+            return self.program.compare(symbol, left, right)
+        if left is None or right is None:
+            left, right = (None if side is None else object() for side in (left, right))
+        return getattr(operator, name)(left, right)
+
+    def _Compare(self, node: ast.Compare) -> Any:
+        def links() -> Iterable[Any]:
+            left = self.evaluate(node.left)
+            for op, comparator in zip(node.ops, node.comparators, strict=True):
+                right = self.evaluate(comparator)
+                self.move_to(node)
+                yield self._compare(op, left, right)
+                left = right
+
+        return self._connect(node, links(), is_and=True)
+
+    def _BoolOp(self, node: ast.BoolOp) -> Any:
+        return self._connect(node, map(self.evaluate, node.values), type(node.op) is ast.And)
+
+    def _connect(self, node: ast.expr, operands: Iterable[Any], is_and: bool) -> Any:
+        """Constants cut `and` and `or` short; run-time operands are all evaluated."""
+        combine = elementwise.logical_and if is_and else elementwise.logical_or
+        result = value = None
+        for value in operands:
+            if type(value) is tensor:
+                self.move_to(node)
+                result = value if result is None else combine(result, value)
+            elif bool(value) != is_and:
+                return value
+        return value if result is None else result
+
+    def _IfExp(self, node: ast.IfExp) -> Any:
+        condition = self.evaluate(node.test)
+        if type(condition) is not tensor:
+            return self.evaluate(node.body if condition else node.orelse)
+        self.move_to(node)
+        return self.choose(
+            self.program.as_condition(condition),
+            lambda: self.evaluate(node.body),
+            lambda: self.evaluate(node.orelse),
+        )
+
+    def choose(
+        self, condition: tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]
+    ) -> Any:
+        """Evaluates only the side that the condition picks at run time."""
+        node = self.node
+        sides: list[Any] = []
+
+        def side(evaluate: Callable[[], Any]) -> None:
+            sides.append(at_run_time(evaluate()))
+            self.flow.names[_CHOSEN] = sides[-1]
+            self.move_to(node)
+
+        self.flow.branch(condition, lambda: side(if_true), lambda: side(if_false))
+        chosen = self.flow.names.pop(_CHOSEN)
+        if type(chosen) is Unavailable:
+            raise TypeError(
+                "Ternary expression with dynamic condition has inconsistent types, "
+                f"{describe(sides[0])} and {describe(sides[1])}; convert one with .to()"
+            )
+        return chosen
+
+    def _JoinedStr(self, node: ast.JoinedStr) -> str:
+        return "".join(map(self.evaluate, node.values))
+
+    def _FormattedValue(self, node: ast.FormattedValue) -> str:
+        value = self.evaluate(node.value)
+        if type(value) is tensor:
+            raise unsupported('an f-string takes constants only; write print("text", value)')
+        value = _CONVERSIONS[node.conversion](value) if node.conversion >= 0 else value
+        return format(value, self.evaluate(node.format_spec) if node.format_spec else "")
+
+    def _Call(self, node: ast.Call) -> Any:
+        return self.call(node, self.evaluate(node.func))
+
+    def call(self, node: ast.Call, function: Any) -> Any:
+        if function is control.static_assert and node.args:
+            # The message is evaluated only for a failure.
+            holds = self.evaluate(node.args[0])
+            if type(holds) is not tensor and holds:
+                return None
+        args = self._items(node.args)
+        kwargs = {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value)
+            kwargs.update(value if keyword.arg is None else {keyword.arg: value})
+        self.move_to(node)
+        if function is values.constexpr:
+            return values.as_constant(*args, **kwargs)
+        return self.translation.call(function, args, kwargs)
+
+
+def visitors_of(walker: type) -> dict[type, Callable[[Any, Any], Any]]:
+    """Maps each kind of node to the method named after it."""
+    kinds = (getattr(ast, name[1:]) for name in vars(walker) if name[1].isupper())
+    return {kind: getattr(walker, f"_{kind.__name__}") for kind in kinds}
+
+
+_VISITORS = visitors_of(ExpressionWalker)

@@ -1,0 +1,116 @@
+"""A kernel's parameters, from its signature."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from despina.errors import CompilationError, InternalError
+from despina.frontend.flow import Names
+from despina.frontend.source import KernelSource
+from despina.frontend.translation import Translation
+from despina.language import dtypes
+from despina.language.blocks import stride_multiple, tensor_descriptor
+from despina.language.core import active_translation, program, tensor
+from despina.language.values import as_constant, map_tuple
+
+Path = tuple[int, ...]
+
+
+class _Parameters:
+    """Declares the run-time parameters, in order, and gives the values that the body sees."""
+
+    def __init__(self, constexprs: Mapping[Path, Any], attributes: Mapping[Path, Any]) -> None:
+        self.constexprs = constexprs
+        self.attributes = attributes
+
+    def declare(self, name: str, path: Path, spelling: Any) -> Any:
+        if path in self.constexprs:
+            return as_constant(self.constexprs[path])
+        if isinstance(spelling, tuple):
+            positions = iter(range(len(spelling)))
+
+            def declare_next(item: Any) -> Any:
+                position = next(positions)
+                return self.declare(f"{name}[{position}]", (*path, position), item)
+
+            return map_tuple(declare_next, spelling)
+        if spelling == "constexpr":
+            return None
+        declared = dtypes.str_to_ty(spelling) if isinstance(spelling, str) else spelling
+        facts = dict(self.attributes.get(path, ()))
+        divisibility = facts.get("tt.divisibility", 1)
+        if isinstance(declared, dtypes.tensor_descriptor_type):
+            return self._descriptor(name, declared, divisibility)
+        return program().add_parameter(
+            name, declared, divisibility, facts.get("despina.non_negative")
+        )
+
+    @staticmethod
+    def _descriptor(name: str, declared: dtypes.tensor_descriptor_type, row_bytes: int) -> Any:
+        """`row_bytes` divides the size of the last axis."""
+        element, rank = declared.block_type.element_ty, len(declared.block_type.shape)
+
+        def part(label: str, dtype: Any, divisibility: int) -> tensor:
+            return program().add_parameter(
+                f"{name}{label}", dtype, divisibility, not dtype.is_ptr()
+            )
+
+        base = part("", dtypes.pointer_type(element), 16)
+        multiples = [1] * (rank - 1) + [row_bytes // max(element.itemsize, 1)]
+        shape = tuple(
+            part(f".shape[{axis}]", dtypes.int32, multiples[axis]) for axis in range(rank)
+        )
+        strides = tuple(
+            part(f".strides[{axis}]", dtypes.int64, stride_multiple(element))
+            for axis in range(rank - 1)
+        )
+        return tensor_descriptor(base, shape, strides, declared)
+
+
+def _arguments(fn: KernelSource, signature: Mapping[str, Any], parameters: _Parameters) -> Names:
+    for parameter in getattr(fn, "params", ()):
+        unspecialised = parameter.do_not_specialize or parameter.do_not_specialize_on_alignment
+        if parameter.is_constexpr and unspecialised:
+            raise ValueError(
+                f"{parameter.name} marked as constexpr and listed in do_not_specialize; "
+                "a constexpr is always specialised, so drop one of the two"
+            )
+    declared = fn.definition.args
+    names = {}
+    for position, node in enumerate(declared.posonlyargs + declared.args + declared.kwonlyargs):
+        name = node.arg
+        if name in signature or (position,) in parameters.constexprs:
+            names[name] = parameters.declare(name, (position,), signature.get(name))
+        elif name in fn.defaults():
+            names[name] = as_constant(fn.defaults()[name])
+        else:
+            raise ValueError(f"the signature gives neither a type nor a value for '{name}'")
+    return names
+
+
+def _translate(translation: Translation, fn: KernelSource, *declarations: Any) -> Any:
+    translation.inline(fn, _arguments(fn, *declarations))
+    fn.used_global_vals.update(translation.globals_read)
+    return translation.program.finish()
+
+
+def translate_kernel(
+    fn: KernelSource,
+    signature: Mapping[str, Any],
+    constexprs: Mapping[Path, Any],
+    attributes: Mapping[Path, Iterable[Any]],
+    options: Any,
+) -> Any:
+    translation = Translation(fn.__name__, options)
+    token = active_translation.set(translation)
+    try:
+        return _translate(translation, fn, signature, _Parameters(constexprs, attributes))
+    except Exception as error:
+        if isinstance(error, InternalError) or os.environ.get("TRITON_FRONT_END_DEBUGGING") == "1":
+            raise
+        located: CompilationError = translation.located(error)
+    finally:
+        active_translation.reset(token)
+    raise located

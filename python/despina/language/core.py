@@ -1,0 +1,234 @@
+"""Tensors, and the link from the language's functions to the kernel that is being compiled.
+
+Libraries look for the rest of the language in this module too, so it forwards every other name.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import MethodType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+
+from despina import _native
+from despina.language.dtypes import block_type, from_native_code
+from despina.language.values import base_value, plain
+
+if TYPE_CHECKING:
+    from despina.frontend.translation import Translation
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+active_translation: ContextVar[Translation] = ContextVar("active_translation")
+
+
+def translation() -> Translation:
+    """The compilation that this thread is in."""
+    try:
+        return active_translation.get()
+    except LookupError:
+        raise ValueError(
+            "the language's functions work only inside a kernel. Did you forget to add @triton.jit?"
+        ) from None
+
+
+def program() -> Any:
+    """The native builder of the kernel that is being compiled."""
+    return translation().program
+
+
+class Operation:
+    """A function of the language. Its implementation sees constants as bare Python values."""
+
+    __triton_builtin__ = True
+
+    def __init__(self, implementation: Callable[..., Any]) -> None:
+        self.implementation = implementation
+        self.__name__ = implementation.__name__
+        self.__qualname__ = implementation.__qualname__
+        self.__module__ = implementation.__module__
+        self.__doc__ = implementation.__doc__
+
+    def __call__(
+        self, *args: Any, _semantic: Any = None, _generator: Any = None, **kwargs: Any
+    ) -> Any:
+        keywords = {key: plain(value) for key, value in kwargs.items()}
+        return self.implementation(*map(plain, args), **keywords)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    @property
+    def __signature__(self) -> Any:
+        import inspect
+
+        signature = inspect.signature(self.implementation)
+        semantic = inspect.Parameter("_semantic", inspect.Parameter.KEYWORD_ONLY, default=None)
+        return signature.replace(parameters=[*signature.parameters.values(), semantic])
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<{self.__name__} of the kernel language>"
+
+
+def operation(implementation: Function) -> Function:
+    """Makes a function part of the language."""
+    return cast(Function, Operation(implementation))
+
+
+def method(implementation: Function) -> Function:
+    """Makes a function part of the language, and a method of tensors."""
+    function = operation(implementation)
+    setattr(tensor, implementation.__name__, function)
+    return function
+
+
+def builtin(function: Function) -> Function:
+    """Marks a Python function that kernels call while they are compiled. It receives constants as
+    `constexpr`, and the keywords `_semantic` and `_generator` if it declares them."""
+    function.__triton_builtin__ = True  # type: ignore[attr-defined]
+    return function
+
+
+extern = builtin
+
+
+def is_builtin(function: Any) -> bool:
+    return bool(getattr(function, "__triton_builtin__", False))
+
+
+def must_use_result(x: Any, s: Any = True) -> Any:
+    """Makes it an error to discard a function's result. Given a string, which is added to that
+    error, it returns such a decorator."""
+    if isinstance(x, str):
+        return lambda function: must_use_result(function, x)
+    x._must_use_result = s
+    return x
+
+
+def _operator(symbol: str, reflected: bool = False) -> Callable[..., tensor]:
+    def apply(self: tensor, other: Any, _semantic: Any = None) -> tensor:
+        left, right = (plain(other), self) if reflected else (self, plain(other))
+        return program().binary(symbol, left, right)
+
+    return apply
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    def apply(self: tensor, other: Any, _semantic: Any = None) -> tensor:
+        return program().compare(symbol, self, plain(other))
+
+    return apply
+
+
+class tensor(base_value):
+    """A scalar or a tile whose value is known at run time."""
+
+    __slots__ = ("code", "handle")
+
+    def __init__(self, handle: int, code: int) -> None:
+        self.handle = handle
+        self.code = code
+
+    @property
+    def dtype(self) -> Any:
+        return from_native_code(self.code)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return program().shape_of(self)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def type(self) -> Any:
+        shape = self.shape
+        return block_type(self.dtype, shape) if shape else self.dtype
+
+    @property
+    def T(self) -> tensor:
+        return self.trans()
+
+    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", reflected=True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", reflected=True)
+    __and__, __rand__ = _operator("&"), _operator("&", reflected=True)
+    __or__, __ror__ = _operator("|"), _operator("|", reflected=True)
+    __xor__, __rxor__ = _operator("^"), _operator("^", reflected=True)
+    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", reflected=True)
+    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", reflected=True)
+    __lt__, __le__, __eq__ = _comparison("<"), _comparison("<="), _comparison("==")
+    __gt__, __ge__, __ne__ = _comparison(">"), _comparison(">="), _comparison("!=")
+
+    def __neg__(self, _semantic: Any = None) -> tensor:
+        return program().unary("-", self)
+
+    def __invert__(self, _semantic: Any = None) -> tensor:
+        return program().unary("~", self)
+
+    def __pos__(self) -> tensor:
+        return self
+
+    def __getitem__(self, index: Any, _semantic: Any = None) -> tensor:
+        """`None` adds an axis of size 1, and `:` keeps one."""
+        shape = list(self.shape)
+        for axis, item in enumerate(index if isinstance(index, tuple) else (index,)):
+            if item is None:
+                shape.insert(axis, 1)
+            elif not (isinstance(item, slice) and item.start is item.stop is item.step is None):
+                raise ValueError(
+                    f"unsupported tensor index: {item}; only None and : are allowed. "
+                    "Pick elements with tl.gather, tl.split, or tl.where and a reduction"
+                )
+        return program().reshape(self, shape)
+
+    def _refuse_python_value(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} is known only at run time, so it has no Python value; convert it with "
+            ".to(), or annotate the parameter or variable that it comes from with tl.constexpr"
+        )
+
+    __bool__ = __index__ = __float__ = __iter__ = _refuse_python_value
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"a tensor has no attribute '{name}'")
+
+    def __str__(self) -> str:
+        return str(self.type)
+
+    def __repr__(self) -> str:
+        return f"a tensor of type {self}" if active_translation.get(None) else "a tensor"
+
+
+_native.front.set_tensor_class(tensor)
+
+
+@operation
+def to_tensor(x: Any) -> tensor:
+    """A number as a run-time scalar of its natural type; a tensor as it is."""
+    return x if type(x) is tensor else program().to_tensor(x)
+
+
+def _unwrap_if_constexpr(value: Any) -> Any:
+    return plain(value)
+
+
+_constexpr_to_value = _unwrap_if_constexpr
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(sys.modules["despina.language"], name)

@@ -1,0 +1,120 @@
+"""Sorting networks, and reversal.
+
+Each step pairs the elements whose flat indices differ in one bit. Elements are sorted as signed
+integer keys, which are totally ordered, so that no NaN or zero is ever lost or doubled.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from despina.language import reductions
+from despina.language.core import method, operation, tensor
+from despina.language.dtypes import get_int_dtype, int8
+from despina.language.elementwise import maximum, minimum, where
+from despina.language.shapes import arange, checked_axis, reshape
+
+
+def _as_bits(x: tensor) -> tensor:
+    if x.dtype.is_bool():
+        return x.to(int8)
+    return x.to(get_int_dtype(x.dtype.primitive_bitwidth, signed=True), bitcast=True)
+
+
+def _from_bits(bits: tensor, dtype: Any) -> tensor:
+    return bits.to(dtype, bitcast=not dtype.is_bool())
+
+
+def _toggle_order(bits: tensor, dtype: Any) -> tensor:
+    """Turns the bits of `dtype` into keys, and keys back into bits."""
+    if dtype.is_floating():
+        negative = bits >> (dtype.primitive_bitwidth - 1)
+        return bits ^ (negative & bits.dtype.get_int_max_value())
+    return bits if dtype.is_int_signed() else bits ^ bits.dtype.get_int_min_value()
+
+
+def _keys(x: tensor) -> tensor:
+    bits = _as_bits(x)
+    if x.dtype.is_floating():
+        bits = where(x != x, bits & bits.dtype.get_int_max_value(), bits)  # Every NaN is largest.
+    return reshape(_toggle_order(bits, x.dtype), x.numel)
+
+
+def _values(keys: tensor, dtype: Any, shape: tuple[int, ...]) -> tensor:
+    return _from_bits(_toggle_order(reshape(keys, shape), dtype), dtype)
+
+
+def _pairs(flat: tensor, bit: int) -> tensor:
+    return reshape(flat, flat.numel >> (bit + 1), 2, 1 << bit)
+
+
+def _partners(flat: tensor, bit: int) -> tensor:
+    pairs = _pairs(flat, bit)
+    return reshape(pairs ^ reductions.xor_sum(pairs, 1, keep_dims=True), flat.numel)
+
+
+def _merge(keys: tensor, bits: int, descending: bool, alternate: bool) -> tensor:
+    """Sorts each bitonic run of `2 ** bits` keys; with `alternate`, every second run in reverse."""
+    index = arange(0, keys.numel)
+    for bit in reversed(range(bits)):
+        side = (index >> bit) ^ (index >> bits) if alternate else index >> bit
+        takes_larger = (side & 1) != int(descending)
+        partners = _partners(keys, bit)
+        keys = where(takes_larger, maximum(keys, partners), minimum(keys, partners))
+    return keys
+
+
+def _last_axis_bits(x: tensor, dim: int | None) -> int:
+    rank = len(x.shape)
+    if checked_axis(-1 if dim is None else dim, rank) != rank - 1:
+        raise ValueError(f"only the last axis can be sorted, not axis {dim}; permute the tile")
+    return x.shape[-1].bit_length() - 1
+
+
+def _sorted_runs(keys: tensor, run_bits: int, row_bits: int, descending: bool) -> tensor:
+    for bits in range(1, run_bits + 1):
+        keys = _merge(keys, bits, descending, alternate=bits < row_bits)
+    return keys
+
+
+@method
+def sort(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sorts along the last axis. NaN counts as largest, and -0.0 as less than 0.0."""
+    bits = _last_axis_bits(x, dim)
+    return _values(_sorted_runs(_keys(x), bits, bits, descending), x.dtype, x.shape)
+
+
+@operation
+def bitonic_merge(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sorts rows that first rise and then fall, or the other way round."""
+    keys = _merge(_keys(x), _last_axis_bits(x, dim), descending, alternate=False)
+    return _values(keys, x.dtype, x.shape)
+
+
+@operation
+def topk(x: tensor, k: int, dim: int | None = None) -> tensor:
+    """The `k` largest along the last axis, largest first, in the type that `max` would give."""
+    row_bits = _last_axis_bits(x, dim)
+    if not 0 < k.__index__() <= x.shape[-1] or k & (k - 1):
+        raise ValueError(f"k must be a power of 2 and at most {x.shape[-1]}, not {k}")
+    if k < x.shape[-1]:
+        x = reductions.widen_to_32_bits(x)
+    run_bits = k.bit_length() - 1
+    keys = _sorted_runs(_keys(x), run_bits, row_bits, descending=True)
+    for remaining in reversed(range(run_bits, row_bits)):
+        # Of a falling and a rising run, the pairwise maxima are the better half, and bitonic.
+        better = reshape(reductions.max(_pairs(keys, run_bits), 1), keys.numel // 2)
+        keys = _merge(better, run_bits, descending=True, alternate=remaining > run_bits)
+    return _values(keys, x.dtype, (*x.shape[:-1], k))
+
+
+@method
+def flip(x: tensor, dim: int | None = None) -> tensor:
+    """Reverses the order along `dim`, which is the last axis by default."""
+    axis = checked_axis(-1 if dim is None else dim, len(x.shape))
+    lowest = math.prod(x.shape[axis + 1 :]).bit_length() - 1
+    flat = reshape(_as_bits(x), x.numel)
+    for bit in range(x.shape[axis].bit_length() - 1):
+        flat = _partners(flat, lowest + bit)
+    return _from_bits(reshape(flat, x.shape), x.dtype)

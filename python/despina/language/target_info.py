@@ -1,0 +1,45 @@
+"""Questions about the target, which kernels may ask as well as host code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from despina.language.core import active_translation, operation
+
+
+@operation
+def current_target() -> Any:
+    """The target being compiled for; outside a kernel, that of the active device."""
+    from despina.compiler import GPUTarget
+    from despina.runtime import driver
+
+    compiling = active_translation.get(None)
+    arch = str(getattr(compiling and compiling.options, "arch", ""))
+    if arch.startswith("sm"):
+        return GPUTarget("cuda", int(arch.strip("sm_af")), 32)
+    return GPUTarget("cpu", 0, 1) if arch == "cpu" else driver.active.get_current_target()
+
+
+@operation
+def is_cuda() -> bool:
+    return bool(current_target().backend == "cuda")
+
+
+@operation
+def cuda_capability_geq(major: int, minor: int = 0) -> bool:
+    return is_cuda() and bool(current_target().arch >= 10 * major + minor)
+
+
+@operation
+def is_hip() -> bool:
+    return bool(current_target().backend == "hip")
+
+
+@operation
+def is_hip_cdna3() -> bool:
+    return bool(current_target().arch == "gfx942")
+
+
+@operation
+def is_hip_cdna4() -> bool:
+    return bool(current_target().arch == "gfx950")
