@@ -1,45 +1,276 @@
 #include "cpu/kernel.h"
 
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <new>
+#include <optional>
+#include <vector>
+
+#include "check/interpreter/diagnostics.h"
+#include "cpu/abi.h"
+#include "cpu/image.h"
+#include "cpu/pool.h"
+#include "ir/library.h"
+
 namespace despina::cpu {
+namespace {
 
-struct Kernel::State {};
+using Clock = std::chrono::steady_clock;
 
-std::string unavailable_reason() {
-  return "this build has no code generator for CPUs";
-}
+/// A launch that does less work is over before another thread could be of use.
+constexpr int64_t kInlineWork = int64_t{1} << 14;
+constexpr int64_t kWorkPerTick = int64_t{1} << 18;
+constexpr int64_t kProgramWork = 32;
+constexpr std::chrono::milliseconds kPollInterval{50};
+/// If no program has started for this long, a waiting one may need one that has not.
+constexpr std::chrono::microseconds kStall{500};
+constexpr int kSpinsPerYield = 32;
 
-std::string host_key() {
-  return std::string(host_target().name);
-}
+/// A loaded kernel.
+struct Code {
+  Image image;
+  Program program;
+  Manifest manifest;
+  std::vector<std::optional<ir::LibraryCall>> library;  ///< By site.
 
-std::string emit_llvm(const ir::Function&, const Options&, const Target&) {
-  throw ToolError(unavailable_reason());
-}
+  explicit Code(std::string_view object)
+      : image(object),
+        program(reinterpret_cast<Program>(image.symbol(kProgramSymbol).data())),
+        manifest(Manifest::decode(image.symbol(kManifestSymbol))) {
+    for (const Site& site : manifest.sites) {
+      std::optional<ir::LibraryCall>& call = library.emplace_back();
+      if (site.code != ir::Opcode::LibCall) continue;
+      call.emplace(site.text, std::span(site.scalars).first(site.scalars.size() - 1),
+                   site.scalars.back());
+    }
+  }
+};
 
-std::string assemble(std::string_view, const Target&) {
-  throw ToolError(unavailable_reason());
-}
+/// The calling thread's scratch memory, borrowed: a signal handler that runs during a launch may
+/// start another.
+class ScratchLoan {
+ public:
+  explicit ScratchLoan(int64_t bytes) : block_(std::exchange(spare(), {})) {
+    if (block_.bytes >= bytes) return;
+    block_.memory.reset();
+    block_.memory.reset(std::aligned_alloc(kScratchAlignment, bytes));
+    if (block_.memory == nullptr) throw std::bad_alloc();
+    block_.bytes = bytes;
+  }
+  ScratchLoan(const ScratchLoan&) = delete;
+  ScratchLoan& operator=(const ScratchLoan&) = delete;
+  ~ScratchLoan() { spare() = std::move(block_); }
 
-std::string assembly_listing(std::string_view, const Target&) {
-  throw ToolError(unavailable_reason());
-}
+  void* memory() const { return block_.memory.get(); }
 
-Kernel::Kernel(std::string_view) {
-  throw ToolError(unavailable_reason());
-}
+ private:
+  struct Free {
+    void operator()(void* memory) const { std::free(memory); }
+  };
+  struct Block {
+    std::unique_ptr<void, Free> memory;
+    int64_t bytes = 0;
+  };
+
+  static Block& spare() {
+    thread_local Block block;
+    return block;
+  }
+
+  Block block_;
+};
+
+/// One run of a kernel. It starts on the caller's thread alone, and invites others once it is
+/// clear that there is enough work.
+class Launch final : Job {
+ public:
+  Launch(const Code& code, const HostLaunch& host)
+      : code_(code),
+        host_(host),
+        programs_(int64_t{host.grid[0]} * host.grid[1] * host.grid[2]),
+        threads_(static_cast<int>(std::min<int64_t>(thread_count(), programs_))) {}
+
+  void run() {
+    if (programs_ > kInlineWork / (code_.manifest.work + kProgramWork)) recruit();
+    work(true);
+    while (recruited_ && !dismiss(kPollInterval)) poll();
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  struct Thread : Context {
+    Launch* launch = nullptr;
+    bool is_caller = false;
+    int spins = 0;
+    int64_t started_when_seen = -1;  ///< How many programs had started when it last looked,
+    Clock::time_point seen{};        ///< and when that was.
+  };
+
+  void help() override { work(false); }
+
+  void recruit() {
+    if (!std::exchange(recruited_, true)) invite(threads_ - 1);
+  }
+
+  void fail(std::exception_ptr error) {
+    if (!stopped_.exchange(true)) error_ = std::move(error);
+  }
+
+  /// Nothing may be thrown through compiled code, or on a thread of the pool.
+  template <typename Action>
+  void guarded(Action action) {
+    try {
+      action();
+    } catch (...) {
+      fail(std::current_exception());
+    }
+  }
+
+  void poll() {
+    if (host_.poll != nullptr && !stopped_) guarded(host_.poll);
+  }
+
+  void work(bool is_caller) {
+    Thread thread{{kInlineWork, host_.grid, on_tick, on_print, on_library}, this, is_caller};
+    guarded([&] {
+      const ScratchLoan scratch(code_.manifest.scratch_bytes);
+      while (!stopped_) {
+        // Shares shrink towards the end. A program that waits must hold back no other.
+        const int64_t left = programs_ - started_.load(std::memory_order_relaxed);
+        const int64_t share =
+            code_.manifest.waits ? 1 : std::max<int64_t>(left / (int64_t{4} * threads_), 1);
+        if (left <= 0) break;
+        const int64_t first = started_.fetch_add(share, std::memory_order_relaxed);
+        run_programs(thread, scratch.memory(), first, std::min(share, programs_ - first));
+      }
+    });
+  }
+
+  void run_programs(Thread& thread, void* scratch, int64_t first, int64_t count) {
+    const Grid& grid = host_.grid;
+    auto x = static_cast<int32_t>(first % grid[0]);
+    auto y = static_cast<int32_t>(first / grid[0] % grid[1]);
+    auto z = static_cast<int32_t>(first / grid[0] / grid[1]);
+    for (; count > 0 && !stopped_.load(std::memory_order_relaxed); --count) {
+      const int32_t status = code_.program(host_.arguments.data(), &thread, scratch, x, y, z);
+      if (status != 0) throw failed_assertion(code_.manifest.sites.at(status - 1), {x, y, z});
+      thread.budget -= code_.manifest.work + kProgramWork;
+      if (thread.budget < 0) tick(thread);
+      if (++x != grid[0]) continue;
+      x = 0;
+      if (++y != grid[1]) continue;
+      y = 0;
+      ++z;
+    }
+  }
+
+  static KernelFault failed_assertion(const Site& site, const Grid& id) {
+    return KernelFault("assertion failed: " + site.text + ", in program (" + std::to_string(id[0]) +
+                           ", " + std::to_string(id[1]) + ", " + std::to_string(id[2]) + ")",
+                       site.frames);
+  }
+
+  void tick(Thread& thread) {
+    thread.budget = kWorkPerTick;
+    if (!thread.is_caller) return;
+    recruit();
+    const Clock::time_point now = Clock::now();
+    if (polled_ == Clock::time_point{}) polled_ = now;
+    if (now - polled_ < kPollInterval) return;
+    polled_ = now;
+    poll();
+  }
+
+  void wait(Thread& thread) {
+    relax();
+    if (++thread.spins % kSpinsPerYield != 0) return;
+    tick(thread);
+    sched_yield();
+    const int64_t started = started_;
+    const Clock::time_point now = Clock::now();
+    if (std::exchange(thread.started_when_seen, started) != started) thread.seen = now;
+    if (started >= programs_ || now - thread.seen < kStall) return;
+    if (helped_at_.exchange(started) != started) insist_on_helper();
+  }
+
+  static int32_t on_tick(Context* context, int32_t waiting) {
+    Thread& thread = *static_cast<Thread*>(context);
+    Launch& launch = *thread.launch;
+    launch.guarded([&] { waiting != 0 ? launch.wait(thread) : launch.tick(thread); });
+    return launch.stopped_ ? 1 : 0;
+  }
+
+  static void on_print(Context* context, int32_t site, const uint64_t* values, int32_t x, int32_t y,
+                       int32_t z) {
+    Launch& launch = *static_cast<Thread*>(context)->launch;
+    launch.guarded([&] { print(launch.code_.manifest.sites[site], values, {x, y, z}); });
+  }
+
+  static void print(const Site& site, const uint64_t* values, const Grid& id) {
+    const ir::Op op{.code = site.code, .attributes = site.attributes, .text = site.text};
+    const size_t size = ir::Type(ir::Scalar::I32, site.shape).size();
+    std::vector<check::interpreter::Operand> operands;
+    for (const ir::Scalar scalar : site.scalars) {
+      operands.push_back({ir::Type(scalar, site.shape), {values + operands.size() * size, size}});
+    }
+    std::string lines;
+    for (size_t index = 0; index < size; ++index) {
+      lines += check::interpreter::printed_line(op, operands, index, id);
+    }
+    static_cast<void>(std::fwrite(lines.data(), 1, lines.size(), stdout));
+    static_cast<void>(std::fflush(stdout));
+  }
+
+  static void on_library(Context* context, int32_t site, uint64_t* values, int32_t lanes) {
+    const Code& code = static_cast<Thread*>(context)->launch->code_;
+    const std::optional<ir::LibraryCall>& call = code.library[site];
+    const size_t arity = code.manifest.sites[site].scalars.size() - 1;
+    std::array<uint64_t, ir::LibraryCall::kMaxOperands> operands{};
+    for (int32_t lane = 0; call && lane < lanes; ++lane) {
+      for (size_t i = 0; i < arity; ++i) operands[i] = values[i * lanes + lane];
+      values[lane] = (*call)(operands.data());
+    }
+  }
+
+  const Code& code_;
+  const HostLaunch& host_;
+  const int64_t programs_;
+  const int threads_;
+
+  // The caller's thread alone uses these.
+  bool recruited_ = false;
+  Clock::time_point polled_{};
+
+  std::atomic<bool> stopped_ = false;
+  std::exception_ptr error_;
+  alignas(kScratchAlignment) std::atomic<int64_t> started_ = 0;
+  std::atomic<int64_t> helped_at_ =
+      -1;  ///< What `started_` was when a helper was last insisted on.
+};
+
+}  // namespace
+
+struct Kernel::State : Code {
+  using Code::Code;
+};
+
+Kernel::Kernel(std::string_view object) : state_(std::make_unique<State>(object)) {}
 
 Kernel::Kernel(Kernel&&) noexcept = default;
 Kernel& Kernel::operator=(Kernel&&) noexcept = default;
 Kernel::~Kernel() = default;
 
-void Kernel::launch(const HostLaunch&) const {
-  throw ToolError(unavailable_reason());
+void Kernel::launch(const HostLaunch& launch) const {
+  ensure(std::ssize(launch.arguments) >= state_->manifest.parameters,
+         "a launch has too few arguments");
+  if (std::ranges::min(launch.grid) > 0) Launch(*state_, launch).run();
 }
-
-int thread_count() {
-  return 1;
-}
-
-void set_thread_count(int) {}
 
 }  // namespace despina::cpu

@@ -1,0 +1,63 @@
+#include "cpu/lower/memory.h"
+#include "cpu/lower/services.h"
+#include "cpu/lower/sweep.h"
+
+namespace despina::cpu {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Value;
+
+Operand apply(Lowering& k, const Op& op, const Operands& operands) {
+  if (op.code == Opcode::LibCall) return call_library(k, op, operands);
+  return k.arithmetic.apply(ir::scalar_op(k.function, op), operands);
+}
+
+Operand Elements::at(Value value, const Index& index) {
+  if (!k_.type(value).is_tile()) return k_.scalars[value.id];
+  Operand& known = known_[{value, index}];
+  if (!known || !k_.writer.sees(known)) {
+    known = k_.tiles[value.id] ? read(value, index) : compute(k_.definition(value), value, index);
+  }
+  return known;
+}
+
+Operand Elements::read(Value value, const Index& index) {
+  const Tile& tile = k_.tiles[value.id];
+  if (transposed_ != nullptr && !tile.is_near(index, step_.lane_bits)) {
+    const auto found = transposed_->find(value);
+    if (found != transposed_->end()) return k_.scratch.read(found->second, index, step_);
+  }
+  return k_.scratch.read(tile, index, step_);
+}
+
+Operand Elements::joined(const Op& op, const Index& index) {
+  const Index source = operand_index(k_.function, op, op.result(), index);
+  const Index side = {index.front()};
+  if (side[0].is_fixed()) {
+    return at(op.operands[side[0].source == IndexBit::Source::One ? 1 : 0], source);
+  }
+  const Operand second = side[0].is_lane()
+                             ? Writer::integers(Kind::I1, lane_offsets(side, step_.lane_bits))
+                             : k_.writer.compare("icmp ne", index_value(k_.writer, side, step_), 0);
+  const Operand left = at(op.operands[0], source);
+  return k_.writer.select(second, at(op.operands[1], source), left);
+}
+
+Operand Elements::compute(const Op& op, Value value, const Index& index) {
+  Writer& w = k_.writer;
+  if (op.code == Opcode::Load) return load_elements(k_, op, *this, index);
+  if (op.code == Opcode::Join) return joined(op, index);
+  if (op.code == Opcode::Iota) {
+    const Operand first = w.cast("trunc", index_value(w, index, step_), Kind::I32);
+    return w.binary("add", w.binary("add", first, op.attribute(0)),
+                    Writer::integers(Kind::I32, lane_offsets(index, step_.lane_bits)));
+  }
+  const Index source = operand_index(k_.function, op, value, index);
+  if (is_view(op.code)) return at(op.operands[0], source);
+  Operands operands;
+  for (const Value operand : op.operands) operands.push_back(at(operand, source));
+  return apply(k_, op, operands);
+}
+
+}  // namespace despina::cpu

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "cpu/lower/lowering.h"
+
+// The places where compiled code turns to the runtime, through its Context.
+
+namespace despina::cpu {
+
+Operand program_id(int axis);
+Operand num_programs(Lowering& k, int axis);
+
+Operand call_library(Lowering& k, const ir::Op& op, const Operands& operands);
+void lower_print(Lowering& k, const ir::Op& op);
+/// For Assert and TrapIf.
+void lower_assert(Lowering& k, const ir::Op& op);
+
+/// Ends a round of a loop that did `work`, letting the runtime step in now and then.
+void report_work(Lowering& k, int64_t work);
+/// Ends a round of a loop that may be waiting for another program.
+void report_waiting(Lowering& k);
+
+}  // namespace despina::cpu

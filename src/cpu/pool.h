@@ -1,0 +1,45 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+
+namespace despina::cpu {
+
+/// Work that its own thread can finish alone, and that threads of the pool may join.
+class Job {
+ public:
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  /// Runs on a thread of the pool, and does not throw.
+  virtual void help() = 0;
+
+ protected:
+  Job() = default;
+  ~Job() = default;
+
+  /// Asks for helpers and returns at once. They may come late, or never.
+  void invite(int helpers);
+  /// Asks for one more, on a new thread if none is free.
+  void insist_on_helper();
+  /// Withdraws the invitations. Returns whether every helper has left, waiting that long for it.
+  bool dismiss(std::chrono::milliseconds patience);
+
+ private:
+  friend class Pool;
+
+  int open_seats_ = 0;
+  bool dismissed_ = false;
+  std::atomic<int> helpers_ = 0;
+};
+
+/// A hint to the processor inside a loop that waits.
+inline void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace despina::cpu
