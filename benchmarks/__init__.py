@@ -1,0 +1,1 @@
+"""The same Triton source under Despina and under Triton; see docs/checking.md."""

@@ -1,0 +1,1 @@
+"""Plain Triton source. `benchmarks.loading` decides which compiler `import triton` means."""

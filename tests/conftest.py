@@ -1,0 +1,60 @@
+"""Fixtures for all tests. A test that takes `device` or `warps` runs on every device."""
+
+import os
+
+import pytest
+
+DEVICES = ("interpreter", "cpu", "sm_80", "sm_90", "cuda")
+HOST_DEVICES = ("interpreter", "cpu")
+WARP_COUNTS = (1, 4, 8)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--devices",
+        default=",".join(DEVICES),
+        help="the devices that kernels are tested on, separated by commas",
+    )
+
+
+def pytest_generate_tests(metafunc):
+    """Leaves alone a test that chooses its own devices."""
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "device" not in metafunc.fixturenames or any("device" in mark.args[0] for mark in marks):
+        return
+    devices = metafunc.config.getoption("--devices").split(",")
+    if "warps" not in metafunc.fixturenames:
+        metafunc.parametrize("device", devices, indirect=True)
+        return
+    pairs = [
+        (device, count)
+        for device in devices
+        for count in ((4,) if device in HOST_DEVICES else WARP_COUNTS)
+    ]
+    metafunc.parametrize(("device", "warps"), pairs, indirect=True)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Tests neither read nor fill the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "DESPINA_CACHE_DIR" not in os.environ:
+            patch.setenv("DESPINA_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture
+def device(request):
+    """The name of the device on which this test's launches on NumPy arrays run."""
+    from despina.runtime import devices
+
+    if reason := devices.available_devices().get(request.param):
+        pytest.skip(reason.splitlines()[0])
+    with devices.use_device(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def warps(request, device):
+    """A value for `num_warps`: 1, 4 and 8 on the devices that have warps."""
+    return request.param
