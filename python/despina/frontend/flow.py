@@ -47,6 +47,10 @@ class Arm(NamedTuple):
     def exits(self) -> bool:
         return self.names is None and not self.jumps
 
+    @property
+    def last_names(self) -> Names:
+        return self.names or next((jump.names for jump in self.jumps.values()), {})
+
 
 def open_block(like: Any) -> tuple[tensor, ...]:
     """Opens the region of a branch or loop."""
@@ -70,15 +74,20 @@ def zero_like(value: tensor) -> tensor:
 class Merge:
     """Finds what the two arms of a branch must yield. Its results have no handles until `finish`."""
 
-    def __init__(self, first_inner_handle: int, before: Names) -> None:
-        self.first_inner_handle = first_inner_handle
+    def __init__(
+        self, condition: tensor, arms: tuple[Arm, Arm], before: Names, first_inner_handle: int
+    ) -> None:
+        self.condition = condition
+        self.arms = arms
         self.before = before
+        self.first_inner_handle = first_inner_handle
         self.results: dict[tuple[int, int, int], tensor] = {}
         self.yields: tuple[list[tensor], list[tensor]] = ([], [])
 
-    def finish(self, condition: tensor, first: Arm, second: Arm) -> None:
+    def finish(self) -> None:
+        first, second = self.arms
         made = program().make_if(
-            condition, first.region, self.yields[0], second.region, self.yields[1]
+            self.condition, first.region, self.yields[0], second.region, self.yields[1]
         )
         for result, value in zip(self.results.values(), made, strict=True):
             result.handle = value.handle
@@ -120,7 +129,7 @@ class Merge:
     def names(self, a: Names | None, b: Names | None) -> Names | None:
         """None is a side on which the variables will not be read."""
         if a is None or b is None:
-            return self._one_sided(a, True) if b is None else self._one_sided(b, False)
+            return self._one_sided(a, 0) if b is None else self._one_sided(b, 1)
         merged = {name: self.variable(name, a[name], b[name]) for name in a if name in b}
         for name in a.keys() ^ b.keys():
             merged[name] = Unavailable(
@@ -128,21 +137,37 @@ class Merge:
             )
         return merged
 
-    def _one_sided(self, names: Names | None, first: bool) -> Names | None:
-        def export(value: tensor) -> tensor:
-            if value.handle < self.first_inner_handle:
-                return value
-            unread = zero_like(value)
-            return self.leaves(value, unread) if first else self.leaves(unread, value)
+    def _one_sided(self, names: Names | None, side: int) -> Names | None:
+        """The other side may yield anything. Where it can, it yields its own value of the variable:
+        then a jump and the path that it rejoins share results, and the analyses lose nothing."""
+        if names is None:
+            return None
 
-        return names and {name: map_tensors(export, value) for name, value in names.items()}
+        def pair(value: tensor, other: tensor) -> tensor:
+            return self.leaves(other, value) if side else self.leaves(value, other)
 
-    def jumps(self, a: Jumps, b: Jumps) -> Jumps:
+        def alone(value: tensor) -> tensor:
+            return (
+                value if value.handle < self.first_inner_handle else pair(value, zero_like(value))
+            )
+
+        def export(value: Any, other: Any) -> Any:
+            if type(value) is tensor is type(other) and same_type(value, other):
+                return pair(value, other)
+            return map_tensors(alone, value)
+
+        others = self.arms[1 - side].last_names
+        return {name: zip_leaves(export, value, others.get(name)) for name, value in names.items()}
+
+    def jumps(self) -> Jumps:
         merged = {}
-        for label in a | b:
-            first, second = (side.get(label, (False, None)) for side in (a, b))
-            names = self.names(first[1], second[1])
-            merged[label] = Jump(self.leaves(first[0], second[0]), names or {})
+        for label in self.arms[0].jumps | self.arms[1].jumps:
+            (first_taken, first), (second_taken, second) = (
+                arm.jumps.get(label, (False, None)) for arm in self.arms
+            )
+            only_first = first_taken is True and second_taken is False
+            taken = self.condition if only_first else self.leaves(first_taken, second_taken)
+            merged[label] = Jump(taken, self.names(first, second) or {})
         return merged
 
 
@@ -164,7 +189,7 @@ class Flow:
         """Both sides start from the present variables, with no jump pending."""
         builder = program()
         before = self.names
-        merge = Merge(builder.value_count(), before)
+        first_inner_handle = builder.value_count()
         first, second = self._arm(before, if_true), self._arm(before, if_false)
         if first.exits != second.exits:
             # The side that goes on needs no region, so nothing has to be yielded.
@@ -176,9 +201,9 @@ class Flow:
             builder.inline_region(live.region)
             names, self.jumps = live.names, live.jumps
         else:
-            names = merge.names(first.names, second.names)
-            self.jumps = merge.jumps(first.jumps, second.jumps)
-            merge.finish(condition, first, second)
+            merge = Merge(condition, (first, second), before, first_inner_handle)
+            names, self.jumps = merge.names(first.names, second.names), merge.jumps()
+            merge.finish()
         self.names, self.reachable = names or {}, names is not None
 
     def _arm(self, names: Names, action: Callable[[], None]) -> Arm:

@@ -63,6 +63,10 @@ def mul(x: Any, y: Any, sanitize_overflow: bool = True) -> tensor:
     return _arithmetic("*", x, y, sanitize_overflow)
 
 
+def is_nan(x: tensor) -> tensor:
+    return program().compare("!=", x, x)
+
+
 def widen_bfloat16(value: Any) -> tensor:
     value = to_tensor(value)
     return cast(value, float32) if value.dtype is bfloat16 else value

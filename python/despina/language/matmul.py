@@ -8,7 +8,7 @@ from typing import Any
 from despina.language import dtypes
 from despina.language.core import operation, program, tensor, to_tensor, translation
 from despina.language.dtypes import bfloat16, float16, float32, uint8, uint16, uint32
-from despina.language.elementwise import add, where
+from despina.language.elementwise import add, is_nan, where
 from despina.language.shapes import broadcast_to, expand_dims, interleave, reshape, trans
 
 # precision: (parts of each operand, the products of parts to add, smallest first)
@@ -34,7 +34,7 @@ def _precision(input_precision: str | None, allow_tf32: bool | None) -> str:
 
 def _round_to_tf32(x: tensor) -> tensor:
     bits = add(x.to(uint32, bitcast=True), 0x1000, sanitize_overflow=False) & 0xFFFFE000
-    return where(x == x, bits.to(float32, bitcast=True), x)
+    return where(is_nan(x), x, bits.to(float32, bitcast=True))
 
 
 def _parts(x: tensor, precision: str) -> list[tensor]:
@@ -56,7 +56,7 @@ def _split_dot(a: tensor, b: tensor, acc: Any, precision: str) -> tensor:
     for i, j in _SPLIT_PRECISIONS[precision][1]:
         total = builder.dot(left[i], right[j], total, float32, True, 0)
     # The remainder of an infinite operand is NaN, and the leading product alone is right for it.
-    total = builder.dot(left[0], right[0], where(total == total, total, 0.0), float32, True, 0)
+    total = builder.dot(left[0], right[0], where(is_nan(total), 0.0, total), float32, True, 0)
     if acc is not None and acc.type != total.type:
         raise TypeError(f"this dot gives {total}, but its accumulator is {acc}")
     return total if acc is None else total + acc

@@ -12,7 +12,7 @@ from typing import Any
 from despina.language import reductions
 from despina.language.core import method, operation, tensor
 from despina.language.dtypes import get_int_dtype, int8
-from despina.language.elementwise import maximum, minimum, where
+from despina.language.elementwise import is_nan, maximum, minimum, where
 from despina.language.shapes import arange, checked_axis, reshape
 
 
@@ -37,7 +37,9 @@ def _toggle_order(bits: tensor, dtype: Any) -> tensor:
 def _keys(x: tensor) -> tensor:
     bits = _as_bits(x)
     if x.dtype.is_floating():
-        bits = where(x != x, bits & bits.dtype.get_int_max_value(), bits)  # Every NaN is largest.
+        bits = where(
+            is_nan(x), bits & bits.dtype.get_int_max_value(), bits
+        )  # Every NaN is largest.
     return reshape(_toggle_order(bits, x.dtype), x.numel)
 
 

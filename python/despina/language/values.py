@@ -146,7 +146,7 @@ class _EveryTuple(type):
 class tuple(builtins.tuple[Any, ...], metaclass=_EveryTuple):
     """A fixed sequence of values. In a kernel every tuple and list is one, so it mixes with both."""
 
-    def __new__(cls, args: Iterable[Any] = (), type: Any = None) -> tuple:
+    def __new__(cls, args: Iterable[Any] = (), type: Any = None) -> Any:
         return super().__new__(cls, args)
 
     def __add__(self, other: Any) -> Any:

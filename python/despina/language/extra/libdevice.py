@@ -12,6 +12,7 @@ from typing import Any
 
 from despina.language import dtypes
 from despina.language.core import operation, program, tensor, to_tensor
+from despina.language.elementwise import is_nan
 from despina.language.foreign import call_overload
 
 _TYPES = {
@@ -139,7 +140,7 @@ _EXACT: dict[str, Callable[..., tensor]] = {
     "div_rn": lambda x, y: program().binary("div_rn", x, y),
     "fma": lambda x, y, z: program().fma(x, y, z),
     "fma_rn": lambda x, y, z: program().fma(x, y, z),
-    "isnan": lambda x: x != x,
+    "isnan": is_nan,
     "isinf": lambda x: _magnitude(x) == float("inf"),
     "finitef": lambda x: _magnitude(x) < float("inf"),
     "isfinited": lambda x: _magnitude(x) < float("inf"),

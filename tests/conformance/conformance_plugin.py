@@ -1,0 +1,139 @@
+"""The pytest side of run.py: chooses the cases, sends them to a device and logs their outcomes."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import json
+import os
+import random
+import sys
+from collections import defaultdict
+from typing import Any
+
+import pytest
+import text_checks
+import torch
+
+SETTINGS = json.loads(os.environ["DESPINA_CONFORMANCE"])
+ON_GPU = SETTINGS["device"] == "cuda"
+
+_session = contextlib.ExitStack()
+
+
+class _CudaMeansHost(torch.overrides.TorchFunctionMode):
+    """Many tests name "cuda" outright, whatever --device says."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        def on_host(value: Any) -> Any:
+            named = isinstance(value, (str, torch.device)) and str(value).startswith("cuda")
+            return "cpu" if named else value
+
+        if function is torch.Tensor.cuda:
+            return args[0]
+        return function(*map(on_host, args), **{k: on_host(v) for k, v in (kwargs or {}).items()})
+
+
+def pytest_configure(config: Any) -> None:
+    text_checks.install()
+    torch.set_num_threads(1)
+    if ON_GPU:
+        return
+    from despina.runtime import use_device
+
+    _session.enter_context(use_device(SETTINGS["device"]))
+    _session.enter_context(_CudaMeansHost())
+    capability = (8, 0) if SETTINGS["device"] == "sm_80" else (9, 0)
+    patch = _session.enter_context(pytest.MonkeyPatch.context())
+    patch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
+    patch.setattr(torch.cuda, "synchronize", lambda device=None: None)
+    patch.setattr(torch.cuda, "_lazy_init", lambda: None)
+
+
+def pytest_unconfigure(config: Any) -> None:
+    _session.close()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items: list[Any]) -> None:
+    wanted = {"::".join(test) for test in SETTINGS["tests"]}
+    by_test = defaultdict(list)
+    for item in items:
+        by_test[item.nodeid.partition("[")[0]].append(item)
+    # Seeded, so that all workers agree. Shuffling spreads the slow tests over them.
+    shuffler = random.Random(0)
+    items.clear()
+    for test in sorted(by_test.keys() & wanted):
+        cases = by_test[test]
+        items += shuffler.sample(cases, min(SETTINGS["cases"] or len(cases), len(cases)))
+    shuffler.shuffle(items)
+
+
+def _gpu_is_lost() -> bool:
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: Any) -> Any:
+    text_checks.mismatches.clear()
+    faulthandler.dump_traceback_later(SETTINGS["timeout"], exit=True, file=sys.__stderr__)
+    result = yield
+    faulthandler.cancel_dump_traceback_later()
+    return result
+
+
+def pytest_runtest_teardown(item: Any) -> None:
+    # A fault on the GPU would fail all later cases of this process; xdist starts another.
+    if ON_GPU and _gpu_is_lost():
+        os._exit(1)
+
+
+def _explain(failure: Any) -> tuple[str, str]:
+    lines = [line.strip() for line in str(failure.value).splitlines() if line.strip()]
+    in_test = [entry for entry in failure.traceback if entry.path.name.startswith("test_")]
+    place = f"line {in_test[-1].lineno + 1}: " if in_test else ""
+    if isinstance(failure.value, AssertionError):
+        statement = str(in_test[-1].statement).strip().splitlines()[0] if in_test else ""
+        compares = any(word in statement for word in ("close", "equal", "all(", ".all", "item()"))
+        return "wrong value" if compares else "failed", place + statement[:160]
+    return "failed", f"{place}{failure.typename}: {lines[-1][:200] if lines else ''}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: Any, call: Any) -> Any:
+    report = yield
+    if report.failed and call.excinfo is not None:
+        report.verdict = (*_explain(call.excinfo), str(call.excinfo.value)[:1500])
+    elif report.skipped:
+        report.verdict = ("skipped", str(call.excinfo.value)[:160] if call.excinfo else "", "")
+    elif text_checks.mismatches:
+        report.verdict = ("text only", text_checks.mismatches[0][:160], "")
+    return report
+
+
+def _log(case: str, outcome: str, reason: str, detail: str) -> None:
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        record = {"case": case, "outcome": outcome, "reason": reason, "detail": detail}
+        with open(SETTINGS["log"], "a") as log:
+            print(json.dumps(record), file=log)
+
+
+def pytest_runtest_logreport(report: Any) -> None:
+    if hasattr(report, "verdict"):
+        _log(report.nodeid, *report.verdict)
+    elif report.failed:
+        _log(report.nodeid, "crashed", "the process died, timed out or lost the GPU", "")
+    elif report.when == "call":
+        _log(report.nodeid, "passed", "", "")
+
+
+def pytest_collectreport(report: Any) -> None:
+    if report.failed:
+        detail = str(report.longrepr)
+        _log(f"{report.nodeid}::import", "failed", detail.splitlines()[-1], detail)

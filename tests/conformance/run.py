@@ -1,0 +1,134 @@
+"""Runs Triton's own tests on Despina and compares the outcome with a baseline.
+
+    python tests/conformance/run.py PATH/TO/TRITON --baseline BASELINE.tsv --workers 16
+
+The baseline has a heading, then one row for each test: its file below `python/test`, its name, and
+the number of its cases that Triton passes. Only those tests are run. They need PyTorch, and
+pytest-xdist for more than one worker.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+Test = tuple[str, str]
+
+DEVICES = ("cuda", "cpu", "interpreter", "sm_80", "sm_90")
+COUNTED = ("passed", "text only")
+OUTCOMES = (*COUNTED, "skipped", "wrong value", "failed", "crashed")
+
+
+def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="Other options, such as -k, go to pytest.",
+    )
+    parser.add_argument("checkout", type=Path, help="a checkout of Triton")
+    parser.add_argument("--baseline", type=Path, required=True)
+    parser.add_argument("--device", choices=DEVICES, default="cuda")
+    parser.add_argument("--workers", type=int, default=0, help="0 runs in one process")
+    parser.add_argument("--cases", type=int, default=0, help="at most this many of each test")
+    parser.add_argument("--case-timeout", type=int, default=120, help="in seconds")
+    parser.add_argument("--log", type=Path, help="keeps each case's outcome here, as JSON lines")
+    arguments, for_pytest = parser.parse_known_args()
+    if not (arguments.checkout / "python/test/unit").is_dir():
+        parser.error(
+            f"{arguments.checkout} is not a checkout of Triton: it has no python/test/unit"
+        )
+    if not arguments.baseline.is_file():
+        parser.error(f"there is no file {arguments.baseline}")
+    return arguments, for_pytest
+
+
+def read_baseline(path: Path) -> dict[Test, int]:
+    rows = (line.split("\t") for line in path.read_text("utf-8-sig").splitlines()[1:] if line)
+    return {(file, name): int(cases) for file, name, cases in rows}
+
+
+def run_pytest(
+    arguments: argparse.Namespace, tests: list[Test], log: Path, extra: list[str]
+) -> int:
+    settings = {
+        "tests": tests,
+        "device": arguments.device,
+        "cases": arguments.cases,
+        "timeout": arguments.case_timeout,
+        "log": str(log.resolve()),
+    }
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    search_path = [Path(__file__).parent, *(Path(entry) for entry in inherited if entry)]
+    environment = os.environ | {
+        "DESPINA_CONFORMANCE": json.dumps(settings),
+        "PYTHONPATH": os.pathsep.join(str(entry.resolve()) for entry in search_path),
+    }
+    command = [sys.executable, "-m", "despina", "run", "-m", "pytest", "-p", "conformance_plugin"]
+    command += ["-p", "no:cacheprovider", "--assert=plain", "--tb=no", "-qq", "-rN", "-W", "ignore"]
+    command += ["--rootdir=.", "--device", "cuda" if arguments.device == "cuda" else "cpu"]
+    command += ["--continue-on-collection-errors"]
+    if arguments.workers:
+        command += ["-n", str(arguments.workers), "--max-worker-restart=200"]
+    command += [*sorted({file for file, _ in tests}), *extra]
+    folder = arguments.checkout / "python/test"
+    return subprocess.run(command, cwd=folder, env=environment, check=False).returncode
+
+
+def read_cases(log: Path) -> dict[Test, list[dict[str, str]]]:
+    """The worst outcome of each case, by test."""
+    worst: dict[str, dict[str, str]] = {}
+    for record in map(json.loads, log.read_text().splitlines()):
+        known = worst.setdefault(record["case"], record)
+        if OUTCOMES.index(record["outcome"]) > OUTCOMES.index(known["outcome"]):
+            worst[record["case"]] = record
+    by_test = defaultdict(list)
+    for case, record in worst.items():
+        file, _, name = case.partition("[")[0].partition("::")
+        by_test[file, name].append(record)
+    return by_test
+
+
+def report(baseline: dict[Test, int], by_test: dict[Test, list[dict[str, str]]]) -> bool:
+    """Prints what fell short and the totals. Returns whether every case that ran was right."""
+    cases_met = tests_met = 0
+    for test, records in sorted(by_test.items()):
+        counted = sum(record["outcome"] in COUNTED for record in records)
+        wanted = baseline.get(test, 0)
+        cases_met += min(counted, wanted)
+        tests_met += 0 < wanted <= counted
+        quiet = ("passed", "skipped") if counted >= wanted else ("passed",)
+        reasons = Counter((r["outcome"], r["reason"]) for r in records if r["outcome"] not in quiet)
+        if reasons:
+            print(f"{test[0]}::{test[1]}: {counted} of {wanted}")
+        for (outcome, reason), count in reasons.most_common(5):
+            print(f"    {count} {outcome}: {reason}")
+    totals = Counter(record["outcome"] for records in by_test.values() for record in records)
+    all_cases = sum(baseline.values())
+    print("\n" + ", ".join(f"{totals[outcome]} {outcome}" for outcome in OUTCOMES))
+    print(f"{cases_met} of the baseline's {all_cases} cases ({cases_met / all_cases:.1%})")
+    print(f"{tests_met} of its {len(baseline)} tests in full")
+    return not (totals["wrong value"] or totals["failed"] or totals["crashed"])
+
+
+def main() -> int:
+    arguments, for_pytest = parse_arguments()
+    baseline = read_baseline(arguments.baseline)
+    with tempfile.TemporaryDirectory() as scratch:
+        log = arguments.log or Path(scratch, "cases.jsonl")
+        log.write_text("")
+        started = time.monotonic()
+        status = run_pytest(arguments, list(baseline), log, for_pytest)
+        clean = report(baseline, read_cases(log))
+    print(f"{time.monotonic() - started:.0f} s on {arguments.device}")
+    return 0 if clean and status == 0 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
