@@ -31,7 +31,7 @@ if(DESPINA_PYTHON)
   nanobind_add_module(_native NB_STATIC NOMINSIZE ${binding_sources})
   target_link_libraries(_native PRIVATE despina)
   if(SKBUILD)
-    install(TARGETS _native LIBRARY DESTINATION despina)
+    install(TARGETS _native LIBRARY DESTINATION despina COMPONENT python)
   else()
     set_target_properties(_native PROPERTIES
                           LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/python/despina")

@@ -108,7 +108,7 @@ class OutOfResources(DespinaError):
         super().__init__(required, limit, name, detail)
 
     def __str__(self) -> str:
-        summary = f"out of resource: {self.name}; required {self.required}, limit {self.limit}"
+        summary = f"out of resource: {self.name}, Required: {self.required}, limit: {self.limit}"
         return f"{summary}\n{self.detail or 'Use smaller tiles, or fewer stages or warps.'}"
 
 

@@ -4,4 +4,5 @@ NB_MODULE(_native, module) {
   module.doc() = "The compiled core of Despina.";
   despina::python::bind_ir(module.def_submodule("ir"));
   despina::python::bind_front(module.def_submodule("front"));
+  despina::python::bind_runtime(module.def_submodule("runtime"));
 }

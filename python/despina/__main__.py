@@ -1,0 +1,5 @@
+import sys
+
+from despina.cli import main
+
+sys.exit(main())

@@ -1,0 +1,72 @@
+"""`despina compile`: print or write any stage of one kernel."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from despina.cli import kernels
+from despina.compiler import compile
+from despina.compiler.stages import CPU_STAGES, GPU_STAGES
+
+
+def add_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "compile",
+        help="print or write a stage of a kernel's compilation",
+        description="Compiles one kernel, with no need of a GPU. "
+        "An autotuned kernel takes what is not given from its first configuration.",
+    )
+    parser.add_argument("kernel", metavar="FILE.py:KERNEL")
+    parser.add_argument("-s", "--signature", default="", help=kernels.SIGNATURE_HELP)
+    parser.add_argument(
+        "-t", "--target", help="sm_80, sm_90, ... or cpu (default: this GPU, or else sm_90)"
+    )
+    parser.add_argument(
+        "--stage",
+        help=f"for a GPU one of {', '.join(GPU_STAGES)}; for the CPU one of "
+        f"{', '.join(CPU_STAGES)} (default: the output's suffix, or else ptx or llvm)",
+    )
+    parser.add_argument("-o", "--output", type=Path, help="a file to write instead of printing")
+    parser.add_argument("-w", "--num-warps", type=int)
+    parser.add_argument("--num-stages", type=int)
+    parser.add_argument("--maxnreg", type=int)
+    parser.add_argument("--debug", action="store_true", default=None, help="keep assertions")
+    parser.set_defaults(run=run)
+
+
+def _compiled(arguments: argparse.Namespace) -> Any:
+    target = kernels.parse_target(arguments.target)
+    kernel = kernels.load_kernel(arguments.kernel)
+    fn = kernels.jit_function_in(kernel)
+    assert fn is not None
+    tuned = kernel.configs[0].all_kwargs() if hasattr(kernel, "configs") else {}
+    constants = {name: value for name, value in tuned.items() if name in fn.arg_names}
+    source = kernels.parse_source(fn, arguments.signature, constants)
+    names = ("num_warps", "num_stages", "maxnreg", "debug")
+    given = {name: vars(arguments)[name] for name in names if vars(arguments)[name] is not None}
+    try:
+        return compile(source, target, {"debug": fn.debug} | tuned | given)
+    except ValueError as error:
+        raise kernels.UsageError(error) from error
+
+
+def run(arguments: argparse.Namespace) -> int:
+    kernel = _compiled(arguments)
+    stages = GPU_STAGES if kernel.target.backend == "cuda" else CPU_STAGES
+    suffix = arguments.output.suffix[1:] if arguments.output else ""
+    usual = "ptx" if "ptx" in stages else "llvm"
+    stage = arguments.stage or (suffix if suffix in kernel.asm else usual)
+    if stage not in kernel.asm:
+        raise kernels.UsageError(f"for this target the stages are {', '.join(stages)}; not {stage}")
+    made = kernel.asm[stage]
+    if isinstance(made, bytes) and not arguments.output and sys.stdout.isatty():
+        raise kernels.UsageError(f"the stage {stage} is binary; write it to a file with -o")
+    content = made if isinstance(made, bytes) else made.encode()
+    if arguments.output:
+        arguments.output.write_bytes(content)
+    else:
+        sys.stdout.buffer.write(content)
+    return 0

@@ -1,0 +1,97 @@
+"""All that imitates Triton's internals, and the import hook that puts it where Triton has it.
+
+No module here is part of Despina's own interface.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_HOMES = {
+    "_C": "compat.libtriton",
+    "_C.libtriton": "compat.libtriton",
+    "_C.libtriton.ir": "compat.libtriton",
+    "_internal_testing": "compat.internal_testing",
+    "_utils": "compat.utils",
+    "backends": "compat.backends",
+    "backends.compiler": "compat.backends",
+    "backends.driver": "compat.backends",
+    "backends.nvidia": "compat.backends",
+    "backends.nvidia.compiler": "compat.backends",
+    "backends.nvidia.driver": "compat.backends",
+    "compiler.compiler": "compat.compiler",
+    "compiler.errors": "compat.errors",
+    "knobs": "compat.knobs",
+    "profiler": "compat.profiler",
+    "runtime._allocation": "compat.allocation",
+    "runtime._async_compile": "runtime.background",
+    "runtime.cache": "compat.cache",
+    "runtime.driver": "compat.driver",
+    "runtime.errors": "compat.errors",
+    "tools.mxfp": "compat.mxfp",
+}
+"""Where each of Triton's modules is, if not at the same path below `despina`."""
+
+_OUT_OF_SCOPE = {
+    "experimental": "Gluon",
+    "profiler.viewer": "Proton",
+    "profiler.language": "Proton",
+}
+
+
+class _TritonPaths:
+    """Finds and loads a module under a second name. Both names give the same object."""
+
+    def __init__(self) -> None:
+        self.packages = {"despina"}
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package, _, rest = name.partition(".")
+        if package not in self.packages or not rest:
+            return None
+        if rest in _OUT_OF_SCOPE:
+            message = f"{name} is {_OUT_OF_SCOPE[rest]}, which Despina does not provide"
+            raise ModuleNotFoundError(message, name=name)
+        home = f"despina.{_HOMES.get(rest, rest)}"
+        if home == name or not self._exists(home):
+            return None
+        return ModuleSpec(name, self, loader_state=home)  # type: ignore[arg-type]
+
+    @staticmethod
+    def _exists(name: str) -> bool:
+        from importlib.util import find_spec
+
+        return name in sys.modules or find_spec(name) is not None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        assert placeholder.__spec__ is not None
+        module = importlib.import_module(placeholder.__spec__.loader_state)
+        path = placeholder.__name__.partition(".")[2]
+        if any(other.startswith(f"{path}.") for other in _HOMES | _OUT_OF_SCOPE):
+            vars(module).setdefault("__path__", [])
+        sys.modules[placeholder.__name__] = module
+
+
+_paths = _TritonPaths()
+
+
+def add_triton_paths() -> None:
+    """Makes `despina.knobs`, `despina.backends.compiler` and the like importable."""
+    if _paths not in sys.meta_path:
+        sys.meta_path.insert(0, _paths)
+
+
+def become_triton() -> None:
+    """Makes `import triton` mean Despina in this process."""
+    present = sys.modules.get("triton")
+    if hasattr(present, "jit") and present is not sys.modules["despina"]:
+        raise ImportError("Triton itself has been imported already, so Despina cannot replace it")
+    _paths.packages.add("triton")
+    sys.modules["triton"] = sys.modules["despina"]

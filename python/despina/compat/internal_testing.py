@@ -1,0 +1,134 @@
+"""`triton._internal_testing`: what Triton's test suite expects to find in the package it tests."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy
+import pytest
+import torch
+
+from despina import language
+from despina.compat import driver, knobs
+from despina.runtime import TensorWrapper, arrays, reinterpret
+from despina.runtime.devices import GPUTarget
+
+int_dtypes = [f"int{bits}" for bits in (8, 16, 32, 64)]
+uint_dtypes = [f"u{name}" for name in int_dtypes]
+integral_dtypes = [*int_dtypes, *uint_dtypes]
+float_dtypes = [f"float{bits}" for bits in (16, 32, 64)]
+float_dtypes_with_bfloat16 = [*float_dtypes, "bfloat16"]
+dtypes = [*integral_dtypes, *float_dtypes]
+dtypes_with_bfloat16 = [*dtypes, "bfloat16"]
+torch_float8_dtypes = ["float8_e4m3fn", "float8_e5m2"]
+torch_dtypes = ["bool", *int_dtypes, "uint8", *float_dtypes_with_bfloat16]
+tma_dtypes = sorted(name for name in dtypes_with_bfloat16 if not name.endswith("64"))
+
+
+def is_interpreter() -> bool:
+    return bool(knobs.runtime.interpret)
+
+
+def get_current_target() -> GPUTarget | None:
+    return None if is_interpreter() else driver.active.get_current_target()
+
+
+def get_arch() -> str:
+    target = get_current_target()
+    return str(target.arch) if target else ""
+
+
+def _is_nvidia(lowest: int = 0, below: int = 1000) -> Callable[..., bool]:
+    def test(*unused: Any, **ignored: Any) -> bool:
+        target = get_current_target()
+        return target is not None and target.backend == "cuda" and lowest <= target.arch < below
+
+    return test
+
+
+is_cuda = _is_nvidia()
+is_ampere_or_newer = _is_nvidia(80)
+is_hopper = _is_nvidia(90, 100)
+is_hopper_or_newer = supports_tma = supports_ws = _is_nvidia(90)
+is_blackwell = _is_nvidia(100, 110)
+is_sm12x = _is_nvidia(120, 130)
+requires_tma = pytest.mark.skipif(not supports_tma(), reason="needs sm_90 or later")
+
+
+def is_cpu() -> bool:
+    target = get_current_target()
+    return target is not None and target.backend == "cpu"
+
+
+def __getattr__(name: str) -> Callable[[], bool]:
+    if not name.startswith(("is_hip", "is_xpu")):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return lambda: False
+
+
+def numpy_random(
+    shape: Any, dtype_str: str, rs: Any = None, low: int | None = None, high: int | None = None
+) -> Any:
+    """The suite's tolerances were set on these very draws. No integer is zero, so any may divide;
+    bf16 comes as float32, and an 8-bit float as its bits."""
+    generator = rs or numpy.random.RandomState(17)
+    if dtype_str in integral_dtypes:
+        limits = numpy.iinfo(dtype_str)
+        lowest = limits.min if low is None else max(limits.min, low)
+        highest = limits.max if high is None else min(limits.max, high)
+        drawn = generator.randint(lowest, highest, shape, dtype_str)
+        return numpy.where(drawn == 0, drawn.dtype.type(1), drawn)
+    if "float8" in dtype_str:
+        return generator.randint(20, 40, shape, "int8")
+    normal = generator.standard_normal(shape)
+    if dtype_str == "bfloat16":
+        return (normal.astype("float32").view("uint32") >> 16 << 16).view("float32")
+    return normal > 0 if dtype_str in ("bool", "bool_", "int1") else normal.astype(dtype_str)
+
+
+def to_triton(x: Any, device: Any, dst_type: str | None = None) -> Any:
+    name = x.dtype.name
+    if name in uint_dtypes:
+        return reinterpret(to_triton(x.astype(name[1:]), device), getattr(language, name))
+    tensor = torch.tensor(x, device=device)
+    if dst_type and "float8" in dst_type:
+        return reinterpret(tensor, getattr(language, dst_type))
+    return tensor.bfloat16() if (name, dst_type) == ("float32", "bfloat16") else tensor
+
+
+def unwrap_tensor(tensor: Any) -> Any:
+    return tensor.base if isinstance(tensor, TensorWrapper) else tensor
+
+
+def to_numpy(x: Any) -> Any:
+    tensor = unwrap_tensor(x).cpu()
+    values = (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy()
+    return values.astype(torch_dtype_name(x.dtype)) if isinstance(x, TensorWrapper) else values
+
+
+def torch_dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def str_to_triton_dtype(name: str) -> Any:
+    return language.str_to_ty(arrays.element_type(name))
+
+
+def default_alloc_fn(size: int, alignment: int, stream: int | None) -> Any:
+    return torch.empty(size, dtype=torch.int8, device=driver.active.get_active_torch_device())
+
+
+def _fresh_knobs_impl(skipped_attr: Collection[str] | None = None) -> tuple[Any, Any]:
+    """A function that clears the knobs and returns them, and one that puts them back."""
+    undo = contextlib.ExitStack()
+
+    def clear() -> Any:
+        for name, group in vars(knobs).items():
+            if isinstance(group, knobs.base_knobs) and name not in (skipped_attr or ()):
+                undo.enter_context(group.scope())
+                group.reset()
+        return knobs
+
+    return clear, undo.close

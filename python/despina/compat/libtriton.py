@@ -1,0 +1,37 @@
+"""`triton._C`, its `libtriton`, and the `ir` and `nvidia` within that."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from despina.compat.jit import native_specialize_impl
+
+__all__ = ["native_specialize_impl"]
+
+libtriton = ir = nvidia = cublas = sys.modules[__name__]
+
+
+class context:
+    """Despina's IR needs none."""
+
+
+def load_dialects(context: Any) -> None:
+    """Nor has it any dialects."""
+
+
+class CublasLt:
+    """The product that Triton's tutorials compare with, made by PyTorch's cuBLAS."""
+
+    def __init__(self, workspace: Any) -> None:
+        pass
+
+    def matmul(self, a: Any, b: Any, c: Any) -> None:
+        """Sets `c` to `a` times the transpose of `b`."""
+        import torch
+
+        if a.element_size() > 1:
+            torch.matmul(a, b.T, out=c)
+        else:
+            one = torch.ones((), device=a.device)
+            torch._scaled_mm(a, b.T, one, one, out_dtype=c.dtype, out=c)

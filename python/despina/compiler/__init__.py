@@ -1,0 +1,55 @@
+"""Compiling a kernel for given types, with or without a device to run it on."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from despina.compiler.kernel import CompiledKernel, LazyDict
+from despina.compiler.options import KernelOptions, parse_options, require_known_options
+from despina.compiler.source import ASTSource
+from despina.errors import CompilationError
+from despina.runtime import devices
+from despina.runtime.devices import GPUTarget
+
+__all__ = [
+    "ASTSource",
+    "CompilationError",
+    "CompiledKernel",
+    "GPUTarget",
+    "KernelOptions",
+    "LazyDict",
+    "compile",
+    "parse_options",
+    "require_known_options",
+]
+
+
+def compile(
+    src: ASTSource, target: GPUTarget | None = None, options: Mapping[str, Any] | None = None
+) -> CompiledKernel:
+    """Compiles for `target`, or else for the current device. Unknown options are ignored."""
+    if not isinstance(src, ASTSource):
+        raise TypeError(
+            f"compile takes an ASTSource, not a {type(src).__name__}; "
+            "Despina does not read Triton's IR files"
+        )
+    target = target or devices.current_target()
+    parsed = parse_options(options or {}, target)
+    kernel = CompiledKernel(src, target, parsed, devices.engine_for(target))
+    kernel._generate()
+    if kernel.engine is devices.Engine.GPU and "torch._inductor" in sys.modules:
+        from despina.compat.cache import offer_to_inductor
+
+        offer_to_inductor(kernel)
+    return kernel
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("compiler", "errors"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name == "make_backend":
+        return importlib.import_module("despina.compat.compiler").make_backend
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

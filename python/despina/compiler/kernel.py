@@ -1,0 +1,262 @@
+"""A kernel that has been compiled for one set of types and one target."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from despina._native import runtime as native
+from despina.compiler.options import KernelOptions
+from despina.compiler.source import ASTSource
+from despina.compiler.stages import Stages
+from despina.runtime import arguments, devices, settings
+from despina.runtime.devices import HOST, Engine, GPUTarget
+from despina.runtime.settings import hooks
+from despina.runtime.specialisation import Path
+
+
+class KernelMetadata(NamedTuple):
+    name: str
+    """The symbol to look for in the binary."""
+    hash: str
+    target: GPUTarget
+    arch: str
+    num_warps: int
+    num_stages: int
+    shared: int
+    """Bytes of dynamic shared memory."""
+    maxnreg: int | None
+    debug: bool
+    enable_fp_fusion: bool
+    launch_cooperative_grid: bool
+    launch_pdl: bool
+    num_ctas: int = 1
+    warp_size: int = 32
+    cluster_dims: tuple[int, int, int] = (1, 1, 1)
+
+
+class Access(NamedTuple):
+    """What a kernel may do to the memory behind one parameter."""
+
+    reads: bool
+    writes: bool
+
+
+class LazyDict:
+    """What a launch hook is told. The kernel's own `launch_metadata` runs only if it asks."""
+
+    def __init__(self, data: dict[str, Any], more: Callable[[], Any] = dict) -> None:
+        self.data = data
+        self._more = more
+
+    def get(self) -> dict[str, Any]:
+        self.data, self._more = self.data | self._more(), dict
+        return self.data
+
+
+class _Handles(dict[Any, Any]):
+    """What belongs to this process, and so is left behind when a kernel is pickled."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Handles, ()
+
+
+class CompiledKernel:
+    """Launch it as `kernel[grid](*arguments)`, with the constexprs among them.
+
+    `asm` holds its stages. `n_regs` and `n_spills` are known once it has been loaded on a GPU.
+    """
+
+    def __init__(
+        self,
+        src: ASTSource,
+        target: GPUTarget,
+        options: KernelOptions,
+        engine: Engine,
+        device: int = HOST,
+    ) -> None:
+        self.src = src
+        self.target = target
+        self.options = options
+        self.engine = engine
+        tiles = src.build(options)
+        self.name: str = tiles.name
+        self.asm = Stages(tiles, options)
+        self.hash: str = native.digest(f"{self.asm.program.digest} {options}")
+        self.module = self.function = None
+        self.n_regs = self.n_spills = self.n_max_threads = 0
+        self._plan = src.plan()
+        self._handles = _Handles(device=device)
+        if settings.flag("TRITON_KERNEL_DUMP"):
+            folder = os.environ.get("TRITON_DUMP_DIR") or f"{native.cache_directory()}/dump"
+            self.asm.dump(os.path.join(folder, self.hash), src.name)
+
+    def __repr__(self) -> str:
+        return f"CompiledKernel({self.name}, {self.options.arch})"
+
+    @property
+    def metadata(self) -> KernelMetadata:
+        name, warps, shared = self.name, self.options.num_warps, 0
+        if self.target.backend == "cuda" and self.engine in (Engine.GPU, Engine.SIMULATOR):
+            code = self.asm.gpu_code()
+            name, warps, shared = code.entry, code.threads // 32, code.shared_bytes
+        chosen = {key: v for key, v in vars(self.options).items() if key in KernelMetadata._fields}
+        found = {"name": name, "num_warps": warps, "shared": shared}
+        return KernelMetadata(hash=self.hash, target=self.target, **chosen | found)
+
+    @property
+    def packed_metadata(self) -> tuple[int, int, int]:
+        metadata = self.metadata
+        return metadata.num_warps, metadata.num_ctas, metadata.shared
+
+    @property
+    def kernel(self) -> bytes:
+        """The machine code."""
+        return bytes(self.asm["cubin" if self.target.backend == "cuda" else "object"])
+
+    @property
+    def has_plain_interface(self) -> bool:
+        """Whether the binary goes by the function's name and takes just a word for each argument
+        that is not constant, so that any launcher can call it."""
+        code = self.asm.gpu_code()
+        has_descriptor = any(words_of(kind) > 1 for kind in leaves(self._plan))
+        return code.entry == self.src.name and not has_descriptor and not code.tensor_map_count
+
+    def accesses(self) -> dict[str, Access]:
+        """For each parameter, whether the kernel may read or write through it."""
+        found = accesses_by_parameter(self.asm.program.effects(), self._plan)
+        return dict(zip(self.src.fn.arg_names, found, strict=True))
+
+    def result(self) -> CompiledKernel:
+        """Finishes a compilation that AsyncCompileMode began."""
+        self._generate()
+        return self
+
+    def _generate(self) -> None:
+        """Compiles as far as is possible with no device."""
+        if self.engine is Engine.GPU:
+            self.asm.gpu_code()
+        elif self.engine is Engine.CPU:
+            self.asm["object"]
+
+    def _load(self) -> Any:
+        options, program = self.options, self.asm.program
+        if self.engine is Engine.CPU:
+            return native.cpu_kernel(self.asm["object"])
+        if self.engine is Engine.SIMULATOR:
+            self.asm.require_few_threads()
+            return native.simulated_kernel(program, options.capability)
+        if self.engine is not Engine.GPU:
+            is_checked = self.engine is not Engine.INTERPRETER
+            warns = self.engine is Engine.LENIENT_CHECKER
+            return native.interpreted_kernel(program, is_checked, warns)
+        flags = bool(options.launch_cooperative_grid), bool(options.launch_pdl)
+        kernel = native.CudaKernel(self.asm.gpu_code(), *flags, self.asm.made("cubin") or b"")
+        device = self._handles.get("device", HOST)
+        loaded = kernel.load(devices.current_gpu() if device == HOST else device)
+        self.module, self.function, self.n_regs, self.n_spills, self.n_max_threads = loaded
+        return kernel
+
+    def _init_handles(self) -> None:
+        """Loads the kernel. Raises OutOfResources if it does not fit its device."""
+        if "launcher" not in self._handles:
+            names = tuple(self.src.fn.arg_names)
+            effects = self.asm.program.effects()
+            launcher = native.Launcher(self._load(), effects, self.src.name, names, self._plan)
+            self._handles["launcher"] = launcher
+
+    @property
+    def _launcher(self) -> Any:
+        self._init_handles()
+        return self._handles["launcher"]
+
+    def _launch(self, grid: Any, stream: int | None, values: tuple[Any, ...]) -> None:
+        if not self._launcher.launch(grid, stream, values):
+            self._assuming_nothing(values)._launch(grid, stream, values)
+
+    def _assuming_nothing(self, values: tuple[Any, ...]) -> CompiledKernel:
+        """A version for arguments that break what this one assumed, such as their alignment."""
+        if self.src.fn.fn is None:
+            raise ValueError(f"{self.name} was compiled for aligned arguments, and these are not")
+        signature, constants = self.src.complete()
+        given = iter(values)
+        for position, (name, entry) in enumerate(zip(signature, self._plan, strict=True)):
+            value = next(given, None)
+            signature[name] = _general_type((position,), signature[name], entry, value, constants)
+        key = repr(signature)
+        if key not in self._handles:
+            source = ASTSource(self.src.fn, signature, constants)
+            self._handles[key] = CompiledKernel(source, self.target, self.options, self.engine)
+        return self._handles[key]
+
+    def launch_metadata(self, grid: Any, stream: int | None, *args: Any) -> LazyDict | None:
+        if not hooks.watch_launches:
+            return None
+        data = {"name": self.name, "function": self.function, "stream": stream}
+        if self.src.fn.launch_metadata is None:
+            return LazyDict(data)
+        named = dict(zip(self.src.fn.arg_names, args, strict=False))
+        return LazyDict(data, lambda: self.src.fn.launch_metadata(grid, self.metadata, named))
+
+    @property
+    def run(self) -> Callable[..., None]:
+        """Takes three grid sizes, the stream, `function`, `packed_metadata`, the result of
+        `launch_metadata`, the hooks for before and after, and then the arguments."""
+        return self._run_between_hooks
+
+    def _run_between_hooks(self, x: int, y: int, z: int, stream: int | None, *rest: Any) -> None:
+        metadata, before, after = rest[2:5]
+        if before:
+            before(metadata)
+        self._launch((x, y, z), stream, rest[5:])
+        if after:
+            after(metadata)
+
+    def _call(self, grid: Any, *args: Any, stream: int | None = None) -> None:
+        metadata = self.launch_metadata(grid, stream, *args)
+        if hooks.launch_enter_hook:
+            hooks.launch_enter_hook(metadata)
+        self._launch(grid, stream, args)
+        if hooks.launch_exit_hook:
+            hooks.launch_exit_hook(metadata)
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        self._init_handles()
+        return functools.partial(self._call, grid)
+
+
+def leaves(entry: Any) -> Iterator[str]:
+    """The types in one entry of a launch plan, in order."""
+    if isinstance(entry, list):
+        for item in entry:
+            yield from leaves(item)
+    else:
+        yield entry[0]
+
+
+def words_of(kind: str) -> int:
+    """How many parameters of the IR stand for one value of this type."""
+    if kind.startswith("tensordesc"):
+        return 2 * (kind.partition("]")[0].count(",") + 1)
+    return 0 if kind in ("constexpr", "1") else 1
+
+
+def accesses_by_parameter(effects: Any, plan: list[Any]) -> Iterator[Access]:
+    flags = zip(effects.reads, effects.writes, strict=True)
+    for entry in plan:
+        used = [next(flags) for kind in leaves(entry) for _ in range(words_of(kind))]
+        yield Access(any(read for read, _ in used), any(write for _, write in used))
+
+
+def _general_type(path: Path, kind: Any, entry: Any, value: Any, constants: dict[Path, Any]) -> Any:
+    """The type that fits `value`. An integer that was taken to be 1 leaves `constants`."""
+    if isinstance(entry, list):
+        parts = enumerate(zip(kind, entry, value, strict=True))
+        kinds = [_general_type((*path, index), *part, constants) for index, part in parts]
+        return kind._make(kinds) if hasattr(kind, "_fields") else tuple(kinds)
+    if entry[0] == "1" and isinstance(value, int) and value != 1:
+        del constants[path]
+        return "i32" if -(2**31) <= value < 2**31 else "i64"
+    return arguments.flatten_descriptor(value)[3] if kind.startswith("tensordesc") else kind

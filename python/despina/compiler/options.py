@@ -1,0 +1,107 @@
+"""The keywords of a launch that are no arguments of the kernel."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from despina.language.values import plain
+from despina.runtime import devices, settings
+from despina.runtime.devices import GPUTarget
+
+
+@dataclass(frozen=True)
+class KernelOptions:
+    num_warps: int = 4
+    num_stages: int = 3
+    maxnreg: int | None = None
+    enable_fp_fusion: bool = True
+    debug: bool = False
+    sanitize_overflow: bool = True
+    line_info: bool = True
+    default_dot_input_precision: str = "tf32"
+    launch_cooperative_grid: bool = False
+    launch_pdl: bool = False
+    arch: str = "cpu"
+    ptx_version: int | None = None
+    ir_override: str | None = None
+    """A file of PTX to run in the kernel's place."""
+    backend_name: str = "cuda"
+
+    # These are accepted and have no effect: they tune parts of Triton that Despina does not have.
+    num_ctas: int = 1
+    warp_size: int = 32
+    enable_reflect_ftz: bool = True
+    extern_libs: Any = None
+    ptx_options: str | None = None
+    instrumentation_mode: str = ""
+
+    @property
+    def capability(self) -> int:
+        return int(self.arch.removeprefix("sm"))
+
+    def hash(self) -> str:
+        return repr(self)
+
+
+_NAMES = frozenset(field.name for field in fields(KernelOptions))
+_INERT = ("num_ctas", "warp_size", "enable_reflect_ftz", "extern_libs", "ptx_options")
+
+
+def require_known_options(given: Mapping[str, Any], kernel: str) -> None:
+    for name in given:
+        if name not in _NAMES:
+            raise KeyError(
+                f"Keyword argument {name} is unrecognised: "
+                f"it is neither a parameter of {kernel} nor a launch option"
+            )
+
+
+def _whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not lowest <= value <= highest:
+        raise ValueError(f"{name} must lie between {lowest} and {highest}, not {value}")
+    return operator.index(value)
+
+
+def _architecture(target: GPUTarget, asked: str | None) -> str:
+    if target.backend == "cpu":
+        return "cpu"
+    if target.backend != "cuda":
+        raise ValueError(f"Despina compiles for 'cuda' and 'cpu', not for {target.backend!r}")
+    name = asked or os.environ.get("TRITON_OVERRIDE_ARCH") or f"sm{target.arch}"
+    digits = name.removeprefix("sm").lstrip("_").rstrip("af")
+    if not digits.isdigit():
+        raise ValueError(f"an NVIDIA architecture is a number such as 90, or 'sm90'; not {name!r}")
+    return f"sm{digits}"
+
+
+def parse_options(given: Mapping[str, Any], target: GPUTarget) -> KernelOptions:
+    """Completes the options from the environment and the target. None asks for the default."""
+    chosen = {
+        "enable_fp_fusion": settings.flag("TRITON_DEFAULT_FP_FUSION", True),
+        "line_info": not settings.flag("TRITON_DISABLE_LINE_INFO"),
+    } | {
+        name: plain(value)
+        for name, value in given.items()
+        if name in _NAMES and name not in _INERT and value is not None
+    }
+    chosen["arch"] = _architecture(target, chosen.get("arch"))
+    chosen["backend_name"] = target.backend
+    if devices.forced_checker():
+        # The checker tells overflow that matters from overflow that is meant.
+        chosen |= {"debug": True, "sanitize_overflow": False}
+    chosen["debug"] = bool(chosen.get("debug")) or settings.flag("TRITON_DEBUG")
+    limits = {"num_warps": (1, 1024), "num_stages": (0, 1024), "maxnreg": (0, 256)}
+    for name in limits.keys() & chosen.keys():
+        chosen[name] = _whole_number(name, chosen[name], *limits[name])
+    options = KernelOptions(**chosen)
+    if (given.get("num_ctas") or 1) > 1 and options.arch != "cpu" and options.capability < 90:
+        raise ValueError(f"num_ctas > 1 requires NVIDIA SM90+ (Hopper), not {options.arch}")
+    if options.num_warps.bit_count() != 1:
+        raise settings.InvalidValue(f"num_warps must be a power of 2, not {options.num_warps}")
+    return options

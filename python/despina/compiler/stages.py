@@ -1,0 +1,116 @@
+"""The forms that a kernel takes on its way to a device, each made when it is first asked for."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from despina._native import runtime as native
+from despina.compiler.options import KernelOptions
+from despina.errors import OutOfResources
+
+MAX_THREADS = 1024
+
+GPU_STAGES = ("tiles", "optimised", "threads", "ptx", "cubin")
+CPU_STAGES = ("tiles", "optimised", "llvm", "assembly", "object")
+_TRITON_NAMES = {"source": "tiles", "ttir": "tiles", "ttgir": "optimised"}
+
+
+class Stages(Mapping[str, Any]):
+    """Text for each stage, or bytes for "cubin" and "object". Triton's names work too."""
+
+    def __init__(self, tiles: Any, options: KernelOptions) -> None:
+        self._options = options
+        self._is_gpu = options.backend_name == "cuda"
+        self._made: dict[str, Any] = {}
+        self.program = self._program_of(tiles)
+
+    def _program_of(self, tiles: Any) -> Any:
+        options = self._options
+        return native.Program(
+            tiles,
+            options.num_warps,
+            options.num_stages,
+            options.maxnreg or 0,
+            bool(options.enable_fp_fusion),
+            bool(options.line_info),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"program": self.program.source()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.program = self._program_of(native.parse_ir(state["program"]))
+
+    @functools.cached_property
+    def _ptx_limit(self) -> int:
+        return self._options.ptx_version or int(native.ptx_limit(self._options.capability))
+
+    def require_few_threads(self) -> None:
+        threads = self._options.num_warps * 32
+        if threads > MAX_THREADS:
+            raise OutOfResources(threads, MAX_THREADS, "threads", "Use at most 32 warps.")
+
+    def gpu_code(self) -> Any:
+        if "code" not in self._made:
+            self.require_few_threads()
+            code = self.program.gpu_code(self._options.capability, self._ptx_limit)
+            if self._options.ir_override:
+                code.ptx = _read_override(self._options.ir_override)
+            self._made["code"] = code
+        return self._made["code"]
+
+    def made(self, stage: str) -> Any:
+        """The stage if it exists already, or else None."""
+        return self._made.get(stage)
+
+    def _makers(self) -> dict[str, Callable[[], Any]]:
+        program = self.program
+        return {
+            "tiles": program.tiles,
+            "optimised": program.optimised,
+            "threads": lambda: program.threads(self._options.capability, self._ptx_limit),
+            "ptx": lambda: self.gpu_code().ptx,
+            "cubin": lambda: self.gpu_code().cubin(),
+            "llvm": program.llvm,
+            "assembly": program.cpu_listing,
+            "object": program.cpu_object,
+        }
+
+    def _names(self) -> dict[str, str]:
+        own = {name: name for name in (GPU_STAGES if self._is_gpu else CPU_STAGES)}
+        return own | _TRITON_NAMES | {"llir": "threads" if self._is_gpu else "llvm"}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(f"this kernel has no stage {name!r}; it has {', '.join(self)}")
+        stage = self._names()[name]
+        if stage not in self._made:
+            self._made[stage] = self._makers()[stage]()
+        return self._made[stage]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def dump(self, folder: str, name: str) -> None:
+        """Writes each stage that is text into a file of its own."""
+        os.makedirs(folder, exist_ok=True)
+        for stage in (GPU_STAGES if self._is_gpu else CPU_STAGES)[:-1]:
+            with open(os.path.join(folder, f"{name}.{stage}"), "w", encoding="utf-8") as file:
+                file.write(self[stage])
+
+
+def _read_override(path: str) -> str:
+    if not path.endswith(".ptx"):
+        raise ValueError(f"ir_override takes a .ptx file; Despina cannot read Triton's IR: {path}")
+    with open(path, encoding="utf-8-sig") as file:
+        return file.read()

@@ -1,0 +1,120 @@
+"""The questions that the native launch path asks of Python. It looks each up here by name."""
+
+from __future__ import annotations
+
+import sys
+from enum import IntEnum
+from typing import Any
+
+from despina._native import runtime as native
+from despina.frontend import FunctionSource
+from despina.language.values import constexpr, plain
+from despina.runtime import arrays, devices
+from despina.runtime.arrays import Framework, storage_of
+from despina.runtime.devices import HOST, default_device
+
+__all__ = ["default_device", "storage_of"]
+
+DIVISIBLE = 1
+NON_NEGATIVE = 2
+
+
+class Kind(IntEnum):
+    """How to read the values of a type; in the order of the native enumeration."""
+
+    NONE = 0
+    BOOL = 1
+    INTEGER = 2
+    FLOAT = 3
+    TUPLE = 4
+    LIST = 5
+    CONSTEXPR = 6
+    FUNCTION = 7
+    DESCRIPTOR = 8
+    TORCH = 9
+    NUMPY = 10
+    OTHER = 11
+
+
+def kind_of(python_type: type) -> int:
+    def imported(module: str, name: str) -> Any:
+        return getattr(sys.modules.get(module), name, ())
+
+    bases = {
+        Kind.NONE: type(None),
+        Kind.BOOL: bool,
+        Kind.INTEGER: int,
+        Kind.FLOAT: float,
+        Kind.TUPLE: tuple,
+        Kind.LIST: list,
+        Kind.CONSTEXPR: constexpr,
+        Kind.FUNCTION: FunctionSource,
+        Kind.DESCRIPTOR: imported("despina.tools.tensor_descriptor", "TensorDescriptor"),
+        Kind.TORCH: imported("torch", "Tensor"),
+        Kind.NUMPY: imported("numpy", "ndarray"),
+    }
+    return int(next((k for k, base in bases.items() if issubclass(python_type, base)), Kind.OTHER))
+
+
+class _PointerTypes(dict[Any, str]):
+    def __missing__(self, dtype: Any) -> str:
+        return self.setdefault(dtype, sys.intern("*" + arrays.element_type(dtype)))
+
+
+pointer_types = _PointerTypes()
+
+
+def describe(array: Any) -> tuple[int, str, int, bool, int]:
+    found = arrays.inspect_array(array)
+    return found.address, "*" + found.element, found.device, found.read_only, int(found.framework)
+
+
+def flatten_descriptor(descriptor: Any) -> tuple[Any, Any, Any, str, int]:
+    """(base, extents, all strides but the last, type, facts)"""
+    base, shape, strides = descriptor.base, descriptor.shape, descriptor.strides
+    element = pointer_types[base.dtype][1:]
+    size = arrays.element_size(element)
+    block = plain(descriptor.block_shape)
+    if not len(block) == len(shape) == len(strides):
+        raise ValueError("a descriptor's shape, strides and block_shape must have one length")
+    if strides[-1] != 1 or any(stride * size % 16 for stride in strides[:-1]):
+        raise ValueError("a descriptor's last stride must be 1, the others multiples of 16 bytes")
+    padding = ",nan" if descriptor.padding == "nan" else ""
+    name = f"tensordesc<{element}[{','.join(map(str, block))}]{padding}>"
+    return base, shape, strides[:-1], name, DIVISIBLE if shape[-1] * size % 16 == 0 else 0
+
+
+def common_device(places: list[tuple[str, int, int]]) -> int:
+    """The GPU that reaches all of these (name, device, address), by pinned memory or as a peer."""
+    gpus = {device for _, device, _ in places if device != HOST}
+    chosen = next(iter(gpus)) if len(gpus) == 1 else devices.current_gpu()
+    strangers = [
+        (name, device)
+        for name, device, address in places
+        if device != chosen and not native.cuda.can_reach(chosen, address)
+    ]
+    if not strangers:
+        return chosen
+    resident = [(name, device) for name, device, _ in places if device == chosen]
+    listed = dict.fromkeys(strangers + resident[:1])
+    where = ", ".join(f"`{name}` is on {devices.device_label(device)}" for name, device in listed)
+    raise ValueError(f"a kernel's arrays must all be on one device, but {where}; move them")
+
+
+def current_device() -> int:
+    return devices.current_gpu()
+
+
+def stream_reader(framework: int) -> devices.StreamReader:
+    if framework == Framework.TORCH:
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream
+    return devices.cupy_stream if framework == Framework.CUPY else devices.current_stream
+
+
+def gpu_for_host_arrays(kernel: str) -> int:
+    if devices.chosen_for_host() != "cuda":
+        raise ValueError(
+            f"{kernel} was compiled for a GPU, but its arrays are on the host; "
+            'move them there, or launch it within `use_device("cuda")`'
+        )
+    return devices.current_gpu()

@@ -1,0 +1,212 @@
+"""What a launch needs to know of an array, whichever library it comes from."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from despina._native import runtime as native
+from despina.runtime.devices import HOST, current_stream
+from despina.runtime.wrappers import MockTensor, TensorWrapper
+
+UNBACKED = -3
+"""The device of a stand-in that has no memory."""
+
+ELEMENT_TYPES = {
+    "bool": "u1",
+    "int1": "u1",
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"u{bits}" for bits in (1, 8, 16, 32, 64)},
+    **{f"float{bits}": f"fp{bits}" for bits in (16, 32, 64)},
+    **{f"float8{kind}": f"fp8{kind}" for kind in ("e4nv", "e5", "e4b8", "e4b15", "e5b16")},
+    "half": "fp16",
+    "bfloat16": "bf16",
+    "float": "fp32",
+    "double": "fp64",
+    "int": "i32",
+    "float8_e4m3fn": "fp8e4nv",
+    "float8_e4m3fnuz": "fp8e4b8",
+    "float8_e5m2": "fp8e5",
+    "float8_e5m2fnuz": "fp8e5b16",
+}
+"""From the names that libraries give their types to the names in signatures."""
+ELEMENT_TYPES.update({name: name for name in ELEMENT_TYPES.values()})
+
+_DLPACK_FAMILIES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
+_DLPACK_FAMILIES |= {10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2"}
+_DLPACK_HOST = (1, 3)
+_DLPACK_GPU = (2, 13)
+_DLPACK_READ_ONLY = 1
+_DLPACK_COPIED = 2
+
+
+class Framework(IntEnum):
+    """Whose current stream a launch uses. Among several arrays, the highest wins."""
+
+    NONE = 0
+    CUPY = 1
+    TORCH = 2
+
+
+class Span(NamedTuple):
+    """A run of bytes. Two zeros mean that it is unknown."""
+
+    begin: int = 0
+    end: int = 0
+
+    def overlaps(self, other: Span) -> bool:
+        return self.begin < other.end and other.begin < self.end
+
+
+class Array(NamedTuple):
+    address: int
+    element: str
+    device: int
+    elements: Span = Span()
+    """From the lowest of its elements to the highest."""
+    read_only: bool = False
+    framework: Framework = Framework.NONE
+
+
+def element_type(dtype: Any) -> str:
+    name = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
+    if name in ELEMENT_TYPES:
+        return ELEMENT_TYPES[name]
+    advice = "convert the array, or view it as integers"
+    if not getattr(dtype, "isnative", True):
+        advice = "convert the array to this machine's byte order"
+    raise TypeError(f"kernels have no type for elements of {dtype}; {advice}")
+
+
+def element_size(element: str) -> int:
+    digits = element.lstrip("ifpub").partition("e")[0]
+    return max(int(digits) // 8, 1)
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Tests against a class of a library that need not be installed, and never imports it."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def inspect_array(array: Any) -> Array:
+    if isinstance(array, TensorWrapper):
+        base = array.base
+        if is_instance(base, "numpy", "ndarray"):
+            base = base.view(f"u{base.itemsize}")
+        return inspect_array(base)._replace(element=element_type(array.dtype))
+    if isinstance(array, MockTensor):
+        return Array(0, element_type(array.dtype), UNBACKED)
+    if is_instance(array, "torch", "Tensor"):
+        return _inspect_torch(array)
+    if is_instance(array, "numpy", "ndarray"):
+        address, read_only = array.__array_interface__["data"]
+        span = _span(address, array.shape, array.strides, array.itemsize)
+        return Array(address, element_type(array.dtype), HOST, span, read_only)
+    if is_instance(array, "cupy", "ndarray"):
+        address = array.data.ptr
+        span = _span(address, array.shape, array.strides, array.itemsize)
+        element = element_type(array.dtype)
+        return Array(address, element, array.device.id, span, framework=Framework.CUPY)
+    if hasattr(array, "data_ptr") and hasattr(array, "dtype"):
+        return _inspect_pointer(array)
+    if hasattr(array, "__dlpack__"):
+        return _inspect_dlpack(array)
+    raise TypeError(f"a kernel cannot take {_with_advice(array)}")
+
+
+def storage_of(array: Any) -> Span:
+    """All the memory that a kernel may reach through the array: a view reaches its base's."""
+    if isinstance(array, TensorWrapper):
+        return storage_of(array.base)
+    if is_instance(array, "torch", "Tensor"):
+        storage = array.untyped_storage()
+        return Span(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+    if is_instance(array, "numpy", "ndarray"):
+        return _numpy_storage(array)
+    if is_instance(array, "cupy", "ndarray") and array.base is not None:
+        array = array.base
+    return inspect_array(array).elements
+
+
+def _numpy_storage(array: Any) -> Span:
+    own = _span(array.__array_interface__["data"][0], array.shape, array.strides, array.itemsize)
+    base = array.base
+    if base is not None and not is_instance(base, "numpy", "ndarray"):
+        base = getattr(base, "base", None)  # `as_strided` puts an object of its own between.
+    if not is_instance(base, "numpy", "ndarray"):
+        return own
+    whole = _numpy_storage(base)
+    return whole if whole.begin <= own.begin <= whole.end else own
+
+
+def _span(address: int, shape: Sequence[int], byte_strides: Sequence[int], size: int) -> Span:
+    if 0 in shape:
+        return Span(address, address)
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, byte_strides, strict=True)]
+    below = sum(reach for reach in reaches if reach < 0)
+    above = sum(reach for reach in reaches if reach > 0)
+    return Span(address + below, address + above + size)
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    strides = [1] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def require_known_torch_device(tensor: Any) -> None:
+    if tensor.device.type not in ("cpu", "cuda", "meta"):
+        raise ValueError(f"it is on {tensor.device}; Despina runs on NVIDIA GPUs and on the CPU")
+
+
+def _inspect_torch(tensor: Any) -> Array:
+    require_known_torch_device(tensor)
+    address, size = tensor.data_ptr(), tensor.element_size()
+    device = UNBACKED if address == 0 and tensor.numel() else tensor.get_device()
+    span = _span(address, tensor.shape, [stride * size for stride in tensor.stride()], size)
+    return Array(address, element_type(tensor.dtype), device, span, framework=Framework.TORCH)
+
+
+def _inspect_pointer(array: Any) -> Array:
+    address = int(array.data_ptr())
+    device = native.cuda.owner_of(address) if address else None
+    size = getattr(array, "nbytes", None)
+    span = Span(address, address + size) if isinstance(size, int) else Span()
+    return Array(address, element_type(array.dtype), HOST if device is None else device, span)
+
+
+def _inspect_dlpack(array: Any) -> Array:
+    kind, device = array.__dlpack_device__()
+    if kind in _DLPACK_GPU:
+        # The producer makes our stream wait for its own. DLPack calls the default stream 1.
+        stream = current_stream(device) or 1
+    elif kind in _DLPACK_HOST:
+        stream, device = None, HOST
+    else:
+        raise ValueError(f"it is on a device of DLPack's type {kind}, neither NVIDIA nor the CPU")
+    try:
+        capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
+    except TypeError:  # The protocol's own way to find a producer from before version 1.
+        capsule = array.__dlpack__(stream=stream)
+    address, (family, bits, lanes), shape, strides, flags = native.read_dlpack(capsule)
+    if flags & _DLPACK_COPIED:
+        raise ValueError("its library gives only a copy of it, which a kernel's stores would miss")
+    name = _DLPACK_FAMILIES.get(family, f"DLPack type {family}").format(bits)
+    element = element_type(name if lanes == 1 else f"{name}x{lanes}")
+    size = bits // 8
+    byte_strides = [stride * size for stride in strides or dense_strides(shape)]
+    span = _span(address, shape, byte_strides, size)
+    return Array(address, element, device, span, bool(flags & _DLPACK_READ_ONLY))
+
+
+def _with_advice(value: Any) -> str:
+    kind = type(value)
+    name = kind.__name__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__name__}"
+    if is_instance(value, "numpy", "generic"):
+        return f"a {name}; convert it with int(), float() or bool()"
+    if isinstance(value, list):
+        return "a list; pass a tuple or an array, or annotate the parameter with tl.constexpr"
+    return f"a {name} at run time; annotate the parameter with tl.constexpr if it is a constant"

@@ -1,0 +1,176 @@
+"""Where a launch runs.
+
+A device is a GPU's ordinal, or HOST. It says where the data is; an engine says what runs the kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, NamedTuple
+
+from despina._native import runtime as native
+from despina.runtime import log, settings
+
+HOST = -1
+SIMULATED = {f"sm_{number}": number for number in (80, 86, 87, 89, 90, 100, 103, 120, 121)}
+
+
+class GPUTarget(NamedTuple):
+    """What to compile for: ("cuda", 90, 32) is an H100, and ("cpu", 0, 0) this processor."""
+
+    backend: str
+    arch: Any
+    warp_size: int
+
+
+CPU_TARGET = GPUTarget("cpu", 0, 0)
+
+
+class Engine(Enum):
+    GPU = "gpu"
+    CPU = "cpu"
+    SIMULATOR = "simulator"
+    CHECKER = "checker"
+    """The interpreter, raising at a kernel's first mistake."""
+    LENIENT_CHECKER = "lenient checker"
+    """The same, but it warns."""
+    INTERPRETER = "interpreter"
+    """With no checks, standing in for the CPU."""
+
+
+_chosen: list[str] = []
+
+
+class use_device:
+    """Sends this process's launches on host arrays to `name`, within a `with` block.
+
+    The names are "cpu", "interpreter" (checked), a simulated GPU such as "sm_80" or "sm_90", and
+    "cuda", for which the arrays are copied to the GPU and back around each launch.
+    """
+
+    def __init__(self, name: str) -> None:
+        if name not in ("cpu", "interpreter", "cuda", *SIMULATED):
+            raise ValueError(
+                f"there is no device {name!r}; choose cpu, interpreter, cuda, "
+                f"or one of {', '.join(SIMULATED)}"
+            )
+        if name == "cuda":
+            current_gpu()
+        self.name = name
+
+    def __enter__(self) -> str:
+        _chosen.append(self.name)
+        settings.announce("device", self.name)
+        return self.name
+
+    def __exit__(self, *exception: object) -> None:
+        _chosen.pop()
+        settings.announce("device", _chosen[-1] if _chosen else None)
+
+
+def available_devices() -> dict[str, str]:
+    """The usual names for `use_device`, each with "" if it works here, or else why not."""
+    return {
+        "interpreter": "",
+        "cpu": native.cpu_unavailable_reason(),
+        "sm_80": "",
+        "sm_90": "",
+        "cuda": native.cuda.unavailable_reason(),
+    }
+
+
+def chosen_for_host() -> str | None:
+    """Where the user has asked launches on host arrays to go."""
+    if _chosen:
+        return _chosen[-1]
+    name = os.environ.get("DESPINA_SIMULATE")
+    if name and name not in SIMULATED:
+        raise ValueError(f"DESPINA_SIMULATE is {name!r}; it takes one of {', '.join(SIMULATED)}")
+    return name or None
+
+
+def current_device_name() -> str:
+    """Where a launch on host arrays goes now, as `use_device` names it."""
+    return "interpreter" if forced_checker() else chosen_for_host() or "cpu"
+
+
+def forced_checker() -> Engine | None:
+    if settings.flag("DESPINA_CHECK"):
+        return Engine.CHECKER
+    return Engine.LENIENT_CHECKER if settings.flag("TRITON_INTERPRET") else None
+
+
+def torch_on_gpu() -> Any:
+    """PyTorch, if the program has started it on a GPU."""
+    cuda = sys.modules.get("torch.cuda")
+    return sys.modules["torch"] if getattr(cuda, "_initialized", False) else None
+
+
+def current_gpu() -> int:
+    """The framework's current device. Raises ToolError if there is no GPU."""
+    torch = torch_on_gpu()
+    return int(torch.cuda.current_device() if torch else native.cuda.current_device())
+
+
+def current_stream(device: int) -> int:
+    torch = torch_on_gpu()
+    return int(torch._C._cuda_getCurrentRawStream(device)) if torch else 0
+
+
+def cupy_stream(device: int) -> int:
+    cuda = sys.modules["cupy"].cuda
+    with cuda.Device(device):
+        return int(cuda.get_current_stream().ptr)
+
+
+def default_device() -> int:
+    """For work that has no data to follow: the GPU, unless there is none or another was chosen."""
+    if chosen_for_host() not in (None, "cuda") or native.cuda.unavailable_reason():
+        return HOST
+    return current_gpu()
+
+
+@functools.cache
+def gpu_target(device: int) -> GPUTarget:
+    return GPUTarget("cuda", native.cuda.capability(device), 32)
+
+
+def target_of(device: int) -> GPUTarget:
+    """What a launch on data that is on `device` is compiled for."""
+    if device != HOST:
+        return gpu_target(device)
+    chosen = chosen_for_host()
+    if chosen == "cuda":
+        return gpu_target(current_gpu())
+    return GPUTarget("cuda", SIMULATED[chosen], 32) if chosen in SIMULATED else CPU_TARGET
+
+
+def current_target() -> GPUTarget:
+    return target_of(default_device())
+
+
+def engine_for(target: GPUTarget, device: int = HOST) -> Engine:
+    if checker := forced_checker():
+        return checker
+    if device != HOST:
+        return Engine.GPU
+    chosen = chosen_for_host()
+    if chosen == "interpreter":
+        return Engine.CHECKER
+    if target.backend == "cuda":
+        return Engine.SIMULATOR if chosen in SIMULATED else Engine.GPU
+    if reason := native.cpu_unavailable_reason():
+        log.notice_once(f"kernels will run in the interpreter, which is slow. {reason}")
+        return Engine.INTERPRETER
+    return Engine.CPU
+
+
+def device_label(device: int) -> str:
+    return "the host" if device == HOST else f"cuda:{device}"
+
+
+StreamReader = Callable[[int], int]

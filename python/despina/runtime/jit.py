@@ -1,0 +1,277 @@
+"""`jit`: a Python function that is compiled for its arguments when it is launched."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from despina._native import runtime as native
+from despina.frontend import ConstexprFunction, FunctionSource, KernelSource, constexpr_function
+from despina.language.values import constexpr
+from despina.runtime import arguments, arrays, background, devices, log
+from despina.runtime.devices import HOST
+from despina.runtime.parameters import KernelParam
+from despina.runtime.settings import hooks
+from despina.runtime.specialisation import Specialisation, comparable
+from despina.runtime.wrappers import MockTensor, TensorWrapper, reinterpret
+
+if TYPE_CHECKING:
+    from despina.compiler import CompiledKernel
+
+__all__ = [
+    "ConstexprFunction",
+    "JITCallable",
+    "JITFunction",
+    "KernelInterface",
+    "KernelParam",
+    "MockTensor",
+    "TensorWrapper",
+    "constexpr_function",
+    "jit",
+    "reinterpret",
+]
+
+T = TypeVar("T")
+JITCallable = FunctionSource
+
+
+class KernelInterface(Generic[T]):
+    """Whatever is launched as `kernel[grid](...)`. A subclass defines `run`."""
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define `run`")
+
+    def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> Any:
+        """Compiles without launching. A dtype may stand for an array."""
+        return self.run(*map(MockTensor.wrap_dtype, args), grid=grid, warmup=True, **kwargs)
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        return functools.partial(self.run, grid=grid, warmup=False)
+
+
+class _KernelTable(dict[Any, Any]):
+    """The kernels of one device. Emptying it makes the next launch compile again."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+
+    def clear(self) -> None:
+        super().clear()
+        self._dispatcher.forget()
+
+
+class _DeviceTables(defaultdict[int, tuple[Any, ...]]):
+    """For each device, a tuple that begins with its kernels."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        super().__init__(lambda: (_KernelTable(dispatcher), {}, None, None, None))
+        self._dispatcher = dispatcher
+
+    def clear(self) -> None:
+        super().clear()
+        self._dispatcher.forget()
+
+
+class JITFunction(KernelSource, KernelInterface[T]):
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        version: Any = None,
+        do_not_specialize: Iterable[int | str] | None = None,
+        do_not_specialize_on_alignment: Iterable[int | str] | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
+        repr: Callable[[Any], str] | None = None,
+        launch_metadata: Callable[..., Any] | None = None,
+    ) -> None:
+        import inspect
+
+        super().__init__(fn)
+        self.module = fn.__module__
+        self.version = version
+        self.debug = debug
+        self.noinline = noinline
+        self.launch_metadata = launch_metadata
+        self._repr = repr
+        self.pre_run_hooks: list[Callable[..., Any]] = []
+        self.do_not_specialize = list(do_not_specialize or ())
+        self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
+        self.signature = inspect.signature(fn)
+        self.params = [
+            KernelParam(
+                position,
+                parameter,
+                not {position, name}.isdisjoint(self.do_not_specialize),
+                not {position, name}.isdisjoint(self.do_not_specialize_on_alignment),
+            )
+            for position, (name, parameter) in enumerate(self.signature.parameters.items())
+        ]
+        self.arg_names = [parameter.name for parameter in self.params]
+        self.constexprs = [parameter.num for parameter in self.params if parameter.is_constexpr]
+
+    # Most jit functions are only ever called by others, so what launching needs is made late.
+
+    @functools.cached_property
+    def _dispatcher(self) -> Any:
+        return native.Dispatcher(self, [parameter.rule() for parameter in self.params])
+
+    @functools.cached_property
+    def device_caches(self) -> _DeviceTables:
+        return _DeviceTables(self._dispatcher)
+
+    @functools.cached_property
+    def _history(self) -> list[Specialisation]:
+        return []
+
+    def __getstate__(self) -> dict[str, Any]:
+        made_late = ("_dispatcher", "device_caches", "_history")
+        state = {name: value for name, value in vars(self).items() if name not in made_late}
+        return state | {"_definition": None}
+
+    def __repr__(self) -> str:
+        return f"JITFunction({self.module}:{self.__qualname__})"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(
+            f"{self.__name__} is a jit function, so only a kernel can call it; "
+            f"launch it as {self.__name__}[grid](...)"
+        )
+
+    def repr(self, specialisation: Any) -> str:
+        """The name that profilers show."""
+        return self._repr(specialisation) if self._repr else self.__name__
+
+    def add_pre_run_hook(self, hook: Callable[..., Any]) -> None:
+        """`hook` is called with the arguments before each launch."""
+        self.pre_run_hooks.append(hook)
+
+    def preload(self, specialization_data: str) -> Any:
+        """Compiles for what a `jit_cache_hook` was once told."""
+        from despina.compat.jit import preload
+
+        return preload(self, specialization_data)
+
+    def _unsafe_update_src(self, new_src: str) -> None:
+        super()._unsafe_update_src(new_src)
+        if "device_caches" in vars(self):
+            self.device_caches.clear()
+
+    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+        is_plain = getattr(self.run, "__func__", None) is _PLAIN_RUN and not self.pre_run_hooks
+        if is_plain and grid is not None:
+            return MethodType(self._dispatcher.launch, grid)
+        return super().__getitem__(grid)
+
+    def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        if not warmup:
+            return self._dispatcher.launch(grid, *args, **kwargs)
+        values, found, options, device, _ = self._dispatcher.describe(*args, **kwargs)
+        kernel = self._kernel_for(values, found, options, device, is_warmup=True)
+        if kernel is not None and (mode := background.active_mode.get()):
+            mode.submit(kernel)
+        elif kernel is not None:
+            kernel._generate()
+        return kernel
+
+    def _prepare_launch(
+        self, values: Any, found: Any, options: dict[str, Any], device: int, framework: int
+    ) -> tuple[Any, Any, Any]:
+        """Gives the dispatcher a kernel, its launcher and a way to the current stream."""
+        if device != HOST:
+            for value in values:
+                if arrays.is_instance(value, "torch", "Tensor"):
+                    arrays.require_known_torch_device(value)
+        kernel = self._kernel_for(values, found, options, device, is_warmup=False)
+        if kernel is None:
+            return None, None, None
+        kernel._init_handles()
+        launcher = None if hooks.watch_launches else kernel._launcher
+        return kernel, launcher, None if device == HOST else arguments.stream_reader(framework)
+
+    def _kernel_for(
+        self, values: Any, found: Any, given: dict[str, Any], device: int, is_warmup: bool
+    ) -> CompiledKernel | None:
+        from despina import compiler
+
+        target = devices.target_of(device)
+        engine = devices.engine_for(target, device)
+        compiler.require_known_options(given, self.__name__)
+        options = compiler.parse_options({"debug": self.debug} | given, target)
+        wanted = Specialisation(self.params, values, found, options, target, engine)
+        kernels = self.device_caches[max(device, 0)][0]
+        if wanted.key in kernels:
+            return kernels[wanted.key]
+
+        source = compiler.ASTSource(self, wanted.signature, wanted.constants, wanted.attributes)
+        if _tell_hook(hooks.jit_cache_hook, source, options, wanted, device, is_warmup):
+            return None
+        started = time.perf_counter()
+        kernel = compiler.CompiledKernel(source, target, options, engine, device)
+        self._watch_globals()
+        if log.enabled("compile"):
+            kernel._generate()
+            elapsed = (time.perf_counter() - started) * 1000
+            reason = wanted.reason(self._history)
+            log.say(f"compiled {self.__name__} for {options.arch} in {elapsed:.1f} ms: {reason}")
+        self._history.append(wanted)
+        kernel = kernels.setdefault(wanted.key, kernel)
+        _tell_hook(hooks.jit_post_compile_hook, source, options, wanted, device, is_warmup)
+        return kernel
+
+    def _watch_globals(self) -> None:
+        used = list(self.used_global_vals.items())
+        self._dispatcher.watch([(scope, name, value) for (name, _), (value, scope) in used])
+
+    def _review_globals(self) -> None:
+        """A name that the kernel read now means another object, as when a notebook's cell is run
+        again. A new helper is compiled in, but a new value for a constant is refused."""
+        for key, (old, scope) in list(self.used_global_vals.items()):
+            new = scope.get(key[0])
+            if new is old or comparable(new) == comparable(old):
+                self.used_global_vals[key] = new, scope
+            elif isinstance(old, (constexpr, int, float, str)):
+                raise RuntimeError(
+                    f"Global variable {key[0]} has changed from {old} to {new} since "
+                    f"{self.__name__} was compiled; pass it as a tl.constexpr argument instead"
+                )
+            else:
+                self.used_global_vals.clear()
+                self.device_caches.clear()
+                self.hash = None
+                break
+        self._watch_globals()
+
+
+_PLAIN_RUN = JITFunction.run
+
+
+def _tell_hook(hook: Any, *details: Any) -> bool:
+    if not hook:
+        return False
+    from despina.compat.jit import call_compile_hook
+
+    return call_compile_hook(hook, *details)
+
+
+def jit(fn: Callable[..., Any] | None = None, **choices: Any) -> Any:
+    """Marks a function as written in the kernel language.
+
+    The choices are those of JITFunction. `do_not_specialize` lists the parameters, by name or
+    position, whose values never cause a new compilation; for those in
+    `do_not_specialize_on_alignment` only the value 1 does. `debug` turns on assertions.
+    """
+    return functools.partial(jit, **choices) if fn is None else JITFunction(fn, **choices)
+
+
+def __getattr__(name: str) -> Any:
+    from despina.compat import jit as imitation
+
+    if name not in imitation.__all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(imitation, name)

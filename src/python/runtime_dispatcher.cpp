@@ -1,0 +1,486 @@
+// The path of `kernel[grid](...)`: bind the arguments, specialise them into a key, find the kernel
+// that was compiled for that key, and launch it. Python is called only when the key is new.
+
+#include <nanobind/stl/string.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cstring>
+#include <exception>
+#include <map>
+#include <optional>
+#include <unordered_map>
+
+#include "python/runtime_launcher.h"
+
+namespace despina::python {
+namespace {
+
+using Key = std::vector<uint64_t>;
+
+struct KeyHash {
+  size_t operator()(const Key& key) const {
+    uint64_t hash = 0;
+    for (const uint64_t word : key) hash = (std::rotl(hash, 5) ^ word) * 0x9E3779B97F4A7C15;
+    return hash;
+  }
+};
+
+/// What Python has set that bears on launches, such as the device that `use_device` chose.
+std::string& python_settings() {
+  static std::string text;
+  return text;
+}
+
+/// A number for the present state of our variables and of `python_settings`. One pass over the
+/// environment costs less than a single getenv, and lets programs change a variable at any time.
+uint64_t settings_id() {
+  static std::string text;
+  static std::string last_text;
+  static std::map<std::string, uint64_t> ids;
+  static uint64_t last_id = 0;
+  text = python_settings();
+  text += '\0';
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const bool ours = (**entry == 'D' && std::strncmp(*entry, "DESPINA_", 8) == 0) ||
+                      (**entry == 'T' && std::strncmp(*entry, "TRITON_", 7) == 0);
+    if (ours) text.append(*entry).push_back('\0');
+  }
+  if (text != last_text) {
+    last_id = ids.try_emplace(text, ids.size()).first->second;
+    last_text = text;
+  }
+  return last_id;
+}
+
+/// How one parameter's arguments are specialised.
+struct Rule {
+  bool is_constexpr = false;
+  bool specialise = true;
+  bool align = true;
+  nb::handle annotation;  ///< A lasting name, or null.
+  ScalarType annotated;
+};
+
+/// Builds the key and the words of one launch. Given a list, its methods also append to it what
+/// they found: (type, facts), or for a tuple a list of those.
+class Specialiser {
+ public:
+  Specialiser(size_t parameters, nb::handle constant_ids)
+      : arguments(parameters), constant_ids_(constant_ids) {
+    key.reserve(2 * parameters + 12);
+  }
+
+  void add(nb::handle value, const Rule& rule, nb::list* found) {
+    const KnownType type = type_of(value);
+    if (rule.is_constexpr || type.kind == Kind::None || type.kind == Kind::Constexpr ||
+        type.kind == Kind::Function) {
+      add_constant(value);
+      note({names().constant}, found);
+    } else if (type.kind == Kind::Tuple) {
+      add_tuple(value, type, found);
+    } else {
+      Specialised result = rule.annotation.is_valid() ? add_annotated(value, type.kind, rule)
+                                                      : add_plain(value, type.kind, rule);
+      if (!rule.specialise || !rule.align) result.facts = 0;
+      // Objects are aligned, so the facts have room below the name's address.
+      key.push_back(reinterpret_cast<uintptr_t>(result.type.ptr()) | result.facts);
+      note(result, found);
+    }
+  }
+
+  /// Values that compare equal in Python but compile differently, as 1, 1.0 and True do, or 0.0
+  /// and -0.0, get different keys.
+  void add_constant(nb::handle value) {
+    const KnownType type = type_of(value);
+    int overflow = 1;
+    uint64_t payload = 0;
+    if (type.kind == Kind::Integer || type.kind == Kind::Bool) {
+      payload = static_cast<uint64_t>(PyLong_AsLongLongAndOverflow(value.ptr(), &overflow));
+    }
+    if (overflow == 0 || type.kind == Kind::None) {
+      add_tagged(Tag::Number, type, payload);
+    } else if (type.kind == Kind::Float) {
+      add_tagged(Tag::Number, type, std::bit_cast<uint64_t>(PyFloat_AsDouble(value.ptr())));
+    } else if (type.kind == Kind::Constexpr) {
+      add_tagged(Tag::Wrapped, type, 0);
+      add_constant(value.attr("value"));
+    } else if (type.kind == Kind::Tuple || type.kind == Kind::List) {
+      add_tagged(Tag::Sequence, type, nb::len(value));
+      const Nesting nesting(*this);
+      for (const nb::handle item : value) add_constant(item);
+    } else {
+      add_tagged(Tag::Object, type, id_of(value));
+    }
+  }
+
+  Key key;
+  Arguments arguments;
+
+ private:
+  enum class Tag : uint8_t { Number = 1, Wrapped, Sequence, Object, Tuple };
+
+  struct Names {
+    nb::handle constant = lasting_name("constexpr");
+    nb::handle boolean = lasting_name("u1");
+    nb::handle i32 = lasting_name("i32");
+    nb::handle i64 = lasting_name("i64");
+    nb::handle u64 = lasting_name("u64");
+    nb::handle f32 = lasting_name("fp32");
+  };
+
+  /// Keeps a list that contains itself from overflowing the stack.
+  struct Nesting {
+    explicit Nesting(Specialiser& owner) : depth(++owner.depth_) {
+      if (depth > 100) raise_error(PyExc_ValueError, "it is nested more than 100 deep");
+    }
+    ~Nesting() { --depth; }
+    int& depth;
+  };
+
+  static const Names& names() {
+    static const Names table;
+    return table;
+  }
+
+  static void note(Specialised result, nb::list* found) {
+    if (found != nullptr) found->append(nb::make_tuple(result.type, result.facts));
+  }
+
+  /// No address has the top bit set.
+  void add_tagged(Tag tag, KnownType type, uint64_t payload) {
+    key.push_back(uint64_t{1} << 63 | static_cast<uint64_t>(tag) << 32 | type.id);
+    key.push_back(payload);
+  }
+
+  uint64_t id_of(nb::handle value) const {
+    const nb::int_ next(PyDict_Size(constant_ids_.ptr()));
+    PyObject* id = PyDict_SetDefault(constant_ids_.ptr(), value.ptr(), next.ptr());
+    if (id != nullptr) return nb::cast<uint64_t>(nb::handle(id));
+    if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
+    PyErr_Clear();
+    raise_error(PyExc_TypeError, std::string("a constexpr must be hashable, and a ") +
+                                     Py_TYPE(value.ptr())->tp_name + " is not");
+  }
+
+  void add_tuple(nb::handle tuple, KnownType type, nb::list* found) {
+    add_tagged(Tag::Tuple, type, nb::len(tuple));
+    const Nesting nesting(*this);
+    std::optional<nb::list> items;
+    if (found != nullptr) found->append(items.emplace());
+    for (const nb::handle item : tuple) add(item, Rule{}, items ? &*items : nullptr);
+  }
+
+  Specialised add_scalar(nb::handle value, ScalarType type, nb::handle name) {
+    const uint64_t bits = type.bits_of(value);
+    arguments.add_word(bits);
+    return {name, type.facts_of(bits)};
+  }
+
+  Specialised add_annotated(nb::handle value, Kind kind, const Rule& rule) {
+    if (rule.annotated.scalar == ir::Scalar::Ptr && kind != Kind::Integer) {
+      return {rule.annotation, arguments.add_array(value, kind).facts};
+    }
+    return add_scalar(value, rule.annotated, rule.annotation);
+  }
+
+  Specialised add_plain(nb::handle value, Kind kind, const Rule& rule) {
+    switch (kind) {
+      case Kind::Integer: return add_integer(value, rule);
+      case Kind::Bool: return add_scalar(value, {ir::Scalar::I1}, names().boolean);
+      case Kind::Float: return add_scalar(value, {ir::Scalar::F32}, names().f32);
+      case Kind::Descriptor: return arguments.add_descriptor(value);
+      default: return arguments.add_array(value, kind);
+    }
+  }
+
+  Specialised add_integer(nb::handle value, const Rule& rule) {
+    int overflow = 0;
+    const int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+    if (overflow > 0) return add_scalar(value, {ir::Scalar::I64, false}, names().u64);
+    if (overflow < 0 || number != static_cast<int32_t>(number)) {
+      return add_scalar(value, {ir::Scalar::I64}, names().i64);
+    }
+    if (number == 1 && rule.specialise) return {names().constant};
+    const auto bits = static_cast<uint32_t>(number);
+    arguments.add_word(bits);
+    return {names().i32, ScalarType{}.facts_of(bits)};
+  }
+
+  nb::handle constant_ids_;
+  int depth_ = 0;
+};
+
+/// The arguments of a Python call, as vectorcall gives them.
+struct Call {
+  std::span<PyObject* const> positional;
+  PyObject* const* keyword_values = nullptr;
+  PyObject* keywords = nullptr;
+
+  Py_ssize_t keyword_count() const { return keywords == nullptr ? 0 : PyTuple_GET_SIZE(keywords); }
+};
+
+struct Bound {
+  std::vector<nb::handle> values;
+  /// The keywords that name no parameter, with their values.
+  std::vector<std::pair<nb::handle, nb::handle>> options;
+};
+
+class Dispatcher {
+ public:
+  /// Each parameter is (name, is_constexpr, specialise, align, annotation, *default).
+  Dispatcher(nb::object owner, const nb::list& parameters)
+      : owner_(std::move(owner)), kernel_name_(owner_.attr("__name__")) {
+    nb::list names;
+    for (const nb::handle parameter : parameters) {
+      positions_[parameter[0]] = rules_.size();
+      names.append(parameter[0]);
+      Rule rule{nb::cast<bool>(parameter[1]), nb::cast<bool>(parameter[2]),
+                nb::cast<bool>(parameter[3])};
+      if (const auto annotation = nb::cast<std::string>(parameter[4]); !annotation.empty()) {
+        rule.annotation = lasting_name(annotation.c_str());
+        rule.annotated = ScalarType::named(annotation);
+      }
+      rules_.push_back(rule);
+      defaults_.push_back(nb::len(parameter) > 5 ? nb::object(parameter[5]) : nb::object());
+    }
+    names_ = nb::tuple(names);
+  }
+
+  /// The first positional argument is the grid.
+  nb::object launch(Call call) {
+    ensure(!call.positional.empty(), "a launch has no grid");
+    const nb::handle grid = call.positional[0];
+    call.positional = call.positional.subspan(1);
+    const Bound bound = bind(call);
+    check_globals();
+    Specialiser specialiser = specialise(bound, nullptr);
+    const int device = place(specialiser);
+
+    const auto found = entries_.find(specialiser.key);
+    // A copy, since Python code may run below and forget the entries.
+    const Entry entry = found != entries_.end() ? found->second : prepare(bound, specialiser.key);
+    if (entry.kernel.is_none()) return entry.kernel;
+
+    const nb::object sizes =
+        PyCallable_Check(grid.ptr()) != 0 ? grid(by_name(bound)) : nb::borrow(grid);
+    const nb::object stream = device != runtime::kHost ? entry.stream_of(device) : nb::none();
+    if (entry.launcher.is_none()) {
+      entry.kernel[sizes](*values_of(bound), nb::arg("stream") = stream);
+    } else {
+      nb::inst_ptr<Launcher>(entry.launcher)
+          ->run(specialiser.arguments, read_grid(sizes), device, stream);
+    }
+    return entry.kernel;
+  }
+
+  /// (values, what was found of each, options, device, framework), with nothing launched.
+  nb::object describe(Call call) {
+    const Bound bound = bind(call);
+    check_globals();
+    return description_of(bound);
+  }
+
+  /// Each is (namespace, name, value). If a name comes to mean another object, the owner hears.
+  void watch(const nb::list& globals) { watched_ = nb::tuple(globals); }
+
+  void forget() { const auto forgotten = std::exchange(entries_, {}); }
+
+  int traverse(visitproc visit, void* arg) const {
+    for (const nb::handle object :
+         {nb::handle(owner_), nb::handle(constant_ids_), nb::handle(watched_)}) {
+      Py_VISIT(object.ptr());
+    }
+    for (const nb::object& value : defaults_) Py_VISIT(value.ptr());
+    for (const auto& [key, entry] : entries_) {
+      Py_VISIT(entry.kernel.ptr());
+      Py_VISIT(entry.stream_of.ptr());
+    }
+    return 0;
+  }
+
+  void drop_references() {
+    forget();
+    owner_ = nb::none();
+    watched_ = nb::tuple();
+  }
+
+ private:
+  struct Entry {
+    nb::object kernel;
+    nb::object launcher;  ///< None if each launch must go through the kernel's Python side.
+    nb::object stream_of;
+  };
+
+  [[noreturn]] void refuse(const char* format, nb::handle name) const {
+    PyErr_Format(PyExc_TypeError, format, kernel_name_.ptr(), name.ptr());
+    throw nb::python_error();
+  }
+
+  Bound bind(const Call& call) const {
+    if (call.positional.size() > rules_.size()) {
+      raise_error(PyExc_TypeError, nb::cast<std::string>(kernel_name_) + "() takes " +
+                                       std::to_string(rules_.size()) +
+                                       " arguments, but was given " +
+                                       std::to_string(call.positional.size()));
+    }
+    Bound bound{std::vector<nb::handle>(rules_.size())};
+    std::ranges::copy(call.positional, bound.values.begin());
+    for (Py_ssize_t i = 0; i < call.keyword_count(); ++i) {
+      const nb::handle name = PyTuple_GET_ITEM(call.keywords, i);
+      PyObject* position = PyDict_GetItem(positions_.ptr(), name.ptr());
+      if (position == nullptr) {
+        bound.options.emplace_back(name, call.keyword_values[i]);
+        continue;
+      }
+      nb::handle& value = bound.values[PyLong_AsSize_t(position)];
+      if (value.is_valid()) refuse("%S() got multiple values for argument %R", name);
+      value = call.keyword_values[i];
+    }
+    for (size_t index = call.positional.size(); index < rules_.size(); ++index) {
+      if (bound.values[index].is_valid()) continue;
+      if (!defaults_[index].is_valid()) refuse("%S() is missing its argument %R", names_[index]);
+      bound.values[index] = defaults_[index];
+    }
+    return bound;
+  }
+
+  Specialiser specialise(const Bound& bound, nb::list* found) const {
+    Specialiser specialiser(rules_.size(), constant_ids_);
+    nb::handle name;
+    try {
+      for (size_t index = 0; index < rules_.size(); ++index) {
+        name = PyTuple_GET_ITEM(names_.ptr(), index);
+        specialiser.arguments.begin_parameter(index);
+        specialiser.add(bound.values[index], rules_[index], found);
+      }
+      for (const auto& [option, value] : bound.options) {
+        name = option;
+        specialiser.add_constant(option);
+        if (!nb::isinstance<nb::dict>(value)) {
+          specialiser.add_constant(value);
+        } else {
+          specialiser.add_constant(checked(PyDict_Items(value.ptr())));
+        }
+      }
+    } catch (nb::python_error& error) {
+      blame(error, kernel_name_, name);
+    }
+    return specialiser;
+  }
+
+  /// Finds where the data is, and ends the key with all else that chooses a kernel.
+  int place(Specialiser& specialiser) const {
+    static const nb::handle default_device = helper("default_device");
+    int device = specialiser.arguments.device(names_);
+    if (device == kAnywhere) device = nb::cast<int>(default_device());
+    specialiser.key.push_back(static_cast<uint64_t>(device));
+    specialiser.key.push_back(static_cast<uint64_t>(specialiser.arguments.framework));
+    specialiser.key.push_back(settings_id());
+    return device;
+  }
+
+  nb::tuple description_of(const Bound& bound) const {
+    nb::list found;
+    Specialiser specialiser = specialise(bound, &found);
+    nb::dict options;
+    for (const auto& [name, value] : bound.options) options[name] = value;
+    return nb::make_tuple(values_of(bound), found, options, place(specialiser),
+                          specialiser.arguments.framework);
+  }
+
+  Entry prepare(const Bound& bound, const Key& key) {
+    const nb::object made = owner_.attr("_prepare_launch")(*description_of(bound));
+    Entry entry{made[0], made[1], made[2]};
+    ensure(entry.launcher.is_none() || nb::isinstance<Launcher>(entry.launcher), "no launcher");
+    if (!entry.kernel.is_none()) entries_.try_emplace(key, entry);
+    return entry;
+  }
+
+  void check_globals() const {
+    const nb::tuple watched = watched_;
+    for (const nb::handle global : watched) {
+      const nb::handle scope = PyTuple_GET_ITEM(global.ptr(), 0);
+      const nb::handle name = PyTuple_GET_ITEM(global.ptr(), 1);
+      const nb::object now = PyDict_CheckExact(scope.ptr())
+                                 ? nb::borrow(PyDict_GetItem(scope.ptr(), name.ptr()))
+                                 : scope.attr("get")(name);
+      if (now.is(PyTuple_GET_ITEM(global.ptr(), 2))) continue;
+      owner_.attr("_review_globals")();
+      return;
+    }
+  }
+
+  static nb::tuple values_of(const Bound& bound) {
+    nb::list values;
+    for (const nb::handle value : bound.values) values.append(value);
+    return nb::tuple(values);
+  }
+
+  nb::dict by_name(const Bound& bound) const {
+    nb::dict named;
+    for (size_t index = 0; index < bound.values.size(); ++index) {
+      named[nb::handle(PyTuple_GET_ITEM(names_.ptr(), index))] = bound.values[index];
+    }
+    return named;
+  }
+
+  nb::object owner_;
+  nb::object kernel_name_;
+  nb::tuple names_;
+  nb::dict positions_;
+  std::vector<Rule> rules_;
+  std::vector<nb::object> defaults_;
+  nb::dict constant_ids_;
+  nb::tuple watched_;
+  std::unordered_map<Key, Entry, KeyHash> entries_;
+};
+
+/// An entry point in Python's own calling convention, which passes keywords with no dictionary.
+template <nb::object (Dispatcher::*method)(Call)>
+PyObject* vectorcall(PyObject* self, PyObject* const* values, Py_ssize_t count,
+                     PyObject* keywords) {
+  try {
+    const Call call{{values, static_cast<size_t>(count)}, values + count, keywords};
+    return (nb::inst_ptr<Dispatcher>(self)->*method)(call).release().ptr();
+  } catch (...) {
+    // Only a function that nanobind calls has its exceptions translated.
+    const auto rethrow = [thrown = std::current_exception()] { std::rethrow_exception(thrown); };
+    return PyObject_CallNoArgs(nb::cpp_function(rethrow).ptr());
+  }
+}
+
+template <nb::object (Dispatcher::*method)(Call)>
+PyMethodDef method_named(const char* name) {
+  const auto erased = reinterpret_cast<void (*)()>(vectorcall<method>);
+  return {name, reinterpret_cast<PyCFunction>(erased), METH_FASTCALL | METH_KEYWORDS, nullptr};
+}
+
+int traverse_dispatcher(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  return nb::inst_ready(self) ? nb::inst_ptr<Dispatcher>(self)->traverse(visit, arg) : 0;
+}
+
+int clear_dispatcher(PyObject* self) {
+  if (nb::inst_ready(self)) nb::inst_ptr<Dispatcher>(self)->drop_references();
+  return 0;
+}
+
+}  // namespace
+
+void bind_dispatcher(nb::module_& module) {
+  static std::array<PyMethodDef, 3> methods = {method_named<&Dispatcher::launch>("launch"),
+                                               method_named<&Dispatcher::describe>("describe")};
+  static const std::array<PyType_Slot, 4> slots = {{
+      {Py_tp_methods, methods.data()},
+      {Py_tp_traverse, reinterpret_cast<void*>(traverse_dispatcher)},
+      {Py_tp_clear, reinterpret_cast<void*>(clear_dispatcher)},
+  }};
+  nb::class_<Dispatcher>(module, "Dispatcher", nb::type_slots(slots.data()))
+      .def(nb::init<nb::object, const nb::list&>())
+      .def("watch", &Dispatcher::watch)
+      .def("forget", &Dispatcher::forget);
+  module.def("announce_settings", [](std::string text) { python_settings() = std::move(text); });
+}
+
+}  // namespace despina::python

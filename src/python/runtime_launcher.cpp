@@ -1,0 +1,175 @@
+#include "python/runtime_launcher.h"
+
+#include <nanobind/stl/shared_ptr.h>
+
+#include <algorithm>
+
+#include "runtime/staging.h"
+
+namespace despina::python {
+namespace {
+
+/// Lets Ctrl-C stop a long launch on the host.
+void poll_signals() {
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+bool satisfies(uint8_t facts, uint8_t assumed) {
+  return (facts & assumed) == assumed;
+}
+
+}  // namespace
+
+Launcher::Launcher(std::shared_ptr<runtime::Kernel> kernel, runtime::Effects effects, nb::str name,
+                   nb::tuple parameters, const nb::list& plan)
+    : kernel_(std::move(kernel)),
+      effects_(std::move(effects)),
+      name_(std::move(name)),
+      parameters_(std::move(parameters)) {
+  for (const nb::handle entry : plan) slots_.push_back(read_plan(entry));
+}
+
+Launcher::Slot Launcher::read_plan(nb::handle plan) {
+  Slot slot;
+  if (nb::isinstance<nb::list>(plan)) {
+    slot.form = Slot::Form::Tuple;
+    for (const nb::handle item : plan) slot.items.push_back(read_plan(item));
+    return slot;
+  }
+  slot.assumed = {lasting_name(plan[0]), nb::cast<uint8_t>(plan[1])};
+  const std::string_view type = nb::borrow<nb::str>(slot.assumed.type).c_str();
+  if (type == "1") {
+    slot.form = Slot::Form::One;
+  } else if (type.starts_with("tensordesc")) {
+    slot.form = Slot::Form::Descriptor;
+  } else if (type != "constexpr") {
+    slot.form = Slot::Form::Scalar;
+    slot.scalar = ScalarType::named(type);
+  }
+  return slot;
+}
+
+bool Launcher::pack(const Slot& slot, nb::handle value, Arguments& arguments) {
+  if (slot.form == Slot::Form::Constant) return true;
+  const Kind kind = type_of(value).kind;
+  if (slot.form == Slot::Form::One) return kind != Kind::Integer || value.equal(nb::int_(1));
+  if (slot.form == Slot::Form::Descriptor) {
+    if (kind != Kind::Descriptor) raise_error(PyExc_TypeError, "it must be a TensorDescriptor");
+    const Specialised found = arguments.add_descriptor(value);
+    return found.type.is(slot.assumed.type) && satisfies(found.facts, slot.assumed.facts);
+  }
+  if (slot.form == Slot::Form::Tuple) {
+    if (kind != Kind::Tuple || nb::len(value) != slot.items.size()) {
+      raise_error(PyExc_TypeError, "it must be a tuple of " + std::to_string(slot.items.size()));
+    }
+    bool holds = true;
+    for (size_t i = 0; i < slot.items.size(); ++i)
+      holds &= pack(slot.items[i], value[i], arguments);
+    return holds;
+  }
+  const bool is_pointer = slot.scalar.scalar == ir::Scalar::Ptr;
+  if (is_pointer && kind != Kind::Integer && kind != Kind::None) {
+    return satisfies(arguments.add_array(value, kind).facts, slot.assumed.facts);
+  }
+  const uint64_t bits = is_pointer && kind == Kind::None ? 0 : slot.scalar.bits_of(value);
+  arguments.add_word(bits);
+  return satisfies(slot.scalar.facts_of(bits), slot.assumed.facts);
+}
+
+bool Launcher::launch(nb::handle grid, nb::handle stream, const nb::tuple& values) const {
+  // Constants at the end may be left out.
+  const auto is_constant = [](const Slot& slot) { return slot.form == Slot::Form::Constant; };
+  if (values.size() > slots_.size() ||
+      !std::ranges::all_of(std::span(slots_).subspan(values.size()), is_constant)) {
+    raise_error(PyExc_TypeError,
+                std::string(name_.c_str()) + " takes " + std::to_string(slots_.size()) +
+                    " arguments, constexprs included, not " + std::to_string(values.size()));
+  }
+  Arguments arguments(values.size());
+  for (size_t index = 0; index < values.size(); ++index) {
+    arguments.begin_parameter(index);
+    try {
+      if (!pack(slots_[index], values[index], arguments)) return false;
+    } catch (nb::python_error& error) {
+      blame(error, name_, parameters_[index]);
+    }
+  }
+  static const nb::handle current_device = helper("current_device");
+  static const nb::handle stream_reader = helper("stream_reader");
+  int device = arguments.device(parameters_);
+  if (device == kAnywhere)
+    device = runs_on_gpu() ? nb::cast<int>(current_device()) : runtime::kHost;
+  const bool needs_stream = stream.is_none() && device != runtime::kHost;
+  run(arguments, read_grid(grid), device,
+      needs_stream ? stream_reader(arguments.framework)(device) : nb::borrow(stream));
+  return true;
+}
+
+void Launcher::require_usable(const Arguments& arguments) const {
+  ensure(arguments.words.size() == effects_.writes.size(), "a launch does not fit its kernel");
+  for (const ArrayArgument& argument : arguments.arrays) {
+    const bool unbacked = argument.device == kUnbacked;
+    if (!unbacked && !(argument.read_only && effects_.writes[argument.word])) continue;
+    PyErr_Format(PyExc_ValueError, "argument `%S` of %S: %s", parameters_[argument.parameter].ptr(),
+                 name_.ptr(),
+                 unbacked ? "it has no memory, so it serves only for `warmup`"
+                          : "the array is read-only, but the kernel stores to it");
+    throw nb::python_error();
+  }
+}
+
+void Launcher::run(const Arguments& arguments, Grid grid, int device, nb::handle stream) const {
+  if (grid[0] == 0 || grid[1] == 0 || grid[2] == 0) return;
+  require_usable(arguments);
+  runtime::Launch launch;
+  launch.grid = grid;
+  launch.arguments = arguments.words;
+  launch.poll = poll_signals;
+  launch.device = device;
+  if (stream.is_valid() && !stream.is_none())
+    launch.stream = as_stream(nb::cast<uintptr_t>(stream));
+  if (kernel_->checks_accesses() || runs_on_gpu() != (device != runtime::kHost)) {
+    run_with_storage(arguments, launch);
+    return;
+  }
+  const nb::gil_scoped_release unlocked;
+  kernel_->launch(launch);
+}
+
+void Launcher::run_with_storage(const Arguments& arguments, runtime::Launch launch) const {
+  static const nb::handle storage_of = helper("storage_of");
+  static const nb::handle gpu_for_host_arrays = helper("gpu_for_host_arrays");
+  std::vector<Storage> storage(arguments.words.size());
+  std::vector<runtime::StagedArgument> staged;
+  for (const ArrayArgument& argument : arguments.arrays) {
+    if (arguments.words[argument.word] == 0) continue;
+    const nb::object bounds = storage_of(argument.array);
+    storage[argument.word] = {nb::cast<uintptr_t>(bounds[0]), nb::cast<uintptr_t>(bounds[1])};
+    if (runs_on_gpu() == (argument.device != runtime::kHost)) continue;
+    if (storage[argument.word].begin == 0) {
+      PyErr_Format(PyExc_ValueError, "argument `%S` of %S cannot be copied: its size is unknown",
+                   parameters_[argument.parameter].ptr(), name_.ptr());
+      throw nb::python_error();
+    }
+    staged.push_back({argument.word, may_write(argument.word) && !argument.read_only});
+  }
+  launch.storage = storage;
+  const int gpu = runs_on_gpu() ? nb::cast<int>(gpu_for_host_arrays(name_)) : launch.device;
+  const nb::gil_scoped_release unlocked;
+  if (gpu == runtime::kHost) {
+    kernel_->launch(launch);
+  } else {
+    runtime::launch_on_copies(*kernel_, launch, gpu, staged);
+  }
+}
+
+void bind_launcher(nb::module_& module) {
+  nb::class_<Launcher>(module, "Launcher")
+      .def(nb::init<std::shared_ptr<runtime::Kernel>, runtime::Effects, nb::str, nb::tuple,
+                    const nb::list&>())
+      .def("launch", &Launcher::launch, nb::arg("grid").none(), nb::arg("stream").none(),
+           nb::arg("values"));
+}
+
+}  // namespace despina::python

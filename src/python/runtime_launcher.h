@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "python/runtime_arguments.h"
+#include "runtime/effects.h"
+#include "runtime/kernel.h"
+
+namespace despina::python {
+
+/// Launches one compiled kernel on Python's objects.
+class Launcher {
+ public:
+  /// `plan` has an entry for each name: a list for a tuple, and else the (type, facts) that the
+  /// kernel was compiled for. The type "constexpr" takes any value, and "1" stands for that number.
+  Launcher(std::shared_ptr<runtime::Kernel> kernel, runtime::Effects effects, nb::str name,
+           nb::tuple parameters, const nb::list& plan);
+
+  /// Returns false, having run nothing, if a value is not what the kernel was compiled to assume.
+  /// With no stream it uses the current one.
+  bool launch(nb::handle grid, nb::handle stream, const nb::tuple& values) const;
+
+  /// `device` is where the data is.
+  void run(const Arguments& arguments, Grid grid, int device, nb::handle stream) const;
+
+  bool runs_on_gpu() const { return kernel_->runs_on_gpu(); }
+
+ private:
+  struct Slot {
+    enum class Form : uint8_t { Constant, One, Scalar, Descriptor, Tuple };
+
+    Form form = Form::Constant;
+    ScalarType scalar;
+    Specialised assumed;
+    std::vector<Slot> items;
+  };
+
+  static Slot read_plan(nb::handle plan);
+  static bool pack(const Slot& slot, nb::handle value, Arguments& arguments);
+  void require_usable(const Arguments& arguments) const;
+  void run_with_storage(const Arguments& arguments, runtime::Launch launch) const;
+  bool may_write(size_t word) const { return effects_.writes_elsewhere || effects_.writes[word]; }
+
+  std::shared_ptr<runtime::Kernel> kernel_;
+  runtime::Effects effects_;
+  nb::str name_;
+  nb::tuple parameters_;
+  std::vector<Slot> slots_;
+};
+
+/// Frameworks give their streams as numbers.
+inline runtime::cuda::Stream as_stream(uintptr_t number) {
+  return reinterpret_cast<runtime::cuda::Stream>(number);  // NOLINT(performance-no-int-to-ptr)
+}
+
+void bind_launcher(nb::module_& module);
+void bind_dispatcher(nb::module_& module);
+void bind_cuda(nb::module_& module);
+
+}  // namespace despina::python

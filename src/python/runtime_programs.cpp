@@ -1,0 +1,195 @@
+// The stages of compilation, the kernels that they end in, and the disk cache, for Python.
+
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "cpu/kernel.h"
+#include "despina/ir/text.h"
+#include "python/bindings.h"
+#include "python/runtime_launcher.h"
+#include "runtime/assembler.h"
+#include "runtime/cache.h"
+#include "runtime/cuda_kernel.h"
+#include "runtime/files.h"
+
+namespace despina::python {
+namespace {
+
+using runtime::CudaKernel;
+using runtime::Effects;
+using runtime::GpuCode;
+using runtime::Kernel;
+using runtime::Program;
+using SharedKernel = std::shared_ptr<Kernel>;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+std::string_view view_of(const nb::bytes& bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
+
+/// Runs `make` while other Python threads go on, and gives its text as bytes.
+nb::bytes unlocked_bytes(const std::function<std::string()>& make) {
+  std::string text;
+  {
+    const nb::gil_scoped_release unlocked;
+    text = make();
+  }
+  return nb::bytes(text.data(), text.size());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const runtime::AssemblyError& error) {
+    const nb::object type = nb::module_::import_("despina.errors").attr("PTXASError");
+    PyErr_Format(type.ptr(), "%s", error.what());
+  }
+}
+
+void warn_in_python(const KernelFault& fault) {
+  const nb::gil_scoped_acquire locked;
+  nb::list frames;
+  for (const SourceFrame& frame : fault.frames) {
+    frames.append(nb::make_tuple(frame.file, frame.function, frame.line, frame.column));
+  }
+  nb::module_::import_("despina.runtime.log").attr("warn_of_fault")(fault.what(), frames);
+}
+
+void construct_program(Program* self, const ir::Function& tiles, int num_warps, int num_stages,
+                       int max_registers, bool fp_fusion, bool line_info) {
+  new (self) Program(tiles, {.num_warps = num_warps,
+                             .num_stages = num_stages,
+                             .max_registers = max_registers,
+                             .fp_fusion = fp_fusion,
+                             .line_info = line_info});
+}
+
+void bind_program(nb::module_& module) {
+  nb::class_<Program>(module, "Program")
+      .def("__init__", construct_program)
+      .def_prop_ro("digest", [](const Program& self) { return runtime::hex(self.digest()); })
+      .def("effects", [](const Program& self) { return runtime::effects_of(self.tiles()); })
+      .def("source",
+           [](const Program& self) { return ir::print(self.tiles(), ir::Locations::Print); })
+      .def("tiles", [](const Program& self) { return ir::print(self.tiles()); })
+      .def("optimised", [](const Program& self) { return ir::print(self.optimised()); })
+      .def("threads",
+           [](const Program& self, int capability, int ptx_limit) {
+             return ir::print(self.threads(gpu::nvidia_target(capability, ptx_limit)));
+           })
+      .def("gpu_code", &Program::gpu_code, Unlocked())
+      .def("llvm", &Program::llvm)
+      .def("cpu_listing", [](const Program& self) { return cpu::assembly_listing(self.llvm()); })
+      .def("cpu_object",
+           [](const Program& self) { return unlocked_bytes([&] { return self.cpu_object(); }); });
+  module.def("parse_ir", [](const std::string& text) { return ir::parse(text); });
+
+  nb::class_<Effects>(module, "Effects")
+      .def(nb::init<std::vector<bool>, std::vector<bool>, bool, int>())
+      .def_ro("reads", &Effects::reads)
+      .def_ro("writes", &Effects::writes)
+      .def_ro("writes_elsewhere", &Effects::writes_elsewhere)
+      .def_ro("write_count", &Effects::write_count)
+      .def("__reduce__", [](const Effects& self) {
+        return nb::make_tuple(
+            nb::type<Effects>(),
+            nb::make_tuple(self.reads, self.writes, self.writes_elsewhere, self.write_count));
+      });
+}
+
+void bind_gpu_code(nb::module_& module) {
+  nb::class_<GpuCode>(module, "GpuCode")
+      .def(nb::init<const GpuCode&>())
+      .def_rw("ptx", &GpuCode::ptx)
+      .def_rw("entry", &GpuCode::entry)
+      .def_ro("architecture", &GpuCode::architecture)
+      .def_ro("threads", &GpuCode::threads)
+      .def_ro("shared_bytes", &GpuCode::shared_bytes)
+      .def("cubin",
+           [](const GpuCode& self) { return unlocked_bytes([&] { return runtime::cubin(self); }); })
+      .def("__getstate__",
+           [](const GpuCode& self) { return unlocked_bytes([&] { return self.serialise(); }); })
+      .def("__setstate__", [](GpuCode* self, const nb::bytes& state) {
+        new (self) GpuCode(GpuCode::deserialise(view_of(state)));
+      });
+  module.def("ptx_limit", runtime::ptx_limit, Unlocked());
+  module.def("shared_limit",
+             [](int capability) { return gpu::nvidia_target(capability).shared_limit; });
+}
+
+/// (module, function, registers, spilled words, most threads)
+nb::tuple load_on(const CudaKernel& kernel, int device) {
+  const CudaKernel::Loaded* loaded = nullptr;
+  {
+    const nb::gil_scoped_release unlocked;
+    loaded = &kernel.load(device);
+  }
+  return nb::make_tuple(reinterpret_cast<uintptr_t>(loaded->module),
+                        reinterpret_cast<uintptr_t>(loaded->function), loaded->registers,
+                        loaded->spilled_words, loaded->max_threads);
+}
+
+void bind_kernels(nb::module_& module) {
+  const nb::class_<Kernel> base(module, "Kernel");
+  nb::class_<CudaKernel, Kernel>(module, "CudaKernel")
+      .def("__init__",
+           [](CudaKernel* self, const GpuCode& code, bool cooperative, bool dependent,
+              const nb::bytes& image) {
+             new (self) CudaKernel(code, {cooperative, dependent}, std::string(view_of(image)));
+           })
+      .def("load", load_on);
+  module.def("cpu_kernel", [](const nb::bytes& object) -> SharedKernel {
+    return runtime::cpu_kernel(view_of(object));
+  });
+  module.def(
+      "simulated_kernel",
+      [](const Program& program, int capability) -> SharedKernel {
+        return runtime::simulated_kernel(program, capability);
+      },
+      Unlocked());
+  module.def(
+      "interpreted_kernel", [](const Program& program, bool checked, bool warns) -> SharedKernel {
+        return runtime::interpreted_kernel(program, checked, warns ? warn_in_python : nullptr);
+      });
+  module.def("cpu_unavailable_reason", cpu::unavailable_reason, Unlocked());
+  module.def("cpu_key", cpu::host_key, Unlocked());
+  module.def("cpu_threads", cpu::thread_count);
+}
+
+void bind_cache(nb::module_& module) {
+  namespace cache = runtime::cache;
+  const auto key_of = [](const std::string& name) { return runtime::Hasher().add(name).finish(); };
+  module.def("build_id", [] { return runtime::hex(cache::key_for_this_build("id").finish()); });
+  module.def("digest", [=](const std::string& text) { return runtime::hex(key_of(text)); });
+  module.def("cache_directory",
+             [] { return checked(PyUnicode_DecodeFSDefault(cache::directory().c_str())); });
+  module.def("cache_load", [=](const std::string& name) -> nb::object {
+    const std::optional<std::string> bytes = cache::load(key_of(name));
+    if (!bytes) return nb::none();
+    return nb::bytes(bytes->data(), bytes->size());
+  });
+  module.def("cache_store", [=](const std::string& name, const nb::bytes& bytes) {
+    return cache::store(key_of(name), view_of(bytes));
+  });
+  module.def("publish_file", [](const nb::bytes& path, const nb::bytes& bytes) {
+    return runtime::publish_file(path.c_str(), view_of(bytes));
+  });
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_ module) {
+  // Kernels live in modules' globals until the process ends, which is no leak.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+  bind_program(module);
+  bind_gpu_code(module);
+  bind_kernels(module);
+  bind_cache(module);
+  bind_launcher(module);
+  bind_dispatcher(module);
+  bind_cuda(module);
+}
+
+}  // namespace despina::python

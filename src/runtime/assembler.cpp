@@ -1,0 +1,146 @@
+#include "runtime/assembler.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <memory>
+#include <sstream>
+
+#include "runtime/cache.h"
+#include "runtime/cuda_device.h"
+#include "runtime/environment.h"
+#include "runtime/files.h"
+#include "toolchain/find.h"
+
+namespace despina::runtime {
+namespace {
+
+/// A file that lives in memory, so that assembling needs no disk and leaves nothing behind.
+class ScratchFile : public File {
+ public:
+  ScratchFile() : File(::memfd_create("despina", MFD_CLOEXEC)) {}
+
+  std::string path() const {
+    return "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(descriptor());
+  }
+};
+
+std::vector<std::string> ptxas_flags(const GpuCode& code) {
+  std::vector<std::string> flags = {"--gpu-name=" + code.architecture};
+  if (code.line_info) flags.emplace_back("--generate-line-info");
+  if (environment_flag("DISABLE_PTXAS_OPT")) flags.emplace_back("--opt-level=0");
+  if (environment_flag("TRITON_DUMP_PTXAS_LOG")) flags.emplace_back("--verbose");
+  std::istringstream extra(environment("PTXAS_OPTIONS"));
+  for (std::string flag; extra >> flag;) flags.push_back(flag);
+  return flags;
+}
+
+std::string run_ptxas(std::vector<std::string> command, const GpuCode& code) {
+  const ScratchFile input;
+  const ScratchFile output;
+  if (!output || !input.write(code.ptx)) throw ToolError("cannot make a file for ptxas to read");
+  command.insert(command.end(), {input.path(), "-o", output.path()});
+  const toolchain::ProcessResult result = toolchain::run_process(command);
+  std::string image = output.read().value_or("");
+  if (result.status != 0 || image.empty()) {
+    throw AssemblyError(command[0] + " refused " + code.entry + " (status " +
+                        std::to_string(result.status) + "):\n" + result.output);
+  }
+  if (environment_flag("TRITON_DUMP_PTXAS_LOG")) std::fputs(result.output.c_str(), stdout);
+  return image;
+}
+
+std::string assemble_with(const toolchain::Candidate& ptxas, const GpuCode& code) {
+  std::vector<std::string> command = ptxas_flags(code);
+  command.insert(command.begin(), ptxas.path);
+  Hasher key;
+  key.add("ptxas").add(ptxas.version.str()).add(code.ptx);
+  for (const std::string& word : command) key.add(word);
+  return cache::load_or_make(key.finish(), [&] { return run_ptxas(command, code); });
+}
+
+int driver_version() {
+  int version = 0;
+  if (cuda::installed_driver() != nullptr) cuda::installed_driver()->version(&version);
+  return version;
+}
+
+std::string link_with_driver(const GpuCode& code, int device) {
+  const cuda::Driver& api = cuda::driver();
+  const cuda::ContextScope scope(device);
+  JitOptions options(code);
+  cuda::Linker linker = nullptr;
+  options.check(api.create_linker(JitOptions::kCount, options.names(), options.values(), &linker));
+  const std::unique_ptr<cuda::OpaqueLinker, decltype(api.destroy_linker)> owner(linker,
+                                                                                api.destroy_linker);
+  options.check(api.add_to_linker(linker, cuda::JitInput::Ptx, code.ptx.c_str(),
+                                  code.ptx.size() + 1, code.entry.c_str(), 0, nullptr, nullptr));
+  void* image = nullptr;
+  size_t size = 0;
+  options.check(api.link(linker, &image, &size));
+  return {static_cast<const char*>(image), size};
+}
+
+std::optional<int> device_for(const GpuCode& code) {
+  const int wanted = std::stoi(code.architecture.substr(3));
+  if (cuda::device_count() == 0) return std::nullopt;
+  if (cuda::capability(cuda::current_device()) == wanted) return cuda::current_device();
+  for (int device = 0; device < cuda::device_count(); ++device) {
+    if (cuda::capability(device) == wanted) return device;
+  }
+  return std::nullopt;
+}
+
+/// The driver takes numbers in the place of pointers.
+void* as_option(size_t number) {
+  return reinterpret_cast<void*>(number);  // NOLINT(performance-no-int-to-ptr)
+}
+
+}  // namespace
+
+int ptx_limit(int capability) {
+  const std::string target = "sm_" + std::to_string(capability);
+  if (!toolchain::ptxas_is_named(target)) return cuda::driver_ptx_limit();
+  const toolchain::Search search = toolchain::find_ptxas(target);
+  const toolchain::Version limit = toolchain::probe_ptxas(search.require().path).ptx_limit;
+  return limit.major * 10 + limit.minor;
+}
+
+std::string loadable_image(const GpuCode& code) {
+  if (!toolchain::ptxas_is_named(code.architecture)) return code.ptx;
+  return assemble_with(toolchain::find_ptxas(code.architecture).require(), code);
+}
+
+std::string cubin(const GpuCode& code) {
+  if (toolchain::ptxas_is_named(code.architecture)) return loadable_image(code);
+  // ptxas goes first since it needs no context, which costs a compile worker a second. A driver
+  // loads no cubin from a later major release than its own.
+  const toolchain::Search search = toolchain::find_ptxas(code.architecture);
+  const toolchain::Candidate* ptxas = search.winner();
+  const int version = driver_version();
+  if (ptxas != nullptr && (version == 0 || ptxas->version.major <= version / 1000)) {
+    return assemble_with(*ptxas, code);
+  }
+  const std::optional<int> device = device_for(code);
+  if (!device) return assemble_with(search.require(), code);
+  const Digest key =
+      Hasher().add("driver").add(version).add(code.architecture).add(code.ptx).finish();
+  return cache::load_or_make(key, [&] { return link_with_driver(code, *device); });
+}
+
+JitOptions::JitOptions(const GpuCode& code)
+    : code_(code),
+      log_(8192, '\0'),
+      names_{cuda::JitOption::ErrorLog, cuda::JitOption::ErrorLogSize, cuda::JitOption::LineInfo},
+      values_{log_.data(), as_option(log_.size()), as_option(code.line_info ? 1 : 0)} {}
+
+void JitOptions::check(cuda::Result result) const {
+  if (result == cuda::kSuccess) return;
+  const std::string message = "the driver refused " + code_.entry + ": " + cuda::describe(result) +
+                              "\n" + log_.substr(0, log_.find('\0'));
+  if (result == cuda::kInvalidPtx) throw AssemblyError(message);
+  throw ToolError(message);
+}
+
+}  // namespace despina::runtime

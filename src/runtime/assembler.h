@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "despina/error.h"
+#include "runtime/cuda_driver.h"
+#include "runtime/program.h"
+
+// PTX becomes machine code in the driver, unless the user names a ptxas.
+
+namespace despina::runtime {
+
+/// The assembler refused a kernel's PTX.
+class AssemblyError : public ToolError {
+ public:
+  using ToolError::ToolError;
+};
+
+/// The newest PTX that the assembler for such a GPU takes, times ten, or zero if there is none to
+/// ask. Throws ToolError if the user names one that is unfit.
+int ptx_limit(int capability);
+
+/// What to hand the driver: the PTX itself, or a cubin from the ptxas that the user names.
+std::string loadable_image(const GpuCode& code);
+
+/// Machine code, for those who load it themselves. Throws ToolError if nothing here can make it.
+std::string cubin(const GpuCode& code);
+
+/// The options of one run of the driver's assembler, and its complaints.
+class JitOptions {
+ public:
+  explicit JitOptions(const GpuCode& code);
+  JitOptions(const JitOptions&) = delete;
+  JitOptions& operator=(const JitOptions&) = delete;
+
+  static constexpr unsigned kCount = 3;
+  cuda::JitOption* names() { return names_.data(); }
+  void** values() { return values_.data(); }
+
+  void check(cuda::Result result) const;
+
+ private:
+  const GpuCode& code_;
+  std::string log_;
+  std::array<cuda::JitOption, kCount> names_;
+  std::array<void*, kCount> values_;
+};
+
+}  // namespace despina::runtime

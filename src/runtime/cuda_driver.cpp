@@ -1,0 +1,100 @@
+#include "runtime/cuda_driver.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+
+#include "despina/error.h"
+#include "toolchain/find.h"
+
+namespace despina::runtime::cuda {
+namespace {
+
+struct Library {
+  Driver driver;
+  std::string problem;
+};
+
+template <typename Pointer>
+bool resolve(void* handle, const char* symbol, Pointer& pointer) {
+  pointer = reinterpret_cast<Pointer>(::dlsym(handle, symbol));
+  return pointer != nullptr;
+}
+
+Library open_library() {
+  Library library;
+  const toolchain::Search search = toolchain::find_libcuda();
+  if (search.winner() == nullptr) {
+    library.problem = search.explain();
+    return library;
+  }
+  const std::string& path = search.winner()->path;
+  void* handle = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  if (handle == nullptr) {
+    library.problem = "NVIDIA's driver cannot be loaded: " + std::string(::dlerror());
+    return library;
+  }
+  const auto require = [&](const char* symbol, auto& pointer) {
+    if (!resolve(handle, symbol, pointer)) library.problem = path + " lacks " + symbol;
+  };
+#define DESPINA_RESOLVE(name, symbol, parameters) require(#symbol, library.driver.name);
+  DESPINA_CUDA_FUNCTIONS(DESPINA_RESOLVE)
+#undef DESPINA_RESOLVE
+  resolve(handle, "cuLaunchKernelEx", library.driver.launch_with);
+  return library;
+}
+
+const Library& library() {
+  static const Library opened = open_library();
+  return opened;
+}
+
+std::string start_driver() {
+  if (!library().problem.empty()) return library().problem;
+  const Result result = library().driver.init(0);
+  if (result != kSuccess) return "NVIDIA's driver does not start: " + describe(result);
+  int count = 0;
+  library().driver.device_count(&count);
+  return count > 0 ? "" : "NVIDIA's driver sees no GPU";
+}
+
+}  // namespace
+
+const Driver* installed_driver() {
+  return library().problem.empty() ? &library().driver : nullptr;
+}
+
+const std::string& unavailable_reason() {
+  static const std::string reason = start_driver();
+  return reason;
+}
+
+const Driver& driver() {
+  if (!unavailable_reason().empty()) throw ToolError("no GPU can be used. " + unavailable_reason());
+  return library().driver;
+}
+
+int driver_ptx_limit() {
+  int version = 0;
+  if (installed_driver() == nullptr || installed_driver()->version(&version) != kSuccess) return 0;
+  const int major = version / 1000;
+  const int minor = version % 1000 / 10;
+  // PTX follows CUDA's numbering, but for 12.6, which brought no new version.
+  const int skipped = major == 12 && minor >= 6 ? 1 : 0;
+  return (major - 4) * 10 + std::min(minor - skipped, 9);
+}
+
+std::string describe(Result result) {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  library().driver.error_name(result, &name);
+  library().driver.error_text(result, &text);
+  if (name == nullptr || text == nullptr) return "CUDA error " + std::to_string(result);
+  return std::string(text) + " (" + name + ")";
+}
+
+void fail(Result result, std::string_view action) {
+  throw ToolError("cannot " + std::string(action) + ": " + describe(result));
+}
+
+}  // namespace despina::runtime::cuda

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "runtime/cuda_driver.h"
+#include "runtime/kernel.h"
+
+namespace despina::runtime {
+
+struct LaunchFlags {
+  bool cooperative = false;  ///< All programs are resident together.
+  bool dependent = false;    ///< It may start before the stream's previous kernel has ended.
+};
+
+/// A kernel for NVIDIA GPUs. It loads itself into each context that launches it, and stays there,
+/// since a captured graph may outlive it.
+class CudaKernel final : public Kernel {
+ public:
+  /// With no `image`, the code's PTX is assembled.
+  explicit CudaKernel(GpuCode code, LaunchFlags flags = {}, std::string image = {});
+  ~CudaKernel() override;
+
+  struct Loaded {
+    cuda::Context context = nullptr;
+    cuda::Module module = nullptr;
+    cuda::Function function = nullptr;
+    int registers = 0;
+    int spilled_words = 0;
+    int max_threads = 0;
+    const Loaded* next = nullptr;
+  };
+
+  /// Throws OutOfResources if the kernel does not fit the device.
+  const Loaded& load(int device) const;
+
+  void launch(const Launch& launch) const override;
+  bool runs_on_gpu() const override { return true; }
+
+ private:
+  const Loaded& loaded_in(cuda::Context context, int device) const;
+  Loaded load_module(cuda::Context context, int device) const;
+  cuda::Result launch_with_flags(cuda::Function function, const Launch& launch,
+                                 void** parameters) const;
+  [[noreturn]] void explain_failure(cuda::Result result, const Launch& launch) const;
+
+  GpuCode code_;
+  LaunchFlags flags_;
+  std::string image_;
+  /// A list that only grows, so that launches read it without a lock.
+  mutable std::atomic<const Loaded*> loaded_ = nullptr;
+};
+
+}  // namespace despina::runtime

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "despina/ir/function.h"
+
+namespace despina::runtime {
+
+/// What a kernel may do to the memory behind each of its parameters. False means never.
+struct Effects {
+  std::vector<bool> reads;
+  std::vector<bool> writes;
+  /// Some written address was itself loaded from memory, so that it may point anywhere.
+  bool writes_elsewhere = false;
+  /// The operations that write, in the kernel's text.
+  int write_count = 0;
+};
+
+/// Traces the address of every access in Tile IR back to the parameters.
+Effects effects_of(const ir::Function& function);
+
+}  // namespace despina::runtime

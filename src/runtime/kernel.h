@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "despina/launch.h"
+#include "runtime/cuda_driver.h"
+#include "runtime/program.h"
+
+namespace despina::runtime {
+
+/// Where host memory is, in the place of a GPU's ordinal.
+constexpr int kHost = -1;
+
+struct Launch : HostLaunch {
+  int device = kHost;
+  cuda::Stream stream = nullptr;
+};
+
+/// A kernel that is ready to run, on whichever device. Any thread may launch it.
+class Kernel {
+ public:
+  Kernel() = default;
+  Kernel(const Kernel&) = delete;
+  Kernel& operator=(const Kernel&) = delete;
+  virtual ~Kernel() = default;
+
+  /// A GPU's launch returns at once; the others return when every program has ended.
+  virtual void launch(const Launch& launch) const = 0;
+
+  virtual bool runs_on_gpu() const { return false; }
+  /// Whether it wants `Launch::storage`.
+  virtual bool checks_accesses() const { return false; }
+};
+
+std::unique_ptr<Kernel> cpu_kernel(std::string_view object);
+
+/// Throws OutOfResources where that GPU would.
+std::unique_ptr<Kernel> simulated_kernel(const Program& program, int capability);
+
+/// Runs the IR as it was written. A checked run throws at the first mistake, or tells `warn`.
+std::unique_ptr<Kernel> interpreted_kernel(const Program& program, bool checked,
+                                           std::function<void(const KernelFault&)> warn = {});
+
+}  // namespace despina::runtime

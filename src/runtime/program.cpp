@@ -1,0 +1,166 @@
+#include "runtime/program.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "cpu/kernel.h"
+#include "emit/ptx.h"
+#include "gpu/lower.h"
+#include "opt/optimise.h"
+#include "runtime/cache.h"
+
+namespace despina::runtime {
+namespace {
+
+void hash_values(Hasher& hasher, const ir::Function& function, const ir::Values& values) {
+  hasher.add(std::ssize(values));
+  for (const ir::Value value : values) {
+    const ir::Type& type = function.type(value);
+    hasher.add(value.id).add(static_cast<int64_t>(type.scalar())).add(type.rank());
+    for (int axis = 0; axis < type.rank(); ++axis) hasher.add(type.axis_bits(axis));
+  }
+}
+
+void hash_region(Hasher& hasher, const ir::Function& function, const ir::Region& region) {
+  hash_values(hasher, function, region.arguments);
+  hasher.add(std::ssize(region.ops));
+  for (const ir::Op& op : region.ops) {
+    hasher.add(static_cast<int64_t>(op.code)).add(static_cast<int64_t>(op.location)).add(op.text);
+    hasher.add(std::ssize(op.operands)).add(std::ssize(op.attributes));
+    for (const ir::Value operand : op.operands) hasher.add(operand.id);
+    for (const int64_t attribute : op.attributes) hasher.add(attribute);
+    hash_values(hasher, function, op.results);
+    for (const ir::Region& inner : op.regions) hash_region(hasher, function, inner);
+  }
+}
+
+Digest digest_of(const ir::Function& function, const Options& options) {
+  Hasher hasher = cache::key_for_this_build("program");
+  // Naming every field makes a new one a compile error here, rather than a stale kernel.
+  const auto [warps, stages, registers, fusion, line_info] = options;
+  hasher.add(warps).add(stages).add(registers).add(fusion ? 1 : 0).add(line_info ? 1 : 0);
+  hasher.add(function.name).add(std::ssize(function.parameters));
+  for (const auto& [name, divisibility, non_negative] : function.parameters) {
+    hasher.add(name).add(divisibility).add(non_negative ? 1 : 0);
+  }
+  hasher.add(std::ssize(function.names)).add(std::ssize(function.positions));
+  for (const std::string& name : function.names) hasher.add(name);
+  for (const auto& [file, within, line, column, caller] : function.positions) {
+    hasher.add(file).add(within).add(line).add(column).add(static_cast<int64_t>(caller));
+  }
+  hash_region(hasher, function, function.body);
+  return hasher.finish();
+}
+
+/// A record is a run of fields, each its length, a colon and its bytes.
+void put_field(std::string& record, std::string_view field) {
+  record.append(std::to_string(field.size())).append(":").append(field);
+}
+
+std::string take_field(std::string_view& record) {
+  size_t size = 0;
+  const auto parsed = std::from_chars(record.data(), record.data() + record.size(), size);
+  const auto start = static_cast<size_t>(parsed.ptr - record.data()) + 1;
+  ensure(parsed.ec == std::errc() && start + size <= record.size(), "a record is cut short");
+  std::string field(record.substr(start, size));
+  record.remove_prefix(start + size);
+  return field;
+}
+
+}  // namespace
+
+std::string GpuCode::serialise() const {
+  std::string record;
+  for (const std::string* text : {&ptx, &entry, &architecture, &shared_uses}) {
+    put_field(record, *text);
+  }
+  for (const int number : {threads, shared_bytes, line_info ? 1 : 0}) {
+    put_field(record, std::to_string(number));
+  }
+  return record;
+}
+
+GpuCode GpuCode::deserialise(std::string_view bytes) {
+  GpuCode code;
+  for (std::string* text : {&code.ptx, &code.entry, &code.architecture, &code.shared_uses}) {
+    *text = take_field(bytes);
+  }
+  code.threads = std::stoi(take_field(bytes));
+  code.shared_bytes = std::stoi(take_field(bytes));
+  code.line_info = take_field(bytes) == "1";
+  return code;
+}
+
+void require_shared_memory(int bytes, int limit, const std::string& uses) {
+  if (bytes <= limit) return;
+  throw OutOfResources("shared memory", bytes, limit,
+                       "Its largest uses are:\n" + uses + "Use smaller tiles or fewer num_stages.");
+}
+
+std::string describe_shared_memory(const ir::Function& threads) {
+  constexpr size_t kMostShown = 6;
+  std::vector<ir::SharedBuffer> buffers = threads.buffers;
+  std::ranges::stable_sort(buffers, std::greater(), &ir::SharedBuffer::bytes);
+  buffers.resize(std::min(buffers.size(), kMostShown));
+  std::string text;
+  for (const ir::SharedBuffer& buffer : buffers) {
+    text += "  " + std::to_string(buffer.bytes) + " bytes for " + buffer.purpose;
+    const std::vector<SourceFrame> frames = threads.frames(buffer.location);
+    if (!frames.empty()) text += ", at " + frames[0].file + ":" + std::to_string(frames[0].line);
+    text += "\n";
+  }
+  return text;
+}
+
+Program::Program(ir::Function tiles, const Options& options)
+    : tiles_(std::move(tiles)), options_(options), digest_(digest_of(tiles_, options)) {}
+
+ir::Function Program::optimised() const {
+  ir::Function function = tiles_;
+  opt::optimise(function);
+  return function;
+}
+
+ir::Function Program::threads(const gpu::Target& target) const {
+  return gpu::lower(optimised(), target, options_);
+}
+
+GpuCode Program::gpu_code(int capability, int ptx_limit) const {
+  const auto generate = [&] {
+    const gpu::Target target = gpu::nvidia_target(capability, ptx_limit);
+    const ir::Function lowered = threads(target);
+    emit::Ptx ptx = emit::ptx(lowered, target, options_);
+    if (ptx_limit != 0 && ptx.version > ptx_limit) {
+      const auto spelt = [](int v) {
+        return std::to_string(v / 10) + "." + std::to_string(v % 10);
+      };
+      throw ToolError(tiles_.name + " needs PTX " + spelt(ptx.version) + ", but the assembler " +
+                      "stops at " + spelt(ptx_limit) + "; update the driver, or name a newer " +
+                      "ptxas in TRITON_PTXAS_PATH");
+    }
+    const bool is_specific = ptx.architecture.ends_with('a');
+    return GpuCode{
+        .ptx = std::move(ptx.text),
+        .entry = std::move(ptx.entry),
+        .architecture = is_specific ? ptx.architecture : "sm_" + std::to_string(capability),
+        .threads = lowered.threads,
+        .shared_bytes = lowered.shared_bytes(),
+        .shared_uses = describe_shared_memory(lowered),
+        .line_info = options_.line_info,
+    }
+        .serialise();
+  };
+  const Digest key = Hasher().add("ptx").add(hex(digest_)).add(capability).add(ptx_limit).finish();
+  return GpuCode::deserialise(cache::load_or_make(key, generate));
+}
+
+std::string Program::llvm() const {
+  return cpu::emit_llvm(optimised(), options_);
+}
+
+std::string Program::cpu_object() const {
+  const Digest key = Hasher().add("cpu").add(hex(digest_)).add(cpu::host_key()).finish();
+  return cache::load_or_make(key, [this] { return cpu::assemble(llvm()); });
+}
+
+}  // namespace despina::runtime
