@@ -86,6 +86,9 @@ void CudaKernel::launch(const Launch& launch) const {
   std::vector<void*>& parameters = addresses;
   parameters.clear();
   for (const uint64_t& word : launch.arguments) parameters.push_back(const_cast<uint64_t*>(&word));
+  // PTX that Triton wrote, given as an override, takes two more pointers and may leave them null.
+  uint64_t null = 0;
+  parameters.insert(parameters.end(), 2, &null);
 
   const auto [x, y, z] = launch.grid;
   const cuda::Result result =

@@ -74,7 +74,7 @@ std::string GpuCode::serialise() const {
   for (const std::string* text : {&ptx, &entry, &architecture, &shared_uses}) {
     put_field(record, *text);
   }
-  for (const int number : {threads, shared_bytes, line_info ? 1 : 0}) {
+  for (const int number : {threads, shared_bytes, line_info ? 1 : 0, tensor_map_count}) {
     put_field(record, std::to_string(number));
   }
   return record;
@@ -88,6 +88,7 @@ GpuCode GpuCode::deserialise(std::string_view bytes) {
   code.threads = std::stoi(take_field(bytes));
   code.shared_bytes = std::stoi(take_field(bytes));
   code.line_info = take_field(bytes) == "1";
+  code.tensor_map_count = std::stoi(take_field(bytes));
   return code;
 }
 
@@ -147,6 +148,7 @@ GpuCode Program::gpu_code(int capability, int ptx_limit) const {
         .shared_bytes = lowered.shared_bytes(),
         .shared_uses = describe_shared_memory(lowered),
         .line_info = options_.line_info,
+        .tensor_map_count = static_cast<int>(lowered.tensor_maps.size()),
     }
         .serialise();
   };

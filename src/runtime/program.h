@@ -18,6 +18,7 @@ struct GpuCode {
   int shared_bytes = 0;
   std::string shared_uses;  ///< A line for each buffer, for the user who has run out.
   bool line_info = false;
+  int tensor_map_count = 0;
 
   std::string serialise() const;
   static GpuCode deserialise(std::string_view bytes);

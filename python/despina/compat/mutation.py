@@ -1,4 +1,4 @@
-"""What a kernel reads and writes, in the shape of the MLIR module that PyTorch walks to find out."""
+"""What a kernel reads and writes, shaped as the MLIR module that PyTorch walks to find out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Choosing a kernel's constants and options: by rule with `heuristics`, by trial with `autotune`."""
+"""Choosing constants and options: by rule with `heuristics`, by trial with `autotune`."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Where a launch runs.
 
-A device is a GPU's ordinal, or HOST. It says where the data is; an engine says what runs the kernel.
+A device, a GPU's ordinal or HOST, says where the data is; an engine says what runs the kernel.
 """
 
 from __future__ import annotations
