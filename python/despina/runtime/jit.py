@@ -270,8 +270,8 @@ def jit(fn: Callable[..., Any] | None = None, **choices: Any) -> Any:
 
 
 def __getattr__(name: str) -> Any:
+    if name not in ("mangle_type", "native_specialize_impl", "type_canonicalisation_dict"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from despina.compat import jit as imitation
 
-    if name not in imitation.__all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(imitation, name)
