@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from despina.errors import UnsupportedLanguageConstruct
 from despina.frontend.flow import Flow, Names
 from despina.frontend.namespace import read_global
-from despina.frontend.source import FunctionSource, KernelSource
+from despina.frontend.source import FunctionSource
 from despina.frontend.trees import NUMBERS, Unavailable, at_run_time, describe, tensors_in
 from despina.language import control, elementwise, values
 from despina.language.core import tensor
@@ -193,10 +193,8 @@ class ExpressionWalker:
             if type(owner) in NUMBERS:
                 owner = self.program.to_tensor(owner)
         member = getattr(owner, name)
-        if isinstance(member, KernelSource) and isinstance(owner, Composite):
-            declared = vars(type(owner)).get(name)
-            return MethodType(member, owner) if declared is member else member
-        return plain(member)
+        is_method = isinstance(owner, Composite) and vars(type(owner)).get(name) is member
+        return MethodType(member, owner) if is_method and callable(member) else plain(member)
 
     def apply(self, node: Any, op: ast.operator, left: Any, right: Any) -> Any:
         symbol, name = _ARITHMETIC[type(op)]
@@ -314,7 +312,7 @@ class ExpressionWalker:
             if type(holds) is not tensor and holds:
                 return None
         args = self._items(node.args)
-        kwargs = {}
+        kwargs: Names = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             kwargs.update(value if keyword.arg is None else {keyword.arg: value})

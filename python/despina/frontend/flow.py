@@ -7,7 +7,7 @@ runs only if no flag is set, and where the jump lands its variables are chosen b
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from despina.frontend import limits
@@ -33,7 +33,7 @@ class Jump(NamedTuple):
     names: Names
 
 
-Jumps = dict[Hashable, Jump]
+Jumps = dict[object, Jump]
 
 
 class Arm(NamedTuple):
@@ -179,7 +179,7 @@ class Flow:
         self.reachable = True
         self.jumps: Jumps = {}
 
-    def jump(self, label: Hashable, names: Names) -> None:
+    def jump(self, label: object, names: Names) -> None:
         self.jumps = {label: Jump(True, names)}
         self.reachable = False
 
@@ -225,7 +225,7 @@ class Flow:
             first = first | flag
         return self.branch(first, skip, action)
 
-    def land(self, label: Hashable) -> Any:
+    def land(self, label: object) -> Any:
         """Joins the paths that jumped to `label` to the present one. Returns whether they did."""
         if label not in self.jumps:
             return False

@@ -59,5 +59,6 @@ def read_global(source: FunctionSource, name: str, globals_read: GlobalsRead) ->
             f"Cannot access global variable {name} from a kernel; "
             + (decorator if callable(value) else constant)
         )
-    globals_read[name, id(namespace)] = (value, namespace)
+    owner = namespace if namespace is source.__globals__ else source
+    globals_read[name, id(owner)] = (value, namespace)
     return values.plain(value)

@@ -154,6 +154,9 @@ class FunctionSource:
 class KernelSource(FunctionSource):
     """A function written in the language: a kernel, or a function that kernels inline."""
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"{self.__name__} is a jit function, so only a kernel can call it")
+
 
 class ConstexprFunction(FunctionSource):
     """A Python function that kernels may call; it runs during compilation."""

@@ -1,0 +1,141 @@
+"""Errors that point into the source, the ways a source is saved, and the limits."""
+
+import importlib.util
+import pickle
+
+import despina
+import despina.language as tl
+import pytest
+from despina import CompilationError
+from despina.errors import CompileTimeAssertionFailure
+from despina.frontend import limits
+from language_support import kernel_from, translate
+
+MODULE = """\
+import despina, despina.language as tl
+
+class Kernels:
+    @despina.jit
+    def inner(x):
+        '''A docstring whose text
+starts at the margin.'''
+# So does this comment.
+        größe = 1; return x + tl.arange(0, 3)
+
+inner = Kernels.inner
+
+@despina.jit(
+    debug=False,
+)
+def outer(n):
+    return 1 + inner(n)
+"""
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("    ", "\t").encode(),
+        lambda text: ("# coding: latin-1\n" + text.replace("\n\n", "\n", 1)).encode("latin-1"),
+    ],
+    ids=["plain", "crlf and bom", "tabs", "latin-1"],
+)
+def test_an_error_shows_each_call_with_a_caret(tmp_path, save):
+    path = tmp_path / "my kérnels.py"
+    path.write_bytes(save(MODULE))
+    spec = importlib.util.spec_from_file_location("kernels", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    with pytest.raises(CompilationError) as caught:
+        translate(module.outer, n="i32")
+    _, outer, call, call_caret, inner, line, caret, message = str(caught.value).split("\n")
+    assert outer.startswith(f'  File "{path}", line 17, in outer')
+    assert call[call_caret.index("^") :] == "inner(n)"
+    assert inner.startswith(f'  File "{path}", line 9, in inner')
+    assert line[caret.index("^") :] == "tl.arange(0, 3)"
+    assert "power of 2" in message
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_a_closure_sees_its_constants():
+    def make(size):
+        @despina.jit
+        def kernel():
+            tl.arange(0, size)
+
+        return kernel
+
+    assert "i32[8]" in str(translate(make(tl.constexpr(8))))
+    with pytest.raises(CompilationError, match="Cannot access global variable size"):
+        translate(make(8))
+
+
+def test_a_failed_static_assert_keeps_its_class_through_calls():
+    check = kernel_from("tl.static_assert(False, 'too wide')")
+    with pytest.raises(CompileTimeAssertionFailure, match="too wide"):
+        translate(kernel_from("check()", check=check))
+
+
+def test_a_function_without_source_is_refused():
+    with pytest.raises(TypeError, match="written with `def`"):
+        despina.jit(lambda x: x)
+
+
+def test_a_warning_names_the_kernels_line():
+    with pytest.warns(UserWarning, match="compare it with zero") as caught:
+        translate(kernel_from("pass\ntl.where(n, 1, 2)", "n"), n="i32")
+    assert caught[0].lineno == 3
+
+
+@despina.jit
+def forever(n):
+    return forever(n)
+
+
+@despina.jit
+def doubling(depth: tl.constexpr):
+    if depth:
+        doubling(depth - 1)
+        doubling(depth - 1)
+
+
+@despina.jit
+def nested(n, depth: tl.constexpr):
+    if depth:
+        for _ in range(n):
+            if n:
+                nested(n, depth - 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ("tl.arange(0, 2**21)", "at most 1048576 elements"),
+        ("tl.arange(0, 2048)[:, None] + tl.arange(0, 1024)", "at most 1048576 elements"),
+        (
+            "for i in tl.static_range(10**30):\n    pass",
+            f"at most {limits.UNROLLED_ITERATIONS} times",
+        ),
+        (
+            "for i in tl.static_range(200):\n    for j in tl.static_range(200):\n        pass",
+            f"at most {limits.UNROLLED_ITERATIONS} times",
+        ),
+        ("forever(n)", f"at most {limits.CALL_DEPTH} deep"),
+        ("doubling(40)", f"at most {limits.STATEMENTS} statements"),
+        ("nested(n, 40)", f"at most {limits.BLOCK_DEPTH} deep"),
+        ("n" + " + n" * 900, "split it into several statements"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_limit(body, complaint):
+    with pytest.raises(CompilationError, match=complaint):
+        translate(kernel_from(body, "n", **globals()), n="i32")
+
+
+def test_unrolled_jumps_do_not_nest_and_the_ir_grows_linearly():
+    body = "for i in tl.static_range(N):\n    if tl.load(p + i) == 0:\n        break\n    n += i\ntl.store(p, n)"
+    kernel = kernel_from(body, "p, n, N")
+    small, large = (str(translate(kernel, p="*i32", n="i32", N=count)) for count in (100, 1000))
+    assert large.count("\n") < 10.5 * small.count("\n")
