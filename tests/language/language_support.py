@@ -4,9 +4,10 @@ import linecache
 import textwrap
 from types import SimpleNamespace
 
+import numpy as np
+
 import despina
 import despina.language as tl
-import numpy as np
 from despina.frontend import build_ir
 
 

@@ -6,12 +6,13 @@ import math
 import pickle
 from typing import NamedTuple
 
-import despina
-import despina.language as tl
 import numpy as np
 import pytest
-from despina import CompilationError
 from language_support import kernel_from, result_of, translate
+
+import despina
+import despina.language as tl
+from despina import CompilationError
 
 WIDTH = tl.constexpr(4)
 

@@ -3,12 +3,13 @@
 import random
 from types import SimpleNamespace
 
-import despina
-import despina.language as tl
 import numpy as np
 import pytest
-from despina import CompilationError
 from language_support import kernel_from, result_of, translate
+
+import despina
+import despina.language as tl
+from despina import CompilationError
 
 INPUTS = np.arange(-3, 13, dtype=np.int32)
 

@@ -3,13 +3,14 @@
 import importlib.util
 import pickle
 
+import pytest
+from language_support import kernel_from, translate
+
 import despina
 import despina.language as tl
-import pytest
 from despina import CompilationError
 from despina.errors import CompileTimeAssertionFailure
 from despina.frontend import limits
-from language_support import kernel_from, translate
 
 MODULE = """\
 import despina, despina.language as tl
@@ -105,8 +106,11 @@ def doubling(depth: tl.constexpr):
 def nested(n, depth: tl.constexpr):
     if depth:
         for _ in range(n):
-            if n:
-                nested(n, depth - 1)
+            while n:
+                for _ in range(n):
+                    for _ in range(n):
+                        for _ in range(n):
+                            nested(n, depth - 1)
 
 
 @pytest.mark.parametrize(
@@ -124,8 +128,7 @@ def nested(n, depth: tl.constexpr):
         ),
         ("forever(n)", f"at most {limits.CALL_DEPTH} deep"),
         ("doubling(40)", f"at most {limits.STATEMENTS} statements"),
-        ("nested(n, 40)", f"at most {limits.BLOCK_DEPTH} deep"),
-        ("n" + " + n" * 900, "split it into several statements"),
+        ("nested(n, 60)", f"at most {limits.BLOCK_DEPTH} deep"),
     ],
     ids=lambda text: text[:24],
 )
@@ -139,3 +142,9 @@ def test_unrolled_jumps_do_not_nest_and_the_ir_grows_linearly():
     kernel = kernel_from(body, "p, n, N")
     small, large = (str(translate(kernel, p="*i32", n="i32", N=count)) for count in (100, 1000))
     assert large.count("\n") < 10.5 * small.count("\n")
+
+
+def test_long_chains_of_branches_and_operators():
+    branches = "".join(f"elif n == {case}:\n    tl.store(p, {case})\n" for case in range(1, 200))
+    kernel = kernel_from(f"if n{' + n' * 600}:\n    pass\n{branches}", "p, n")
+    assert str(translate(kernel, p="*i32", n="i32")).count("store") == 199

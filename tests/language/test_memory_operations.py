@@ -1,11 +1,12 @@
 """Loads, stores, atomics, block pointers and descriptors."""
 
-import despina
-import despina.language as tl
 import numpy as np
 import pytest
-from despina import CompilationError
 from language_support import kernel_from, result_of, translate
+
+import despina
+import despina.language as tl
+from despina import CompilationError
 
 
 def aligned(values):

@@ -1,11 +1,12 @@
 """Shapes, reductions, sorting, random numbers and matrix products, against NumPy."""
 
-import despina
-import despina.language as tl
 import ml_dtypes
 import numpy as np
 import pytest
 from language_support import compute, result_of
+
+import despina
+import despina.language as tl
 
 X = np.random.default_rng(0).integers(-20, 20, (4, 16)).astype(np.int32)
 

@@ -1,12 +1,13 @@
 """Promotion, literals and conversions."""
 
-import despina
-import despina.language as tl
 import ml_dtypes
 import numpy as np
 import pytest
-from despina import CompilationError
 from language_support import compute, kernel_from, result_of, translate
+
+import despina
+import despina.language as tl
+from despina import CompilationError
 
 SCALARS = "i1 i8 u8 i16 i32 u32 i64 u64 fp8e4nv fp8e5 fp16 bf16 fp32 fp64".split()  # noqa: SIM905
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from despina.errors import CompilationError, InternalError
+from despina.frontend import limits
 from despina.frontend.flow import Names
 from despina.frontend.source import KernelSource
 from despina.frontend.translation import Translation
@@ -91,7 +92,8 @@ def _arguments(fn: KernelSource, signature: Mapping[str, Any], parameters: _Para
 
 
 def _translate(translation: Translation, fn: KernelSource, *declarations: Any) -> Any:
-    translation.inline(fn, _arguments(fn, *declarations))
+    with limits.room_on_the_stack():
+        translation.inline(fn, _arguments(fn, *declarations))
     fn.used_global_vals.update(translation.globals_read)
     return translation.program.finish()
 
