@@ -8,6 +8,7 @@ namespace despina::python {
 
 void bind_ir(nanobind::module_ module);
 void bind_front(nanobind::module_ module);
+void bind_cpu(nanobind::module_ module);
 void bind_runtime(nanobind::module_ module);
 
 }  // namespace despina::python

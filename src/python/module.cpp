@@ -5,4 +5,5 @@ NB_MODULE(_native, module) {
   despina::python::bind_ir(module.def_submodule("ir"));
   despina::python::bind_front(module.def_submodule("front"));
   despina::python::bind_runtime(module.def_submodule("runtime"));
+  despina::python::bind_cpu(module.def_submodule("cpu"));
 }

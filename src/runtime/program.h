@@ -35,6 +35,7 @@ class Program {
   Program(ir::Function tiles, const Options& options);
 
   const ir::Function& tiles() const { return tiles_; }
+  const Options& options() const { return options_; }
   /// Of the IR, its source positions and the options.
   const Digest& digest() const { return digest_; }
 

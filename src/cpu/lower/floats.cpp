@@ -173,7 +173,9 @@ Operand Conversions::from_integer(const Operand& value, Scalar to, bool is_signe
     const Operand extended = w_.cast(is_signed ? "sext" : "zext", value, Kind::I32);
     return narrow(w_.cast("sitofp", extended, Kind::F32), to);
   }
-  if (to == Scalar::F32 || to == Scalar::F64) return w_.cast(convert, value, kind_of(to));
+  // For NEON, LLVM up to 19 takes a vector of i64 to f32 by way of f64, rounding twice.
+  const bool direct = to == Scalar::F32 && (value.kind == Kind::I32 || target_.is_x86());
+  if (direct || to == Scalar::F64) return w_.cast(convert, value, kind_of(to));
   Operand exact = value;
   if (value.kind == Kind::I64) {
     // Bits that a double has no room for become one sticky bit, so that it is rounded once.

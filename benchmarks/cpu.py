@@ -1,0 +1,122 @@
+"""Times Despina's CPU code against PyTorch's, with the same threads, and checks the results.
+
+python -m benchmarks.cpu [--threads N] [--compile] [WORD ...]
+"""
+
+import argparse
+import ctypes
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from despina._native import cpu as native
+from despina._native import runtime as native_runtime
+
+from benchmarks.cpu_cases import CASES, Contest
+from benchmarks.problem import worst_error
+
+ROUNDS = 5
+#: Longer than either side's threads go on spinning after their work.
+SETTLE_SECONDS = 0.02
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+
+def recycle_memory() -> None:
+    """Spares PyTorch the page faults where an operator can only allocate its result."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def seconds_for(action: Callable[[], Any], calls: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        action()
+    return (time.perf_counter() - start) / calls
+
+
+def race(actions: dict[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
+    """The best time of each. They take turns, so that a busy spell slows them all."""
+    best = dict.fromkeys(actions, float("inf"))
+    for _ in range(ROUNDS):
+        for name, action in actions.items():
+            time.sleep(SETTLE_SECONDS)
+            end = time.perf_counter() + seconds / ROUNDS
+            calls = max(1, int(1e-4 / seconds_for(action)))
+            best[name] = min(best[name], seconds_for(action, calls))
+            while time.perf_counter() < end:
+                best[name] = min(best[name], seconds_for(action, calls))
+    return best
+
+
+def on_threads(count: int, action: Callable[[], Any]) -> Callable[[], Any]:
+    def run() -> None:
+        before = native_runtime.cpu_threads()
+        native.set_threads(count)
+        action()
+        native.set_threads(before)
+
+    return run
+
+
+def measure(name: str, contest: Contest, options: argparse.Namespace) -> float:
+    """Prints one row of the table, and returns the time that compiling took."""
+    compiling = seconds_for(contest.ours) - seconds_for(contest.ours)
+    actions = {
+        "ours": contest.ours,
+        "eager": contest.eager or (lambda: contest.formula(*contest.inputs)),
+    }
+    if options.compile and not contest.flops:
+        compiled = torch.compile(contest.formula, dynamic=False)
+        actions["compiled"] = lambda: compiled(*contest.inputs)
+    for peer in list(actions)[1:]:
+        error = worst_error(contest.output.double(), actions[peer]().double())
+        if error > contest.tolerance:
+            raise SystemExit(f"{name}: the result differs from {peer} PyTorch's by {error:.1e}")
+    if contest.flops and options.threads > 1:
+        actions["alone"] = on_threads(1, contest.ours)
+
+    times = race(actions, options.seconds)
+    ours = times["ours"]
+    cells = [
+        name,
+        f"{ours * 1e6:,.1f}",
+        f"{contest.flops / ours / 1e9:.0f}" if contest.flops else "",
+    ]
+    for peer in ("eager", "compiled", "alone"):
+        cells.append(f"{times[peer] / ours:.2f}" if peer in times else "")
+    print("|", " | ".join([*cells, f"{compiling * 1e3:.0f}"]), "|", flush=True)
+    return compiling
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run the cases whose names hold one of these")
+    parser.add_argument("--threads", type=int, default=native_runtime.cpu_threads())
+    parser.add_argument("--seconds", type=float, default=0.5, help="for each side of each case")
+    parser.add_argument("--compile", action="store_true", help="time torch.compile as well")
+    options = parser.parse_args()
+    if reason := native_runtime.cpu_unavailable_reason():
+        raise SystemExit(reason)
+
+    recycle_memory()
+    torch.set_num_threads(options.threads)
+    native.set_threads(options.threads)
+    print(f"{native_runtime.cpu_key()}; PyTorch {torch.__version__}; {options.threads} threads\n")
+    print("| case | µs | GFLOP/s | × eager | × torch.compile | × one thread | compile, ms |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    chosen = [name for name in CASES if any(word in name for word in options.words or [""])]
+    with tempfile.TemporaryDirectory() as caches:
+        compile_times = []
+        for number, name in enumerate(chosen):
+            os.environ["DESPINA_CACHE_DIR"] = os.path.join(caches, str(number))
+            compile_times.append(measure(name, CASES[name](), options))
+    print(f"\nMedian cold compile: {statistics.median(compile_times) * 1e3:.0f} ms")
+
+
+if __name__ == "__main__":
+    main()

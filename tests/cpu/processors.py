@@ -1,0 +1,133 @@
+"""Runs a kernel as each kind of processor would, and compares it with the interpreter."""
+
+import functools
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from despina._native import cpu as native
+from despina._native import runtime as native_runtime
+
+from despina.runtime import use_device
+
+TARGETS = ["avx512", "avx2", "sse2", "neon"]
+ROOT = Path(__file__).parents[2]
+RUNNER_SOURCES = [
+    "tests/cpu/runner.cpp",
+    *(f"src/cpu/{name}.cpp" for name in ["abi", "image", "kernel", "pool", "thread_count"]),
+    *(f"src/ir/{name}.cpp" for name in ["error", "evaluate", "library", "ops", "type"]),
+    "src/check/interpreter/diagnostics.cpp",
+    "src/ir/special_functions.cpp",
+    "src/runtime/environment.cpp",
+]
+
+
+def skip_unless_runnable(target):
+    if reason := native_runtime.cpu_unavailable_reason():
+        pytest.skip(reason)
+    if native.runs_here(target):
+        return
+    if target != "neon":
+        pytest.skip(f"this processor cannot run {target}")
+    if not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-g++")):
+        pytest.skip("NEON code is tested with qemu-user and g++-aarch64-linux-gnu")
+
+
+@functools.cache
+def arm_runner():
+    """Returns the folder, which lives as long as the cache does, and the program in it."""
+    folder = tempfile.TemporaryDirectory()
+    program = Path(folder.name, "runner")
+    flags = ["-std=c++20", "-Iinclude", "-Isrc", "-ffp-contract=off", "-pthread", "-o", program]
+    flags += ["-ffunction-sections", "-Wl,--gc-sections"]
+    subprocess.run(["aarch64-linux-gnu-g++", *flags, *RUNNER_SOURCES], cwd=ROOT, check=True)
+    return folder, program
+
+
+def word_of(value):
+    if isinstance(value, np.ndarray):
+        return value.ctypes.data
+    if isinstance(value, float):
+        return int(np.float32(value).view(np.uint32))
+    assert value != 1, "a 1 is compiled into the kernel"
+    return value % 2 ** (32 if -(2**31) <= value < 2**31 else 64)
+
+
+def owner_of(array):
+    return array if array.base is None else owner_of(array.base)
+
+
+def emulate(code, grid, arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "object").write_bytes(code)
+        owners = {}
+        words = []
+        for value in arguments:
+            if isinstance(value, np.ndarray):
+                owner = owner_of(value)
+                owners[str(id(owner))] = owner
+                words.append(f"{id(owner)}+{word_of(value) - word_of(owner)}")
+            else:
+                words.append(str(word_of(value)))
+        for name, owner in owners.items():
+            Path(folder, name).write_bytes(owner.tobytes())
+        command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", arm_runner()[1], "object"]
+        subprocess.run([*command, *map(str, grid), *words], cwd=folder, check=True)
+        for name, owner in owners.items():
+            owner.reshape(-1).view(np.uint8)[:] = np.fromfile(Path(folder, name), np.uint8)
+
+
+def program_of(kernel, arguments, constants):
+    with use_device("interpreter"):
+        return kernel.warmup(*arguments, grid=(1,), **constants).asm.program
+
+
+def run_on(target, kernel, grid, *arguments, **constants):
+    code = native.assemble(native.emit(program_of(kernel, arguments, constants), target), target)
+    grid = (*grid, 1, 1)[:3]
+    if native.runs_here(target):
+        native.launch(code, grid, [word_of(value) for value in arguments])
+    else:
+        emulate(code, grid, arguments)
+
+
+def copies_of(arguments):
+    """Arrays that share memory still do in the copy."""
+    owners = {}
+
+    def copy(value):
+        if not isinstance(value, np.ndarray):
+            return value
+        owner = owner_of(value)
+        memory = owners.setdefault(id(owner), owner.copy()).reshape(-1).view(np.uint8)
+        offset = word_of(value) - word_of(owner)
+        return np.ndarray(value.shape, value.dtype, memory, offset, value.strides)
+
+    return [copy(value) for value in arguments]
+
+
+def assert_same(actual, expected, tolerance=0.0):
+    """With no tolerance the bits must agree, but for those of a NaN."""
+    if actual.dtype.kind in "iub":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    with np.errstate(invalid="ignore"):
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+    if not tolerance:
+        numbers = ~np.isnan(expected)
+        np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+
+def matches_interpreter(target, kernel, grid, *arguments, tolerance=0.0, **constants):
+    constants["enable_fp_fusion"] = False
+    expected = copies_of(arguments)
+    with use_device("interpreter"):
+        kernel[grid](*expected, **constants)
+    run_on(target, kernel, grid, *arguments, **constants)
+    for actual, wanted in zip(arguments, expected, strict=True):
+        if isinstance(actual, np.ndarray):
+            assert_same(actual, wanted, tolerance)

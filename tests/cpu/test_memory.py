@@ -1,0 +1,107 @@
+"""Masks, strides and overlapping arguments, against the interpreter."""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+from processors import matches_interpreter, native, program_of, run_on
+
+import despina as triton
+import despina.language as tl
+
+
+@triton.jit
+def shifted(X, Out, low, high, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(X + at, mask=(at >= low) & (high > at), other=3)
+    tl.store(Out + at, x + 1, mask=at <= high)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int64])
+def test_edges(target, dtype):
+    x = np.arange(256).astype(dtype)
+    matches_interpreter(target, shifted, (2,), x, np.zeros_like(x), 5, 171, BLOCK=128)
+
+
+@pytest.mark.parametrize("shift", [-37, -1, 0, 1, 37, 128])
+def test_a_store_does_not_change_what_was_loaded_before_it(target, shift):
+    memory = np.arange(512, dtype=np.float32)
+    matches_interpreter(target, shifted, (1,), memory[64:], memory[64 + shift :], 0, 120, BLOCK=128)
+
+
+@triton.jit
+def in_place(X, stride):
+    at = tl.arange(0, 32)[:, None] * stride + tl.arange(0, 32)[None, :]
+    first = tl.load(X + at)
+    second = tl.load(X + at + 32)
+    tl.store(X + at + 32, first)
+    tl.store(X + at, tl.trans(second))
+    tl.debug_barrier()
+    third = tl.load(X + at)
+    tl.store(X + (31 - tl.arange(0, 32))[:, None] * stride + tl.arange(0, 32)[None, :], third + 1)
+
+
+def test_swaps_within_one_array(target):
+    matches_interpreter(target, in_place, (1,), np.arange(32 * 70, dtype=np.float32), 70)
+
+
+@triton.jit
+def indirect(X, Where, Out, width, step):
+    at = tl.arange(0, 256)
+    where = tl.load(Where + at)
+    tl.store(Out + at, tl.load(X + where, mask=where >= 0, other=-at))
+    tl.store(Out + 256 + at, tl.load(X + at % width) + tl.load(X + at // width))
+    tl.store(Out + 512 + at * step, at, mask=at % 50 != 0)
+    tl.store(Out + 1280 + where, at, mask=where >= 0)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.float64])
+def test_gathers_and_scatters(target, dtype):
+    where = np.random.default_rng(0).permutation(256).astype(np.int32)
+    where = np.where(where < 40, -(2**30), where)
+    where[64:128] = np.arange(256, 320)
+    where[128:192] = -1
+    x = np.arange(320).astype(dtype)
+    matches_interpreter(target, indirect, (1,), x, where, np.zeros(1600, dtype), 100, 3)
+
+
+@triton.jit
+def tallies(Values, Floats, Words, Olds):
+    at = tl.arange(0, 64)
+    value = tl.load(Values + tl.program_id(0) * 64 + at)
+    tl.atomic_add(Floats + at % 8, value.to(Floats.dtype.element_ty), mask=at != 3, sem="relaxed")
+    tl.atomic_max(Words + at % 4, value)
+    tl.atomic_xor(Words + 4, tl.sum(value), sem="release")
+    mine = Olds + tl.program_id(0) * 64 + at
+    old = tl.atomic_xchg(mine, value, mask=value > 0)
+    tl.atomic_cas(mine, value, old + 100, sem="acquire")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_atomics(target, dtype):
+    values = np.random.default_rng(0).integers(-3, 4, 64 * 40).astype(np.int32)
+    arrays = values, np.zeros(8, dtype), np.zeros(5, np.int32), np.ones_like(values)
+    matches_interpreter(target, tallies, (40,), *arrays)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+def test_lanes_that_are_masked_off_touch_nothing(target, dtype):
+    if not native.runs_here(target):
+        pytest.skip("the emulator is given copies of the arrays")
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype)
+    half = pages.size // 2
+    forbidden = ctypes.c_void_p(pages[half:].ctypes.data)
+    assert ctypes.CDLL(None).mprotect(forbidden, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    last = pages[half - 21 : half]
+    run_on(target, shifted, (1,), last, last, 0, 20, BLOCK=128)
+    assert last.tolist() == [1] * 20 + [4]
+
+
+@pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
+def test_contiguous_accesses_need_no_gathers(name):
+    x = np.zeros(1024, np.float32)
+    llvm = native.emit(program_of(shifted, (x, x, 5, 171), {"BLOCK": 1024}), name)
+    assert "load <" in llvm
+    assert "gather" not in llvm
+    assert "scatter" not in llvm
