@@ -81,4 +81,9 @@ std::span<const std::string_view> attribute_names(Opcode code, size_t position) 
   return {};
 }
 
+std::span<const std::string_view> launch_step_names() {
+  static constexpr Name kSteps[] = {"const", "parameter", "add", "sub", "mul", "min", "max"};
+  return kSteps;
+}
+
 }  // namespace despina::ir

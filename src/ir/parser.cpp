@@ -155,10 +155,32 @@ class Parser {
       buffer.alignment = field<int>("alignment");
       buffer.offset = field<int>("offset");
       buffer.location = location();
+    } else if (in_.accept("map")) {
+      TensorMap& map = function_.tensor_maps.emplace_back();
+      map = {field<int>("element"), field<int>("swizzle"), launch_value("base")};
+      while (in_.peek() != '\n') {
+        const int box = field<int>("box");
+        map.axes.push_back({launch_value("extent"), launch_value("stride"), box});
+      }
     } else {
       return false;
     }
     return true;
+  }
+
+  LaunchValue launch_value(std::string_view name) {
+    in_.expect(name);
+    in_.expect('(');
+    const auto names = launch_step_names();
+    std::vector<LaunchValue::Step> steps;
+    while (!in_.accept(')')) {
+      const auto named = std::ranges::find(names, in_.word());
+      if (named == names.end()) in_.fail("a tensor map's expression has an unknown step");
+      const auto kind = static_cast<LaunchValue::Kind>(named - names.begin());
+      const bool has_operand = kind <= LaunchValue::Kind::Parameter;
+      steps.push_back({kind, has_operand ? in_.number_in<int64_t>(in_.word()) : 0});
+    }
+    return LaunchValue(std::move(steps));
   }
 
   void signature() {

@@ -21,6 +21,7 @@ class Printer {
   std::string whole() {
     if (locations_ == Locations::Print) source_tables();
     for (const SharedBuffer& buffer : function_.buffers) shared_buffer(buffer);
+    for (const TensorMap& map : function_.tensor_maps) tensor_map(map);
     signature();
     region_body(function_.body);
     text_ += '\n';
@@ -62,6 +63,32 @@ class Printer {
     field("offset", buffer.offset);
     location(buffer.location);
     text_ += '\n';
+  }
+
+  void tensor_map(const TensorMap& map) {
+    text_ += "map";
+    field("element", map.element_bytes);
+    field("swizzle", map.swizzle_bytes);
+    launch_value("base", map.base);
+    for (const TensorMap::Axis& axis : map.axes) {
+      field("box", axis.box);
+      launch_value("extent", axis.extent);
+      launch_value("stride", axis.stride);
+    }
+    text_ += '\n';
+  }
+
+  /// In postfix order, such as "extent (parameter 2 const 1 max)".
+  void launch_value(std::string_view name, const LaunchValue& value) {
+    text_.append(" ").append(name).append(" (");
+    for (const auto& [kind, operand] : value.steps()) {
+      if (text_.back() != '(') text_ += ' ';
+      text_ += launch_step_names()[static_cast<size_t>(kind)];
+      if (kind > LaunchValue::Kind::Parameter) continue;
+      text_ += ' ';
+      number(operand);
+    }
+    text_ += ')';
   }
 
   void signature() {

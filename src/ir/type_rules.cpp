@@ -87,6 +87,15 @@ constexpr SignatureRow kSignatures[] = {
     {Pack, Pack, {"W*", "j"}},
     {Unpack, Unpack, {"j", "W*"}},
     {ConvertPair, ConvertPair, {"ss", "j"}},
+    {WidenPair, WidenPair, {"j", "n"}},
+    {OnPairs, OnPairs, {"nnn*", "n"}},
+    {AddGlobal, AddGlobal, {"pbF*", "F*"}},
+    {Elect, Elect, {"", "b"}},
+    {MbarInit, MbarArrive, {"nb", ""}},
+    {MbarExpect, MbarExpect, {"nbn", ""}},
+    {MbarTrack, MbarTrack, {"nb", ""}},
+    {MbarWait, MbarWait, {"nbn", ""}},
+    {TensorLoad, TensorStore, {"nbn*", ""}},
     {LoadGlobal, LoadGlobal, {"pbW*", "W*"}},
     {StoreGlobal, StoreGlobal, {"pbW*", ""}},
     {SharedBase, SharedBase, {"", "n"}},
@@ -368,6 +377,25 @@ class Rules {
         check_parts(Types{part, part}, out_[0]);
         break;
       }
+      case WidenPair:
+        require(in_[0] == Scalar::I16 && is_float(op_.attribute<Scalar>(0)) &&
+                    bit_width(op_.attribute<Scalar>(0)) == 8,
+                "it takes two 8-bit floats");
+        break;
+      case OnPairs:
+        require(in_.size() == (op_.attribute<PairKind>(0) == PairKind::Fma ? 3U : 2U) &&
+                    is_float(op_.attribute<Scalar>(1)) && bit_width(op_.attribute<Scalar>(1)) == 16,
+                "it takes two words of 16-bit floats, or three for fma");
+        break;
+      case AddGlobal: check_vector_atomic(TypeSpan(in_).subspan(2)); break;
+      case TensorLoad:
+        check_buffer(3);
+        check_tensor_map(2, in_.size() - 3);
+        break;
+      case TensorStore: check_tensor_map(2, in_.size() - 2); break;
+      case TensorPrefetch:
+        require(op_.attribute<size_t>(0) < function_.tensor_maps.size(), "no such tensor map");
+        break;
       case LoadGlobal:
         require(in_.size() == out_.size() + 2, "each word needs its other");
         check_vector(out_);
@@ -387,7 +415,21 @@ class Rules {
     }
     constexpr Opcode kShared[] = {SharedBase, LoadShared, StoreShared, AddShared,
                                   CopyAsync,  LoadMatrix, StoreMatrix};
-    if (std::ranges::count(kShared, op_.code) != 0) check_buffer(0);
+    const bool is_asynchronous = op_.code >= MbarInit && op_.code <= TensorStore;
+    if (is_asynchronous || std::ranges::count(kShared, op_.code) != 0) check_buffer(0);
+  }
+
+  void check_vector_atomic(TypeSpan values) {
+    require(is_one_of(std::ssize(values), {2, 4, 8}) && values[0] != Scalar::F64 &&
+                std::ssize(values) * byte_width(values[0].scalar()) <= 16,
+            "it adds 2, 4 or 8 floats of at most 16 bytes");
+    require(out_.empty() || out_.size() == values.size(), "it gives all old values or none");
+  }
+
+  void check_tensor_map(size_t position, size_t coordinates) {
+    const auto map = op_.attribute<size_t>(position);
+    if (!require(map < function_.tensor_maps.size(), "no such tensor map")) return;
+    require(function_.tensor_maps[map].axes.size() == coordinates, "each axis needs a coordinate");
   }
 
   void check_buffer(size_t position) {

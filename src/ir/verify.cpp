@@ -63,6 +63,9 @@ class Verifier {
                   buffer.alignment > 0 && buffer.offset % buffer.alignment == 0,
               "a shared buffer is malformed");
     }
+    for (const TensorMap& map : function_.tensor_maps) {
+      require(map.is_well_formed(), "hardware has no such tensor map");
+    }
     require(function_.threads >= 0, "the count of threads is negative");
   }
 
