@@ -141,11 +141,12 @@ void write_from_integer(Kernel& kernel, const Op& op) {
   const Scalar to = kernel.scalar(op.result());
   const std::string_view type = source_type(from, op.code == Opcode::SToF);
   const Operand x = kernel.in_register(op.operands[0]);
-  if (to != Scalar::BF16 || kernel.dialect.try_use(kBf16Instructions)) {
+  const bool fits_f32 = ir::bit_width(from) <= 16;
+  if (to != Scalar::BF16 || (!fits_f32 && kernel.dialect.try_use(kBf16Instructions))) {
     return kernel.line("cvt.rn.#.# #,#", float_type(to), type, kernel.out(op), x);
   }
   Operand wide;
-  if (ir::bit_width(from) <= 16) {
+  if (fits_f32) {
     wide = kernel.registers.fresh(Width::B32);
     kernel.line("cvt.rn.f32.# #,#", type, wide, x);
   } else {

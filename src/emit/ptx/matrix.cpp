@@ -55,11 +55,12 @@ void write_mma(Kernel& kernel, const Op& op) {
 
 /// Leaves each result in the register of the matching one of the last operands, or else in a copy.
 /// Returns whether there was any copy.
-bool keep_in_place(Kernel& kernel, const Op& op) {
+bool keep_in_place(Kernel& kernel, const Op& op, bool reads_sources = true) {
   const auto sources = std::span(op.operands).last(op.results.size());
   bool copied = false;
   for (size_t i = 0; i < sources.size(); ++i) {
     const Operand home = kernel.registers.inherit(op.results[i], sources[i]);
+    if (!reads_sources) continue;
     copied = copied || home != kernel.in(sources[i]);
     kernel.move(home, kernel.in(sources[i]));
   }
@@ -77,7 +78,7 @@ void write_group_mma(Kernel& kernel, const Op& op) {
   if (!a_is_shared) {
     for (const Operand word : a) kernel.registers.pin(word);
   }
-  const bool copied_c = keep_in_place(kernel, op);
+  const bool copied_c = keep_in_place(kernel, op, !is_false(accumulates));
   const bool copied_a = !a_is_shared && a != kernel.in(a_values);
   if (copied_a || copied_c) kernel.line("wgmma.fence.sync.aligned");
 

@@ -1,0 +1,53 @@
+// Thread IR by itself, so that its consumers can be tried on hand-written text.
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "check/simulate.h"
+#include "despina/ir/text.h"
+#include "emit/ptx.h"
+#include "gpu/pairs.h"
+#include "python/bindings.h"
+
+namespace despina::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+emit::Ptx write_ptx(const ir::Function& threads, int capability, int ptx_limit, bool fp_fusion,
+                    int max_registers) {
+  return emit::ptx(threads, gpu::nvidia_target(capability, ptx_limit),
+                   {.max_registers = max_registers, .fp_fusion = fp_fusion});
+}
+
+/// Each argument is its bits and, for a pointer, the size of its storage.
+void simulate(const ir::Function& threads, int capability, Grid grid,
+              const std::vector<std::pair<uint64_t, uint64_t>>& arguments) {
+  std::vector<uint64_t> words;
+  std::vector<Storage> storage;
+  for (const auto& [bits, size] : arguments) {
+    words.push_back(bits);
+    storage.push_back(size == 0 ? Storage{} : Storage{bits, bits + size});
+  }
+  check::simulate(threads, gpu::nvidia_target(capability), {grid, words, storage});
+}
+
+}  // namespace
+
+void bind_threads(nb::module_ module) {
+  nb::class_<emit::Ptx>(module, "Ptx")
+      .def_ro("text", &emit::Ptx::text)
+      .def_ro("entry", &emit::Ptx::entry)
+      .def_ro("architecture", &emit::Ptx::architecture)
+      .def_ro("version", &emit::Ptx::version);
+  module.def("parse", [](const std::string& text) { return ir::parse(text); });
+  module.def("pair_halves", gpu::pair_halves);
+  module.def("ptx", write_ptx, "threads"_a, "capability"_a, "ptx_limit"_a = 0, "fp_fusion"_a = true,
+             "max_registers"_a = 0);
+  module.def("simulate", simulate);
+}
+
+}  // namespace despina::python
