@@ -12,6 +12,11 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+if(CMAKE_BUILD_TYPE STREQUAL "Release")
+  # Where the tree lies must leave no trace in the binaries.
+  add_compile_options("-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=")
+endif()
+
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -21,6 +26,14 @@ target_include_directories(despina PUBLIC include src)
 # The interpreter must round every operation as written, so the host compiler may not fuse any.
 target_compile_options(despina PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 target_link_libraries(despina PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+# The disk cache tells one build from another by this.
+target_link_options(despina INTERFACE LINKER:--build-id)
+
+if(CMAKE_BUILD_TYPE STREQUAL "Release")
+  # Most of a clean build would otherwise go to reading the same headers.
+  target_precompile_headers(despina PRIVATE <algorithm> <array> <bit> <cmath> <functional> <map>
+    <memory> <optional> <set> <span> <string> <unordered_map> <unordered_set> <vector>)
+endif()
 
 if(DESPINA_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -30,6 +43,7 @@ if(DESPINA_PYTHON)
   file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
   nanobind_add_module(_native NB_STATIC NOMINSIZE ${binding_sources})
   target_link_libraries(_native PRIVATE despina)
+  target_link_options(_native PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/native.map")
   if(SKBUILD)
     install(TARGETS _native LIBRARY DESTINATION despina COMPONENT python)
   else()

@@ -281,7 +281,7 @@ class Dispatcher {
     return description_of(bound);
   }
 
-  /// Each is (namespace, name, value). If a name comes to mean another object, the owner hears.
+  /// Each is (dict or cell, name, value). If a name comes to mean another object, the owner hears.
   void watch(const nb::list& globals) { watched_ = nb::tuple(globals); }
 
   void forget() { const auto forgotten = std::exchange(entries_, {}); }
@@ -398,14 +398,12 @@ class Dispatcher {
   }
 
   void check_globals() const {
-    const nb::tuple watched = watched_;
-    for (const nb::handle global : watched) {
+    for (const nb::handle global : watched_) {
       const nb::handle scope = PyTuple_GET_ITEM(global.ptr(), 0);
       const nb::handle name = PyTuple_GET_ITEM(global.ptr(), 1);
-      const nb::object now = PyDict_CheckExact(scope.ptr())
-                                 ? nb::borrow(PyDict_GetItem(scope.ptr(), name.ptr()))
-                                 : scope.attr("get")(name);
-      if (now.is(PyTuple_GET_ITEM(global.ptr(), 2))) continue;
+      const PyObject* now = PyCell_Check(scope.ptr()) ? PyCell_GET(scope.ptr())
+                                                      : PyDict_GetItem(scope.ptr(), name.ptr());
+      if (now == PyTuple_GET_ITEM(global.ptr(), 2)) continue;
       owner_.attr("_review_globals")();
       return;
     }

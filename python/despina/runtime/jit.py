@@ -225,8 +225,11 @@ class JITFunction(KernelSource, KernelInterface[T]):
         return kernel
 
     def _watch_globals(self) -> None:
-        used = list(self.used_global_vals.items())
-        self._dispatcher.watch([(scope, name, value) for (name, _), (value, scope) in used])
+        watched = {}
+        for (name, _), (value, scope) in list(self.used_global_vals.items()):
+            holder = scope.cells[name] if hasattr(scope, "cells") else scope
+            watched[id(holder), name] = holder, name, value
+        self._dispatcher.watch(list(watched.values()))
 
     def _review_globals(self) -> None:
         """A name that the kernel read now means another object, as when a notebook's cell is run

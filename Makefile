@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+NATIVE_SOURCES := $(shell find include src cmake -type f) CMakeLists.txt
+
+.PHONY: run test setup lint clean
+
+run: setup
+	$(BIN)/python examples/tour.py
+
+test: setup
+	$(BIN)/python -m pytest -n auto --dist worksteal
+
+setup: $(VENV)/installed
+
+$(VENV)/tools:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet scikit-build-core nanobind cmake ninja
+	touch $@
+
+# Building outside pip's isolation lets a change recompile only the files that it touches.
+$(VENV)/installed: $(VENV)/tools pyproject.toml $(NATIVE_SOURCES)
+	@echo "Building Despina; the first time takes a few minutes."
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation \
+	  --config-settings=build-dir=build/python --editable '.[test]'
+	touch $@
+
+lint: setup
+	$(BIN)/pip install --quiet ruff mypy
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	git ls-files '*.h' '*.c' '*.cpp' | xargs clang-format --dry-run --Werror
+	$(BIN)/cmake -S . -B build/lint --log-level=WARNING -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+	  -DDESPINA_PYTHON=ON -DDESPINA_TESTS=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+	git ls-files '*.cpp' | xargs -P $$(nproc) -n 4 clang-tidy --quiet -p build/lint
+
+clean:
+	rm -rf build dist $(VENV)

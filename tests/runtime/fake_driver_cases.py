@@ -1,0 +1,189 @@
+"""The GPU's launch path, against fake_cuda.c. test_fake_driver.py runs these in a new process."""
+
+import ctypes
+import os
+import struct
+import sys
+import types
+
+import numpy as np
+import pytest
+from runtime_support import fresh_add, fresh_put
+
+import despina
+import despina.language as tl
+from despina.errors import KernelFault, PTXASError, ToolError
+
+FAKE = ctypes.CDLL(os.environ["DESPINA_LIBCUDA"])
+Callback = ctypes.CFUNCTYPE(None)
+
+
+class State(ctypes.Structure):
+    _fields_ = [
+        ("grid", ctypes.c_uint64 * 3),
+        *((name, ctypes.c_uint64) for name in ("threads", "shared", "stream", "device")),
+        *((name, ctypes.c_uint64) for name in ("attributes", "launches", "loads", "loaded_cubin")),
+        *((name, ctypes.c_uint64) for name in ("allocations", "parameter_count")),
+        ("parameters", ctypes.c_uint64 * 256),
+        ("on_launch", Callback),
+    ]
+
+
+STATE = State.in_dll(FAKE, "fake_state")
+
+
+@pytest.fixture(autouse=True)
+def leaves_no_context_pushed():
+    yield
+    STATE.on_launch = Callback()
+    assert FAKE.fake_context_depth() == 0
+
+
+def on_gpu(device=0, size=64):
+    return despina.to_device(np.arange(size, dtype="f4"), device)
+
+
+@despina.jit
+def product(out, a, b, depth, SIDE: tl.constexpr):
+    square = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
+    total = tl.zeros((SIDE, SIDE), tl.float32)
+    for step in range(depth):
+        start = step * SIDE * SIDE
+        total = tl.dot(tl.load(a + start + square), tl.load(b + start + square), total)
+    tl.store(out + square, total)
+
+
+def test_a_launch_reaches_the_driver_whole():
+    @despina.jit
+    def kernel(out, absent, one, count, wide, flag, scale, CONSTANT: tl.constexpr):
+        tl.store(out, count + wide + flag + scale)
+
+    out = on_gpu()
+    compiled = kernel[(3, 2)](out, None, 1, -2, 2**40, True, 0.5, 9, num_warps=2)
+    assert (list(STATE.grid), STATE.threads, STATE.stream) == ([3, 2, 1], 64, 0)
+    half = struct.unpack("I", struct.pack("f", 0.5))[0]
+    assert STATE.parameters[: STATE.parameter_count] == [out.data_ptr(), 2**32 - 2, 2**40, 1, half]
+    assert (compiled.n_regs, compiled.n_spills) == (40, 2)
+    compiled[(1, 1, 1)](out, None, 1, -4, 2**40, True, 0.5, 9, stream=77)
+    assert (STATE.stream, STATE.parameters[1]) == (77, 2**32 - 4)
+
+
+def test_a_kernel_follows_its_data_and_loads_once():
+    put, loads = fresh_put(), STATE.loads
+    for device in (0, 1, 0, 1):
+        put[(1,)](on_gpu(device), 2.0)
+        assert STATE.device == device
+    assert STATE.loads == loads + 2
+
+
+def test_mixed_devices_are_refused_but_pinned_memory_is_not():
+    add, out = fresh_add(), on_gpu()
+    with pytest.raises(ValueError, match="`x` is on the host, `out` is on cuda:0"):
+        add[(1,)](out, np.zeros(64, "f4"), out, 64)
+    with pytest.raises(ValueError, match="`y` is on cuda:1"):
+        add[(1,)](out, out, on_gpu(1), 64)
+    pinned = ctypes.POINTER(ctypes.c_float)()
+    FAKE.cuMemAllocHost_v2(ctypes.byref(pinned), ctypes.c_size_t(256))
+    add[(1,)](out, np.ctypeslib.as_array(pinned, (64,)), np.zeros(0, "f4")[:0], 0)
+
+
+def test_the_frameworks_stream_is_used(monkeypatch):
+    class Tensor:
+        dtype, device = np.dtype("f4"), types.SimpleNamespace(type="cuda")
+        data_ptr = on_gpu(1).data_ptr
+
+        def get_device(self):
+            return 1
+
+    streams = types.SimpleNamespace(_cuda_getCurrentRawStream=lambda device: 1000 + device)
+    monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(Tensor=Tensor, _C=streams))
+    fresh_put()[(1,)](Tensor(), 2.0)
+    assert (STATE.device, STATE.stream) == (1, 1001)
+
+
+def test_large_shared_memory_is_asked_for_and_too_much_is_explained():
+    out, a = on_gpu(), despina.DeviceArray(16, "f2")
+    compiled = product[(1,)](out, a, a, 16, 128, num_stages=3)
+    assert STATE.shared == compiled.metadata.shared > 48 * 1024
+    with pytest.raises(despina.OutOfResources, match=r"(?s)shared memory.*fake_driver_cases.py:"):
+        product[(1,)](out, a, a, 16, 128, num_stages=8)
+
+
+def test_the_drivers_refusals_are_explained():
+    with pytest.raises(ValueError, match="65535"):
+        fresh_put()[(1, 70000)](on_gpu(), 2.0)
+    for switch, value, usual, error, message in (
+        ("fake_max_threads", 64, 1024, despina.OutOfResources, "threads"),
+        ("fake_refuses_ptx", 1, 0, PTXASError, "no such instruction"),
+    ):
+        ctypes.c_int.in_dll(FAKE, switch).value = value
+        with pytest.raises(error, match=message):
+            fresh_put()[(1,)](on_gpu(), 2.0)
+        ctypes.c_int.in_dll(FAKE, switch).value = usual
+
+
+def test_launch_attributes():
+    fresh_put()[(5,)](on_gpu(), 2.0, launch_cooperative_grid=True, launch_pdl=True)
+    assert (STATE.attributes, STATE.grid[0], STATE.threads) == (1 << 2 | 1 << 6, 5, 128)
+
+
+@pytest.mark.skipif("PTXAS" not in os.environ, reason="needs ptxas")
+def test_a_named_assembler_is_used(monkeypatch):
+    put = fresh_put()
+    put[(1,)](on_gpu(), 2.0)
+    assert not STATE.loaded_cubin
+    monkeypatch.setenv("TRITON_PTXAS_PATH", os.environ["PTXAS"])
+    assert put[(1,)](on_gpu(), 2.0).asm["cubin"].startswith(b"\x7fELF")
+    assert STATE.loaded_cubin
+    monkeypatch.setenv("TRITON_PTXAS_PATH", "/bin/true")
+    with pytest.raises(ToolError):
+        put[(1,)](on_gpu(), 2.0)
+
+
+def test_checked_mode_reaches_gpu_memory(monkeypatch):
+    monkeypatch.setenv("DESPINA_CHECK", "1")
+    x, launches = on_gpu(size=10), STATE.launches
+    fresh_add()[(1,)](x, x, on_gpu(), 10)
+    np.testing.assert_array_equal(x.numpy(), 2 * np.arange(10))
+    with pytest.raises(KernelFault, match="out of bounds"):
+        fresh_add()[(1,)](x, x, x, 11)
+    assert STATE.launches == launches
+
+
+def test_host_arrays_are_copied_in_and_back():
+    whole, y = np.arange(8, dtype="f4"), np.ones(4, "f4")
+    seen = []
+
+    @Callback
+    def run():
+        out, x, y = (ctypes.cast(p, ctypes.POINTER(ctypes.c_float)) for p in STATE.parameters[:3])
+        seen.extend([*STATE.parameters[:2], x[0], y[0]])
+        out[0] = y[0] = 50
+
+    STATE.on_launch, allocations = run, STATE.allocations
+    with despina.use_device("cuda"):
+        compiled = fresh_add()[(1,)](whole[1:], whole[3:], y, 4)
+    assert seen[0] != whole[1:].ctypes.data and seen[0] % 256 == whole[1:].ctypes.data % 256
+    assert [seen[1] - seen[0], *seen[2:]] == [8, 3, 1]
+    assert (whole[1], y[0], STATE.allocations) == (50, 1, allocations)
+    with pytest.raises(ValueError, match="on the host"):
+        compiled[(1,)](whole[1:], whole[3:], y, 4)
+
+
+def test_device_arrays():
+    allocations = STATE.allocations
+    array = despina.to_device(np.arange(6).reshape(2, 3).T)
+    assert (array.shape, array.stride()) == ((3, 2), (2, 1))
+    assert np.asarray(array.clone()).tolist() == [[0, 3], [1, 4], [2, 5]]
+    assert not array.zero_().numpy().any()
+    assert despina.to_device(np.float32(2)).numpy() == 2
+    del array
+    assert STATE.allocations == allocations
+
+
+def test_timing_and_tuning_use_the_gpus_clock():
+    put, out = fresh_put(), on_gpu()
+    assert despina.testing.do_bench(lambda: [put[(1,)](out, 2.0) for _ in range(3)]) == 3
+    configs = [despina.Config({}, num_warps=64), despina.Config({}, num_warps=2)]
+    despina.autotune(configs, [])(put)[(1,)](out, 2.0)
+    assert STATE.threads == 64

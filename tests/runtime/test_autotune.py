@@ -1,0 +1,159 @@
+import io
+import json
+import math
+import sys
+
+import numpy as np
+import pytest
+from despina._native import runtime as native
+
+import despina
+import despina.language as tl
+from despina import Config
+from despina.errors import AutotunerError, CompileTimeAssertionFailure
+
+needs_cpu = pytest.mark.skipif(
+    bool(despina.runtime.available_devices()["cpu"]), reason="timings are kept only with LLVM"
+)
+
+
+def scale(out, x, n, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK != 8)
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offsets, 2 * tl.load(x + offsets, offsets < n), offsets < n)
+
+
+def grid(named):
+    return (despina.cdiv(named["n"], named["BLOCK"]),)
+
+
+class Stopwatch:
+    """Says that a candidate takes longer the further its block is from 32."""
+
+    def __init__(self, blocks):
+        self.timed = []
+        self.configs = [Config({"BLOCK": block}, pre_hook=self.note) for block in blocks]
+
+    def note(self, named):
+        self.block = named["BLOCK"]
+
+    def __call__(self, call, quantiles):
+        call()
+        self.timed.append(self.block)
+        return [1.0 + abs(self.block - 32)] * len(quantiles)
+
+
+def tuned(blocks, **choices):
+    watch = Stopwatch(blocks)
+    return despina.autotune(watch.configs, ["n"], do_bench=watch, **choices)(despina.jit(scale))
+
+
+def test_the_fastest_is_kept_for_each_key():
+    kernel, x = tuned([8, 16, 32, 64]), np.ones(100, "f4")
+    out = np.zeros_like(x)
+    kernel[grid](out, x, 100)
+    kernel[grid](n=100, x=x, out=out)
+    assert (out == 2).all()
+    assert kernel.best_config.kwargs == {"BLOCK": 32}
+    assert kernel.do_bench.timed == [16, 32, 64]
+    assert kernel.configs_timings[kernel.configs[0]][0] == math.inf
+    kernel[grid](out, x, 50)
+    kernel[grid](out, x.astype("f2"), 50)
+    assert len(kernel.cache) == 3
+
+
+def test_real_timing(device):
+    configs = [Config({"BLOCK": 16}, num_warps=64), Config({"BLOCK": 32}, num_warps=1)]
+    kernel = despina.autotune(configs, ["n"], warmup=1, rep=1)(despina.jit(scale))
+    out = np.zeros(100, "f4")
+    kernel[grid](out, np.ones(100, "f4"), 100)
+    assert (out == 2).all()
+
+
+def test_a_kernel_that_works_in_place_is_applied_once():
+    x = np.ones(100, "f4")
+    tuned([16, 32, 64])[grid](x, x, 100)
+    assert (x == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("choices", "expected"),
+    [({}, 6), ({"restore_value": ["total"]}, 6), ({"reset_to_zero": ["total"]}, 1)],
+)
+def test_accumulators(choices, expected):
+    watch = Stopwatch([16, 32])
+
+    @despina.autotune(watch.configs, [], do_bench=watch, **choices)
+    @despina.jit
+    def count(total, BLOCK: tl.constexpr):
+        tl.atomic_add(total, 1)
+
+    total = np.int32([5])
+    count[(1,)](total)
+    assert total[0] == expected
+
+
+def test_pruning():
+    x = np.ones(100, "f4")
+    pruning = {
+        "early_config_prune": lambda configs, named, **kwargs: configs[1:],
+        "perf_model": lambda BLOCK, **rest: -BLOCK,
+        "top_k": 2,
+    }
+    kernel = tuned([128, 16, 32, 64], prune_configs_by=pruning)
+    kernel[grid](x.copy(), x, 100)
+    assert kernel.do_bench.timed == [64, 32]
+    with pytest.raises(AutotunerError):
+        tuned([16, 32], prune_configs_by={"early_config_prune": lambda *a, **k: []})[grid](x, x, 9)
+
+
+def test_mistakes():
+    x = np.ones(100, "f4")
+    with pytest.raises(ValueError, match="BLOCK"):
+        tuned([16, 32])[grid](x, x, 100, BLOCK=16)
+    with pytest.raises(CompileTimeAssertionFailure):
+        tuned([8, 8])[grid](x, x, 100)
+    with pytest.raises(TypeError, match="above @jit"):
+        despina.autotune([], [])(scale)
+
+
+@needs_cpu
+def test_adding_a_configuration_keeps_the_other_timings(tmp_path, monkeypatch):
+    monkeypatch.setenv("DESPINA_CACHE_DIR", str(tmp_path))
+    x = np.ones(100, "f4")
+    for blocks, timed, best in (([16, 64], [16, 64], 16), ([16, 32, 64], [32], 32)):
+        kernel = tuned(blocks, cache_results=True)
+        kernel[grid](x.copy(), x, 100)
+        assert (kernel.do_bench.timed, kernel.best_config.kwargs["BLOCK"]) == (timed, best)
+
+
+@needs_cpu
+def test_timings_in_format_1_are_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("DESPINA_CACHE_DIR", str(tmp_path))
+    kernel, x = tuned([32, 64], cache_results=True), np.ones(100, "f4")
+    key = ["100", "'float32'", "'float32'"]
+    config = [["'BLOCK'", "64"], ["'num_ctas'", "1"], ["'num_stages'", "3"], ["'num_warps'", "4"]]
+    name = json.dumps(["tuning", 1, kernel.fn.cache_key, native.cpu_key(), key, config])
+    native.cache_store(name, b'{"format": 1, "milliseconds": [0.5, 0.4, 0.6]}')
+    kernel[grid](x.copy(), x, 100)
+    assert (kernel.do_bench.timed, kernel.best_config.kwargs["BLOCK"]) == ([32], 64)
+
+
+def test_progress_shows_on_a_terminal_only(monkeypatch, capsys):
+    x = np.ones(100, "f4")
+    tuned([16, 32])[grid](x.copy(), x, 100)
+    assert capsys.readouterr().err == ""
+    terminal = type("Terminal", (io.StringIO,), {"isatty": lambda self: True})()
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TRITON_PRINT_AUTOTUNING", "1")
+    tuned([16, 32])[grid](x.copy(), x, 100)
+    assert "tuning scale" in terminal.getvalue()
+    assert "best config selected: BLOCK: 32" in capsys.readouterr().out
+
+
+def test_heuristics():
+    rules = {"BLOCK": lambda named: despina.next_power_of_2(named["n"]), "num_warps": lambda _: 2}
+    out = np.zeros(100, "f4")
+    compiled = despina.heuristics(rules)(despina.jit(scale))[(1,)](out, np.ones(100, "f4"), 100)
+    assert (out == 2).all()
+    assert compiled.metadata.num_warps == 2

@@ -1,0 +1,106 @@
+"""PyTorch's tensors as arguments. The tests that need a GPU check streams and graphs."""
+
+import pytest
+from runtime_support import fresh_add, fresh_put, python
+
+import despina
+import despina.language as tl
+from despina.errors import KernelFault
+
+torch = pytest.importorskip("torch")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+PLACES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64])
+def test_tensors(place, dtype):
+    x = torch.arange(101, device=place).to(dtype)
+    out = torch.nn.Parameter(torch.zeros_like(x), requires_grad=False)
+    fresh_add()[(2,)](out, x[1:], x, 100)
+    assert torch.equal(out[:100], x[1:] + x[:100])
+    fresh_add()[(1,)](out, x.new_empty(0), x, 0)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_checked_mode(place, monkeypatch):
+    monkeypatch.setenv("DESPINA_CHECK", "1")
+    x = torch.ones(10, device=place)
+    fresh_add()[(1,)](x[2:4], x[2:], torch.ones_like(x), 8)
+    assert x.tolist() == [1, 1] + [2] * 8
+    with pytest.raises(KernelFault, match="out of bounds"):
+        fresh_add()[(1,)](x, x, x, 11)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_tuning_in_place(place):
+    @despina.autotune([despina.Config({}, num_warps=n) for n in (1, 2)], [], warmup=1, rep=1)
+    @despina.jit
+    def double(x):
+        tl.store(x, 2 * tl.load(x))
+
+    x = torch.ones(1, device=place)
+    double[(1,)](x)
+    assert x.item() == 2
+
+
+def test_a_tensor_with_no_memory_only_compiles():
+    meta = torch.empty(4, device="meta")
+    assert fresh_put().warmup(meta, 2.0, grid=(1,)).src.signature["out"] == "*fp32"
+    with pytest.raises(ValueError, match="no memory"):
+        fresh_put()[(1,)](meta, 2.0)
+
+
+def test_either_may_be_imported_first():
+    python(
+        "-c", "import despina, torch, runtime_support as s; s.fresh_put()[(1,)](torch.ones(1), 2)"
+    )
+
+
+@needs_gpu
+def test_mixed_devices():
+    x = torch.ones(4, device="cuda")
+    with pytest.raises(ValueError, match="`y` is on the host"):
+        fresh_add()[(1,)](x, x, torch.ones(4), 4)
+    fresh_add()[(1,)](x, x, torch.ones(4).pin_memory(), 4)
+    assert x.tolist() == [2] * 4
+
+
+@needs_gpu
+def test_the_current_stream_is_used():
+    add, x = fresh_add(), torch.zeros(64, device="cuda")
+    add[(1,)](x, x, x, 64)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        x.fill_(1)
+        add[(1,)](x, x, x, 64)
+        assert x.tolist() == [2] * 64
+
+
+@needs_gpu
+def test_a_graph_captures_even_a_first_launch():
+    add, x = fresh_add(), torch.ones(64, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        add[(1,)](x, x, x, 64)
+    graph.replay()
+    graph.replay()
+    assert x.tolist() == [4] * 64
+    assert despina.testing.do_bench_cudagraph(lambda: add[(1,)](x, x, x, 64), rep=1) > 0
+
+
+@needs_gpu
+def test_dlpack_and_cupy_on_the_gpu():
+    class Exported:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    x = torch.zeros(1, device="cuda")
+    fresh_put()[(1,)](Exported(x), 2.0)
+    assert x.item() == 2
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        y = cupy.zeros(2, "f4")
+        fresh_put()[(1,)](y[1:], 2.0)
+        assert y.tolist() == [0, 2]
