@@ -84,7 +84,8 @@ def test_mixed_devices_are_refused_but_pinned_memory_is_not():
         add[(1,)](out, out, on_gpu(1), 64)
     pinned = ctypes.POINTER(ctypes.c_float)()
     FAKE.cuMemAllocHost_v2(ctypes.byref(pinned), ctypes.c_size_t(256))
-    add[(1,)](out, np.ctypeslib.as_array(pinned, (64,)), np.zeros(0, "f4")[:0], 0)
+    add[(1,)](out, np.ctypeslib.as_array(pinned, (64,)), out, 64)
+    assert STATE.parameters[1] == ctypes.addressof(pinned.contents)
 
 
 def test_the_frameworks_stream_is_used(monkeypatch):
