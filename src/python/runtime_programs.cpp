@@ -104,7 +104,7 @@ void bind_gpu_code(nb::module_& module) {
       .def_rw("ptx", &GpuCode::ptx)
       .def_rw("entry", &GpuCode::entry)
       .def_ro("architecture", &GpuCode::architecture)
-      .def_ro("tensor_map_count", &GpuCode::tensor_map_count)
+      .def_prop_ro("tensor_map_count", [](const GpuCode& self) { return self.tensor_maps.size(); })
       .def_ro("threads", &GpuCode::threads)
       .def_ro("shared_bytes", &GpuCode::shared_bytes)
       .def("cubin",

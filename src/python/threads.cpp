@@ -10,6 +10,7 @@
 #include "emit/ptx.h"
 #include "gpu/pairs.h"
 #include "python/bindings.h"
+#include "runtime/cuda_kernel.h"
 
 namespace despina::python {
 namespace {
@@ -35,6 +36,14 @@ void simulate(const ir::Function& threads, int capability, Grid grid,
   check::simulate(threads, gpu::nvidia_target(capability), {grid, words, storage});
 }
 
+/// Starts the kernel on a GPU's default stream, by way of the form in which it would be cached.
+void launch(const ir::Function& threads, int capability, int device, Grid grid,
+            const std::vector<uint64_t>& arguments) {
+  const runtime::GpuCode code = runtime::gpu_code_of(threads, gpu::nvidia_target(capability), {});
+  runtime::CudaKernel(runtime::GpuCode::deserialise(code.serialise()))
+      .launch({{grid, arguments}, device});
+}
+
 }  // namespace
 
 void bind_threads(nb::module_ module) {
@@ -48,6 +57,7 @@ void bind_threads(nb::module_ module) {
   module.def("ptx", write_ptx, "threads"_a, "capability"_a, "ptx_limit"_a = 0, "fp_fusion"_a = true,
              "max_registers"_a = 0);
   module.def("simulate", simulate);
+  module.def("launch", launch);
 }
 
 }  // namespace despina::python

@@ -41,6 +41,7 @@ Library open_library() {
   DESPINA_CUDA_FUNCTIONS(DESPINA_RESOLVE)
 #undef DESPINA_RESOLVE
   resolve(handle, "cuLaunchKernelEx", library.driver.launch_with);
+  resolve(handle, "cuTensorMapEncodeTiled", library.driver.encode_tensor_map);
   return library;
 }
 

@@ -58,6 +58,10 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
+struct alignas(128) TensorMap {
+  std::array<uint64_t, 16> words;
+};
+
 // clang-format off
 #define DESPINA_CUDA_FUNCTIONS(F)                                                                  \
   F(init,               cuInit,                   (unsigned flags))                                \
@@ -108,6 +112,11 @@ struct Driver {
 
   /// Null before CUDA 11.8.
   Result (*launch_with)(const LaunchConfig*, Function, void** parameters, void** extra) = nullptr;
+  /// Null before CUDA 12.0.
+  Result (*encode_tensor_map)(TensorMap*, int data_type, unsigned rank, Address base,
+                              const uint64_t* extents, const uint64_t* strides, const uint32_t* box,
+                              const uint32_t* steps, int interleave, int swizzle, int promotion,
+                              int fill) = nullptr;
 };
 
 /// The library, loaded but not started, so that the process may still fork. Null if there is none.

@@ -6,6 +6,7 @@
 
 #include "runtime/assembler.h"
 #include "runtime/cuda_device.h"
+#include "runtime/tensor_maps.h"
 
 namespace despina::runtime {
 namespace {
@@ -86,6 +87,7 @@ void CudaKernel::launch(const Launch& launch) const {
   std::vector<void*>& parameters = addresses;
   parameters.clear();
   for (const uint64_t& word : launch.arguments) parameters.push_back(const_cast<uint64_t*>(&word));
+  if (!code_.tensor_maps.empty()) append_tensor_maps(code_, launch.arguments, parameters);
   // PTX that Triton wrote, given as an override, takes two more pointers and may leave them null.
   uint64_t null = 0;
   parameters.insert(parameters.end(), 2, &null);

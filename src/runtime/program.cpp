@@ -67,6 +67,52 @@ std::string take_field(std::string_view& record) {
   return field;
 }
 
+void put_number(std::string& record, int64_t number) {
+  put_field(record, std::to_string(number));
+}
+
+template <typename Number>
+Number take_number(std::string_view& record) {
+  return static_cast<Number>(std::stoll(take_field(record)));
+}
+
+void put_launch_value(std::string& record, const ir::LaunchValue& value) {
+  put_number(record, std::ssize(value.steps()));
+  for (const auto& [kind, operand] : value.steps()) {
+    put_number(record, static_cast<int64_t>(kind));
+    put_number(record, operand);
+  }
+}
+
+ir::LaunchValue take_launch_value(std::string_view& record) {
+  std::vector<ir::LaunchValue::Step> steps(take_number<size_t>(record));
+  for (ir::LaunchValue::Step& step : steps) {
+    step = {take_number<ir::LaunchValue::Kind>(record), take_number<int64_t>(record)};
+  }
+  return ir::LaunchValue(std::move(steps));
+}
+
+void put_tensor_map(std::string& record, const ir::TensorMap& map) {
+  put_number(record, map.element_bytes);
+  put_number(record, map.swizzle_bytes);
+  put_launch_value(record, map.base);
+  put_number(record, std::ssize(map.axes));
+  for (const auto& [extent, stride, box] : map.axes) {
+    put_launch_value(record, extent);
+    put_launch_value(record, stride);
+    put_number(record, box);
+  }
+}
+
+ir::TensorMap take_tensor_map(std::string_view& record) {
+  ir::TensorMap map{take_number<int>(record), take_number<int>(record), take_launch_value(record)};
+  map.axes.resize(take_number<size_t>(record));
+  for (ir::TensorMap::Axis& axis : map.axes) {
+    axis = {take_launch_value(record), take_launch_value(record), take_number<int>(record)};
+  }
+  return map;
+}
+
 }  // namespace
 
 std::string GpuCode::serialise() const {
@@ -74,9 +120,11 @@ std::string GpuCode::serialise() const {
   for (const std::string* text : {&ptx, &entry, &architecture, &shared_uses}) {
     put_field(record, *text);
   }
-  for (const int number : {threads, shared_bytes, line_info ? 1 : 0, tensor_map_count}) {
-    put_field(record, std::to_string(number));
-  }
+  for (const int number : {threads, shared_bytes, line_info ? 1 : 0}) put_number(record, number);
+  put_number(record, std::ssize(parameter_types));
+  for (const ir::Scalar type : parameter_types) put_number(record, static_cast<int64_t>(type));
+  put_number(record, std::ssize(tensor_maps));
+  for (const ir::TensorMap& map : tensor_maps) put_tensor_map(record, map);
   return record;
 }
 
@@ -85,10 +133,33 @@ GpuCode GpuCode::deserialise(std::string_view bytes) {
   for (std::string* text : {&code.ptx, &code.entry, &code.architecture, &code.shared_uses}) {
     *text = take_field(bytes);
   }
-  code.threads = std::stoi(take_field(bytes));
-  code.shared_bytes = std::stoi(take_field(bytes));
-  code.line_info = take_field(bytes) == "1";
-  code.tensor_map_count = std::stoi(take_field(bytes));
+  code.threads = take_number<int>(bytes);
+  code.shared_bytes = take_number<int>(bytes);
+  code.line_info = take_number<bool>(bytes);
+  code.parameter_types.resize(take_number<size_t>(bytes));
+  for (ir::Scalar& type : code.parameter_types) type = take_number<ir::Scalar>(bytes);
+  code.tensor_maps.resize(take_number<size_t>(bytes));
+  for (ir::TensorMap& map : code.tensor_maps) map = take_tensor_map(bytes);
+  return code;
+}
+
+GpuCode gpu_code_of(const ir::Function& threads, const gpu::Target& target,
+                    const Options& options) {
+  emit::Ptx ptx = emit::ptx(threads, target, options);
+  const bool is_specific = ptx.architecture.ends_with('a');
+  GpuCode code{
+      .ptx = std::move(ptx.text),
+      .entry = std::move(ptx.entry),
+      .architecture = is_specific ? ptx.architecture : "sm_" + std::to_string(target.capability),
+      .threads = threads.threads,
+      .shared_bytes = threads.shared_bytes(),
+      .shared_uses = describe_shared_memory(threads),
+      .line_info = options.line_info,
+      .tensor_maps = threads.tensor_maps,
+  };
+  for (const ir::Value argument : threads.body.arguments) {
+    code.parameter_types.push_back(threads.scalar(argument));
+  }
   return code;
 }
 
@@ -129,28 +200,7 @@ ir::Function Program::threads(const gpu::Target& target) const {
 GpuCode Program::gpu_code(int capability, int ptx_limit) const {
   const auto generate = [&] {
     const gpu::Target target = gpu::nvidia_target(capability, ptx_limit);
-    const ir::Function lowered = threads(target);
-    emit::Ptx ptx = emit::ptx(lowered, target, options_);
-    if (ptx_limit != 0 && ptx.version > ptx_limit) {
-      const auto spelt = [](int v) {
-        return std::to_string(v / 10) + "." + std::to_string(v % 10);
-      };
-      throw ToolError(tiles_.name + " needs PTX " + spelt(ptx.version) + ", but the assembler " +
-                      "stops at " + spelt(ptx_limit) + "; update the driver, or name a newer " +
-                      "ptxas in TRITON_PTXAS_PATH");
-    }
-    const bool is_specific = ptx.architecture.ends_with('a');
-    return GpuCode{
-        .ptx = std::move(ptx.text),
-        .entry = std::move(ptx.entry),
-        .architecture = is_specific ? ptx.architecture : "sm_" + std::to_string(capability),
-        .threads = lowered.threads,
-        .shared_bytes = lowered.shared_bytes(),
-        .shared_uses = describe_shared_memory(lowered),
-        .line_info = options_.line_info,
-        .tensor_map_count = static_cast<int>(lowered.tensor_maps.size()),
-    }
-        .serialise();
+    return gpu_code_of(threads(target), target, options_).serialise();
   };
   const Digest key = Hasher().add("ptx").add(hex(digest_)).add(capability).add(ptx_limit).finish();
   return GpuCode::deserialise(cache::load_or_make(key, generate));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "despina/ir/function.h"
 #include "despina/options.h"
@@ -18,11 +19,14 @@ struct GpuCode {
   int shared_bytes = 0;
   std::string shared_uses;  ///< A line for each buffer, for the user who has run out.
   bool line_info = false;
-  int tensor_map_count = 0;
+  std::vector<ir::Scalar> parameter_types;
+  std::vector<ir::TensorMap> tensor_maps;
 
   std::string serialise() const;
   static GpuCode deserialise(std::string_view bytes);
 };
+
+GpuCode gpu_code_of(const ir::Function& threads, const gpu::Target& target, const Options& options);
 
 /// Throws OutOfResources, saying what uses the memory, if `bytes` exceed `limit`.
 void require_shared_memory(int bytes, int limit, const std::string& uses);

@@ -1,5 +1,7 @@
 import pytest
-from thread_ir import assemble, assemblers, simulate
+from thread_ir import assemble, assemblers, run_on_gpu, simulate
+
+from despina.runtime import devices
 
 
 @pytest.fixture(params=assemblers() or [None])
@@ -8,12 +10,14 @@ def assembles(request):
     return lambda ptx: assemble(ptx, request.param)
 
 
-@pytest.fixture(params=["simulator"])
-def run(request):
-    """Runs Thread IR as `simulate` does."""
-    return simulate
-
-
 @pytest.fixture
 def gpu():
-    pytest.skip("no GPU")
+    """Runs Thread IR on hardware, as `simulate` does on the host."""
+    if reason := devices.available_devices()["cuda"]:
+        pytest.skip(reason.splitlines()[0])
+    return run_on_gpu
+
+
+@pytest.fixture(params=["simulator", "cuda"])
+def run(request):
+    return simulate if request.param == "simulator" else request.getfixturevalue("gpu")

@@ -11,7 +11,10 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from despina._native import threads
+from despina._native import runtime, threads
+
+import despina
+from despina.runtime import devices
 
 DTYPES = {
     "i8": np.int8,
@@ -170,6 +173,19 @@ def simulate(function, *arguments, capability=90, programs=1):
     words = [(x.ctypes.data, x.nbytes) if isinstance(x, np.ndarray) else (x, 0) for x in values]
     threads.simulate(function, capability, (programs, 1, 1), words)
     return values
+
+
+def run_on_gpu(function, *arguments, capability=90, programs=1):
+    """As `simulate`. The code for `capability` runs on that GPU or a later one."""
+    gpu = devices.current_gpu()
+    present = runtime.cuda.capability(gpu)
+    is_specific = threads.ptx(function, capability).architecture.endswith("a")
+    if present < capability or (is_specific and present != capability):
+        pytest.skip(f"the GPU is sm_{present}")
+    values = [despina.to_device(x) if isinstance(x, np.ndarray) else x for x in arguments]
+    words = [x if isinstance(x, int) else x.data_ptr() for x in values]
+    threads.launch(function, capability, gpu, (programs, 1, 1), words)
+    return [x if isinstance(x, int) else x.numpy() for x in values]
 
 
 def assemblers():

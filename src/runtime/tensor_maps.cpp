@@ -1,0 +1,124 @@
+#include "runtime/tensor_maps.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "despina/ir/builder.h"
+#include "runtime/cuda_driver.h"
+
+namespace despina::runtime {
+namespace {
+
+using ir::TensorMap;
+
+/// All that the driver is told.
+struct Request {
+  TensorMap::Geometry geometry;
+  std::array<uint32_t, TensorMap::kMaxRank> box{};
+  unsigned rank = 0;
+  int element_bytes = 0;
+  int swizzle_bytes = 0;
+
+  friend bool operator==(const Request&, const Request&) = default;
+};
+
+Request request_for(const TensorMap& map, std::span<const int64_t> arguments) {
+  Request request{.geometry = map.evaluate(arguments),
+                  .rank = static_cast<unsigned>(map.axes.size()),
+                  .element_bytes = map.element_bytes,
+                  .swizzle_bytes = map.swizzle_bytes};
+  std::ranges::transform(map.axes, request.box.begin(), &TensorMap::Axis::box);
+  return request;
+}
+
+uint64_t hash_of(const Request& request) {
+  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+  const TensorMap::Geometry& geometry = request.geometry;
+  uint64_t hash = geometry.base + request.element_bytes;
+  for (size_t axis = 0; axis < request.rank; ++axis) {
+    for (const uint64_t number :
+         {geometry.extents[axis], geometry.strides[axis], uint64_t{request.box[axis]}}) {
+      hash = (std::rotl(hash, 23) ^ number) * kGoldenRatio;
+    }
+  }
+  return hash;
+}
+
+/// Drivers up to CUDA 13.1 set a bit that lets Blackwell fetch past the end of a small tensor. A
+/// map's extents need not be those of the memory behind it, so any tensor may be small.
+void forbid_overfetching(cuda::TensorMap& encoded) {
+  constexpr int kLastAffectedDriver = 13010;
+  int version = 0;
+  cuda::check(cuda::driver().version(&version), "ask the driver's version");
+  if (version <= kLastAffectedDriver) encoded.words[1] &= ~(uint64_t{1} << 21);
+}
+
+cuda::TensorMap encode(const Request& request) {
+  // The numbers are those of cuda.h. Elements are copied as bits, so any type of their size does.
+  constexpr std::array kDataTypes = {0, 1, 2, 4};
+  constexpr int kNoInterleave = 0;
+  constexpr int kFetch128BytesToL2 = 2;
+  constexpr int kFillWithZeros = 0;
+  constexpr std::array<uint32_t, TensorMap::kMaxRank> kEveryElement = {1, 1, 1, 1, 1};
+
+  cuda::TensorMap encoded{};
+  const TensorMap::Geometry& geometry = request.geometry;
+  if (!geometry.is_valid) return encoded;
+  if (cuda::driver().encode_tensor_map == nullptr) {
+    throw ToolError("this kernel uses tensor maps, which need a driver for CUDA 12.0 or later");
+  }
+  const int data_type =
+      kDataTypes.at(std::countr_zero(static_cast<unsigned>(request.element_bytes)));
+  const auto swizzle =
+      static_cast<int>(std::bit_width(static_cast<unsigned>(request.swizzle_bytes) / 32));
+  cuda::check(cuda::driver().encode_tensor_map(
+                  &encoded, data_type, request.rank, geometry.base, geometry.extents.data(),
+                  &geometry.strides[1], request.box.data(), kEveryElement.data(), kNoInterleave,
+                  swizzle, kFetch128BytesToL2, kFillWithZeros),
+              "encode a tensor map");
+  forbid_overfetching(encoded);
+  return encoded;
+}
+
+/// Remembers recent encodings, one in each of a few places.
+class Encoder {
+ public:
+  const cuda::TensorMap& operator()(const Request& request) {
+    Entry& entry = entries_[hash_of(request) >> (64 - kPlaceBits)];
+    if (entry.request != request) entry = {encode(request), request};
+    return entry.encoded;
+  }
+
+ private:
+  static constexpr int kPlaceBits = 8;
+
+  struct Entry {
+    cuda::TensorMap encoded;
+    Request request;
+  };
+
+  std::vector<Entry> entries_ = std::vector<Entry>(1 << kPlaceBits);
+};
+
+struct ThreadState {
+  Encoder encoder;
+  std::vector<int64_t> arguments;
+  std::vector<cuda::TensorMap> maps;
+};
+
+}  // namespace
+
+void append_tensor_maps(const GpuCode& code, std::span<const uint64_t> arguments,
+                        std::vector<void*>& parameters) {
+  ensure(arguments.size() == code.parameter_types.size(), "wrong number of arguments");
+  thread_local ThreadState state;
+  auto& [encoder, numbers, maps] = state;
+  numbers.resize(arguments.size());
+  std::ranges::transform(arguments, code.parameter_types, numbers.begin(), ir::sign_extended);
+  maps.clear();
+  for (const TensorMap& map : code.tensor_maps) maps.push_back(encoder(request_for(map, numbers)));
+  for (cuda::TensorMap& map : maps) parameters.push_back(&map);
+}
+
+}  // namespace despina::runtime
