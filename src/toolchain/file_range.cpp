@@ -98,6 +98,14 @@ OpenFile::~OpenFile() {
   ::close(descriptor_);
 }
 
+std::string text_of(const std::string& path) {
+  try {
+    return OpenFile(path).bytes().head(uint64_t{1} << 20);
+  } catch (const BadFile&) {
+    return "";
+  }
+}
+
 uint64_t number_at(std::string_view bytes, uint64_t offset, int width, bool big_endian) {
   check_bounds(offset, width, bytes.size());
   uint64_t number = 0;

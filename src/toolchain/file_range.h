@@ -62,6 +62,9 @@ class OpenFile {
   int descriptor_;
 };
 
+/// The first megabyte of a file. Empty if it cannot be read.
+std::string text_of(const std::string& path);
+
 /// The unsigned number of `width` bytes at `offset`. Throws BadFile if it lies outside `bytes`.
 uint64_t number_at(std::string_view bytes, uint64_t offset, int width, bool big_endian = false);
 

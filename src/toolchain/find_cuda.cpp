@@ -1,19 +1,14 @@
 // The searches for NVIDIA's driver, assembler and compiler libraries.
 
 #include <algorithm>
-#include <array>
 
 #include "toolchain/contest.h"
 #include "toolchain/cuda_releases.h"
+#include "toolchain/judges.h"
 #include "toolchain/paths.h"
-#include "toolchain/ptxas.h"
 
 namespace despina::toolchain {
 namespace {
-
-using namespace std::string_view_literals;
-
-constexpr int kFirstBlackwell = 100;
 
 /// The names that start with `prefix`, with the highest version behind it first.
 Strings newest_first(const std::string& folder, std::string_view prefix) {
@@ -86,56 +81,6 @@ void offer_toolkit_library(Contest& contest, std::string_view name, std::string_
     }
   }
   offer_cached(contest, name, environment);
-}
-
-bool in_stubs_folder(const std::string& path) {
-  return base_name(parent_of(real_path(path))) == "stubs";
-}
-
-/// Every function of NVIDIA's link stub returns CUDA_ERROR_STUB_LIBRARY (34) at once.
-bool returns_stub_error(const ElfFile& library) {
-  constexpr std::array kReturns = {
-      "\xb8\x22\0\0\0\xc3"sv,                // mov $34, %eax; ret
-      "\xb8\x22\0\0\0\x5d\xc3"sv,            // the same with a frame pointer to pop
-      "\x40\x04\x80\x52\xc0\x03\x5f\xd6"sv,  // mov w0, #34; ret
-  };
-  const std::string code = library.code_of("cuInit", 16);
-  const size_t first_return = code.find('\xc3');
-  const std::string_view body = std::string_view(code).substr(
-      0, library.machine() == Machine::kX8664 && first_return < code.size() ? first_return + 1 : 8);
-  return std::any_of(kReturns.begin(), kReturns.end(),
-                     [body](std::string_view ending) { return body.ends_with(ending); });
-}
-
-std::string judge_libcuda(Candidate& candidate) {
-  const Version version = version_after(base_name(real_path(candidate.path)), ".so.");
-  if (version.major >= 100) candidate.version = version;
-  const OpenFile file(candidate.path);
-  const ElfFile library(file.bytes());
-  if (std::string fault = library_fault(library, {"cuInit"}); !fault.empty()) return fault;
-  if (in_stubs_folder(candidate.path) || returns_stub_error(library)) {
-    return "is a link stub, not a driver";
-  }
-  return "";
-}
-
-std::string judge_nvrtc(Candidate& candidate) {
-  const Version named = version_after(base_name(real_path(candidate.path)), ".so.");
-  const Version of_builtins = version_after(base_name(nvrtc_builtins(candidate.path)), ".so.");
-  candidate.version = std::max(named, of_builtins);
-  if (in_stubs_folder(candidate.path)) return "is a link stub";
-  const OpenFile file(candidate.path);
-  return library_fault(ElfFile(file.bytes()), {"nvrtcCompileProgram", "nvrtcGetPTX"});
-}
-
-std::string judge_nvvm(Candidate& candidate) {
-  const OpenFile file(candidate.path);
-  return library_fault(ElfFile(file.bytes()), {"nvvmCompileProgram"});
-}
-
-std::string judge_libdevice(Candidate& candidate) {
-  const std::string magic = OpenFile(candidate.path).bytes().head(4);
-  return magic == "BC\xc0\xde" || magic == "\xde\xc0\x17\x0b" ? "" : "is not LLVM bitcode";
 }
 
 /// The variable by which the user chose an assembler for the target. Empty if there is none.

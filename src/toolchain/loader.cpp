@@ -28,14 +28,15 @@ Strings paths_in_cache(std::string_view cache, std::string_view prefix) {
   return paths;
 }
 
-Strings expand_search_path(std::string_view search_path, const std::string& requester) {
-  Strings folders;
+Places expand_search_path(std::string_view search_path, const char* origin,
+                          const std::string& requester) {
+  Places folders;
   for (const std::string_view entry : split(search_path, ":")) {
     std::string folder(entry);
     for (const std::string_view token : {"$ORIGIN", "${ORIGIN}"}) {
       if (folder.starts_with(token)) folder.replace(0, token.size(), parent_of(requester));
     }
-    folders.push_back(std::move(folder));
+    folders.push_back({std::move(folder), origin});
   }
   return folders;
 }
@@ -93,23 +94,37 @@ Strings loaded_libraries(std::string_view prefix) {
   return paths;
 }
 
+Linkage linkage_of(const std::string& path) {
+  try {
+    const OpenFile file(path);
+    return ElfFile(file.bytes()).linkage();
+  } catch (const BadFile&) {
+    return {};
+  }
+}
+
+Places loader_candidates(const std::string& name, const std::string& requester,
+                         const Linkage& linkage, const Environment& environment) {
+  if (contains(name, "/")) return {{name, "named in full"}};
+  Places files;
+  const auto add = [&](const Places& folders) {
+    for (const Place& folder : folders)
+      files.push_back({join_path(folder.path, name), folder.origin});
+  };
+  if (linkage.runpath.empty()) add(expand_search_path(linkage.rpath, "RPATH", requester));
+  add(folders_in("LD_LIBRARY_PATH", environment));
+  add(expand_search_path(linkage.runpath, "RUNPATH", requester));
+  for (const std::string& path : cached_libraries(name, environment)) {
+    if (base_name(path) == name) files.push_back({path, "loader cache"});
+  }
+  add(system_library_folders(environment));
+  return files;
+}
+
 std::string resolve_library(const std::string& name, const std::string& requester,
                             const Linkage& linkage, const Environment& environment) {
-  if (contains(name, "/")) return is_for_this_machine(name) ? name : "";
-  Strings folders;
-  if (linkage.runpath.empty()) folders = expand_search_path(linkage.rpath, requester);
-  for (const Place& folder : folders_in("LD_LIBRARY_PATH", environment))
-    folders.push_back(folder.path);
-  for (const std::string& folder : expand_search_path(linkage.runpath, requester))
-    folders.push_back(folder);
-  for (const std::string& folder : folders) {
-    if (std::string path = join_path(folder, name); is_for_this_machine(path)) return path;
-  }
-  for (const std::string& path : cached_libraries(name, environment)) {
-    if (base_name(path) == name && is_for_this_machine(path)) return path;
-  }
-  for (const Place& folder : system_library_folders(environment)) {
-    if (std::string path = join_path(folder.path, name); is_for_this_machine(path)) return path;
+  for (const Place& file : loader_candidates(name, requester, linkage, environment)) {
+    if (is_for_this_machine(file.path)) return file.path;
   }
   return "";
 }

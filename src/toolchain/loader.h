@@ -30,7 +30,14 @@ Strings cached_libraries(std::string_view prefix, const Environment& environment
 /// The libraries in this process whose names start with `prefix`.
 Strings loaded_libraries(std::string_view prefix);
 
-/// The file that the loader would give `requester` for a name that it needs. Empty if none.
+/// Empty for a file that cannot be read as ELF.
+Linkage linkage_of(const std::string& path);
+
+/// The files that the loader tries, in order, when `requester` needs the library `name`.
+Places loader_candidates(const std::string& name, const std::string& requester,
+                         const Linkage& linkage, const Environment& environment);
+
+/// The first of those that the loader would accept. Empty if none.
 std::string resolve_library(const std::string& name, const std::string& requester,
                             const Linkage& linkage, const Environment& environment);
 

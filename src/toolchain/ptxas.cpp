@@ -70,7 +70,7 @@ std::string program_fault(const std::string& path) {
   if (std::string fault = file_fault(path); !fault.empty()) return fault;
   struct stat status {};
   ::stat(path.c_str(), &status);
-  if ((status.st_mode & 0111) == 0) return "is not executable: it has lost its run bit";
+  if ((status.st_mode & 0111) == 0) return std::string(kLostRunBit);
   if (::access(path.c_str(), X_OK) != 0) {
     return "is not executable for this user, or lies on a noexec mount";
   }
@@ -105,6 +105,16 @@ Version read_tool_release(const FileRange& file) {
 
 Ptxas ptxas_of_release(std::string path, Version release) {
   return {std::move(path), release, ptx_limit_of(release), targets_of(release)};
+}
+
+Ptxas read_ptxas(const std::string& path) {
+  try {
+    const Version release = read_tool_release(OpenFile(path).bytes());
+    if (!release.known()) throw BadFile("does not say which CUDA release it is from");
+    return ptxas_of_release(path, release);
+  } catch (const BadFile& error) {
+    throw ToolError(concat({path, " ", error.what()}));
+  }
 }
 
 Ptxas probe_ptxas(const std::string& path) {

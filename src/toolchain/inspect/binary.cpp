@@ -1,0 +1,135 @@
+#include "toolchain/inspect/binary.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace despina::toolchain {
+namespace {
+
+constexpr std::string_view kArchiveMagic = "!<arch>\n";
+constexpr std::string_view kMachOMagic = "\xcf\xfa\xed\xfe";
+constexpr std::string_view kUniversalMagic = "\xca\xfe\xba\xbe";
+constexpr uint64_t kHeadSize = 64;
+
+void add_code(Binary& binary, const Platform& platform, std::string_view member = "") {
+  if (platform.machine == Machine::kOther) return;
+  for (Code& code : binary.code) {
+    if (code.platform.admits(platform)) {
+      ++code.members;
+      return;
+    }
+  }
+  binary.code.push_back({platform, std::string(member), 1});
+}
+
+Platform platform_of_object(std::string_view head) {
+  if (ElfFile::has_magic(head)) return {ElfFile::machine_in(head), System::kLinux};
+  if (head.starts_with(kMachOMagic))
+    return {machine_of_mach_o(number_at(head, 4, 4)), System::kMacOs};
+  return {};
+}
+
+Binary inspect_elf(const FileRange& file, Depth depth) {
+  const ElfFile elf(file);
+  Binary binary;
+  if (elf.machine() == Machine::kOther) return binary;
+  add_code(binary, {elf.machine(), System::kLinux});
+  binary.linkage = elf.linkage();
+  for (const std::string& version : elf.needed_versions()) {
+    const Version glibc =
+        version == "GLIBC_ABI_DT_RELR" ? Version{2, 36} : version_after(version, "GLIBC_");
+    binary.glibc = std::max(binary.glibc, glibc);
+    binary.glibcxx = std::max(binary.glibcxx, version_after(version, "GLIBCXX_"));
+  }
+  if (elf.is_library()) binary.llvm = trace_llvm(elf, depth);
+  return binary;
+}
+
+uint64_t decimal(std::string_view digits) {
+  uint64_t number = 0;
+  if (std::from_chars(digits.data(), digits.data() + digits.size(), number).ec != std::errc{}) {
+    throw BadFile("is a corrupt static library: a member's header lacks a number");
+  }
+  return number;
+}
+
+/// Walks an `ar` archive in GNU's or BSD's dialect.
+Binary inspect_static_library(const FileRange& file) {
+  constexpr uint64_t kHeaderSize = 60;
+  constexpr uint64_t kLongestName = 255;
+  Binary binary;
+  FileRange long_names;
+  for (uint64_t offset = kArchiveMagic.size(); offset < file.size();) {
+    const std::string header = file.slice(offset, kHeaderSize).read();
+    if (!header.ends_with("`\n"))
+      throw BadFile("is a corrupt static library: a member has no header");
+    FileRange member = file.slice(offset + kHeaderSize, decimal(header.substr(48, 10)));
+    offset += kHeaderSize + member.size() + member.size() % 2;
+
+    std::string name(until(header.substr(0, 16), " "));
+    if (name == "//") long_names = member;
+    if (is_one_of(name, {"/", "//", "/SYM64/"}) || name.starts_with("/<")) continue;
+    if (name.starts_with("#1/")) {
+      const uint64_t length = decimal(name.substr(3));
+      name = member.text_at(0, std::min(length, kLongestName));
+      member = member.from(length);
+    } else if (name.starts_with('/')) {
+      name = long_names.text_at(decimal(name.substr(1)), kLongestName);
+    }
+    const std::string head = member.head(kHeadSize);
+    Platform platform = platform_of_object(head);
+    if (name.ends_with(".obj") || contains(name, ".obj/")) {
+      platform = {machine_of_coff(number_at(head, 0, 2)), System::kWindows};
+    }
+    add_code(binary, platform, until(name, "/\n"));
+  }
+  return binary;
+}
+
+std::optional<Binary> inspect_universal(const FileRange& file) {
+  constexpr uint64_t kEntrySize = 20;
+  // Java's class files share the magic number. Their version, which follows it, is at least 45.
+  const uint64_t count = number_at(file.head(8), 4, 4, true);
+  if (count >= 45) return std::nullopt;
+  const std::string entries = file.slice(8, count * kEntrySize).read();
+  Binary binary{.is_universal = true};
+  for (uint64_t index = 0; index < count; ++index) {
+    add_code(binary,
+             {machine_of_mach_o(number_at(entries, index * kEntrySize, 4, true)), System::kMacOs});
+  }
+  return binary;
+}
+
+/// Many files that start with "MZ" are no programs, so one that does not fit is not damaged.
+std::optional<Binary> inspect_windows(const FileRange& file, std::string_view head) {
+  if (head.size() < kHeadSize) return std::nullopt;
+  const uint64_t offset = number_at(head, 0x3c, 4);
+  if (offset + 6 > file.size()) return std::nullopt;
+  const std::string header = file.slice(offset, 6).read();
+  if (!header.starts_with(std::string_view("PE\0\0", 4))) return std::nullopt;
+  Binary binary;
+  add_code(binary, {machine_of_coff(number_at(header, 4, 2)), System::kWindows});
+  return binary;
+}
+
+}  // namespace
+
+bool may_be_binary(std::string_view head) {
+  return ElfFile::has_magic(head) || head.starts_with(kArchiveMagic) ||
+         head.starts_with(kMachOMagic) || head.starts_with(kUniversalMagic) ||
+         head.starts_with("MZ");
+}
+
+std::optional<Binary> inspect_binary(const FileRange& file, Depth depth) {
+  const std::string head = file.head(kHeadSize);
+  if (ElfFile::has_magic(head)) return inspect_elf(file, depth);
+  if (head.starts_with(kArchiveMagic)) return inspect_static_library(file);
+  if (head.starts_with(kUniversalMagic)) return inspect_universal(file);
+  if (head.starts_with("MZ")) return inspect_windows(file, head);
+  if (!head.starts_with(kMachOMagic)) return std::nullopt;
+  Binary binary;
+  add_code(binary, platform_of_object(head));
+  return binary;
+}
+
+}  // namespace despina::toolchain

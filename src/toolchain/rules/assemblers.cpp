@@ -1,0 +1,287 @@
+// Whether what one tool writes, the next can read: Triton's PTX, each ptxas, the driver, the GPU.
+
+#include <algorithm>
+
+#include "toolchain/cuda_releases.h"
+#include "toolchain/paths.h"
+#include "toolchain/ptxas.h"
+#include "toolchain/rules/rules.h"
+
+namespace despina::toolchain {
+namespace {
+
+struct Assembler {
+  std::string user;  ///< "Triton", "PyTorch", "XLA" or "Despina".
+  Ptxas ptxas;
+  bool for_blackwell = false;
+
+  std::string str() const {
+    return concat({user, "'s ptxas ", ptxas.release.str(), " (", ptxas.path, ")"});
+  }
+  /// The variable by which a user chooses another.
+  const char* variable() const {
+    if (user == "XLA") return "CUDA_ROOT";
+    return for_blackwell ? "TRITON_PTXAS_BLACKWELL_PATH" : "TRITON_PTXAS_PATH";
+  }
+  bool serves_triton() const { return user == "Triton" || user == "PyTorch"; }
+};
+using Assemblers = std::vector<Assembler>;
+
+Assemblers chosen_on(const Survey& survey) {
+  Assemblers assemblers;
+  for (const auto& [user, search] : survey.choices) {
+    const Candidate* chosen = search.tool.starts_with("ptxas") ? search.winner() : nullptr;
+    // Despina leaves the assembling to the driver, unless the user names a ptxas.
+    if (chosen == nullptr || (user == "Despina" && !chosen->origin.starts_with("TRITON_")))
+      continue;
+    assemblers.push_back(
+        {user == "JAX" ? "XLA" : user, probe_ptxas(chosen->path), search.tool != "ptxas"});
+  }
+  return assemblers;
+}
+
+const Tool* first_working(const Inventory& inventory,
+                          const std::function<bool(std::string_view)>& matches) {
+  for (const Tool& tool : inventory.tools) {
+    if (tool.fault.empty() && tool.release.known() && matches(tool.path)) return &tool;
+  }
+  return nullptr;
+}
+
+/// The choices that the frameworks would make among the audited files alone.
+Assemblers shipped_in(const Inventory& inventory) {
+  Assemblers assemblers;
+  const auto add = [&](const char* user, const Tool* tool) {
+    if (tool == nullptr) return;
+    assemblers.push_back(
+        {user, ptxas_of_release(tool->path, tool->release), tool->path.ends_with("blackwell")});
+  };
+  const auto ending_in = [&](const std::string& ending) {
+    return first_working(inventory,
+                         [&ending](std::string_view path) { return path.ends_with(ending); });
+  };
+  const Tool* toolkit = first_working(inventory, [](std::string_view path) {
+    const std::string_view package = base_name(parent_of(parent_of(path)));
+    return path.ends_with("/bin/ptxas") && package != "torch" &&
+           !contains(path, "/triton/backends/") && !contains(path, "/triton/third_party/");
+  });
+  for (const auto& [triton, tools_folder] : inventory.nvidia_backends) {
+    const Tool* bundled = ending_in(tools_folder + "/ptxas");
+    add("Triton", bundled != nullptr ? bundled : toolkit);
+    add("Triton", ending_in(tools_folder + "/ptxas-blackwell"));
+  }
+  add("PyTorch", ending_in("/torch/bin/ptxas"));
+  if (inventory.has_jax || inventory.package("jaxlib") != nullptr ||
+      inventory.package("jax") != nullptr) {
+    const Tool* wheel = ending_in("/nvidia/cu13/bin/ptxas");
+    if (wheel == nullptr) wheel = ending_in("/nvidia/cuda_nvcc/bin/ptxas");
+    add("XLA", wheel != nullptr ? wheel : toolkit);
+  }
+  return assemblers;
+}
+
+bool is_used_for(const Assembler& assembler, std::string_view gpu, const Assemblers& all) {
+  const bool is_blackwell = capability_of(gpu) >= kFirstBlackwell;
+  const bool has_second =
+      std::any_of(all.begin(), all.end(), [](const Assembler& each) { return each.for_blackwell; });
+  return !assembler.serves_triton() || !has_second || assembler.for_blackwell == is_blackwell;
+}
+
+/// Those that the GPUs would need, or those for GPUs before Blackwell if none is known.
+/// PyTorch's is left out where it is Triton's.
+Assemblers in_use(const Facts& facts) {
+  const Assemblers all =
+      facts.host != nullptr ? chosen_on(facts.host->survey) : shipped_in(facts.inventory);
+  const Strings gpus = facts.destination.gpus.empty() ? Strings{"sm_80"} : facts.destination.gpus;
+  Assemblers used;
+  for (const Assembler& assembler : all) {
+    const auto needs_it = [&](const std::string& gpu) { return is_used_for(assembler, gpu, all); };
+    const auto is_tritons = [&](const Assembler& earlier) {
+      return assembler.user == "PyTorch" && earlier.user == "Triton" &&
+             earlier.ptxas.path == assembler.ptxas.path;
+    };
+    if (std::any_of(gpus.begin(), gpus.end(), needs_it) &&
+        std::none_of(used.begin(), used.end(), is_tritons)) {
+      used.push_back(assembler);
+    }
+  }
+  return used;
+}
+
+Version triton_version(const Facts& facts) {
+  if (facts.host != nullptr && facts.host->survey.triton_version.known())
+    return facts.host->survey.triton_version;
+  for (const Package& package : facts.inventory.packages) {
+    if (is_triton(package.name)) return Version::parse(package.version).value_or(Version{});
+  }
+  return {};
+}
+
+/// The last CUDA release for which a Triton release works out the right PTX version.
+Version newest_ptxas_for(Version triton) {
+  if (triton < Version{3, 2}) return {12, 5};
+  if (triton < Version{3, 3}) return {12, 6};
+  if (triton < Version{3, 5}) return {12, 9};
+  return {1000};
+}
+
+struct Reader {
+  std::string name;
+  std::string path;
+  Version limit;
+  bool is_driver = false;
+
+  std::string remedy(Version ptx) const {
+    const Version cuda = first_cuda_with_ptx(ptx);
+    return is_driver ? concat({"Upgrade the driver to ", driver_branch_of(cuda), " or later"})
+                     : concat({"Use a ptxas from CUDA ", cuda.str(), " or later in its place"});
+  }
+  Strings paths_with(const std::string& other) const {
+    return path.empty() ? Strings{other} : Strings{other, path};
+  }
+};
+
+std::vector<Reader> readers_at(const Destination& destination) {
+  std::vector<Reader> readers;
+  if (const auto& ptxas = destination.ptxas) {
+    readers.push_back({concat({"ptxas ", ptxas->release.str(), " (", ptxas->path, ")"}),
+                       ptxas->path, ptxas->ptx_limit});
+  }
+  if (destination.driver_cuda.known()) {
+    readers.push_back({destination.driver_name, "", ptx_limit_of(destination.driver_cuda), true});
+  }
+  return readers;
+}
+
+void check_ptx_files(const Facts& facts, Report& report) {
+  for (const Reader& reader : readers_at(facts.destination)) {
+    std::vector<Problem> too_new;
+    Version highest;
+    for (const PtxFile& file : facts.inventory.ptx_files) {
+      if (file.version <= reader.limit) continue;
+      highest = std::max(highest, file.version);
+      too_new.push_back({file.path, concat({"is PTX ", file.version.str(), ", but ", reader.name,
+                                            " stops at ", reader.limit.str()})});
+    }
+    report.add_each(
+        Severity::kError, too_new,
+        concat({reader.remedy(highest), ", or generate PTX ", reader.limit.str(), "."}));
+  }
+}
+
+}  // namespace
+
+void rules::ptx_version(const Facts& facts, Report& report) {
+  check_ptx_files(facts, report);
+  const Assemblers assemblers = in_use(facts);
+  std::vector<Reader> readers = readers_at(facts.destination);
+  bool has_xla = facts.inventory.has_jax || facts.inventory.package("jaxlib") != nullptr;
+  for (const Assembler& each : assemblers) {
+    if (each.user != "XLA") continue;
+    readers.push_back({each.str(), each.ptxas.path, each.ptxas.ptx_limit});
+    has_xla = true;
+  }
+  for (const Assembler& writer : assemblers) {
+    // Triton declares the highest version that its ptxas knows, whatever the kernel uses.
+    const Version written = writer.ptxas.ptx_limit;
+    for (const Reader& reader : readers) {
+      if (writer.user != "Triton" || written <= reader.limit) continue;
+      // Triton itself gives the driver cubins, which load on any driver of their major release.
+      const bool cubins_load = reader.is_driver && !has_xla &&
+                               writer.ptxas.release.major <= facts.destination.driver_cuda.major;
+      report.add(
+          cubins_load ? Severity::kWarning : Severity::kError,
+          concat({writer.str(), " makes it write PTX ", written.str(), ", but ", reader.name,
+                  " stops at ", reader.limit.str(),
+                  cubins_load ? "; Triton's cubins still load, but its PTX will not" : ""}),
+          reader.paths_with(writer.ptxas.path),
+          concat({reader.remedy(written), ", or set ", writer.variable(), " to a ptxas from CUDA ",
+                  first_cuda_with_ptx(reader.limit).str(), " or earlier."}));
+    }
+  }
+}
+
+void rules::driver_version(const Facts& facts, Report& report) {
+  const Destination& destination = facts.destination;
+  if (!destination.driver_cuda.known()) return;
+  for (const Assembler& each : in_use(facts)) {
+    const int major = each.ptxas.release.major;
+    if (major <= destination.driver_cuda.major) continue;
+    report.add(Severity::kError,
+               concat({each.str(), " makes CUDA ", std::to_string(major), " cubins, which ",
+                       destination.driver_name, " cannot load"}),
+               {each.ptxas.path},
+               concat({"Upgrade the driver to ", driver_branch_of({major}), " or later, or set ",
+                       each.variable(), " so that a ptxas from CUDA ",
+                       std::to_string(destination.driver_cuda.major), " is used."}));
+  }
+}
+
+void rules::unsupported_gpu(const Facts& facts, Report& report) {
+  const auto remedy = [](std::string_view target) {
+    const Version first = first_cuda_with_target(target);
+    return first.known()
+               ? concat({"a ptxas that knows it; the first was CUDA ", first.str(), "'s."})
+               : "a ptxas that knows it.";
+  };
+  const Assemblers assemblers = in_use(facts);
+  for (const std::string& gpu : facts.destination.gpus) {
+    for (const Assembler& each : assemblers) {
+      // From Hopper on, Triton asks for the instructions that only that very GPU has.
+      const int capability = capability_of(gpu);
+      const std::string target = concat(
+          {"sm_", std::to_string(capability), each.serves_triton() && capability >= 90 ? "a" : ""});
+      if (!is_used_for(each, gpu, assemblers) || each.ptxas.knows(target)) continue;
+      report.add(Severity::kError, concat({each.str(), " does not know ", target}),
+                 {each.ptxas.path},
+                 concat({"Use ", each.variable(), " to choose ", remedy(target)}));
+    }
+  }
+  const auto& ptxas = facts.destination.ptxas;
+  for (const PtxFile& file : facts.inventory.ptx_files) {
+    // A ptxas compiles text for targets that it has dropped, but not for those that came after it.
+    if (!ptxas || first_cuda_with_target(file.target) <= ptxas->release ||
+        ptxas->knows(file.target))
+      continue;
+    report.add(Severity::kError,
+               concat({file.path, " is for ", file.target, ", which ptxas ", ptxas->release.str(),
+                       " does not know"}),
+               {file.path, ptxas->path}, "Use " + remedy(file.target));
+  }
+}
+
+void rules::ptxas_too_new(const Facts& facts, Report& report) {
+  const Version triton = triton_version(facts);
+  if (!triton.known()) return;
+  const Version newest = newest_ptxas_for(triton);
+  for (const Assembler& each : in_use(facts)) {
+    if (!each.serves_triton() || each.ptxas.release.without_patch() <= newest) continue;
+    report.add(Severity::kError,
+               concat({each.str(), " is too new for Triton ", triton.str(),
+                       ", which knows the PTX versions of CUDA releases up to ", newest.str()}),
+               {each.ptxas.path},
+               concat({"Upgrade Triton, or set ", each.variable(), " to a ptxas from CUDA ",
+                       newest.str(), " or earlier."}));
+  }
+}
+
+void rules::shadowed_ptxas(const Facts& facts, Report& report) {
+  const Search* search =
+      facts.host != nullptr ? facts.host->survey.search("JAX", "ptxas") : nullptr;
+  const Candidate* chosen = search != nullptr ? search->winner() : nullptr;
+  if (chosen == nullptr) return;
+  for (const Candidate& other : search->candidates) {
+    const bool is_the_environments = is_one_of(other.origin, {"NVIDIA's wheel", "conda's prefix"});
+    if (!is_the_environments || other.version.without_patch() <= chosen->version.without_patch())
+      continue;
+    report.add(
+        Severity::kWarning,
+        concat({"XLA picks ptxas ", chosen->version.str(), " (", chosen->path, ", by ",
+                chosen->origin, "), which stops at PTX ", probe_ptxas(chosen->path).ptx_limit.str(),
+                ", over this environment's ", other.version.str(), " (", other.path, ")"}),
+        {chosen->path, other.path},
+        concat({"Set CUDA_ROOT to ", parent_of(parent_of(other.path)), "."}));
+  }
+}
+
+}  // namespace despina::toolchain
