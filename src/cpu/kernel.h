@@ -8,6 +8,7 @@
 #include "despina/ir/function.h"
 #include "despina/launch.h"
 #include "despina/options.h"
+#include "toolchain/find.h"
 
 // A kernel's way to the CPU. Everything here may be called from any thread.
 //
@@ -15,6 +16,9 @@
 //     Kernel(object).launch(launch);
 
 namespace despina::cpu {
+
+/// What a libLLVM must offer. Throws ToolError on a processor that Despina cannot compile for.
+toolchain::LlvmNeeds llvm_needs();
 
 /// Why kernels cannot be compiled for this machine, with what to install; empty if they can.
 std::string unavailable_reason();

@@ -50,13 +50,7 @@ std::vector<std::string> initialisers(const Target& target) {
 }
 
 const toolchain::Search& search() {
-  static const toolchain::Search outcome = [] {
-    toolchain::LlvmNeeds needs{.symbols = initialisers(host_target())};
-#define DESPINA_NEED(name, ...) needs.symbols.emplace_back("LLVM" #name);
-    DESPINA_LLVM_FUNCTIONS(DESPINA_NEED)
-#undef DESPINA_NEED
-    return toolchain::find_llvm(needs);
-  }();
+  static const toolchain::Search outcome = toolchain::find_llvm(llvm_needs());
   return outcome;
 }
 
@@ -169,6 +163,14 @@ class Llvm {
 };
 
 }  // namespace
+
+toolchain::LlvmNeeds llvm_needs() {
+  toolchain::LlvmNeeds needs{.symbols = initialisers(host_target())};
+#define DESPINA_NEED(name, ...) needs.symbols.emplace_back("LLVM" #name);
+  DESPINA_LLVM_FUNCTIONS(DESPINA_NEED)
+#undef DESPINA_NEED
+  return needs;
+}
 
 std::string unavailable_reason() {
   try {

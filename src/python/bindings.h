@@ -11,5 +11,6 @@ void bind_front(nanobind::module_ module);
 void bind_cpu(nanobind::module_ module);
 void bind_runtime(nanobind::module_ module);
 void bind_threads(nanobind::module_ module);
+void bind_toolchain(nanobind::module_ module);
 
 }  // namespace despina::python

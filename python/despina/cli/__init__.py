@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import despina
 from despina.cli import compiling, running
 from despina.errors import DespinaError
+from despina.toolchain import commands as toolchain_commands
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -18,6 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     running.add_command(commands)
     compiling.add_command(commands)
+    toolchain_commands.add_commands(commands)
     return parser
 
 

@@ -1,0 +1,183 @@
+"""`despina audit`: checks things that are to be shipped."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import stat
+from typing import IO
+
+from despina.toolchain import archives, nix
+from despina.toolchain.archives import Allowance, BadArchive
+from despina.toolchain.facts import Destination, Environment, Trouble, native
+from despina.toolchain.report import Report, check
+from despina.toolchain.scan import Scanner, Unit
+
+_VERSION = re.compile(r"\d{1,5}(\.\d{1,4}){0,2}")
+_FIRST_KNOWN_DRIVER = 410
+
+
+def audit(arguments: argparse.Namespace, report: Report) -> None:
+    report.findings_to_stderr = arguments.dot
+    auditor = _Auditor(arguments, report)
+    for target in arguments.targets:
+        auditor.add_target(os.path.abspath(target))
+    auditor.finish()
+
+
+class _Auditor:
+    def __init__(self, arguments: argparse.Namespace, report: Report) -> None:
+        self._arguments = arguments
+        self._report = report
+        self._destination = _destination(arguments)
+        self._scanner = Scanner(self._judge, self._destination.platform)
+        # Wheels and single files are taken to be used together.
+        self._loose = self._new_unit()
+        self._has_shown_a_view = False
+        self._has_found_why = False
+        # A ptxas that does not answer is better known before a long scan than after it.
+        check(native.Inventory(), self._destination)
+
+    def add_target(self, path: str) -> None:
+        try:
+            real = os.path.realpath(path)
+            is_folder = stat.S_ISDIR(os.stat(path).st_mode)
+            if nix.is_store_path(real) and (is_folder or not real.endswith(archives.SUFFIXES)):
+                self._add_store_path(real)
+            elif is_folder:
+                os.scandir(path).close()
+                unit = self._new_unit()
+                self._scanner.add_folder(unit, path)
+                self._judge(unit)
+            else:
+                with open(path, "rb") as file:
+                    self._add_file(path, file)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            if os.path.islink(path) and native.is_tool_name(os.path.basename(path)):
+                self._loose.add_broken_link(path, native.program_fault(path))
+            else:
+                self._report.trouble(f"{path} cannot be read: {error.strerror}", path)
+
+    def finish(self) -> None:
+        self._judge(self._loose)
+        if self._arguments.why and not self._has_found_why:
+            raise Trouble(f"nothing in the closure is named {self._arguments.why!r}")
+        if (self._arguments.tree or self._arguments.dot) and not self._has_shown_a_view:
+            raise Trouble("there is no closure to draw: no store paths and no packages were found")
+
+    def _new_unit(self) -> Unit:
+        return Unit(self._destination.platform)
+
+    def _add_file(self, path: str, file: IO[bytes]) -> None:
+        status = os.fstat(file.fileno())
+        head = file.read(archives.HEAD_SIZE)
+        is_regular = stat.S_ISREG(status.st_mode)
+        if is_regular and (archives.format_of(head) or path.endswith(archives.SUFFIXES)):
+            self._add_archive(path, file, status.st_size)
+        elif path.endswith(".json") or head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"[", b"{"):
+            self._add_listing(path, head + _read_up_to(file, nix.LARGEST_LISTING))
+        elif is_regular:
+            self._loose.add_name(path)
+            self._scanner.add_file(self._loose, path, self._loose.container(path, []))
+        else:
+            self._report.trouble(f"{path} is neither a regular file nor Nix's JSON", path)
+
+    def _add_archive(self, path: str, file: IO[bytes], size: int) -> None:
+        unit = self._loose if path.endswith(".whl") else self._new_unit()
+        try:
+            self._scanner.add_archive(unit, path, file, Allowance(size))
+        except BadArchive as error:
+            self._report.trouble(f"{path} {error}", path)
+        if unit is not self._loose:
+            self._judge(unit)
+
+    def _add_listing(self, path: str, contents: bytes) -> None:
+        unit = self._new_unit()
+        try:
+            if len(contents) > nix.LARGEST_LISTING:
+                raise ValueError(f"it is larger than the limit of {nix.LARGEST_LISTING:,} bytes")
+            entries, unknown = nix.read_listing(contents)
+            unit.inventory.set_store_closure(entries)
+        except ValueError as error:
+            message = f"{path} is malformed, or not the JSON of `nix path-info`: {error}"
+            self._report.trouble(message, path)
+            return
+        for store_path in unknown:
+            unit.problem(store_path, f"was not valid in the store that {path} describes")
+        self._judge(unit)
+
+    def _add_store_path(self, path: str) -> None:
+        unit = self._new_unit()
+        if entries := nix.ask_nix(path):
+            unit.inventory.set_store_closure(entries)
+        else:
+            unit.inventory.scan_store_closure(path)
+        # Those that others link to come first, so that each file goes by its own name.
+        for member in reversed(unit.inventory.finish_store_closure()):
+            if os.path.isdir(member):
+                self._scanner.add_folder(unit, member)
+            else:
+                self._scanner.add_file(unit, member, unit.container(member, []))
+        self._judge(unit)
+
+    def _judge(self, unit: Unit) -> None:
+        inventory = unit.finish()
+        # The TRITON_*_PATH variables bear only on a target that holds a Triton.
+        environment = Environment() if unit.has_triton else None
+        if self._arguments.why and (chains := inventory.why(self._arguments.why)):
+            self._has_found_why = True
+            self._report.describe("why", chains.splitlines())
+        if (self._arguments.tree or self._arguments.dot) and (tree := inventory.tree()):
+            self._has_shown_a_view = True
+            self._report.show(inventory.dot() if self._arguments.dot else tree)
+        self._report.add(check(inventory, self._destination, environment=environment))
+
+
+def _read_up_to(file: IO[bytes], limit: int) -> bytes:
+    pieces: list[bytes] = []
+    while len(pieces) * archives.PIECE <= limit and (piece := file.read(archives.PIECE)):
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+def _destination(arguments: argparse.Namespace) -> Destination:
+    destination = Destination(platform=arguments.platform or "", glibc=arguments.glibc or "")
+    if arguments.platform is not None and not native.platform_in_name(arguments.platform)[0]:
+        raise Trouble(
+            f"--platform {arguments.platform!r} names no processor; "
+            "write it like linux-aarch64, linux-x86_64 or macos-arm64"
+        )
+    if arguments.glibc is not None and not re.fullmatch(r"2\.\d{1,3}(\.\d{1,3})?", arguments.glibc):
+        raise Trouble(f"--glibc {arguments.glibc!r} is not a version such as 2.28")
+    if arguments.driver is not None:
+        destination.driver, destination.driver_cuda = _driver(arguments.driver)
+    for gpu in arguments.gpu:
+        if not re.fullmatch(r"sm_\d{2,3}[af]?", gpu):
+            raise Trouble(f"--gpu {gpu!r} is not a target such as sm_90")
+        destination.gpus.append(gpu)
+    if arguments.ptxas is not None:
+        destination.ptxas = os.path.abspath(arguments.ptxas)
+        # One that is itself being audited is read, not run.
+        real = os.path.realpath(arguments.ptxas) + "/"
+        targets = (os.path.join(os.path.realpath(target), "") for target in arguments.targets)
+        destination.may_run_ptxas = not any(real.startswith(target) for target in targets)
+    return destination
+
+
+def _driver(text: str) -> tuple[str, str]:
+    """Return the driver's own version and that of its CUDA; one of them is empty."""
+    version = text.removeprefix("R").removeprefix("r")
+    major = int(version.partition(".")[0]) if _VERSION.fullmatch(version) else 0
+    if 10 <= major < 100:
+        return "", version
+    if _FIRST_KNOWN_DRIVER <= major < 10000:
+        return version, ""
+    if major >= 10000:  # As cuDriverGetVersion gives it.
+        return "", f"{major // 1000}.{major % 1000 // 10}"
+    raise Trouble(
+        f"--driver {text!r} is neither a driver's version from {_FIRST_KNOWN_DRIVER} on "
+        "(550.54.14) nor CUDA's (12.4)"
+    )

@@ -1,0 +1,65 @@
+"""Runs the child processes that `doctor` learns from."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+PROBES = os.path.join(os.path.dirname(__file__), "probes.py")
+
+
+class ChildFailed(Exception):
+    """The message says how, in words that follow the child's name."""
+
+
+def run(command: Sequence[str], limit: float, variables: dict[str, str] | None = None) -> str:
+    """Return the standard output."""
+    try:
+        result = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=limit,
+            env={**os.environ, **(variables or {})},
+            errors="replace",
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise ChildFailed(f"did not finish in {limit:g} s") from None
+    except OSError as error:
+        raise ChildFailed(f"cannot start: {error.strerror}") from None
+    lines = result.stderr.strip().splitlines()
+    errors = [line for line in lines if "error" in line.lower() and not line.startswith(" ")]
+    last_words = f": {(errors or lines)[-1]}" if lines else ""
+    if result.returncode < 0:
+        raise ChildFailed(f"crashes ({signal.strsignal(-result.returncode)}){last_words}")
+    if result.returncode > 0:
+        raise ChildFailed(f"fails with status {result.returncode}{last_words}")
+    return result.stdout
+
+
+def ask(python: str, probe: str, *arguments: str, limit: float = 60) -> dict[str, Any]:
+    """Call a function of probes.py in a new interpreter."""
+    output = run([python, PROBES, probe, *arguments], limit)
+    for line in reversed(output.splitlines()):
+        if line.startswith('{"'):
+            return dict(json.loads(line))
+    raise ChildFailed("does not answer as Python does")
+
+
+def compiler_fault(compiler: str) -> str:
+    """Why it cannot build a shared library, as Triton would have it do. Empty if it can."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = os.path.join(folder, "trial.c")
+        with open(source, "w", encoding="ascii") as file:
+            file.write("#include <stdlib.h>\nint trial(void) { return EXIT_SUCCESS; }\n")
+        try:
+            run([compiler, source, "-shared", "-fPIC", "-o", f"{folder}/trial.so"], 60)
+        except ChildFailed as error:
+            return str(error)
+    return ""

@@ -1,0 +1,64 @@
+"""Questions that `doctor` asks in a child process, so that a crash or a hang is only an answer.
+
+Run as a script by any Python from 3.8 on, it prints the answer as JSON on its last line. It needs
+only the standard library, as the interpreter in question may lack Despina.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import os
+import sys
+import sysconfig
+from typing import Any
+
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+_NO_DEVICE = 100
+
+
+def describe_python() -> dict[str, Any]:
+    # Debian's own scheme puts the headers under /usr/local, where they never are.
+    headers = sysconfig.get_paths(scheme="posix_prefix")["include"]
+    folders = [folder for folder in sys.path if os.path.isdir(folder)]
+    version = ".".join(map(str, sys.version_info[:3]))
+    return {"version": version, "prefix": sys.prefix, "folders": folders, "headers": headers}
+
+
+def describe_driver(path: str) -> dict[str, Any]:
+    driver = ctypes.CDLL(path)
+    number = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(number))
+    cuda = f"{number.value // 1000}.{number.value % 1000 // 10}"
+    status = driver.cuInit(0)
+    if status != 0:
+        fault = "sees no GPU" if status == _NO_DEVICE else f"does not start: error {status}"
+        return {"cuda": cuda, "gpus": [], "fault": fault}
+    count = ctypes.c_int()
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    return {"cuda": cuda, "gpus": [_describe_gpu(driver, index) for index in range(count.value)]}
+
+
+def _describe_gpu(driver: ctypes.CDLL, index: int) -> dict[str, str]:
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    name = ctypes.create_string_buffer(256)
+    driver.cuDeviceGet(ctypes.byref(device), index)
+    driver.cuDeviceGetName(name, len(name), device)
+    driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
+    driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+    return {"name": name.value.decode(errors="replace"), "target": f"sm_{major.value}{minor.value}"}
+
+
+def import_in_order(first: str, second: str, symbol: str) -> dict[str, Any]:
+    importlib.import_module(first)
+    is_global = bool(symbol) and hasattr(ctypes.CDLL(None), symbol)
+    importlib.import_module(second)
+    return {"global": is_global}
+
+
+if __name__ == "__main__":
+    # This file's neighbours must not shadow the packages in question.
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != here]
+    print("\n" + json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
