@@ -128,8 +128,9 @@ def _magnitude(x: tensor) -> tensor:
     return program().unary("abs", x)
 
 
-# Functions whose result is exact, and so the same from any source, need no library.
-_EXACT: dict[str, Callable[..., tensor]] = {
+# These need no library. All are exact but f32 tanh, which is too common to wait for one to load;
+# ours keeps the error bound of NVIDIA's.
+_BUILT_IN: dict[str, Callable[..., tensor]] = {
     "abs": _magnitude,
     "floor": lambda x: program().math("floor", x),
     "ceil": lambda x: program().math("ceil", x),
@@ -137,6 +138,8 @@ _EXACT: dict[str, Callable[..., tensor]] = {
     "rint": lambda x: program().math("rint", x),
     "nearbyint": lambda x: program().math("rint", x),
     "sqrt_rn": lambda x: program().math("sqrt_rn", x),
+    "tanh": lambda x: program().math("tanh", x),
+    "fast_tanhf": lambda x: program().math("tanh", x),
     "div_rn": lambda x, y: program().binary("div_rn", x, y),
     "fma": lambda x, y, z: program().fma(x, y, z),
     "fma_rn": lambda x, y, z: program().fma(x, y, z),
@@ -156,8 +159,8 @@ def __getattr__(name: str) -> Any:
 
     def implementation(*args: Any) -> tensor:
         operands = tuple(map(to_tensor, args))
-        if name in _EXACT and tuple(operand.dtype for operand in operands) in overloads:
-            return _EXACT[name](*operands)
+        if name in _BUILT_IN and tuple(operand.dtype for operand in operands) in overloads:
+            return _BUILT_IN[name](*operands)
         return call_overload(f"libdevice.{name}", operands, overloads)
 
     implementation.__name__ = implementation.__qualname__ = name
