@@ -11,6 +11,7 @@ from despina.frontend import FunctionSource
 from despina.language.values import constexpr, plain
 from despina.runtime import arrays, devices
 from despina.runtime.arrays import Framework, storage_of
+from despina.runtime.buffer import DeviceArray
 from despina.runtime.devices import HOST, default_device
 
 __all__ = ["default_device", "storage_of"]
@@ -65,6 +66,13 @@ pointer_types = _PointerTypes()
 
 
 def describe(array: Any) -> tuple[int, str, int, bool, int]:
+    """(address, type, device, read-only, framework)"""
+    # Working out an array's span would double the cost of a launch on these two.
+    if isinstance(array, DeviceArray):
+        return array.data_ptr(), pointer_types[array.dtype], array.device, False, 0
+    if arrays.is_instance(array, "cupy", "ndarray"):
+        data = array.data
+        return data.ptr, pointer_types[array.dtype], data.device_id, False, int(Framework.CUPY)
     found = arrays.inspect_array(array)
     return found.address, "*" + found.element, found.device, found.read_only, int(found.framework)
 
