@@ -56,6 +56,11 @@ class Vectoriser {
       case Opcode::For: return counted_loop(op, operands, active);
       case Opcode::While: return open_loop(op, operands, active);
       case Opcode::Hint: return operands;
+      case Opcode::Broadcast:
+      case Opcode::Reshape:
+        // A tile of one element is as good as a scalar.
+        if (builder().type(op.result()).size() != 1) refuse(op);
+        return operands;
       case Opcode::Assume: return {};
       case Opcode::ProgramId:
       case Opcode::NumPrograms:
@@ -86,7 +91,7 @@ class Vectoriser {
   Values copy(const Op& op, Values operands) {
     std::vector<Type> types;
     for (const Value result : op.results) {
-      if (builder().type(result).is_tile()) refuse(op);
+      if (builder().type(result).size() != 1) refuse(op);
       types.push_back(like_.with(builder().type(result).scalar()));
     }
     return builder().add({.code = op.code,

@@ -32,6 +32,7 @@ _HOMES = {
     "runtime.cache": "compat.cache",
     "runtime.driver": "compat.driver",
     "runtime.errors": "compat.errors",
+    "runtime.interpreter": "compat.interpreter",
     "tools.mxfp": "compat.mxfp",
 }
 """Where each of Triton's modules is, if not at the same path below `despina`."""
@@ -95,3 +96,16 @@ def become_triton() -> None:
         raise ImportError("Triton itself has been imported already, so Despina cannot replace it")
     _paths.packages.add("triton")
     sys.modules["triton"] = sys.modules["despina"]
+    _rename_language()
+
+
+def _rename_language() -> None:
+    """Inductor copies a user's kernel into a file of its own, and imports there the names that the
+    kernel uses only if their `__module__` begins with "triton"."""
+    for name, module in list(sys.modules.items()):
+        if name != "despina" and not name.startswith("despina.language"):
+            continue
+        for key, value in vars(module).items():
+            is_defined_here = callable(value) and getattr(value, "__module__", None) == name
+            if is_defined_here and not key.startswith("_"):
+                value.__module__ = "triton" + name.removeprefix("despina")

@@ -37,6 +37,9 @@ def compile(
             "Despina does not read Triton's IR files"
         )
     target = target or devices.current_target()
+    if target.backend == "cpu":
+        # It will be launched on host arrays, which may have been sent to a simulated GPU.
+        target = devices.target_of(devices.HOST)
     parsed = parse_options(options or {}, target)
     kernel = CompiledKernel(src, target, parsed, devices.engine_for(target))
     kernel._generate()

@@ -94,7 +94,9 @@ class ASTSource:
 
         return [entry((position,), kind) for position, kind in enumerate(signature.values())]
 
-    def make_ir(self, target: Any, options: Any, *unused: Any) -> Any:
+    def make_ir(
+        self, target: Any, options: Any, codegen_fns: Any, module_map: Any, context: Any
+    ) -> Any:
         """What PyTorch walks to learn which arguments the kernel writes."""
         from despina.compat.mutation import summarise
 
