@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import despina
 import triton
 
+import despina
 from benchmarks import report
 from benchmarks.cases import CASES
 

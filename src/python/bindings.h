@@ -9,6 +9,7 @@ namespace despina::python {
 void bind_ir(nanobind::module_ module);
 void bind_front(nanobind::module_ module);
 void bind_cpu(nanobind::module_ module);
+void bind_check(nanobind::module_ module);
 void bind_runtime(nanobind::module_ module);
 void bind_threads(nanobind::module_ module);
 void bind_toolchain(nanobind::module_ module);

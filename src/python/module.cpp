@@ -8,4 +8,5 @@ NB_MODULE(_native, module) {
   despina::python::bind_cpu(module.def_submodule("cpu"));
   despina::python::bind_threads(module.def_submodule("threads"));
   despina::python::bind_toolchain(module.def_submodule("toolchain"));
+  despina::python::bind_check(module.def_submodule("check"));
 }

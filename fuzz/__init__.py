@@ -1,0 +1,1 @@
+"""Seeded random kernels, run on every device and compared; see docs/checking.md."""

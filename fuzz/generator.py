@@ -1,0 +1,150 @@
+"""Puts random statements together into a kernel, with loops and branches around them."""
+
+from collections.abc import Callable
+
+from fuzz import memory, operations
+from fuzz.operations import operand, partner
+from fuzz.program import Program, Statement, walk, words
+from fuzz.values import BOOL, I32, Value, tamed
+from fuzz.writer import Loop, Writer
+
+MOST_DEPTH = 2
+#: What a loop's body may assume of a value that it carries.
+CARRIED_BOUND = 100
+
+
+def generate(seed: int) -> Program:
+    w = Writer(seed)
+    statements(w, w.random.randint(1, 9))
+    used = [name for statement in walk(w.program.statements) for name in words(statement.text)]
+    for value in w.scope:
+        if used.count(value.text) == 1 or value is w.scope[-1]:
+            memory.store(w, value)
+    return w.program
+
+
+def statements(w: Writer, count: int) -> None:
+    rules = RULES | (CONTROL if w.depth < MOST_DEPTH else {})
+    for rule in w.random.choices(list(rules), list(rules.values()), k=count):
+        rule(w)
+
+
+def condition(w: Writer) -> str:
+    """A scalar that is known only at run time."""
+    choices = [f"tl.program_id(0) {w.pick(['==', '!=', '>'])} {w.number(w.pick([0, 1]))}"]
+    choices += [f"{loop.counter} % 2 == {w.pick('01')}" for loop in w.loops]
+    return w.pick(choices) if w.chance(0.6) else partner(w, BOOL, ()).text
+
+
+def branch(w: Writer) -> None:
+    before = operand(w)
+    name, bound = w.helper(before.text, "v"), before.bound
+    statement = Statement(f"if {condition(w)}:", body=[], otherwise=[] if w.chance(0.6) else None)
+    for block in statement.blocks:
+        with w.nested(block):
+            statements(w, w.random.randint(0, 3))
+            after = partner(w, before.dtype, before.shape, exact_shape=True)
+            block.append(Statement(f"{name} = {after}", name))
+            bound = max(bound, after.bound)
+    w.block.append(statement)
+    w.scope.append(Value(name, before.dtype, before.shape, bound))
+
+
+def leave_early(w: Writer) -> None:
+    jump = w.pick(["break", "continue", "return"] if w.loops else ["return"])
+    w.block.append(Statement(f"if {condition(w)}:", body=[Statement(jump)]))
+
+
+def loop_head(w: Writer, trips: int) -> tuple[Statement, Loop]:
+    """It runs at most `trips` times."""
+    index = w.name("k")
+    count = w.number(trips)
+    if w.chance(0.2):
+        count = f"({count} - {w.pick(['tl.program_id(0)', w.number(trips), w.number(trips + 2)])})"
+    if w.chance(0.12):
+        counter = w.name("k")
+        loop = Loop(counter, trips, before=[Statement(f"{index} = 0", index)])
+        steps = [Statement(f"{counter} = {index}", counter), Statement(f"{index} += 1", index)]
+        return Statement(f"while {index} < {count}:", body=steps), loop
+    step = w.pick([2, 16, 64])
+    options = w.pick(["num_stages=1", "num_stages=3", "loop_unroll_factor=2", "flatten=True"])
+    iterable, counter = w.pick(
+        [
+            (f"range({count})", index),
+            (f"range({count})", index),
+            (f"tl.range(0, {count}, {options})", index),
+            (f"range(0, {count} * {step}, {w.number(step)})", f"({index} // {step})"),
+            (f"range(3, {count} + 3)", f"({index} - 3)"),
+            (f"range({count} - 1, -1, -1)", index),
+        ]
+    )
+    return Statement(f"for {index} in {iterable}:", body=[]), Loop(counter, trips)
+
+
+def loop(w: Writer) -> None:
+    head, frame = loop_head(w, w.pick([1, 2, 3, 4, 5, 7]))
+    carried = []
+    for _ in range(w.pick([0, 0, 1, 2])):
+        first = tamed(operand(w), CARRIED_BOUND)
+        carried.append(Value(w.helper(first.text, "v"), first.dtype, first.shape, CARRIED_BOUND))
+    w.scope += carried
+    with w.nested(head.blocks[0]):
+        w.loops.append(frame)
+        if w.chance(0.3):
+            w.define(f"{frame.counter} * 16", I32, (), 16 * frame.trips)
+        for _ in range(w.pick([1, 1, 2])):
+            statements(w, w.pick([0, 0, 1, 2, 3]))
+            accumulate(w, frame)
+        statements(w, w.pick([0, 0, 1]))
+        for value in carried:
+            following = partner(w, value.dtype, value.shape, exact_shape=True)
+            w.block.append(Statement(f"{value} = {tamed(following, CARRIED_BOUND)}", value.text))
+        w.block += frame.ending
+        w.loops.pop()
+    w.block += [*frame.before, head]
+    w.scope += frame.results
+
+
+def accumulate(w: Writer, frame: Loop) -> None:
+    if w.chance(0.5):
+        term, with_accumulator = operations.product(w)
+        updates = [with_accumulator, with_accumulator, f"{{}} + {term}"]
+    else:
+        term = operations.summable(operand(w), frame.trips)
+        updates = [f"{{}} + {term}", f"tl.maximum({{}}, {term}).to({term.dtype})"]
+    name = w.helper(f"tl.zeros({term.shape}, {term.dtype})", "v", frame.before)
+    total = Value(name, term.dtype, term.shape, min(term.bound * frame.trips, term.dtype.exact))
+    if w.chance(0.1):
+        memory.store(w, total)
+    previous = name
+    if w.chance(0.25) and term.shape and not term.dtype.is_unsigned:
+        # As attention rescales its rows.
+        previous = f"{name} * {tamed(partner(w, term.dtype, (*term.shape[:-1], 1)), 1)}"
+    w.block.append(Statement(f"{name} = {w.pick(updates).format(previous)}", name))
+    frame.results.append(total)
+
+
+Rules = dict[Callable[[Writer], None], float]
+
+RULES: Rules = {
+    operations.fresh_load: 4,
+    operations.index: 3,
+    operations.arithmetic: 7,
+    operations.bits: 3,
+    operations.choice: 3,
+    operations.comparison: 2,
+    operations.cast: 2,
+    operations.reshape: 2,
+    operations.permute: 2,
+    operations.expand: 2,
+    operations.join_or_split: 1.5,
+    operations.reduction: 5,
+    operations.scan: 2,
+    operations.rearrangement: 1.5,
+    operations.dot: 3,
+    lambda w: memory.store(w, operand(w)): 2,
+    lambda w: memory.store_and_reload(w, operand(w)): 1,
+    lambda w: memory.atomic(w, operand(w)): 1.5,
+    leave_early: 0.5,
+}
+CONTROL: Rules = {loop: 6, branch: 2.5}

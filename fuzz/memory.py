@@ -1,0 +1,259 @@
+"""Random loads, stores and atomics, addressed in the ways that people write.
+
+They stay in bounds by construction, and no two programs write different values to one place.
+"""
+
+import math
+from dataclasses import dataclass
+
+from fuzz.program import Statement
+from fuzz.values import (
+    BOOL,
+    F16,
+    F32,
+    I32,
+    I64,
+    INPUT_BOUND,
+    DType,
+    Shape,
+    Value,
+    along,
+    converted,
+    tamed,
+)
+from fuzz.writer import INPUT_ELEMENTS, Loop, Writer
+
+PROGRAM = "(tl.program_id(0) + tl.program_id(1) * tl.num_programs(0))"
+
+
+@dataclass
+class Axis:
+    """Tiles of `size` lie side by side along it, and `extent` of their elements exist."""
+
+    size: int
+    tiles: int = 1
+    #: Which tile; empty for the first.
+    position: str = ""
+    extent: int = 0
+    stride: int = 1
+    loop: Loop | None = None
+
+    @property
+    def start(self) -> str:
+        return f"{self.position} * {self.size}" if self.position else "0"
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.extent < self.tiles * self.size
+
+
+def lay_out(w: Writer, shape: Shape, moving: int | None, is_store: bool) -> tuple[list[Axis], int]:
+    """Places a tile in a larger array, and returns its axes and a bound on its offsets."""
+    axes = [Axis(size) for size in shape]
+    if w.loops and (moving is not None or w.chance(0.7)):
+        axis = w.pick(axes) if moving is None else axes[moving]
+        axis.loop = w.loops[-1]
+        axis.position, axis.tiles = axis.loop.counter, axis.loop.trips
+    for number, count in enumerate(w.program.grid):
+        axis = w.pick(axes)
+        if not axis.position and w.chance(0.6):
+            axis.position, axis.tiles = f"tl.program_id({number})", count
+
+    order = axes[::-1]
+    if w.chance(0.35):
+        w.random.shuffle(order)
+    stride = w.pick([2, 3]) if w.oddity(0.15) else 1
+    for axis in order:
+        full = axis.tiles * axis.size
+        cut = w.random.randrange(axis.size) if w.oddity(0.7) else w.pick([0, 0, 16, 32])
+        axis.extent, axis.stride = full - cut if cut < full else full, stride
+        pitch = axis.extent + (w.pick([1, 2, 4, 7]) if w.oddity(0.4) else w.pick([0, 0, 16]))
+        stride *= pitch
+    reach = 1 + sum((axis.tiles * axis.size - 1) * axis.stride for axis in axes)
+    if reach > INPUT_ELEMENTS - 64 and not is_store:
+        return lay_out(w, shape, moving, is_store)
+    return axes, reach
+
+
+def scrambled(w: Writer, index: str, axis: Axis) -> str:
+    """Another index within the axis. Only a load can use it, since it may repeat."""
+    extent, size = axis.extent, axis.size
+    loaded = f"tl.load({w.input(I32)} + {index})"
+    return w.pick(
+        [
+            f"{index} % {w.number(extent)}",
+            f"{index} % {w.number(extent)}",
+            f"{index} // {w.pick([2, 3, 4, 8])}",
+            f"tl.minimum({index}, {w.number(extent - 1)})",
+            f"tl.where({index} < {w.number(extent)}, {index}, 0)",
+            f"{axis.tiles * size - 1} - {index}",
+            f"{index} ^ {w.random.randrange(size)}",
+            f"({index} + {w.number(w.pick([1, 3, 4, 16]))}) % {w.number(extent)}",
+            f"({index} // 4 * 8 + {index} % 4) % {extent}",
+            f"({index} - {size}) // 2 + {size // 2}",
+            f"({loaded} + {INPUT_BOUND}) % {extent}",
+        ]
+    )
+
+
+def bound_test(w: Writer, index: str, extent: int) -> str:
+    return w.pick(
+        [
+            f"{index} < {w.number(extent)}",
+            f"{index} < {w.number(extent)}",
+            f"{index} <= {w.number(extent - 1)}",
+            f"{w.number(extent)} > {index}",
+            f"{index} - {w.number(extent)} < 0",
+        ]
+    )
+
+
+def pointers(w: Writer, base: str, axes: list[Axis], is_store: bool) -> tuple[str, str]:
+    """A tile of pointers and its mask, which is empty if there is none."""
+    loop = next((axis.loop for axis in axes if axis.loop), None)
+    advances = loop is not None and not is_store and w.chance(0.5)
+    block = loop.before if loop and advances else None
+    terms, tests, step = [], [], ""
+    for number, axis in enumerate(axes):
+        is_stepped = advances and axis.loop is not None
+        text = f"tl.arange(0, {axis.size})"
+        if axis.position and not is_stepped:
+            text = f"{axis.start} + {text}"
+        index = w.helper(f"({text}).to(tl.int64)" if w.chance(0.1) else text, block=block)
+        stride = w.number(axis.stride)
+        placed = along(index, number, len(axes))
+        is_masked = axis.is_ragged or w.chance(0.2)
+        if is_stepped:
+            step = f"{axis.size} * {stride}"
+            if is_masked:
+                tests.append(f"{placed} < {w.number(axis.extent)} - {axis.start}")
+        elif not is_store and (w.oddity(0.3) or (axis.is_ragged and w.chance(0.25))):
+            other = f"{index} % {w.number(axis.extent)}" if w.is_tidy else scrambled(w, index, axis)
+            placed = along(w.helper(other, block=block), number, len(axes))
+        elif is_masked:
+            tests.append(bound_test(w, placed, axis.extent))
+        if w.oddity(0.1):
+            tests.append(
+                f"{placed} {w.pick(['>=', '>', '!=', '% 3 !='])} {w.number(w.pick([0, 2, 16]))}"
+            )
+        terms.append(f"{placed} * {stride}")
+
+    offsets = " + ".join(terms)
+    tile = w.helper(f"{base} + ({offsets})" if w.chance(0.5) else f"{base} + {offsets}", "p", block)
+    if loop and advances:
+        loop.ending.append(Statement(f"{tile} += {step}", tile))
+    return tile, " & ".join(f"({test})" for test in tests)
+
+
+def listed(items: list[str]) -> str:
+    return f"[{', '.join(items)}]"
+
+
+def geometry(w: Writer, base: str, axes: list[Axis]) -> str:
+    extents = listed([w.number(axis.extent) for axis in axes])
+    strides = listed(["1" if axis.stride == 1 else w.number(axis.stride) for axis in axes])
+    return f"{base}, {extents}, {strides}"
+
+
+def block_pointer(w: Writer, base: str, axes: list[Axis]) -> str:
+    """Returns the arguments of a load or store, with a gap for the value."""
+    starts, sizes = listed([axis.start for axis in axes]), [axis.size for axis in axes]
+    order = sorted(range(len(axes)), key=lambda number: axes[number].stride)
+    name = w.helper(
+        f"tl.make_block_ptr({geometry(w, base, axes)}, {starts}, {sizes}, {order})", "p"
+    )
+    guarded = tuple(number for number, axis in enumerate(axes) if axis.is_ragged or w.chance(0.5))
+    return f"{name}, {{}}boundary_check={guarded}"
+
+
+def descriptor(w: Writer, base: str, axes: list[Axis], dtype: DType) -> str | None:
+    """Only some arrays are aligned well enough to have one."""
+    buffer = w.program.candidates[base.split()[0]]
+    lengths = [axis.stride for axis in axes[:-1]] + [axes[-1].size]
+    if isinstance(buffer, int) or buffer.misalignment or axes[-1].stride != 1:
+        return None
+    if any(length * dtype.bits % 128 for length in lengths) or not w.chance(0.5):
+        return None
+    sizes = [axis.size for axis in axes]
+    block = w.loops[-1].before if w.loops else None
+    return w.helper(f"tl.make_tensor_descriptor({geometry(w, base, axes)}, {sizes})", "p", block)
+
+
+def load(w: Writer, dtype: DType, shape: Shape, moving: int | None = None) -> Value:
+    """In a loop it steps along the axis `moving`, if one is given."""
+    base = w.input(dtype)
+    bound = 1 if dtype == BOOL else INPUT_BOUND
+    if not shape:
+        position = w.loops[-1].counter if w.loops else PROGRAM
+        return w.define(f"tl.load({base} + {position})", dtype, shape, bound)
+
+    axes, _ = lay_out(w, shape, moving, is_store=False)
+    if w.chance(0.3):
+        base += f" + {PROGRAM} * {w.number(16)}"
+    is_structured = dtype != BOOL and w.chance(0.25)
+    if is_structured and (described := descriptor(w, base, axes, dtype)):
+        text = f"{described}.load({listed([axis.start for axis in axes])})"
+    elif is_structured:
+        text = f"tl.load({block_pointer(w, base, axes).format('')})"
+    else:
+        if w.oddity(0.2):
+            base += f" + {w.number(w.pick([1, 2, 4]))}"
+        tile, mask = pointers(w, base, axes, is_store=False)
+        other = w.pick(["", ", other=0.0", ", other=0.0", ", other=1.0"])
+        text = f"tl.load({tile}, mask={mask}{other})" if mask else f"tl.load({tile})"
+    return w.define(text, dtype, shape, bound)
+
+
+def own_output(w: Writer, dtype: DType, reach: int) -> str:
+    """The start of this program's part of a new output."""
+    share = -(-reach // 16) * 16
+    return f"{w.output(dtype, share * math.prod(w.program.grid))} + {PROGRAM} * {w.number(share)}"
+
+
+def store(w: Writer, value: Value) -> None:
+    if not value.shape:
+        w.effect(f"tl.store({own_output(w, value.dtype, 1)}, {value})")
+        return
+    axes, reach = lay_out(w, value.shape, None, is_store=True)
+    base = own_output(w, value.dtype, reach)
+    is_structured = value.dtype != BOOL and w.chance(0.2)
+    if is_structured and (described := descriptor(w, base, axes, value.dtype)):
+        w.effect(f"{described}.store({listed([axis.start for axis in axes])}, {value})")
+    elif is_structured:
+        w.effect(f"tl.store({block_pointer(w, base, axes).format(f'{value}, ')})")
+    else:
+        tile, mask = pointers(w, base, axes, is_store=True)
+        w.effect(f"tl.store({tile}, {value}, mask={mask or None})")
+
+
+def flat_offsets(w: Writer, shape: Shape) -> str:
+    return w.helper(f"tl.arange(0, {math.prod(shape)}).reshape({shape})") if shape else "0"
+
+
+def store_and_reload(w: Writer, value: Value) -> None:
+    """A program sees its own stores, whichever of its threads made them."""
+    base = w.helper(own_output(w, value.dtype, value.size), "p")
+    offsets = flat_offsets(w, value.shape)
+    w.effect(f"tl.store({base} + {offsets}, {value})")
+    again = w.pick(
+        [offsets, f"{value.size - 1} - {offsets}", f"({offsets} * 5 + 3) % {value.size}"]
+    )
+    w.define(f"tl.load({base} + ({again}))", value.dtype, value.shape, max(value.bound, 1), value)
+
+
+def atomic(w: Writer, value: Value) -> None:
+    dtype = w.pick([I32, I32, I64, F32, F32, F16])
+    kinds = ["add"] if dtype == F16 else ["add", "add", "max", "min"]
+    kind = w.pick(kinds if dtype.is_float else [*kinds, "and", "or", "xor"])
+    value = tamed(converted(value, dtype), INPUT_BOUND)
+    offsets = flat_offsets(w, value.shape)
+    mask = f"{offsets} < {w.number(w.random.randint(0, value.size))}" if w.chance(0.5) else "None"
+    call = f"tl.atomic_{kind}({{}}, {value}, mask={mask}, sem='{w.pick(['relaxed', 'acq_rel'])}')"
+    if w.chance(0.5):
+        # Any order gives the same totals, though not the same old values.
+        cells = w.pick([1, 3, value.size]) if dtype != F16 else value.size
+        w.effect(call.format(f"{w.output(dtype, cells)} + {offsets} % {cells}"))
+        return
+    bound = 2 * INPUT_BOUND * (1 + math.prod(loop.trips for loop in w.loops))
+    address = f"{own_output(w, dtype, value.size)} + {offsets}"
+    w.define(call.format(address), dtype, value.shape, bound)
