@@ -112,7 +112,7 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Any:
         report.verdict = (*_explain(call.excinfo), str(call.excinfo.value)[:1500])
     elif report.skipped:
         report.verdict = ("skipped", str(call.excinfo.value)[:160] if call.excinfo else "", "")
-    elif text_checks.mismatches:
+    elif text_checks.mismatches and call.when == "call":
         report.verdict = ("text only", text_checks.mismatches[0][:160], "")
     return report
 

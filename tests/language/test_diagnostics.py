@@ -138,7 +138,13 @@ def test_limit(body, complaint):
 
 
 def test_unrolled_jumps_do_not_nest_and_the_ir_grows_linearly():
-    body = "for i in tl.static_range(N):\n    if tl.load(p + i) == 0:\n        break\n    n += i\ntl.store(p, n)"
+    body = """
+        for i in tl.static_range(N):
+            if tl.load(p + i) == 0:
+                break
+            n += i
+        tl.store(p, n)
+    """
     kernel = kernel_from(body, "p, n, N")
     small, large = (str(translate(kernel, p="*i32", n="i32", N=count)) for count in (100, 1000))
     assert large.count("\n") < 10.5 * small.count("\n")

@@ -72,7 +72,7 @@ def zero_like(value: tensor) -> tensor:
 
 
 class Merge:
-    """Finds what the two arms of a branch must yield. Its results have no handles until `finish`."""
+    """Finds what the two arms of a branch must yield. Results have no handles until `finish`."""
 
     def __init__(
         self, condition: tensor, arms: tuple[Arm, Arm], before: Names, first_inner_handle: int

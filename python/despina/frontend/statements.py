@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from typing import TYPE_CHECKING, Any
 
 from despina.frontend.expressions import ExpressionWalker, unsupported, visitors_of
@@ -156,7 +157,7 @@ class FunctionWalker(ExpressionWalker):
             self._unroll(node, sequence)
 
     def _unroll(self, node: ast.For, sequence: Any) -> None:
-        def iteration() -> None:
+        def iteration(item: Any) -> None:
             self.assign(node.target, item)
             self.loop_body(node)
 
@@ -164,7 +165,7 @@ class FunctionWalker(ExpressionWalker):
             for item in items:
                 if not self.flow.reachable:
                     break
-                self.flow.unless_jumped(iteration)
+                self.flow.unless_jumped(functools.partial(iteration, item))
         self.flow.land((node, ast.Break))
 
     def _While(self, node: ast.While) -> None:

@@ -144,7 +144,7 @@ class _EveryTuple(type):
 
 
 class tuple(builtins.tuple[Any, ...], metaclass=_EveryTuple):
-    """A fixed sequence of values. In a kernel every tuple and list is one, so it mixes with both."""
+    """A fixed sequence of values. Every tuple or list in a kernel is one: it mixes with both."""
 
     def __new__(cls, args: Iterable[Any] = (), type: Any = None) -> Any:
         return super().__new__(cls, args)
@@ -211,6 +211,6 @@ def boxed(value: Any) -> Any:
 
 
 def type_of(value: Any) -> Any:
-    if isinstance(value, builtins.tuple):
+    if isinstance(value, builtins.tuple) and not isinstance(value, ConstantTuple):
         return tuple_type(map(type_of, value), getattr(value, "_fields", None))
     return value.type if isinstance(value, base_value) else constexpr_type(value)
