@@ -9,6 +9,9 @@ struct Options {
   int max_registers = 0;  ///< For each thread; zero leaves it to the assembler.
   bool fp_fusion = true;  ///< Whether a multiply and an add may round once.
   bool line_info = true;
+  /// Whether a kernel may take tensor maps after its parameters, which only Despina's launch
+  /// passes.
+  bool tensor_maps = true;
 };
 
 }  // namespace despina

@@ -7,8 +7,12 @@ struct Target {
   int capability = 80;  ///< NVIDIA's compute capability, times ten.
   int lane_bits = 5;    ///< A warp has 2^lane_bits lanes.
   int shared_limit = 0;
-  int ptx_limit = 0;       ///< As `nvidia_target` takes it.
-  bool group_mma = false;  ///< Four warps multiply together, from shared memory.
+  int ptx_limit = 0;     ///< As `nvidia_target` takes it.
+  bool warp_mma = true;  ///< Each warp has tensor cores, as mma.sync has.
+  bool load_matrix = true;
+  bool async_copy = true;
+  bool copy_engine = false;  ///< It copies whole boxes of a TensorMap.
+  bool group_mma = false;    ///< Four warps multiply together, from shared memory.
   bool store_matrix = false;
   bool fp8_mma = false;
 

@@ -37,6 +37,7 @@ void Rewriter::copy_with(const Op& op, Values operands) {
 
 Values Rewriter::inline_region(const Region& region, std::span<const Value> arguments) {
   bind(region.arguments, arguments);
+  enter(region);
   for (const Op& op : region.ops) {
     out.set_location(op.location);
     if (op.code != Opcode::Yield) rewrite(op);

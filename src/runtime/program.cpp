@@ -37,7 +37,8 @@ void hash_region(Hasher& hasher, const ir::Function& function, const ir::Region&
 Digest digest_of(const ir::Function& function, const Options& options) {
   Hasher hasher = cache::key_for_this_build("program");
   // Naming every field makes a new one a compile error here, rather than a stale kernel.
-  const auto [warps, stages, registers, fusion, line_info] = options;
+  const auto [warps, stages, registers, fusion, line_info, tensor_maps] = options;
+  hasher.add(tensor_maps ? 1 : 0);
   hasher.add(warps).add(stages).add(registers).add(fusion ? 1 : 0).add(line_info ? 1 : 0);
   hasher.add(function.name).add(std::ssize(function.parameters));
   for (const auto& [name, divisibility, non_negative] : function.parameters) {

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "gpu/passes.h"
+#include "opt/folder.h"
+
+// Tiles of pointers that the copy engine can fetch or store whole.
+//
+// A box is a tile whose rows are contiguous and evenly spaced, under a mask that only cuts off its
+// edges. Its TensorMap names no tensor: two extra axes span the whole address space, so the kernel
+// passes the box's address as coordinates. Only the distance between rows, and sometimes a bound,
+// must follow from the arguments.
+
+namespace despina::gpu {
+
+constexpr int64_t kMostCoordinate = INT32_MAX;
+/// The address at which every map starts.
+constexpr int64_t kBoxBase = 1024;
+
+/// Along one axis, only elements with `index < bound` (or `<=`) are accessed. Both are tiles.
+struct Limit {
+  ir::Value index;
+  ir::Value bound;
+  bool inclusive = false;
+};
+
+struct BoxAxis {
+  int64_t size = 1;
+  std::vector<Limit> limits;
+  /// The map's extent is the one limit's bound, and the coordinate its index, which is thus also
+  /// cut off below zero. Otherwise the extent is `size`, and the coordinate is pushed towards it.
+  bool has_true_extent = false;
+};
+
+struct Box {
+  ir::Value pointer;
+  int element_bytes = 1;
+  std::array<BoxAxis, 2> axes;  ///< Columns, then rows.
+  int64_t row_stride = 0;       ///< In bytes, times all of `row_factors`.
+  ir::Values row_factors;
+  ir::Values gates;  ///< Uniform masks: if one is false, no element is accessed.
+  ir::TensorMap map;
+};
+
+std::optional<Box> find_box(const ir::Function& function,
+                            const std::vector<const ir::Op*>& definitions,
+                            const opt::AccessAnalysis& facts, const ir::Op& access);
+
+/// One instruction's share of a box.
+struct BoxPiece {
+  int64_t offset;  ///< In the tile's `swizzled_layout`.
+  ir::Values coordinates;
+};
+
+struct PlacedBox {
+  int map;
+  ir::Value is_open;  ///< All gates hold. If not, the coordinates lie outside the map.
+  std::vector<BoxPiece> pieces;
+};
+
+/// Emits the scalar code that finds the box. `renamed` gives the builder's value for the box's.
+PlacedBox place_box(opt::Folder& out, const Box& box,
+                    const std::function<ir::Value(ir::Value)>& renamed);
+
+}  // namespace despina::gpu

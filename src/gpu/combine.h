@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+
+#include "gpu/convert.h"
+
+// Reductions and scans: within a thread, then across lanes, then across warps.
+
+namespace despina::gpu {
+
+struct Combiner {
+  /// Emits the user's function of a left and a right element of each tile.
+  std::function<ir::Values(const ir::Values& left, const ir::Values& right)> apply;
+  /// Whether swapping the sides changes no bit of the result.
+  bool is_symmetric = false;
+};
+
+/// Combines the elements that differ only in `axis_bits`. The results are in
+/// `layout.without(axis_bits)`, and all copies of one are equal.
+Bundle reduce(ThreadBuilder& out, const Combiner& combiner, const Bundle& tiles,
+              const Layout& layout, uint32_t axis_bits);
+
+Bundle scan(ThreadBuilder& out, const Combiner& combiner, const Bundle& tiles, const Layout& layout,
+            uint32_t axis_bits, bool reversed);
+
+}  // namespace despina::gpu

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "gpu/layout.h"
+#include "gpu/target.h"
+
+namespace despina::gpu {
+
+enum class Engine : uint8_t {
+  Fma,    ///< Each thread multiplies and adds.
+  Warp,   ///< Each warp uses a tensor core, with operands in registers.
+  Group,  ///< Four warps use tensor cores together, asynchronously, from shared memory.
+};
+
+/// A Dot's attributes. `plan_dots` adds all but the first two.
+enum DotAttribute : uint8_t {
+  kDotPrecision,
+  kDotCoarseLimit,
+  kDotEngine,
+  kDotKeepsA,   ///< The left operand is not staged in shared memory for the dot's sake.
+  kDotChained,  ///< It feeds another dot's left operand, or is so fed.
+  kDotCrosses,  ///< It may still be running when the loop's next iteration starts.
+};
+
+/// A tensor core takes this many bytes of K at a time.
+constexpr int kMmaDepthBytes = 32;
+
+inline bool is_group_dot(const ir::Op& op) {
+  return op.code == ir::Opcode::Dot && op.attribute<Engine>(kDotEngine) == Engine::Group;
+}
+
+/// Chooses each dot's engine, and converts or transposes its operands to suit.
+void plan_dots(ir::Function& function, const Target& target, Block block);
+
+/// Where a planned dot wants its tiles. `a` and `b` apply to operands that it takes in registers.
+struct DotLayouts {
+  Layout a;
+  Layout b;
+  Layout c;
+};
+
+DotLayouts dot_layouts(const ir::Function& function, const ir::Op& dot, Block block);
+
+/// A dot's sizes, and the flat indices of its tiles. Coordinates past a size wrap, which is how a
+/// tile smaller than an instruction fills it with copies.
+struct DotShape {
+  DotShape(const ir::Function& function, const ir::Op& dot);
+
+  uint32_t a_index(uint32_t batch, uint32_t row, uint32_t depth) const;
+  uint32_t b_index(uint32_t batch, uint32_t depth, uint32_t column) const;
+  uint32_t c_index(uint32_t batch, uint32_t row, uint32_t column) const;
+
+  struct Position {
+    uint32_t batch;
+    uint32_t row;
+    uint32_t column;
+  };
+  Position position_of(uint32_t c_index) const;
+
+  uint32_t batches;
+  uint32_t m;
+  uint32_t n;
+  uint32_t k;
+};
+
+}  // namespace despina::gpu

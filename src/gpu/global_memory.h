@@ -1,0 +1,35 @@
+#pragma once
+
+#include "gpu/passes.h"
+#include "gpu/shared_access.h"
+
+// The instructions of loads, stores and atomics.
+
+namespace despina::gpu {
+
+/// One thread's share of an access, all in one layout.
+struct TileAccess {
+  const ir::Op& op;
+  Layout layout;
+  Group vector;  ///< The elements that one instruction can move.
+  ir::Values pointers;
+  ir::Values masks;
+};
+
+/// The registers that hold the longest runs which `shape` allows one instruction to move.
+Group vector_registers(ir::Type tile, const AccessShape& shape, const Layout& layout);
+
+ir::Values load_global(ThreadBuilder& out, const TileAccess& access, const ir::Values& others);
+void store_global(ThreadBuilder& out, const TileAccess& access, const ir::Values& values);
+void copy_to_shared(ThreadBuilder& out, const TileAccess& access, const SharedTile& destination);
+
+/// Performs each element's Atomic or AtomicCas once. The old values, if wanted, reach all copies.
+ir::Values apply_atomics(ThreadBuilder& out, const TileAccess& access,
+                         const std::vector<ir::Values>& operands, bool wants_old);
+
+/// The memory order of an Atomic or AtomicCas.
+ir::Ordering ordering_of(const ir::Op& atomic);
+bool acquires(ir::Ordering ordering);
+bool releases(ir::Ordering ordering);
+
+}  // namespace despina::gpu

@@ -1,0 +1,282 @@
+#include "gpu/multiply.h"
+
+#include <algorithm>
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+void append(Values& list, const Values& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
+/// Packs the operands of a tensor core into the words that it takes.
+class Fragments {
+ public:
+  Fragments(ThreadBuilder& out, const Product& product, Scalar element)
+      : out_(out), product_(product), in_word_(4 / byte_width(element)) {}
+
+  uint32_t depth() const { return in_word_ * 8; }
+
+  Values of_a(uint32_t batch, uint32_t row, uint32_t k) const {
+    Values words;
+    for (const uint32_t half : {0U, depth() / 2}) {
+      for (const uint32_t lower : {0U, 8U}) {
+        words.push_back(word(product_.a, product_.layouts.a, [&](uint32_t i) {
+          return product_.shape.a_index(batch, row + lower, k + half + i);
+        }));
+      }
+    }
+    return words;
+  }
+
+  Values of_b(uint32_t batch, uint32_t k, uint32_t column) const {
+    Values words;
+    for (const uint32_t half : {0U, depth() / 2}) {
+      words.push_back(word(product_.b, product_.layouts.b, [&](uint32_t i) {
+        return product_.shape.b_index(batch, k + half + i, column);
+      }));
+    }
+    return words;
+  }
+
+  /// The registers of the result that an instruction of `columns` columns at `start` takes.
+  std::vector<uint32_t> accumulators(uint32_t start, uint32_t columns) const {
+    const auto [batch, row, column] = product_.shape.position_of(start);
+    std::vector<uint32_t> registers;
+    for (uint32_t block = 0; block < columns; block += 8) {
+      for (uint32_t i = 0; i < 4; ++i) {
+        const uint32_t index =
+            product_.shape.c_index(batch, row + i / 2 * 8, column + block + i % 2);
+        registers.push_back(product_.layouts.c.register_of(index));
+      }
+    }
+    return registers;
+  }
+
+  std::vector<uint32_t> starts(uint32_t columns) const {
+    const uint32_t covered = product_.shape.c_index(0, 8, columns - 1);
+    return Group{bits_of(covered & product_.layouts.c.registers)}.starts(product_.layouts.c);
+  }
+
+ private:
+  template <typename IndexOf>
+  Value word(const Values& tile, const Layout& layout, IndexOf index_of) const {
+    Values parts;
+    for (uint32_t i = 0; i < in_word_; ++i) parts.push_back(tile[layout.register_of(index_of(i))]);
+    return out_.cast(Opcode::Bitcast, out_.to_words(parts)[0], Scalar::I32);
+  }
+
+  ThreadBuilder& out_;
+  const Product& product_;
+  const uint32_t in_word_;
+};
+
+Values pick(const Values& tile, const std::vector<uint32_t>& registers) {
+  Values picked;
+  for (const uint32_t r : registers) picked.push_back(tile[r]);
+  return picked;
+}
+
+void put(Values& tile, const std::vector<uint32_t>& registers, const Values& values) {
+  for (size_t i = 0; i < registers.size(); ++i) tile[registers[i]] = values[i];
+}
+
+/// Makes the descriptors of the pieces of one operand that a warp group reads.
+class Descriptors {
+ public:
+  /// `own` has the thread bits that move a group across the operand; `one_deeper` is the flat
+  /// index of the second element along K.
+  Descriptors(ThreadBuilder& out, const SharedMatrix& matrix, const Layout& own,
+              uint32_t one_deeper)
+      : out_(out), matrix_(matrix) {
+    const SharedLayout& layout = matrix.tile.layout;
+    is_transposed_ =
+        static_cast<int>(layout.offset_of(one_deeper)) != byte_width(matrix.tile.element);
+    std::array<uint32_t, kMaxThreadBits> terms{};
+    for (int t = out.block.lane_bits + 2; t < out.block.thread_bits; ++t) {
+      terms[t] = layout.offset_of(mask_of(own.thread[t]));
+    }
+    const Value address = out.binary(Opcode::Add, matrix.tile.base, out.warp_sum(terms));
+    start_ = out.binary(Opcode::ShrU, out.binary(Opcode::And, address, kAddressMask), 4);
+  }
+
+  bool is_transposed() const { return is_transposed_; }
+
+  Value at(uint32_t index) const {
+    // Offsets count 16 bytes. The leading one leads to the next panel, the other eight rows down.
+    const int64_t leading = is_transposed_ ? matrix_.panel_bytes >> 4 & 0x3FFF : 1;
+    const int64_t low = matrix_.tile.layout.offset_of(index) >> 4 | leading << 16;
+    const int64_t swizzle = 8 - log2_of(matrix_.row_bytes);
+    const int64_t high = 8 * matrix_.row_bytes >> 4 | swizzle << 30;
+    return out_.make(Opcode::Pack, Scalar::I64,
+                     {out_.binary(Opcode::Add, start_, low), out_.i32(high)});
+  }
+
+ private:
+  static constexpr int64_t kAddressMask = 0x3FFFF;
+
+  ThreadBuilder& out_;
+  const SharedMatrix& matrix_;
+  bool is_transposed_;
+  Value start_;
+};
+
+class GroupProduct {
+ public:
+  GroupProduct(ThreadBuilder& out, const Product& product, const std::optional<SharedMatrix>& a,
+               const SharedMatrix& b)
+      : out_(out),
+        product_(product),
+        fragments_(out, product, b.tile.element),
+        b_(out, b, product.layouts.b, product.shape.b_index(0, 1, 0)) {
+    constexpr uint32_t kMostColumns = 256;
+    const uint32_t split =
+        product.layouts.c.selected_by(out.block.lane_bits) & (product.shape.n - 1);
+    columns_ = std::min(product.shape.n >> std::popcount(split), kMostColumns);
+    if (a) a_.emplace(out, *a, product.layouts.a, 1);
+    attributes_ = {a ? a->tile.buffer : -1,
+                   b.tile.buffer,
+                   attribute(a ? a->tile.element : out.scalar(product.a[0])),
+                   attribute(b.tile.element),
+                   columns_,
+                   a_ && a_->is_transposed() ? 1 : 0,
+                   b_.is_transposed() ? 1 : 0};
+  }
+
+  /// Starts adding the products from `first` to `end` along K to `sums`.
+  Values start(Values sums, uint32_t first, uint32_t end) {
+    const std::vector<uint32_t> starts = fragments_.starts(columns_);
+    std::vector<Values> left;
+    for (const uint32_t start : starts) {
+      for (uint32_t k = first; k < end; k += fragments_.depth())
+        left.push_back(left_operand(start, k));
+    }
+    const bool from_zero =
+        std::ranges::all_of(sums, [&](Value sum) { return out_.constant_of(sum) == 0; });
+    fence(from_zero ? nullptr : &sums, left);
+
+    auto next_left = left.begin();
+    for (const uint32_t start : starts) {
+      const std::vector<uint32_t> registers = fragments_.accumulators(start, columns_);
+      const uint32_t column = product_.shape.position_of(start).column;
+      Values running = pick(sums, registers);
+      for (uint32_t k = first; k < end; k += fragments_.depth()) {
+        Op mma{.code = Opcode::GroupMma, .operands = *next_left++, .attributes = attributes_};
+        mma.operands.push_back(b_.at(product_.shape.b_index(0, k, column)));
+        mma.operands.push_back(out_.boolean(!from_zero || k != first));
+        append(mma.operands, running);
+        running = out_.add(std::move(mma), out_.types_of(running));
+      }
+      put(sums, registers, running);
+    }
+    out_.effect(Opcode::GroupMmaCommit, {});
+    return sums;
+  }
+
+ private:
+  Values left_operand(uint32_t start, uint32_t k) const {
+    const uint32_t row = product_.shape.position_of(start).row;
+    return a_ ? Values{a_->at(product_.shape.a_index(0, row, k))} : fragments_.of_a(0, row, k);
+  }
+
+  /// Every register that the tensor cores will read must be written before the fence.
+  void fence(Values* sums, std::vector<Values>& left) {
+    std::vector<Values*> lists;
+    if (sums != nullptr) lists.push_back(sums);
+    if (!a_) {
+      for (Values& words : left) lists.push_back(&words);
+    }
+    Op op{.code = Opcode::GroupMmaFence};
+    for (const Values* list : lists) append(op.operands, *list);
+    const std::vector<Type> types = out_.types_of(op.operands);
+    const Values fenced = out_.add(std::move(op), types);
+    auto next = fenced.begin();
+    for (Values* list : lists) {
+      for (Value& value : *list) value = *next++;
+    }
+  }
+
+  ThreadBuilder& out_;
+  const Product& product_;
+  const Fragments fragments_;
+  std::optional<Descriptors> a_;
+  const Descriptors b_;
+  uint32_t columns_;
+  Attributes attributes_;
+};
+
+}  // namespace
+
+Values multiply_by_threads(ThreadBuilder& out, const Product& product) {
+  const DotShape& shape = product.shape;
+  const DotLayouts& layouts = product.layouts;
+  Values sums = product.c;
+  const Scalar scalar = out.scalar(sums[0]);
+  const auto widened = [&](Values tile) {
+    for (Value& value : tile) {
+      if (out.scalar(value) == scalar) continue;
+      value = is_float(scalar) ? out.make(Opcode::FConvert, scalar, {value}, {0})
+                               : out.resize(value, scalar);
+    }
+    return tile;
+  };
+  const Values a = widened(product.a);
+  const Values b = widened(product.b);
+  for (uint32_t k = 0; k < shape.k; ++k) {
+    for (uint32_t r = 0; r < sums.size(); ++r) {
+      const auto [batch, row, column] = shape.position_of(layouts.c.index_of(r));
+      const Value x = a[layouts.a.register_of(shape.a_index(batch, row, k))];
+      const Value y = b[layouts.b.register_of(shape.b_index(batch, k, column))];
+      sums[r] = is_float(scalar) ? out.make(Opcode::Fma, scalar, {x, y, sums[r]})
+                                 : out.binary(Opcode::Add, out.binary(Opcode::Mul, x, y), sums[r]);
+    }
+  }
+  return sums;
+}
+
+Values multiply_by_warps(ThreadBuilder& out, const Product& product) {
+  constexpr uint32_t kColumns = 8;
+  const Attributes scalars = {attribute(out.scalar(product.a[0])),
+                              attribute(out.scalar(product.b[0]))};
+  const Fragments fragments(out, product, out.scalar(product.a[0]));
+  const std::vector<uint32_t> starts = fragments.starts(kColumns);
+  Values sums = product.c;
+  const std::vector<Type> types(4, out.type(sums[0]));
+  for (uint32_t k = 0; k < product.shape.k; k += fragments.depth()) {
+    for (const uint32_t start : starts) {
+      const auto [batch, row, column] = product.shape.position_of(start);
+      const std::vector<uint32_t> registers = fragments.accumulators(start, kColumns);
+      Op mma{.code = Opcode::Mma, .operands = fragments.of_a(batch, row, k), .attributes = scalars};
+      append(mma.operands, fragments.of_b(batch, k, column));
+      append(mma.operands, pick(sums, registers));
+      put(sums, registers, out.add(std::move(mma), types));
+    }
+  }
+  return sums;
+}
+
+Values multiply_by_groups(ThreadBuilder& out, const Product& product,
+                          const std::optional<SharedMatrix>& a, const SharedMatrix& b,
+                          int64_t coarse_limit) {
+  GroupProduct group(out, product, a, b);
+  const uint32_t depth = product.shape.k;
+  if (coarse_limit == 0) return group.start(product.c, 0, depth);
+
+  Values sums = product.c;
+  const Values zeros(sums.size(), out.constant(out.type(sums[0]), 0));
+  const uint32_t piece = std::bit_floor(static_cast<uint32_t>(coarse_limit));
+  for (uint32_t k = 0; k < depth; k += piece) {
+    const Values running = group.start(zeros, k, k + piece);
+    const Values partial =
+        out.add({.code = Opcode::GroupMmaWait, .operands = running, .attributes = {0}},
+                out.types_of(running));
+    for (size_t r = 0; r < sums.size(); ++r)
+      sums[r] = out.binary(Opcode::FAdd, sums[r], partial[r]);
+  }
+  return sums;
+}
+
+}  // namespace despina::gpu

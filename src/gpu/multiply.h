@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "gpu/dot_plan.h"
+#include "gpu/shared_access.h"
+
+// The instructions of a dot, for each engine. All return the result's registers.
+
+namespace despina::gpu {
+
+/// A dot with its operands in registers. For the Group engine `b` is empty, and `a` may be.
+struct Product {
+  DotShape shape;
+  DotLayouts layouts;
+  ir::Values a;
+  ir::Values b;
+  ir::Values c;
+};
+
+ir::Values multiply_by_threads(ThreadBuilder& out, const Product& product);
+ir::Values multiply_by_warps(ThreadBuilder& out, const Product& product);
+
+/// A matrix in a `swizzled_layout`, or a transposed view of one.
+struct SharedMatrix {
+  SharedTile tile;
+  int row_bytes;
+  int panel_bytes;
+};
+
+/// Starts the product; only GroupMmaWait makes the result usable. A `coarse_limit` other than zero
+/// is the most products that the tensor core may sum before they are added to the result exactly.
+ir::Values multiply_by_groups(ThreadBuilder& out, const Product& product,
+                              const std::optional<SharedMatrix>& a, const SharedMatrix& b,
+                              int64_t coarse_limit);
+
+}  // namespace despina::gpu

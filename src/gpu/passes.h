@@ -1,0 +1,78 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "gpu/layout.h"
+#include "gpu/target.h"
+#include "opt/access.h"
+
+// The passes that prepare Tile IR for threads, and what they tell the later ones.
+
+namespace despina::gpu {
+
+/// A buffer that Stage, StageAsync and Staged name by its position.
+struct StagedBuffer {
+  ir::Type type;
+  int inner_axis = 0;  ///< Of its `swizzled_layout`.
+  ir::Location location = ir::Location::Unknown;
+  int slots = 1;
+  bool feeds_group_mma = false;
+  /// A pipeline orders the accesses to its own buffers, so they need no further barrier.
+  bool is_pipelined = false;
+
+  int64_t slot_bytes() const;
+  int alignment() const;
+};
+
+using Staging = std::vector<StagedBuffer>;
+
+/// How a load, store or atomic is best spread over threads.
+struct AccessShape {
+  int axis = 0;
+  int element_bytes = 1;
+  int64_t contiguous = 1;  ///< Elements that lie side by side along the axis.
+  int64_t vector = 1;      ///< Of those, how many one instruction can move.
+
+  int64_t vector_bytes() const { return vector * element_bytes; }
+};
+
+AccessShape access_shape(const opt::AccessAnalysis& facts, ir::Type pointers, ir::Value pointer,
+                         ir::Value mask, ir::Scalar element);
+AccessShape access_shape(const ir::Function& function, const opt::AccessAnalysis& facts,
+                         const ir::Op& access);
+
+/// Follows operations that only transpose a matrix or add or drop axes of size one.
+struct MatrixSource {
+  ir::Value value;
+  BitMap bits;                      ///< From the matrix's flat index to the source's.
+  std::vector<const ir::Op*> path;  ///< The operations passed, last applied first.
+};
+
+MatrixSource matrix_source(const ir::Function& function,
+                           const std::vector<const ir::Op*>& definitions, ir::Value matrix);
+
+/// Whether `value` is computed from the result of an operation that `is_source` accepts, through
+/// element-wise operations and views alone.
+bool derives_from(const std::vector<const ir::Op*>& definitions, ir::Value value,
+                  const std::function<bool(const ir::Op&)>& is_source);
+
+/// Rewrites `index % bound` where it reaches an address, so that the address can be seen to be
+/// contiguous. If the wrapped elements affect nothing, it masks them instead of wrapping.
+void simplify_wraps(ir::Function& function);
+
+/// Puts the operands of dots in shared memory, where they are defined.
+void stage_operands(ir::Function& function, Staging& staging);
+
+/// Makes loops fetch their tiles several iterations ahead, into rings of buffers. A loop that
+/// states no depth gets `default_stages`; all then give up `fewer` stages.
+void pipeline_loops(ir::Function& function, Staging& staging, const Target& target, Block block,
+                    int default_stages, int fewer);
+
+/// Copies tiles that are loaded only to be staged straight to shared memory.
+void stage_directly(ir::Function& function, const Staging& staging);
+
+/// Waits for each asynchronous dot as late as its uses allow.
+void place_waits(ir::Function& function);
+
+}  // namespace despina::gpu

@@ -1,0 +1,230 @@
+#include "gpu/pipeline_plan.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "gpu/dot_plan.h"
+#include "opt/access_rules.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+bool PipelinePlan::has_boxes() const {
+  return std::ranges::any_of(streams, [](const Stream& stream) { return stream.box.has_value(); });
+}
+
+bool PipelinePlan::has_copies() const {
+  return std::ranges::any_of(streams, [](const Stream& stream) { return !stream.box; });
+}
+
+namespace {
+
+/// Fetching a tile this small ahead costs next to no shared memory.
+constexpr int64_t kSmallTileBytes = 2048;
+
+class Planner {
+ public:
+  Planner(const PipelineContext& context, const Op& loop)
+      : in_(context), loop_(loop), body_(loop.regions[0]) {}
+
+  PipelinePlan plan(int stages) {
+    if (stages < 2 || !survey()) return {};
+    plan_.stages = stages;
+    choose_streams();
+    if (!plan_.streams.empty()) schedule();
+    return std::move(plan_);
+  }
+
+ private:
+  /// Operations of the body, ordered as they stand since they share one array, and carried values.
+  struct Needs {
+    std::set<const Op*> ops;
+    std::set<size_t> carried;
+  };
+
+  bool is_in_body(const Op* op) const {
+    return op != nullptr && !std::less()(op, body_.ops.data()) &&
+           std::less()(op, body_.ops.data() + body_.ops.size());
+  }
+
+  /// Notes what the loop writes. Fails if it may end early or waits for other programs.
+  bool survey() {
+    bool is_plain = true;
+    walk(body_, [&](const Op& op) {
+      switch (op.code) {
+        case Opcode::Exit:
+        case Opcode::While:
+        case Opcode::Barrier:
+        case Opcode::AtomicCas: is_plain = false; break;
+        case Opcode::For:
+          is_plain &= op.attribute(kLoopStages) == 1 || !has_dot(op.regions[0]);
+          break;
+        case Opcode::Load:
+        case Opcode::InlineAsm: is_plain &= !has_effects(op); break;
+        case Opcode::Atomic: is_plain &= in_.uses[op.result().id] == 0; [[fallthrough]];
+        case Opcode::Store: written_ |= in_.facts[op.operands[0]].origins; break;
+        default: break;
+      }
+    });
+    return is_plain && (has_dot(body_) || is_requested());
+  }
+
+  static bool has_dot(const Region& region) {
+    bool found = false;
+    walk(region, [&](const Op& op) { found |= op.code == Opcode::Dot; });
+    return found;
+  }
+
+  bool is_requested() const { return loop_.attribute(kLoopStages) > 1; }
+
+  bool may_run_early(const Op& load) const {
+    return (in_.facts[load.operands[0]].origins & written_) == 0;
+  }
+
+  /// Adds all that `value` needs, unless some of it cannot run ahead.
+  bool trace(Values open, Needs& needs) const {
+    while (!open.empty()) {
+      const Value value = open.back();
+      open.pop_back();
+      const auto argument = std::find(body_.arguments.begin() + 1, body_.arguments.end(), value);
+      if (argument != body_.arguments.end()) {
+        const size_t position = argument - body_.arguments.begin() - 1;
+        if (needs.carried.insert(position).second) open.push_back(body_.yielded()[position]);
+      }
+      const Op* op = in_.definitions[value.id];
+      if (!is_in_body(op) || !needs.ops.insert(op).second) continue;
+      bool is_repeatable = op->code == Opcode::Load ? may_run_early(*op) : is_harmless(*op);
+      open.insert(open.end(), op->operands.begin(), op->operands.end());
+      for (const Region& region : op->regions) {
+        walk(region, [&](const Op& inner) {
+          is_repeatable &= is_harmless(inner);
+          open.insert(open.end(), inner.operands.begin(), inner.operands.end());
+        });
+      }
+      if (!is_repeatable) return false;
+    }
+    return true;
+  }
+
+  /// Whether it may also run for iterations past the loop's end.
+  static bool is_harmless(const Op& op) {
+    return (has(op.code, Pure) && op.code != Opcode::Dot) || op.code == Opcode::If ||
+           op.code == Opcode::Yield;
+  }
+
+  bool feeds_dot(const Op& load) const {
+    const auto is_load = [&](const Op& op) { return &op == &load; };
+    bool found = false;
+    walk(body_, [&](const Op& op) {
+      const bool takes_operand = op.code == Opcode::Stage || op.code == Opcode::Dot;
+      found = found || (takes_operand && derives_from(in_.definitions, op.operands[0], is_load));
+    });
+    return found;
+  }
+
+  bool is_small(const Op& load) const {
+    const Type type = in_.function.type(load.result());
+    return type.size() * byte_width(type.scalar()) <= kSmallTileBytes;
+  }
+
+  std::optional<Stream> stream_of(const Op& load) const {
+    if (!in_.function.type(load.result()).is_tile() || !may_run_early(load)) return std::nullopt;
+    if (!is_requested() && !is_small(load) && !feeds_dot(load)) return std::nullopt;
+    const AccessShape shape = access_shape(in_.function, in_.facts, load);
+    Stream stream{.load = &load, .inner_axis = shape.axis};
+    stream.fills_with_zero = opt::constant_of(in_.function, in_.definitions, load.operands[2]) == 0;
+    if (in_.target.copy_engine &&
+        (in_.facts[load.operands[0]].origins & in_.written_anywhere) == 0) {
+      stream.box = find_box(in_.function, in_.definitions, in_.facts, load);
+    }
+    if (!stream.box && (shape.vector_bytes() < 4 || !in_.target.async_copy)) return std::nullopt;
+    for (const Op& op : body_.ops) {
+      if (op.code == Opcode::Stage && op.operands[0] == load.result() && stream.fills_with_zero &&
+          in_.staging[op.attribute(0)].inner_axis == shape.axis) {
+        stream.stage = &op;
+      }
+    }
+    return stream;
+  }
+
+  void choose_streams() {
+    std::vector<Stream>& streams = plan_.streams;
+    Needs addressing;
+    for (const Op& op : body_.ops) {
+      auto stream = op.code == Opcode::Load ? stream_of(op) : std::nullopt;
+      Needs needs = addressing;
+      if (!stream || !trace({op.operands[0], op.operands[1]}, needs)) continue;
+      addressing = std::move(needs);
+      streams.push_back(std::move(*stream));
+    }
+    // The producer needs the values of loads that give it addresses at once.
+    std::erase_if(streams,
+                  [&](const Stream& stream) { return addressing.ops.contains(stream.load); });
+    // Copies by all threads need a barrier in each iteration; a small tile is not worth that.
+    if (plan_.has_boxes()) {
+      std::erase_if(streams,
+                    [&](const Stream& s) { return !s.box && !s.stage && is_small(*s.load); });
+    }
+    Needs needs;
+    for (const Stream& stream : streams) {
+      trace({stream.load->operands[0], stream.load->operands[1]}, needs);
+    }
+    plan_.producer = {{needs.ops.begin(), needs.ops.end()},
+                      {needs.carried.begin(), needs.carried.end()}};
+  }
+
+  void schedule() {
+    const auto first_dot = std::ranges::find(body_.ops, Opcode::Dot, &Op::code);
+    const auto first_group = std::ranges::find_if(body_.ops, is_group_dot);
+    if (first_group != body_.ops.end()) {
+      plan_.refill_after = &*first_group;
+      for (const Op& op : body_.ops) {
+        if (is_group_dot(op) && may_cross(op, *first_group)) plan_.crossing.insert(&op);
+      }
+    } else if (first_dot != body_.ops.end() && plan_.stages > 2) {
+      plan_.refill_after = &*first_dot;
+    }
+  }
+
+  /// Whether nothing that the dot reads can change before the next iteration waits for it.
+  bool may_cross(const Op& dot, const Op& first) const {
+    const auto yielded = std::ranges::find(body_.yielded(), dot.result());
+    if (yielded == body_.yielded().end() || in_.uses[dot.result().id] != 1 ||
+        dot.attribute(kDotCoarseLimit) != 0) {
+      return false;
+    }
+    const Value carried = body_.arguments[yielded - body_.yielded().begin() + 1];
+    const bool only_accumulates = dot.operands[2] == carried && in_.uses[carried.id] == 1;
+    // Otherwise the gain is small, and less than that of the second barrier that copies would need.
+    if (!only_accumulates && (plan_.has_copies() || &dot == &first)) return false;
+    const auto is_first = [&](const Op& op) { return &op == &first; };
+    const bool a_is_steady = dot.attribute<bool>(kDotKeepsA)
+                                 ? derives_from(in_.definitions, dot.operands[0], is_first)
+                                 : is_steady(dot.operands[0]);
+    return a_is_steady && is_steady(dot.operands[1]);
+  }
+
+  bool is_steady(Value operand) const {
+    const Op* staged =
+        in_.definitions[matrix_source(in_.function, in_.definitions, operand).value.id];
+    return !is_in_body(staged) || std::ranges::any_of(plan_.streams, [&](const Stream& stream) {
+      return stream.stage != nullptr && stream.stage->attributes == staged->attributes;
+    });
+  }
+
+  const PipelineContext& in_;
+  const Op& loop_;
+  const Region& body_;
+  uint64_t written_ = 0;
+  PipelinePlan plan_;
+};
+
+}  // namespace
+
+PipelinePlan plan_pipeline(const PipelineContext& context, const Op& loop, int stages) {
+  return Planner(context, loop).plan(stages);
+}
+
+}  // namespace despina::gpu

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <unordered_set>
+#include <vector>
+
+#include "gpu/boxes.h"
+
+namespace despina::gpu {
+
+/// A load that runs ahead of its loop, into a ring of slots.
+struct Stream {
+  const ir::Op* load;
+  int inner_axis;
+  const ir::Op* stage = nullptr;  ///< The Stage whose buffer becomes the ring, if there is one.
+  bool fills_with_zero = true;
+  std::optional<Box> box;  ///< Without one, all threads share the copying.
+};
+
+/// The part of a loop's body that some values depend on.
+struct Slice {
+  std::vector<const ir::Op*> ops;  ///< In their order.
+  std::vector<size_t> carried;     ///< Positions among the loop's carried values.
+};
+
+struct PipelinePlan {
+  int stages = 1;
+  std::vector<Stream> streams;
+  /// Computes the streams' addresses. A second copy of it runs ahead.
+  Slice producer;
+  /// The slot that the previous iteration read is refilled after this, or else first of all.
+  const ir::Op* refill_after = nullptr;
+  /// Asynchronous dots that need not end with their iteration.
+  std::unordered_set<const ir::Op*> crossing;
+
+  bool has_boxes() const;
+  bool has_copies() const;
+};
+
+struct PipelineContext {
+  const ir::Function& function;
+  const std::vector<const ir::Op*>& definitions;
+  const std::vector<int>& uses;
+  const opt::AccessAnalysis& facts;
+  const Staging& staging;
+  const Target& target;
+  /// The origins of all that the kernel writes. The copy engine is not ordered with such writes.
+  uint64_t written_anywhere;
+};
+
+/// A plan with no streams if the loop is best, or only right, left alone.
+PipelinePlan plan_pipeline(const PipelineContext& context, const ir::Op& loop, int stages);
+
+}  // namespace despina::gpu

@@ -1,0 +1,88 @@
+// Questions about Tile IR that several GPU passes ask.
+
+#include <algorithm>
+#include <tuple>
+#include <unordered_set>
+
+#include "gpu/passes.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+int64_t StagedBuffer::slot_bytes() const {
+  const int64_t bytes = type.size() * byte_width(type.scalar());
+  return is_pipelined ? std::max<int64_t>(bytes, alignment()) : bytes;
+}
+
+int StagedBuffer::alignment() const {
+  // Hardware swizzles by address, in a pattern that repeats every eight rows.
+  return std::max(8 * swizzled_row_bytes(type, inner_axis), 128);
+}
+
+AccessShape access_shape(const opt::AccessAnalysis& facts, Type pointers, Value pointer, Value mask,
+                         Scalar element) {
+  const int bytes = byte_width(element);
+  AccessShape best{.axis = last_long_axis(pointers), .element_bytes = bytes};
+  for (int axis = pointers.rank() - 1; axis >= 0; --axis) {
+    const int64_t contiguous = facts.contiguous_elements(pointer, axis, bytes);
+    if (contiguous <= best.contiguous) continue;
+    const int64_t vector = facts.vector_elements(pointer, mask, axis, bytes);
+    best = {axis, bytes, contiguous, std::min<int64_t>(vector, kVectorBytes / bytes)};
+  }
+  return best;
+}
+
+AccessShape access_shape(const Function& function, const opt::AccessAnalysis& facts,
+                         const Op& access) {
+  const Value pointer = access.operands[0];
+  return access_shape(facts, function.type(pointer), pointer, access.operands[1],
+                      function.scalar(access.operands[2]));
+}
+
+namespace {
+
+std::vector<int64_t> long_dims(Type type) {
+  std::vector<int64_t> dims = type.shape();
+  std::erase(dims, 1);
+  return dims;
+}
+
+}  // namespace
+
+MatrixSource matrix_source(const Function& function, const std::vector<const Op*>& definitions,
+                           Value matrix) {
+  MatrixSource source{matrix};
+  const int index_bits = function.type(matrix).index_bits();
+  source.bits.map_run(0, 0, index_bits);
+  while (const Op* op = definitions[source.value.id]) {
+    const bool keeps_axes =
+        op->code == Opcode::Reshape &&
+        long_dims(function.type(op->result())) == long_dims(function.type(op->operands[0]));
+    if (op->code != Opcode::Permute && !keeps_axes) break;
+    const BitMap step = operand_bits(function, *op);
+    for (int bit = 0; bit < index_bits; ++bit) source.bits.map_run(bit, step[source.bits[bit]], 1);
+    source.path.push_back(op);
+    source.value = op->operands[0];
+  }
+  return source;
+}
+
+bool derives_from(const std::vector<const Op*>& definitions, Value value,
+                  const std::function<bool(const Op&)>& is_source) {
+  // Far enough for any softmax, and it keeps unrolled kernels from taking quadratic time.
+  constexpr size_t kMostVisited = 512;
+  std::unordered_set<const Op*> seen;
+  for (Values open = {value}; !open.empty() && seen.size() < kMostVisited;) {
+    const Op* op = definitions[open.back().id];
+    open.pop_back();
+    if (op == nullptr || !seen.insert(op).second) continue;
+    if (is_source(*op)) return true;
+    if (has(op->code, Elementwise) || is_view(op->code) || op->code == Opcode::InlineAsm) {
+      open.insert(open.end(), op->operands.begin(), op->operands.end());
+    }
+  }
+  return false;
+}
+
+}  // namespace despina::gpu

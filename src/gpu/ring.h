@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+
+#include "gpu/boxes.h"
+
+namespace despina::gpu {
+
+/// The mbarriers that hand a ring's slots back and forth between the copy engine and the threads.
+/// Each slot has one that says it is full, and one that says that all warps have moved on to it and
+/// so are done with the slot before. The first warp works the engine.
+class RingSignals {
+ public:
+  /// Emits the code that sets the mbarriers up.
+  RingSignals(opt::Folder& out, Staging& staging, Block block, int slots);
+
+  void wait_until_full(ir::Value slot, ir::Value phase) const;
+  void announce_arrival(ir::Value slot) const;
+  void wait_for_arrivals(ir::Value slot, ir::Value phase) const;
+  /// Emits the code that frees the mbarriers.
+  void close() const;
+
+  ir::Value is_first_warp() const { return is_first_warp_; }
+
+  /// For the first warp: asks for the boxes, each for the same slot of its own buffer.
+  struct Fetch {
+    int buffer;
+    PlacedBox box;
+  };
+  void fetch(std::span<const Fetch> fetches, ir::Value slot) const;
+
+ private:
+  ir::Value address(ir::Value slot) const;
+  int64_t arrivals_offset() const;
+
+  opt::Folder& out_;
+  const Staging& staging_;
+  const int slots_;
+  const int buffer_;
+  ir::Value is_first_thread_;
+  ir::Value is_first_lane_;
+  ir::Value is_first_warp_;
+};
+
+/// True in the first warp, in a form that the assembler sees to be the same in all its lanes.
+ir::Value first_warp(opt::Folder& out, Block block);
+
+}  // namespace despina::gpu

@@ -1,0 +1,289 @@
+// Kernels keep the rows of an edge tile in bounds with `index % bound`. Signed remainders hide
+// contiguity, and wrapped rows cannot be copied as a box.
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "gpu/passes.h"
+#include "opt/passes.h"
+#include "opt/rewriter.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+/// A load that reads through a wrapped index, along the axis with these flat bits.
+struct WrappedLoad {
+  const Op* load;
+  uint32_t bits;
+};
+
+/// Follows the elements at which an index wraps, to see whether any effect depends on them.
+class WrapTracer {
+ public:
+  WrapTracer(const Function& function, const std::vector<const Op*>& definitions, const Op& wrap)
+      : function_(function), definitions_(definitions), wrap_(wrap) {}
+
+  std::optional<std::vector<WrappedLoad>> trace(const Region& home) {
+    axis_[wrap_.result()] = static_cast<uint32_t>(function_.type(wrap_.result()).size() - 1);
+    do {
+      changed_ = false;
+      loads_.clear();
+      visit(home);
+    } while (changed_ && !is_observed_);
+    for (const Value value : home.yielded()) is_observed_ |= axis_of(value) != 0;
+    return is_observed_ ? std::nullopt : std::optional(loads_);
+  }
+
+ private:
+  uint32_t axis_of(Value value) const {
+    const auto found = axis_.find(value);
+    return found == axis_.end() ? 0 : found->second;
+  }
+
+  void spread(Value value, uint32_t bits) {
+    if (bits == 0) return;
+    const auto [entry, is_new] = axis_.try_emplace(value, bits);
+    changed_ |= is_new;
+    is_observed_ |= entry->second != bits;
+  }
+
+  /// Spreads to a value that must keep the whole axis, in its order.
+  void spread_mapped(Value value, uint32_t bits, const BitMap& map) {
+    const int first = std::countr_zero(bits);
+    for (const int bit : bits_of(bits)) {
+      is_observed_ |= map[bit] == kNoBit || map[bit] - map[first] != bit - first;
+    }
+    spread(value, map.apply(bits));
+  }
+
+  void visit(const Region& region) {
+    for (const Op& op : region.ops) {
+      if (op.code == Opcode::For || op.code == Opcode::If) {
+        visit_control(op);
+      } else if (op.code != Opcode::Yield) {
+        for (size_t i = 0; i < op.operands.size(); ++i) {
+          if (const uint32_t bits = axis_of(op.operands[i])) visit_use(op, i, bits);
+        }
+        for (const Region& inner : op.regions) {
+          walk(inner, [&](const Op& nested) {
+            for (const Value value : nested.operands) is_observed_ |= axis_of(value) != 0;
+          });
+        }
+      }
+    }
+  }
+
+  void visit_control(const Op& op) {
+    for (const Region& region : op.regions) {
+      visit(region);
+      for (size_t i = 0; i < op.results.size(); ++i) {
+        spread(op.results[i], axis_of(region.yielded()[i]));
+        if (op.code != Opcode::For) continue;
+        spread(op.results[i], axis_of(op.operands[opt::kLoopBounds + i]));
+        spread(region.arguments[i + 1], axis_of(op.results[i]));
+      }
+    }
+  }
+
+  void visit_use(const Op& op, size_t position, uint32_t bits) {
+    if (has(op.code, Elementwise)) return spread(op.result(), bits);
+    if (is_view(op.code) || op.code == Opcode::Reduce) {
+      const BitMap forward = operand_bits(function_, op).inverse();
+      for (const Value result : op.results) spread_mapped(result, bits, forward);
+    } else if (op.code == Opcode::Dot) {
+      visit_dot(op, position, bits);
+    } else if (op.code == Opcode::Load) {
+      spread(op.result(), bits);
+      loads_.push_back({&op, bits});
+      is_observed_ |= has_effects(op);
+    } else {
+      is_observed_ |= op.code != Opcode::Store || !excludes_wrapped(op.operands[1], bits);
+    }
+  }
+
+  void visit_dot(const Op& dot, size_t position, uint32_t bits) {
+    const Type operand = function_.type(dot.operands[position]);
+    if (position == 2) return spread(dot.result(), bits);
+    const int kept = operand.rank() - 2 + static_cast<int>(position);
+    is_observed_ |= bits != operand.axis_mask(kept);
+    spread(dot.result(), function_.type(dot.result()).axis_mask(kept));
+  }
+
+  /// The operation behind views, and the axis's bits there; zero if a view breaks the axis up.
+  std::pair<Value, uint32_t> behind_views(Value value, uint32_t bits) const {
+    for (const Op* op = definitions_[value.id]; op != nullptr; op = definitions_[value.id]) {
+      const bool widens = op->code == Opcode::SExt;
+      if (!widens && (!is_view(op->code) || op->code == Opcode::Join || op->code == Opcode::Split))
+        break;
+      if (!widens) bits = kept_in_order(bits, operand_bits(function_, *op));
+      value = op->operands[0];
+    }
+    return {value, bits};
+  }
+
+  static uint32_t kept_in_order(uint32_t bits, const BitMap& map) {
+    const std::vector<int> all = bits_of(bits);
+    const auto keeps_place = [&](int bit) {
+      return map[bit] != kNoBit && map[bit] - map[all[0]] == bit - all[0];
+    };
+    return std::ranges::all_of(all, keeps_place) ? map.apply(bits) : 0;
+  }
+
+  bool is_same(Value a, uint32_t a_bits, Value b) const {
+    const auto all_bits = static_cast<uint32_t>(function_.type(b).size() - 1);
+    const auto left = behind_views(a, a_bits);
+    const auto right = behind_views(b, all_bits);
+    const Op* x = definitions_[left.first.id];
+    const Op* y = definitions_[right.first.id];
+    if (x != nullptr && y != nullptr && x->code == Opcode::Constant && y->code == x->code) {
+      return x->attributes == y->attributes &&
+             function_.scalar(x->result()) == function_.scalar(y->result());
+    }
+    return left == right && (left.second != 0 || !function_.type(left.first).is_tile());
+  }
+
+  /// Whether the mask is false wherever, along the axis, the index reaches the bound.
+  bool excludes_wrapped(Value mask, uint32_t mask_bits) const {
+    const auto [value, bits] = behind_views(mask, mask_bits);
+    const Op* op = definitions_[value.id];
+    if (op == nullptr || bits == 0) return false;
+    if (op->code == Opcode::And) {
+      return excludes_wrapped(op->operands[0], bits) || excludes_wrapped(op->operands[1], bits);
+    }
+    if (op->code != Opcode::Cmp) return false;
+    const auto predicate = op->attribute<Predicate>(0);
+    const size_t index = predicate == Predicate::Lt ? 0 : 1;
+    return (predicate == Predicate::Lt || predicate == Predicate::Gt) &&
+           is_same(op->operands[index], bits, wrap_.operands[0]) &&
+           is_same(op->operands[1 - index], bits, wrap_.operands[1]);
+  }
+
+  const Function& function_;
+  const std::vector<const Op*>& definitions_;
+  const Op& wrap_;
+  /// For each value that depends on wrapped elements: the flat bits of the index's axis.
+  std::map<Value, uint32_t> axis_;
+  std::vector<WrappedLoad> loads_;
+  bool changed_ = false;
+  bool is_observed_ = false;
+};
+
+class WrapSimplifier final : public opt::Rewriter {
+ public:
+  explicit WrapSimplifier(Function& function)
+      : Rewriter(function), facts_(function), in_address_(function.types.size()) {
+    mark_addresses(function.body);
+  }
+
+ private:
+  /// Tracing takes a pass over the kernel for each wrap.
+  static constexpr int kMostTraced = 16;
+
+  void mark_addresses(const Region& region) {
+    for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
+      for (const Region& inner : op->regions) mark_addresses(inner);
+      const bool passes_on = is_view(op->code) || op->code == Opcode::Add ||
+                             op->code == Opcode::Mul || op->code == Opcode::SExt;
+      if (op->code != Opcode::AddPtr && (!passes_on || !in_address_[op->results[0].id])) continue;
+      for (const Value operand : op->operands) in_address_[operand.id] = true;
+    }
+  }
+
+  /// Whether the value is at least zero if some quotients are, which it lists. Kernels divide by
+  /// group sizes that are positive in any launch that makes sense, but not provably.
+  bool is_non_negative_if(Value value, Values& quotients, int depth = 0) const {
+    constexpr int kDeepest = 8;
+    if (facts_[value].non_negative) return true;
+    const Op* op = definitions[value.id];
+    if (op == nullptr || depth > kDeepest) return false;
+    if (op->code == Opcode::DivS && !function.type(value).is_tile()) {
+      quotients.push_back(value);
+      return facts_[op->operands[0]].non_negative;
+    }
+    const bool keeps_sign = is_view(op->code) || op->code == Opcode::Add ||
+                            op->code == Opcode::Mul || op->code == Opcode::SExt;
+    return keeps_sign && std::ranges::all_of(op->operands, [&](Value operand) {
+             return is_non_negative_if(operand, quotients, depth + 1);
+           });
+  }
+
+  bool is_wrap(const Op& op, Values& quotients) const {
+    if (op.code != Opcode::RemS || !in_address_[op.result().id]) return false;
+    const Type type = function.type(op.result());
+    return type.is_tile() && bit_width(type.scalar()) >= 32 &&
+           facts_[op.operands[0]].axes[last_long_axis(type)].contiguity > 1 &&
+           facts_[op.operands[1]].non_negative && is_non_negative_if(op.operands[0], quotients);
+  }
+
+  void enter(const Region& region) override {
+    for (const Op& op : region.ops) {
+      if (op.code == Opcode::RemS) home_[&op] = &region;
+    }
+  }
+
+  void rewrite(const Op& op) override {
+    Values quotients;
+    if (is_wrap(op, quotients)) return rewrite_wrap(op, quotients);
+    Values operands = renamed(op.operands);
+    const auto [begin, end] = added_masks_.equal_range(&op);
+    for (auto entry = begin; entry != end; ++entry) {
+      const auto [in_bounds, bits] = entry->second;
+      const Value mask = spread_along(in_bounds, bits, out.type(operands[1]));
+      operands[1] = out.binary(Opcode::And, operands[1], mask);
+    }
+    copy_with(op, std::move(operands));
+  }
+
+  void rewrite_wrap(const Op& op, const Values& quotients) {
+    for (const Value quotient : quotients) {
+      out.effect(Opcode::TrapIf, {out.compare(Predicate::Lt, renamed(quotient), 0)});
+    }
+    const Values in = renamed(op.operands);
+    const auto loads = traced_++ < kMostTraced
+                           ? WrapTracer(function, definitions, op).trace(*home_.at(&op))
+                           : std::nullopt;
+    const auto lies_on_an_axis = [&](const WrappedLoad& use) {
+      return axis_with(function.type(use.load->result()), use.bits) >= 0;
+    };
+    if (!loads || !std::ranges::all_of(*loads, lies_on_an_axis)) {
+      return bind(op.result(), out.binary(Opcode::RemU, in[0], in[1]));
+    }
+    const Value in_bounds = out.compare(Predicate::Lt, in[0], in[1]);
+    for (const auto [load, bits] : *loads) added_masks_.insert({load, {in_bounds, bits}});
+    bind(op.result(), in[0]);
+  }
+
+  static int axis_with(Type type, uint32_t bits) {
+    int axis = type.rank() - 1;
+    while (axis >= 0 && type.axis_mask(axis) != bits) --axis;
+    return axis;
+  }
+
+  Value spread_along(Value mask, uint32_t bits, Type type) {
+    std::vector<int64_t> shape(type.rank(), 1);
+    shape[axis_with(type, bits)] = out.type(mask).size();
+    return out.broadcast(out.make(Opcode::Reshape, Type(Scalar::I1, shape), {mask}), type);
+  }
+
+  const opt::AccessAnalysis facts_;
+  std::vector<bool> in_address_;
+  std::map<const Op*, const Region*> home_;
+  std::multimap<const Op*, std::pair<Value, uint32_t>> added_masks_;
+  int traced_ = 0;
+};
+
+}  // namespace
+
+void simplify_wraps(Function& function) {
+  bool has_wraps = false;
+  walk(function.body, [&](const Op& op) {
+    has_wraps |= op.code == Opcode::RemS && function.type(op.result()).is_tile();
+  });
+  if (has_wraps) WrapSimplifier(function).run();
+}
+
+}  // namespace despina::gpu

@@ -1,0 +1,185 @@
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include "gpu/dot_plan.h"
+#include "gpu/passes.h"
+#include "opt/access_rules.h"
+#include "opt/passes.h"
+#include "opt/rewriter.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+int axis_with_bits(Type type, uint32_t bits) {
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    if (type.axis_mask(axis) == bits) return axis;
+  }
+  internal_error("a matrix's axis is not one of its source's");
+}
+
+class OperandStager final : public opt::Rewriter {
+ public:
+  OperandStager(Function& function, Staging& staging)
+      : Rewriter(function), staging_(staging), facts_(function) {
+    walk(function.body, [&](const Op& op) {
+      for (const size_t side : staged_sides(op)) request(op, side);
+    });
+  }
+
+ private:
+  /// A tile, and the axis that is to be contiguous in its buffer.
+  using Key = std::pair<Value, int>;
+
+  struct Home {
+    int buffer;
+    Value staged;  ///< Empty until the tile has been staged.
+  };
+
+  static std::vector<size_t> staged_sides(const Op& op) {
+    if (op.code != Opcode::Dot) return {};
+    return op.attribute<bool>(kDotKeepsA) ? std::vector<size_t>{1} : std::vector<size_t>{0, 1};
+  }
+
+  Key key_of(const Op& dot, size_t side, const MatrixSource& source) const {
+    const Type tile = function.type(source.value);
+    const Op* load = defined_by(source.value, Opcode::Load);
+    const int natural =
+        load != nullptr ? access_shape(function, facts_, *load).axis : last_long_axis(tile);
+    const bool is_flexible =
+        byte_width(tile.scalar()) == 2 && swizzled_row_bytes(tile, natural) >= kMmaDepthBytes;
+    if (!is_group_dot(dot) || is_flexible) return {source.value, natural};
+    const uint32_t k = function.type(dot.operands[side]).axis_mask(side == 0 ? 1 : 0);
+    return {source.value, axis_with_bits(tile, source.bits.apply(k))};
+  }
+
+  void request(const Op& dot, size_t side) {
+    const Key key = key_of(dot, side, matrix_source(function, definitions, dot.operands[side]));
+    const auto [home, is_new] = homes_.try_emplace(key, Home{static_cast<int>(staging_.size())});
+    if (is_new) {
+      const Op* source = definitions[key.first.id];
+      const bool is_load = source != nullptr && source->code == Opcode::Load;
+      staging_.push_back(
+          {function.type(key.first), key.second, (is_load ? *source : dot).location});
+    }
+    staging_[home->second.buffer].feeds_group_mma |= is_group_dot(dot);
+  }
+
+  void stage(std::span<const Value> tiles) {
+    for (const Value tile : tiles) {
+      for (auto home = homes_.lower_bound({tile, 0}); home != homes_.end(); ++home) {
+        if (home->first.first != tile) break;
+        const int buffer = home->second.buffer;
+        out.effect(Opcode::Stage, {renamed(tile), out.i32(0)}, {buffer});
+        home->second.staged = out.make(Opcode::Staged, function.type(tile), {out.i32(0)}, {buffer});
+      }
+    }
+  }
+
+  void enter(const Region& region) override { stage(region.arguments); }
+
+  void rewrite(const Op& op) override {
+    Values operands = renamed(op.operands);
+    for (const size_t side : staged_sides(op)) {
+      const MatrixSource source = matrix_source(function, definitions, op.operands[side]);
+      Value view = homes_.at(key_of(op, side, source)).staged;
+      for (const Op* step : std::views::reverse(source.path)) {
+        view = out.make(step->code, function.type(step->result()), {view}, step->attributes);
+      }
+      operands[side] = view;
+    }
+    copy_with(op, std::move(operands));
+    stage(op.results);
+  }
+
+  Staging& staging_;
+  const opt::AccessAnalysis facts_;
+  std::map<Key, Home> homes_;
+};
+
+/// Turns Load and Stage into StageAsync, and waits for the copy before anything could notice.
+class DirectStager {
+ public:
+  DirectStager(Function& function, const Staging& staging) : staging_(staging) {
+    const opt::AccessAnalysis facts(function);
+    const std::vector<int> uses = use_counts(function);
+    const std::vector<const Op*> defined = definitions(function);
+    is_direct_.resize(uses.size());
+    walk(function.body, [&](const Op& stage) {
+      const Op* load = stage.code == Opcode::Stage ? defined[stage.operands[0].id] : nullptr;
+      if (load == nullptr || load->code != Opcode::Load || has_effects(*load)) return;
+      const AccessShape shape = access_shape(function, facts, *load);
+      is_direct_[load->result().id] = uses[load->result().id] == 1 && shape.vector_bytes() >= 4 &&
+                                      shape.axis == staging[stage.attribute(0)].inner_axis &&
+                                      opt::constant_of(function, defined, load->operands[2]) == 0;
+    });
+  }
+
+  void rewrite(Region& region) {
+    std::vector<Op> ops;
+    std::map<Value, Values> addresses;
+    bool is_copying = false;
+    bool needs_fence = false;
+    for (Op& op : region.ops) {
+      if (op.code == Opcode::Load && is_direct_[op.result().id]) {
+        addresses[op.result()] = op.operands;
+        continue;
+      }
+      if (op.code == Opcode::Stage && is_direct_[op.operands[0].id]) {
+        const Values& load = addresses.at(op.operands[0]);
+        ops.push_back({Opcode::StageAsync,
+                       op.location,
+                       {load[0], load[1], op.operands[1]},
+                       {},
+                       op.attributes});
+        ops.push_back({Opcode::CommitCopies, op.location});
+        is_copying = true;
+        needs_fence |= staging_[op.attribute(0)].feeds_group_mma;
+        continue;
+      }
+      if (is_copying && !may_overlap_copies(op)) {
+        ops.push_back({Opcode::WaitCopies, op.location, {}, {}, {0}});
+        if (needs_fence) ops.push_back({Opcode::FenceShared, op.location});
+        is_copying = needs_fence = false;
+      }
+      for (Region& inner : op.regions) rewrite(inner);
+      ops.push_back(std::move(op));
+    }
+    region.ops = std::move(ops);
+  }
+
+ private:
+  /// Only dots read what is staged, and only a write to global memory could change what is copied.
+  static bool may_overlap_copies(const Op& op) {
+    if (op.code == Opcode::Yield) return false;
+    const auto interferes = [](const Op& any) {
+      return any.code == Opcode::Dot || any.code == Opcode::Store || any.code == Opcode::Atomic ||
+             any.code == Opcode::AtomicCas || any.code == Opcode::Exit ||
+             any.code == Opcode::InlineAsm;
+    };
+    bool found = interferes(op);
+    for (const Region& region : op.regions) {
+      walk(region, [&](const Op& inner) { found |= interferes(inner); });
+    }
+    return !found;
+  }
+
+  const Staging& staging_;
+  std::vector<bool> is_direct_;
+};
+
+}  // namespace
+
+void stage_operands(Function& function, Staging& staging) {
+  OperandStager(function, staging).run();
+  opt::remove_dead_code(function);
+}
+
+void stage_directly(Function& function, const Staging& staging) {
+  DirectStager(function, staging).rewrite(function.body);
+}
+
+}  // namespace despina::gpu

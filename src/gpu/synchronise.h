@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "gpu/layout.h"
+
+// The passes that finish Thread IR: where buffers lie, and where threads must meet.
+
+namespace despina::gpu {
+
+/// What a GlobalAccess marks.
+struct GlobalFootprint {
+  enum class Kind : uint8_t { Load, Store, Atomic };
+
+  Kind kind = Kind::Load;
+  uint64_t origins = 0;  ///< As in opt::Facts.
+  ir::Value pointer;     ///< Of the Tile IR.
+  Layout layout;
+  bool has_many_readers = false;  ///< Threads that hold copies all access the element.
+  /// Atomics that share a number other than zero give the same result in any order.
+  int commuting_class = 0;
+  bool releases = false;
+  bool acquires = false;
+};
+
+struct SharedUse {
+  enum class Kind : uint8_t { Read, Write, Add };
+
+  int buffer;
+  Kind kind;
+
+  friend bool operator==(const SharedUse&, const SharedUse&) = default;
+};
+
+/// Until barriers are placed, WaitCopies and GroupMmaWait list after their own attribute the
+/// buffers whose use they may end.
+std::vector<SharedUse> shared_uses(const ir::Op& op);
+
+/// Gives each buffer an offset, overlapping those that are never live together. With room to spare
+/// below `limit`, it keeps small ones apart, which saves barriers.
+void allocate_shared_memory(ir::Function& function, int limit);
+
+/// Puts a barrier between any two accesses that different threads may make to one place, if either
+/// writes. The uses of one buffer in `self_ordered` are left to the code that makes them.
+void place_barriers(ir::Function& function, const std::vector<GlobalFootprint>& footprints,
+                    const std::vector<bool>& self_ordered);
+
+}  // namespace despina::gpu

@@ -1,0 +1,139 @@
+#include "gpu/tile_table.h"
+
+#include <utility>
+
+#include "gpu/convert.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+TileTable::TileTable(ThreadBuilder& out, const Function& tiles, const Staging& staging,
+                     const Assignment& assignment)
+    : out_(out),
+      tiles_(tiles),
+      staging_(staging),
+      assignment_(assignment),
+      definitions_(definitions(tiles)),
+      entries_(tiles.types.size()) {}
+
+void TileTable::define(Value value, const Layout& layout, Values registers) {
+  entries_[value.id].clear();
+  remember(value, layout, std::move(registers));
+}
+
+const Values& TileTable::remember(Value value, const Layout& layout, Values registers) {
+  const int depth = out_.depth();
+  if (std::ssize(remembered_at_) <= depth) remembered_at_.resize(depth + 1);
+  remembered_at_[depth].push_back(value);
+  entries_[value.id].push_back({layout, depth, &storage_.emplace_back(std::move(registers))});
+  return storage_.back();
+}
+
+void TileTable::leave_region() {
+  const int depth = out_.depth();
+  for (; std::ssize(remembered_at_) > depth + 1; remembered_at_.pop_back()) {
+    for (const Value value : remembered_at_.back()) {
+      std::erase_if(entries_[value.id], [&](const Entry& entry) { return entry.depth > depth; });
+    }
+  }
+}
+
+const Values& TileTable::get(Value value, const Layout& layout) {
+  for (const Entry& entry : entries_[value.id]) {
+    if (entry.layout == layout) return *entry.registers;
+  }
+  if (assignment_.on_demand[value.id]) {
+    const Op& op = *definitions_[value.id];
+    const Location user = out_.location();
+    out_.set_location(op.location);
+    Values registers = evaluate(op, value, layout);
+    out_.set_location(user);
+    return remember(value, layout, std::move(registers));
+  }
+  ensure(!entries_[value.id].empty(), "a value is used before it is defined");
+  const Entry home = entries_[value.id].front();
+  // No lower than its definition, where the entry would outlive the value.
+  const int depth = std::max(out_.invariant_depth(*home.registers), home.depth);
+  const ThreadBuilder::Outside outside_loops(out_, depth);
+  return remember(value, layout, convert(out_, *home.registers, home.layout, layout));
+}
+
+Layout TileTable::home_of(Value value) const {
+  if (!assignment_.on_demand[value.id]) return entries_[value.id].front().layout;
+  const Type type = tiles_.type(value);
+  return blocked_layout(out_.block, type, last_long_axis(type), 1);
+}
+
+Values TileTable::evaluate(const Op& op, Value result, const Layout& layout) {
+  if (is_view(op.code)) return evaluate_view(op, result, layout);
+  if (op.code == Opcode::Staged) {
+    return load_shared(out_, slot_of(op.attribute<int>(0), op.operands[0]), layout);
+  }
+  if (op.code != Opcode::Iota) return evaluate_elementwise(op, layout);
+  const Value first = out_.first_index(layout);
+  Values registers(layout.register_count());
+  for (uint32_t r = 0; r < registers.size(); ++r) {
+    registers[r] = out_.binary(Opcode::Add, first, op.attribute(0) + layout.index_of(r));
+  }
+  return registers;
+}
+
+Values TileTable::evaluate_view(const Op& view, Value result, const Layout& layout) {
+  const BitMap to_operand = operand_bits(tiles_, view);
+  const Layout inner = operand_layout(tiles_, view, layout);
+  const Values& first = get(view.operands[0], inner);
+  const Values& last = get(view.operands.back(), inner);
+  const uint32_t half = result == view.results[0] ? 0 : 1;
+  const int chooser = view.code == Opcode::Join ? layout.selector_of(0) : kNoBit;
+  Values registers(layout.register_count());
+  for (uint32_t r = 0; r < registers.size(); ++r) {
+    const uint32_t index = layout.index_of(r);
+    const uint32_t source = inner.register_of(to_operand.apply(index) | half);
+    registers[r] = chooser != kNoBit
+                       ? out_.select(out_.thread_bit(chooser), last[source], first[source])
+                       : ((index & 1) == 0 ? first : last)[source];
+  }
+  return registers;
+}
+
+Values TileTable::evaluate_elementwise(const Op& op, const Layout& layout) {
+  const Type type = tiles_.scalar(op.result());
+  if (op.code == Opcode::Constant) {
+    return {Values(layout.register_count(), out_.constant(type, op.attribute(0)))};
+  }
+  std::vector<const Values*> tiles;
+  for (const Value operand : op.operands) tiles.push_back(&get(operand, layout));
+  Values registers(layout.register_count());
+  for (size_t r = 0; r < registers.size(); ++r) {
+    Values operands;
+    operands.reserve(tiles.size());
+    for (const Values* tile : tiles) operands.push_back((*tile)[r]);
+    registers[r] =
+        op.text.empty()
+            ? out_.make(op.code, type, std::move(operands), op.attributes)
+            : out_.add({.code = op.code, .operands = operands, .text = op.text}, {&type, 1})[0];
+  }
+  return registers;
+}
+
+SharedTile TileTable::slot_of(int buffer, Value slot) {
+  const StagedBuffer& staged = staging_[buffer];
+  const Value offset = out_.binary(Opcode::Mul, scalar(slot), staged.slot_bytes());
+  return {buffer, out_.binary(Opcode::Add, out_.buffer_base(buffer), offset),
+          swizzled_layout(staged.type, staged.inner_axis), staged.type.scalar()};
+}
+
+SharedMatrix TileTable::matrix_of(Value value) {
+  const MatrixSource source = matrix_source(tiles_, definitions_, value);
+  const Op& read = *definitions_[source.value.id];
+  ensure(read.code == Opcode::Staged, "a dot's operand was not staged");
+  SharedTile tile = slot_of(read.attribute<int>(0), read.operands[0]);
+  tile.layout = tile.layout.through(source.bits);
+  const StagedBuffer& staged = staging_[tile.buffer];
+  const int row_bytes = swizzled_row_bytes(staged.type, staged.inner_axis);
+  const auto rows = static_cast<int>(staged.type.size() / staged.type.dim(staged.inner_axis));
+  return {tile, row_bytes, rows * row_bytes};
+}
+
+}  // namespace despina::gpu
