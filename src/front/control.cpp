@@ -98,7 +98,7 @@ Region combining_region(Program& program, const Tensors& inputs, RegionId id,
 }  // namespace
 
 Tensors open_region(Program& program, const Tensors& like) {
-  return typed_like(program.builder().open_region(types_of(program, like)), like);
+  return typed_like(program.open_region(types_of(program, like)), like);
 }
 
 RegionId close_region(Program& program) {

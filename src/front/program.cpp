@@ -11,7 +11,15 @@ Program::Program(std::string name, bool checks_overflow) : checks_overflow_(chec
 }
 
 Tensor Program::add_parameter(ir::Parameter parameter, DType dtype) {
-  return {function_.add_parameter(std::move(parameter), dtype.scalar()), dtype};
+  const ir::Value value = function_.add_parameter(std::move(parameter), dtype.scalar());
+  arguments_.insert(value);
+  return {value, dtype};
+}
+
+ir::Values Program::open_region(std::span<const ir::Type> argument_types) {
+  ir::Values arguments = builder_.open_region(argument_types);
+  arguments_.insert(arguments.begin(), arguments.end());
+  return arguments;
 }
 
 void Program::enter_function(const std::string& file, const std::string& name) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -40,6 +42,9 @@ class Program {
   size_t value_count() const { return function_.types.size(); }
 
   Tensor add_parameter(ir::Parameter parameter, DType dtype);
+  ir::Values open_region(std::span<const ir::Type> argument_types);
+  /// Whether it is a parameter, or an argument of a region.
+  bool is_argument(ir::Value value) const { return arguments_.contains(value); }
 
   /// Later positions lie in this function, called from the present position.
   void enter_function(const std::string& file, const std::string& name);
@@ -62,6 +67,7 @@ class Program {
   std::vector<ir::Location> open_calls_;  ///< The first position in each.
   std::vector<ir::Region> closed_regions_;
   ir::Values replacements_;
+  std::set<ir::Value> arguments_;
 };
 
 /// Such as "[64, 32]".

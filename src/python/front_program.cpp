@@ -112,6 +112,10 @@ nb::object written(Tensor tensor) {
   return tensor_class(tensor.value.id, tensor.dtype.code());
 }
 
+nb::object written(bool value) {
+  return nb::bool_(value);
+}
+
 nb::object written(int64_t value) {
   return nb::int_(value);
 }
@@ -153,6 +157,10 @@ Tensor add_parameter(Program& program, std::string_view name, DType dtype, int64
                      bool non_negative) {
   const auto power_of_two = static_cast<int>(divisibility & -divisibility);
   return program.add_parameter({std::string(name), std::max(power_of_two, 1), non_negative}, dtype);
+}
+
+bool is_argument(Program& program, Tensor tensor) {
+  return program.is_argument(tensor.value);
 }
 
 void exit_program(Program& program) {
@@ -200,6 +208,7 @@ void expose_effects(ProgramClass& type) {
 }
 
 void expose_control(ProgramClass& type) {
+  expose(type, "is_argument", is_argument);
   expose(type, "open_region", open_region);
   expose(type, "close_region", close_region);
   expose(type, "inline_region", inline_region);

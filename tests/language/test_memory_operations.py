@@ -132,11 +132,24 @@ def test_a_descriptors_atomic_max_of_halves(device):
 
 
 def test_a_hint_applies_to_its_variable_even_as_a_statement():
-    kernel = kernel_from("tl.multiple_of(n, 48)\ntl.store(out, n)", "out, n")
+    kernel = kernel_from("n += 1\ntl.multiple_of(n, 48)\ntl.store(out, n)", "out, n")
     text = str(translate(kernel, out="*i32", n="i32"))
     (hint,) = [line.strip() for line in text.split("\n") if "hint" in line]
     assert hint.endswith("16]")
     assert f"{hint.partition(':')[0]} [" in text.rpartition("store")[2]
+
+
+@pytest.mark.parametrize("device", ["cpu", "sm_90", "cuda"], indirect=True)
+def test_a_false_hint_on_a_loops_index_does_no_harm(device):
+    @despina.jit
+    def kernel(out, x, first):
+        at = tl.arange(0, 512)
+        for start in range(first, first + 512, 512):
+            start = tl.multiple_of(start, 512)
+            tl.store(out + at, tl.load(x + start + at))
+
+    x = aligned(np.arange(1024, dtype=np.int32))
+    np.testing.assert_array_equal(result_of(kernel, x, 3, count=512), x[3:515])
 
 
 BLOCK = "b = tl.make_block_ptr(p, (8,), (1,), (0,), (8,), (0,))\n"

@@ -167,7 +167,7 @@ class ExpressionWalker:
         self.move_to(node)
         if isinstance(owner, Composite):
             return self.translation.call(self._member(owner, "__getitem__"), (index,), {})
-        if type(owner) in NUMBERS:
+        if isinstance(owner, NUMBERS):
             owner = self.program.to_tensor(owner)
         return plain(owner[index])
 
@@ -190,7 +190,7 @@ class ExpressionWalker:
                 return type_of(owner)
             if name == "values" and isinstance(owner, tuple):
                 return owner
-            if type(owner) in NUMBERS:
+            if isinstance(owner, NUMBERS):
                 owner = self.program.to_tensor(owner)
         member = getattr(owner, name)
         is_method = isinstance(owner, Composite) and vars(type(owner)).get(name) is member

@@ -96,8 +96,8 @@ class Merge:
         if type(a) is not tensor or type(b) is not tensor:
             if same_constant(a, b):
                 return a
-            a = number_like(a, b) if type(a) in NUMBERS else a
-            b = number_like(b, a) if type(b) in NUMBERS else b
+            a = number_like(a, b) if isinstance(a, NUMBERS) else a
+            b = number_like(b, a) if isinstance(b, NUMBERS) else b
         if type(a) is not tensor or type(b) is not tensor or not same_type(a, b):
             raise Mismatch
         if a.handle == b.handle:
@@ -114,7 +114,7 @@ class Merge:
             return a
         if type(b) is Unavailable:
             return b
-        if name not in self.before and type(a) in NUMBERS:
+        if name not in self.before and isinstance(a, NUMBERS):
             return Unavailable(
                 f"the constexpr {name} ended with the run-time `if` that declared it"
             )

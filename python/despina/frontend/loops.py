@@ -67,7 +67,7 @@ def _following_value(entry: Any, final: Any) -> Any:
             if same_constant(before, after):
                 return before
             raise Mismatch
-        after = number_like(after, before) if type(after) in NUMBERS else after
+        after = number_like(after, before) if isinstance(after, NUMBERS) else after
         if type(after) is not tensor or not same_type(before, after):
             raise Mismatch
         return after
@@ -100,7 +100,7 @@ def _revised_entry(name: str, entry: Any, final: Any) -> Any:
     of a constant, or else unreadable."""
 
     def promote(before: Any, after: Any) -> Any:
-        becomes_variable = type(before) in NUMBERS and type(after) is tensor
+        becomes_variable = isinstance(before, NUMBERS) and type(after) is tensor
         return number_like(before, after) if becomes_variable else before
 
     if type(final) is Unavailable:

@@ -86,7 +86,7 @@ def number_like(number: Any, other: Any) -> tensor:
 
 def at_run_time(value: Any) -> Any:
     """What assigning or returning makes of a value: its numbers become run-time scalars."""
-    if type(value) in NUMBERS:
+    if isinstance(value, NUMBERS):
         return program().to_tensor(value)
     if isinstance(value, tuple) and not isinstance(value, ConstantTuple):
         return map_tuple(at_run_time, value)

@@ -164,5 +164,6 @@ from despina.language.values import (
 )
 
 CONSTEXPR_0 = constexpr(0)
+tensor_descriptor_base = tensor_descriptor
 
 __all__ = [name for name in dir() if not name.startswith("_")]

@@ -73,7 +73,11 @@ def _hint(name: str, promise: str) -> Callable[[Any, Any], Any]:
     def implementation(input: Any, values: Any) -> Any:
         if isinstance(input, int):
             return input
-        return program().hint(name, input, values if isinstance(values, tuple) else (values,))
+        builder = program()
+        hinted = builder.hint(name, input, values if isinstance(values, tuple) else (values,))
+        # Triton drops a hint on a parameter or a loop's variable, so working kernels hold false
+        # ones there. They are left for checked mode to report, and nothing is built on them.
+        return input if builder.is_argument(input) else hinted
 
     implementation.__name__ = implementation.__qualname__ = name
     implementation.__doc__ = f"Promises that {promise}. `values` has one number for each axis."

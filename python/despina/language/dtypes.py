@@ -90,7 +90,8 @@ class dtype(base_type):
         return self.name in dtype.STANDARD_FP_TYPES
 
     def is_fp8(self) -> bool:
-        return self.name.startswith("fp8")
+        """Also true of a tile of them, and of a pointer to them."""
+        return "fp8" in self.name
 
     def is_int_signed(self) -> bool:
         return self.name in dtype.SINT_TYPES
@@ -209,9 +210,6 @@ class block_type(dtype):
     @property
     def nbytes(self) -> int:
         return self.numel * self.element_ty.itemsize
-
-    def is_fp8(self) -> bool:
-        return self.element_ty.is_fp8()
 
     def is_block(self) -> bool:
         return True
