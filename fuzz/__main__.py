@@ -24,7 +24,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="how many seeds")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
-    parser.add_argument("--devices", default=",".join(DEVICES[:-1]), help=f"of {','.join(DEVICES)}")
+    parser.add_argument(
+        "--devices", default="analysis,cpu,sm_80,sm_90", help=f"of {','.join(DEVICES)}"
+    )
     parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--shrink", type=int, default=3, help="how many failures to shrink")
     parser.add_argument("--show", action="store_true", help="print the first kernel and stop")
@@ -84,7 +86,7 @@ def main() -> int:
             tally[outcome] += 1
     shrinker = functools.partial(shrunk, devices=devices)
     for seed, text in run_isolated(
-        shrinker, failed[: arguments.shrink], arguments.workers, fresh=True
+        shrinker, failed[: arguments.shrink], arguments.workers, seconds=300, fresh=True
     ):
         print(
             f"\n# seed {seed} was not shrunk: {text.reason}"

@@ -19,7 +19,9 @@ from fuzz.values import INPUT_BOUND
 
 #: Not a device: the optimised kernel is interpreted, and the access analysis held to its values.
 ANALYSIS = "analysis"
-DEVICES = (ANALYSIS, "cpu", "sm_80", "sm_90", "cuda")
+#: Nor is this: the PTX for one of the simulated targets must assemble.
+PTXAS = "ptxas"
+DEVICES = (ANALYSIS, "cpu", "sm_80", "sm_90", "cuda", PTXAS)
 #: What outputs hold at first. It is within every bound, and unlike the zero of a masked lane.
 UNWRITTEN = 1
 
@@ -29,6 +31,10 @@ class Variant:
     device: str
     num_warps: int = 4
     num_stages: int = 3
+
+    @property
+    def options(self) -> dict[str, int]:
+        return {"num_warps": self.num_warps, "num_stages": self.num_stages}
 
 
 @dataclass(frozen=True)
@@ -100,8 +106,7 @@ class Trial:
     def launch(self, variant: Variant) -> tuple[dict[str, Any], Any]:
         arguments = self.new_arguments()
         with despina.use_device(variant.device):
-            options = {"num_warps": variant.num_warps, "num_stages": variant.num_stages}
-            return arguments, self.kernel[self.program.grid](**arguments, **options)
+            return arguments, self.kernel[self.program.grid](**arguments, **variant.options)
 
     def interpret_optimised(self) -> tuple[dict[str, Any], str]:
         arguments = self.new_arguments()
@@ -112,6 +117,11 @@ class Trial:
         ]
         grid = (*self.program.grid, 1)
         return arguments, _native.check.false_fact(self.compiled.asm["optimised"], grid, words)
+
+    def assemble(self, variant: Variant) -> bytes:
+        with despina.use_device("sm_90" if self.program.seed % 2 else "sm_80"):
+            compiled = self.kernel.warmup(**self.new_arguments(), **variant.options, grid=(1,))
+        return compiled.asm["cubin"]
 
     def difference(self, actual: dict[str, Any]) -> str:
         for name, buffer in self.program.arguments.items():
@@ -127,6 +137,9 @@ class Trial:
 
     def disagreement(self, variant: Variant) -> Disagreement | None:
         try:
+            if variant.device == PTXAS:
+                self.assemble(variant)
+                return None
             if variant.device == ANALYSIS:
                 actual, false_fact = self.interpret_optimised()
                 if false_fact:

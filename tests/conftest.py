@@ -15,6 +15,11 @@ def pytest_addoption(parser):
         default=",".join(DEVICES),
         help="the devices that kernels are tested on, separated by commas",
     )
+    parser.addoption(
+        "--assemble",
+        action="store_true",
+        help="also pass each kernel that is simulated through ptxas, which must be installed",
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -43,13 +48,28 @@ def private_cache(tmp_path_factory):
         yield
 
 
+def assemble_when_loading(monkeypatch):
+    from despina.compiler import CompiledKernel
+
+    load = CompiledKernel._load
+
+    def assemble_and_load(kernel):
+        if kernel.target.backend == "cuda":
+            assert kernel.asm["cubin"].startswith(b"\x7fELF")
+        return load(kernel)
+
+    monkeypatch.setattr(CompiledKernel, "_load", assemble_and_load)
+
+
 @pytest.fixture
-def device(request):
+def device(request, monkeypatch):
     """The name of the device on which this test's launches on NumPy arrays run."""
     from despina.runtime import devices
 
     if reason := devices.available_devices().get(request.param):
         pytest.skip(reason.splitlines()[0])
+    if request.param.startswith("sm_") and request.config.getoption("--assemble"):
+        assemble_when_loading(monkeypatch)
     with devices.use_device(request.param):
         yield request.param
 

@@ -14,6 +14,8 @@ namespace {
 
 using Elements = std::span<const uint64_t>;
 
+constexpr const char* kNonNegativity = "non-negativity";
+
 std::string false_along(int axis, const opt::Facts& facts, const ir::Type& type,
                         Elements elements) {
   const opt::AxisFacts& claimed = facts.axes[axis];
@@ -47,28 +49,41 @@ std::string false_claim(const opt::Facts& facts, const ir::Type& type, Elements 
   };
   const bool has_sign = type.scalar() != ir::Scalar::I1;
   if (facts.non_negative && has_sign && std::ranges::any_of(elements, is_negative)) {
-    return "non-negativity";
+    return kNonNegativity;
   }
   return {};
+}
+
+/// The analysis assumes that such arithmetic does not overflow, so after it has, no fact is owed.
+bool overflowed(const ir::Op& op, const opt::AccessAnalysis& analysis) {
+  const bool can_overflow = op.code == ir::Opcode::Add || op.code == ir::Opcode::Mul ||
+                            op.code == ir::Opcode::Shl || op.code == ir::Opcode::Trunc;
+  return can_overflow && std::ranges::all_of(op.operands, [&](ir::Value operand) {
+           return analysis[operand].non_negative;
+         });
 }
 
 }  // namespace
 
 std::string false_fact(const ir::Function& function, const HostLaunch& launch) {
   const opt::AccessAnalysis analysis(function);
-  std::string found;
+  std::string claim;
+  ir::Value subject;
   InterpretOptions options;
   options.observe = [&](ir::Value value, Elements elements) {
-    if (!found.empty()) return;
-    found = false_claim(analysis[value], function.type(value), elements);
-    if (found.empty()) return;
-    const ir::Op* const definition = ir::definitions(function)[value.id];
-    found += " is false of ";
-    found += definition != nullptr ? ir::print(function, *definition)
-                                   : "an argument of type " + function.type(value).text();
+    if (!claim.empty()) return;
+    claim = false_claim(analysis[value], function.type(value), elements);
+    subject = value;
   };
   interpret(function, launch, options);
-  return found;
+  if (claim.empty()) return {};
+
+  const ir::Op* const definition = ir::definitions(function)[subject.id];
+  if (definition == nullptr) {
+    return claim + " is false of an argument of type " + function.type(subject).text();
+  }
+  if (claim == kNonNegativity && overflowed(*definition, analysis)) return {};
+  return claim + " is false of " + ir::print(function, *definition);
 }
 
 }  // namespace despina::check
