@@ -152,12 +152,32 @@ void Races::load(History& history, const Site& site, ConstElements pointers, Con
       continue;
     }
     for (uint64_t cell = first; cell < first + (site.bytes >> cell_shift_); ++cell) {
-      require_order({history, site, lane, pointers[lane]}, writers_.get(cell));
+      if (const AccessId writer = writers_.get(cell); writer != 0) {
+        const Touch touch{history, site, lane, pointers[lane]};
+        require_order(touch, writer);
+        require_order(touch, earlier_writers_.get(cell));
+      }
       const AccessId before = std::exchange(readers_[cell], access);
-      if (before != 0 && epochs_[accesses_[before].epoch].program != history.program) {
+      if (before != 0 && program_of(before) != history.program) {
         other_readers_[cell] = before;
       }
     }
+  }
+}
+
+/// Atomics need no order among themselves, so the latest does not stand for those before it. Of
+/// what it hides, a plain store is kept, since any other program's atomic may race with that.
+void Races::overwrite(const Touch& touch, uint64_t cell, AccessId before) {
+  const AccessId earlier = earlier_writers_.get(cell);
+  require_order(touch, before);
+  require_order(touch, earlier);
+  if (!touch.site.is_atomic()) {
+    if (earlier != 0) earlier_writers_[cell] = 0;
+    return;
+  }
+  const auto is_plain = [&](AccessId id) { return id != 0 && !accesses_[id].site->is_atomic(); };
+  if (is_plain(before) || (!is_plain(earlier) && program_of(before) != touch.history.program)) {
+    earlier_writers_[cell] = before;
   }
 }
 
@@ -167,7 +187,7 @@ void Races::write(const Touch& touch, AccessId access, bool changes) {
     const AccessId before = std::exchange(writers_[cell], access);
     // In whatever order programs store one value, the outcome is the same.
     if (!changes) continue;
-    if (before != 0) require_order(touch, before);
+    if (before != 0) overwrite(touch, cell, before);
     if (const AccessId reader = readers_.get(cell); reader != 0) {
       require_order(touch, reader);
       require_order(touch, other_readers_.get(cell));

@@ -83,6 +83,7 @@ class Races {
     uint64_t address;
   };
 
+  ProgramNumber program_of(AccessId id) const { return epochs_[accesses_[id].epoch].program; }
   Epoch add_epoch(ProgramNumber program, Epoch first, Epoch second);
   AccessId record(const History& history, const Site& site);
   void acquire(History& history, Epoch epoch);
@@ -90,6 +91,7 @@ class Races {
   bool comes_after(History& history, Epoch epoch);
   void require_order(const Touch& touch, AccessId earlier);
   void listen(History& history, uint64_t cell);
+  void overwrite(const Touch& touch, uint64_t cell, AccessId before);
   void write(const Touch& touch, AccessId access, bool changes);
 
   const ir::Function& function_;
@@ -105,6 +107,8 @@ class Races {
   std::vector<Access> accesses_{1};
   std::unordered_map<const Site*, AccessId> latest_access_;
   Plane writers_;
+  /// A write that atomics have since replaced in `writers_`.
+  Plane earlier_writers_;
   Plane readers_;
   /// The last reader that was another program than the one in `readers_`.
   Plane other_readers_;
