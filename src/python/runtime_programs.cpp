@@ -2,8 +2,11 @@
 
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "cpu/abi.h"
+#include "cpu/image.h"
 #include "cpu/kernel.h"
 #include "despina/ir/text.h"
 #include "python/bindings.h"
@@ -57,12 +60,39 @@ void warn_in_python(const KernelFault& fault) {
 }
 
 void construct_program(Program* self, const ir::Function& tiles, int num_warps, int num_stages,
-                       int max_registers, bool fp_fusion, bool line_info) {
+                       int max_registers, bool fp_fusion, bool line_info, bool tensor_maps) {
   new (self) Program(tiles, {.num_warps = num_warps,
                              .num_stages = num_stages,
                              .max_registers = max_registers,
                              .fp_fusion = fp_fusion,
-                             .line_info = line_info});
+                             .line_info = line_info,
+                             .tensor_maps = tensor_maps});
+}
+
+/// (scratch bytes, work, waits, sites), where a site is (operation, text, scalar types).
+nb::tuple manifest_of(const std::string& llvm, const cpu::Target& target) {
+  const cpu::Image image(cpu::assemble(llvm, target));
+  const auto manifest = cpu::Manifest::decode(image.symbol(cpu::kManifestSymbol));
+  nb::list sites;
+  for (const cpu::Site& site : manifest.sites) {
+    nb::list scalars;
+    for (const ir::Scalar scalar : site.scalars) scalars.append(ir::name_of(scalar));
+    sites.append(nb::make_tuple(ir::info(site.code).mnemonic, site.text, scalars));
+  }
+  return nb::make_tuple(manifest.scratch_bytes, manifest.work, manifest.waits, sites);
+}
+
+/// (name, assembly, manifest) for each family of this machine's architecture, the best first.
+nb::list cpu_listings(const Program& program) {
+  const ir::Function optimised = program.optimised();
+  nb::list listings;
+  for (const cpu::Target& target : cpu::targets()) {
+    if (target.triple != cpu::host_target().triple) continue;
+    const std::string llvm = cpu::emit_llvm(optimised, program.options(), target);
+    listings.append(nb::make_tuple(target.name, cpu::assembly_listing(llvm, target),
+                                   manifest_of(llvm, target)));
+  }
+  return listings;
 }
 
 void bind_program(nb::module_& module) {
@@ -83,6 +113,7 @@ void bind_program(nb::module_& module) {
       .def("cpu_listing", [](const Program& self) { return cpu::assembly_listing(self.llvm()); })
       .def("cpu_object",
            [](const Program& self) { return unlocked_bytes([&] { return self.cpu_object(); }); });
+  module.def("cpu_listings", cpu_listings);
   module.def("parse_ir", [](const std::string& text) { return ir::parse(text); });
 
   nb::class_<Effects>(module, "Effects")

@@ -7,18 +7,21 @@ import sys
 from collections.abc import Sequence
 
 import despina
-from despina.cli import compiling, running
+from despina.cli import running
 from despina.errors import DespinaError
 from despina.toolchain import commands as toolchain_commands
 
 
 def _parser() -> argparse.ArgumentParser:
+    from despina.cli import compiling, exporting
+
     parser = argparse.ArgumentParser(prog="despina", description=despina.__doc__)
     version = f"despina {despina.release} (Triton language {despina.__version__})"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     running.add_command(commands)
     compiling.add_command(commands)
+    exporting.add_command(commands)
     toolchain_commands.add_commands(commands)
     return parser
 

@@ -40,15 +40,11 @@ def add_command(commands: Any) -> None:
 def _compiled(arguments: argparse.Namespace) -> Any:
     target = kernels.parse_target(arguments.target)
     kernel = kernels.load_kernel(arguments.kernel)
-    fn = kernels.jit_function_in(kernel)
-    assert fn is not None
-    tuned = kernel.configs[0].all_kwargs() if hasattr(kernel, "configs") else {}
-    constants = {name: value for name, value in tuned.items() if name in fn.arg_names}
-    source = kernels.parse_source(fn, arguments.signature, constants)
+    source, options = kernels.parse_signature(kernel, arguments.signature)
     names = ("num_warps", "num_stages", "maxnreg", "debug")
     given = {name: vars(arguments)[name] for name in names if vars(arguments)[name] is not None}
     try:
-        return compile(source, target, {"debug": fn.debug} | tuned | given)
+        return compile(source, target, {"tensor_maps": True} | options | given)
     except ValueError as error:
         raise kernels.UsageError(error) from error
 

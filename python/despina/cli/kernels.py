@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import importlib.machinery
 import importlib.util
 import re
@@ -30,6 +31,7 @@ class UsageError(DespinaError):
     """The command line names something that does not exist, or leaves something out."""
 
 
+@functools.cache
 def load_module(path: Path) -> ModuleType:
     """Runs a file as a module that is not `__main__`, with `import triton` meaning Despina."""
     if not path.is_file():
@@ -50,8 +52,8 @@ def load_module(path: Path) -> ModuleType:
     return module
 
 
-def jit_function_in(kernel: Any) -> JITFunction[Any] | None:
-    """Looks through `autotune` and `heuristics`."""
+def jit_function_of(kernel: Any) -> Any:
+    """Looks through `autotune` and `heuristics`; None if it is no kernel."""
     while not isinstance(kernel, JITFunction) and "fn" in getattr(kernel, "__dict__", ()):
         kernel = kernel.fn
     return kernel if isinstance(kernel, JITFunction) else None
@@ -63,7 +65,7 @@ def load_kernel(reference: str) -> Any:
     if not file or not name.isidentifier():
         file, name = reference, ""
     members = vars(load_module(Path(file)))
-    kernels = {key: value for key, value in members.items() if jit_function_in(value)}
+    kernels = {key: value for key, value in members.items() if jit_function_of(value)}
     if name not in kernels:
         problem = f"{file} has no kernel {name}" if name else f"name a kernel, as {file}:KERNEL"
         raise UsageError(f"{problem}; its jit functions are: {', '.join(kernels) or 'none'}")
@@ -115,10 +117,24 @@ def _texts_by_name(fn: JITFunction[Any], items: Sequence[str]) -> dict[str, str]
     return texts
 
 
-def parse_source(fn: JITFunction[Any], text: str, constants: dict[str, Any]) -> ASTSource:
-    """`constants` holds values for what the text leaves out."""
-    texts = _texts_by_name(fn, _split(text))
-    signature, constants, attributes, missing = {}, dict(constants), {}, []
+def parse_signature(kernel: Any, text: str) -> tuple[ASTSource, dict[str, Any]]:
+    """A source and its options. What the text leaves out comes from the first configuration."""
+    fn = jit_function_of(kernel)
+    tuned = kernel.configs[0].all_kwargs() if hasattr(kernel, "configs") else {}
+    options = {"debug": fn.debug} | {k: v for k, v in tuned.items() if k not in fn.arg_names}
+    items = []
+    for item in _split(text):
+        match = re.fullmatch(r"(num_warps|num_stages|maxnreg)\s*=\s*(\d+)", item)
+        if match:
+            options[match[1]] = int(match[2])
+        if not match or match[1] in fn.arg_names:
+            items.append(item)
+    constants = {name: value for name, value in tuned.items() if name in fn.arg_names}
+    return _source(fn, _texts_by_name(fn, items), constants), options
+
+
+def _source(fn: JITFunction[Any], texts: dict[str, str], constants: dict[str, Any]) -> ASTSource:
+    signature, attributes, missing = {}, {}, []
     for parameter in fn.params:
         name = parameter.name
         written = texts.get(name, parameter.annotation_type)

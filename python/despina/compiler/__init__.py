@@ -30,7 +30,11 @@ __all__ = [
 def compile(
     src: ASTSource, target: GPUTarget | None = None, options: Mapping[str, Any] | None = None
 ) -> CompiledKernel:
-    """Compiles for `target`, or else for the current device. Unknown options are ignored."""
+    """Compiles for `target`, or else for the current device. Unknown options are ignored.
+
+    Whoever calls this may load the binary themselves, so it has no hidden parameters unless the
+    option `tensor_maps` allows them.
+    """
     if not isinstance(src, ASTSource):
         raise TypeError(
             f"compile takes an ASTSource, not a {type(src).__name__}; "
@@ -40,7 +44,7 @@ def compile(
     if target.backend == "cpu":
         # It will be launched on host arrays, which may have been sent to a simulated GPU.
         target = devices.target_of(devices.HOST)
-    parsed = parse_options(options or {}, target)
+    parsed = parse_options({"tensor_maps": False, **(options or {})}, target)
     kernel = CompiledKernel(src, target, parsed, devices.engine_for(target))
     kernel._generate()
     if kernel.engine is devices.Engine.GPU and "torch._inductor" in sys.modules:

@@ -29,6 +29,8 @@ class KernelOptions:
     ptx_version: int | None = None
     ir_override: str | None = None
     """A file of PTX to run in the kernel's place."""
+    tensor_maps: bool = True
+    """Whether the kernel may take parameters that only Despina's launcher knows to pass."""
     backend_name: str = "cuda"
 
     # These are accepted and have no effect: they tune parts of Triton that Despina does not have.

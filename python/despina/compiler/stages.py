@@ -36,6 +36,7 @@ class Stages(Mapping[str, Any]):
             options.maxnreg or 0,
             bool(options.enable_fp_fusion),
             bool(options.line_info),
+            bool(options.tensor_maps),
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,0 +1,156 @@
+"""`despina export`, with each result compiled as C and called."""
+
+import ctypes
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from runtime_support import HERE, python
+
+import despina
+
+pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+needs_llvm = pytest.mark.skipif(
+    bool(despina.runtime.available_devices()["cpu"]), reason="needs LLVM"
+)
+
+KERNELS = """
+import numpy as np
+import triton
+import triton.language as tl
+from triton.language.extra import libdevice
+
+@triton.jit
+def scale(out, x, n, new, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offsets, tl.load(x + offsets, offsets < n) * new, offsets < n)
+
+@triton.jit(debug=True)
+def gamma(x):
+    tl.device_assert(tl.load(x) > 0, "positive */ ??/")
+    tl.store(x, libdevice.tgamma(tl.load(x)))
+
+def prefer_the_block_nearest_n(call, quantiles):
+    call()
+    return [abs(marks[0] - size)] * 3
+
+@triton.autotune([triton.Config({"BLOCK": b}) for b in (16, 64)], ["n"],
+                 do_bench=prefer_the_block_nearest_n)
+@triton.heuristics({"EVEN": lambda named: named["n"] % named["BLOCK"] == 0})
+@triton.jit
+def mark(out, n, step, SIGN: tl.constexpr, BLOCK: tl.constexpr, EVEN: tl.constexpr):
+    tl.store(out, BLOCK)
+    tl.store(out + 1, EVEN)
+    tl.store(out + 2, SIGN * step)
+
+if __name__ == "__main__":
+    marks = np.zeros(4, "i4")
+    for size in (16, 70):
+        mark[(1,)](marks, size, 1, SIGN=-1)
+    for dtype in ("f4", "f2"):
+        scale[(1,)](np.zeros(32, dtype), np.zeros(32, dtype), 32, 2.0, 64)
+"""
+
+
+@pytest.fixture
+def export(tmp_path):
+    (tmp_path / "my kernels.py").write_text(KERNELS)
+
+    def run(*arguments, status=0):
+        command = ["-m", "despina", "export", "-o", "out/ops", *arguments]
+        return python(*command, cwd=tmp_path, status=status)
+
+    return run
+
+
+def compile_c(tmp_path, *arguments):
+    flags = ["-O1", "-Wall", "-Wextra", "-Werror", "-pthread"]
+    subprocess.run(["cc", *flags, *arguments, "-lm", "-ldl"], cwd=tmp_path, check=True)
+
+
+def library(tmp_path):
+    compile_c(tmp_path, "-shared", "-fPIC", "out/ops.c", "-o", "ops.so")
+    subprocess.run(["c++", "-fsyntax-only", "-xc++", "out/ops.h"], cwd=tmp_path, check=True)
+    return ctypes.CDLL(str(tmp_path / "ops.so"))
+
+
+def address(array):
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+@needs_llvm
+def test_typed_signatures_on_the_cpu(export, tmp_path):
+    export(
+        *("my kernels.py:scale", "my kernels.py:gamma", "-t", "cpu"),
+        *("-s", "scale: *fp32:16, *fp32:16, i32:16, fp32, 256", "-s", "gamma: *fp32"),
+        *("-s", "scale: *fp32:16, *fp32, i32, fp32, 256"),
+        *("-g", "scale: cdiv(n, BLOCK)", "-g", "gamma: 1"),
+    )
+    prototype = "int ops_scale(float* out, const float* x, int32_t n, float new_);"
+    assert prototype in (tmp_path / "out/ops.h").read_text()
+    ops, x = library(tmp_path), np.arange(3_000_001, dtype="f4")
+    for start in (0, 1):
+        out, source = np.zeros(3_000_001, "f4"), x[start:-1]
+        assert ops.ops_scale(address(out), address(source), source.size, ctypes.c_float(2)) == 0
+        np.testing.assert_array_equal(out[: source.size], 2 * source)
+        assert out[-1] == 0
+    assert ops.ops_scale(address(out[1:]), address(x), 4, ctypes.c_float(2)) == -1
+    assert (ops.ops_gamma(address(x[5:])), x[5]) == (0, 24)
+    assert ops.ops_gamma(address(x)) == -5
+
+
+@needs_llvm
+def test_a_recorded_run_keeps_its_tuning(export, tmp_path):
+    printed = export("-t", "cpu", "-g", "mark: 1", "--record", "my kernels.py").stdout
+    assert "ops_mark, ops_scale_fp32, ops_scale_fp16" in printed
+    ops, out = library(tmp_path), np.zeros(4, "i4")
+
+    def mark(n, step, sign):
+        return ops.ops_mark(address(out), n, step, ctypes.c_int64(sign)) or out[:3].tolist()
+
+    assert mark(16, 1, -1) == [16, 1, -1]
+    assert mark(70, -9, -1) == [64, 0, 9]
+    assert mark(32, 1, -1) == -1, "the heuristic was never asked about 32"
+    assert mark(16, 1, 1) == -1
+    half, one = np.ones(9, "f2"), ctypes.c_int64(1)
+    arguments = address(half[1:]), address(half[1:]), 7, ctypes.c_float(3), ctypes.c_int64(64)
+    assert ops.ops_scale_fp16(one, one, one, *arguments) == 0
+    assert half.tolist() == [1] + [3] * 7 + [1]
+
+
+CALLER = r"""
+#include <stdio.h>
+#include "out/ops.h"
+extern uint64_t fake_state[];
+int main(void) {
+  int status = ops_scale((void*)7, (float*)256, (float*)512, 1000, 1.0f);
+  printf("%d", status);
+  for (int i = 0; i < 17; ++i) printf(" %llu", (unsigned long long)fake_state[i]);
+}
+"""
+
+
+def test_a_gpu_export_needs_only_the_driver(export, tmp_path):
+    export("my kernels.py:scale", "-s", "*fp32,*fp32,i32,fp32,256,num_warps=2", "-g", "n//BLOCK,2")
+    (tmp_path / "main.c").write_text(CALLER)
+    driver = ["-shared", "-fPIC", "-w", HERE / "fake_cuda.c", "-Wl,-soname,libcuda.so.1"]
+    compile_c(tmp_path, *driver, "-o", "libcuda.so.1")
+    compile_c(tmp_path, "main.c", "out/ops.c", "libcuda.so.1", f"-Wl,-rpath,{tmp_path}")
+    status, *state = map(int, subprocess.check_output([tmp_path / "a.out"]).split())
+    assert (status, state[:6]) == (0, [3, 2, 1, 64, 0, 7])
+    assert state[13:] == [256, 512, 1000, 0x3F800000]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "--record"),
+        (["my kernels.py:gamma", "-s", "*fp32", "-t", "cpu,sm_80"], "one of each"),
+        (["my kernels.py:gamma", "-s", "*fp32", "-g", "size"], "cannot use `size`"),
+        (["my kernels.py:gamma", "-s", "tensordesc<fp32[8]>"], "descriptor"),
+    ],
+)
+def test_mistakes_write_nothing(export, tmp_path, arguments, message):
+    assert message in export(*arguments, status=1).stderr
+    assert not (tmp_path / "out").exists()
