@@ -40,7 +40,6 @@ class Program {
 
   const ir::Function& tiles() const { return tiles_; }
   const Options& options() const { return options_; }
-  const Options& options() const { return options_; }
   /// Of the IR, its source positions and the options.
   const Digest& digest() const { return digest_; }
 

@@ -58,9 +58,9 @@ GRAPHS = {
     "integers": lambda x, y, i: ((i - 11) // 3, (i - 11) % 5, i << 2 ^ i >> 1, i.int() ** 2),
     "narrow_integers": lambda x, y, i: (i.to(torch.int8) * 9, i.to(torch.uint8) - 3),
     "booleans": lambda x, y, i: torch.where((x > 0) ^ ~(y < x), x, y) * (i == 3),
-    "halves": lambda x, y, i: (x.half() * y.half(), x.bfloat16().sum(1)),
+    "halves": lambda x, y, i: (x.half() * y.half(), x.sum(1).bfloat16()),
     "doubles": lambda x, y, i: (x.double().exp() / y.double().tanh()).sum(1),
-    "clamp": lambda x, y, i: x.clamp(-0.5, y.abs().max()).lerp(y, 0.3),
+    "clamp": lambda x, y, i: x.clamp(-0.5, 1).clamp(max=y.abs()).lerp(y, 0.3),
     "bit_casts": lambda x, y, i: x.view(torch.int32) & 0xFFFF,
     "frexp": lambda x, y, i: torch.frexp(x),
 }
