@@ -19,6 +19,8 @@ struct Context {
   /// Loops take their work off this and call `tick` once it is negative. One unit is about one
   /// vector instruction.
   int64_t budget = 0;
+  /// Stores take their bytes off this, and bypass the caches once it is negative.
+  int64_t cache_room = 0;
   Grid grid{};
   /// Renews the budget. `waiting` is 1 in a loop that may be waiting for another program.
   /// Returns 1 if the program must return at once.

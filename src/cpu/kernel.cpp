@@ -31,6 +31,7 @@ constexpr int64_t kProgramWork = 32;
 constexpr std::chrono::milliseconds kPollInterval{50};
 /// If no program has started for this long, a waiting one may need one that has not.
 constexpr std::chrono::microseconds kStall{500};
+constexpr int64_t kCacheBytesPerThread = int64_t{2} << 20;
 constexpr int kSpinsPerYield = 32;
 
 /// A loaded kernel.
@@ -108,6 +109,7 @@ class Launch final : Job {
   struct Thread : Context {
     Launch* launch = nullptr;
     bool is_caller = false;
+    bool is_new = true;
     int spins = 0;
     int64_t started_when_seen = -1;  ///< How many programs had started when it last looked,
     Clock::time_point seen{};        ///< and when that was.
@@ -137,8 +139,18 @@ class Launch final : Job {
     if (host_.poll != nullptr && !stopped_) guarded(host_.poll);
   }
 
+  /// About what the caches could keep of the launch's output, beside its input.
+  int64_t cache_bytes() const { return std::max(threads_, 8) * kCacheBytesPerThread; }
+
+  /// From what its first program stored, a thread guesses how much the launch will.
+  void foresee_output(Thread& thread) const {
+    const int64_t stored = cache_bytes() - thread.cache_room;
+    if (stored > cache_bytes() / programs_) thread.cache_room = 0;
+  }
+
   void work(bool is_caller) {
-    Thread thread{{kInlineWork, host_.grid, on_tick, on_print, on_library}, this, is_caller};
+    Thread thread{
+        {kInlineWork, cache_bytes(), host_.grid, on_tick, on_print, on_library}, this, is_caller};
     guarded([&] {
       const ScratchLoan scratch(code_.manifest.scratch_bytes);
       while (!stopped_) {
@@ -151,6 +163,10 @@ class Launch final : Job {
         run_programs(thread, scratch.memory(), first, std::min(share, programs_ - first));
       }
     });
+#if defined(__x86_64__)
+    // Only this orders the stores that bypassed the caches.
+    if (thread.cache_room < 0) __builtin_ia32_sfence();
+#endif
   }
 
   void run_programs(Thread& thread, void* scratch, int64_t first, int64_t count) {
@@ -161,6 +177,7 @@ class Launch final : Job {
     for (; count > 0 && !stopped_.load(std::memory_order_relaxed); --count) {
       const int32_t status = code_.program(host_.arguments.data(), &thread, scratch, x, y, z);
       if (status != 0) throw failed_assertion(code_.manifest.sites.at(status - 1), {x, y, z});
+      if (std::exchange(thread.is_new, false)) foresee_output(thread);
       thread.budget -= code_.manifest.work + kProgramWork;
       if (thread.budget < 0) tick(thread);
       if (++x != grid[0]) continue;

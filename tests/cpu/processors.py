@@ -48,11 +48,11 @@ def arm_runner():
 
 
 def word_of(value):
+    """An argument of 1 needs `do_not_specialize`, or else the kernel has no word for it."""
     if isinstance(value, np.ndarray):
         return value.ctypes.data
     if isinstance(value, float):
         return int(np.float32(value).view(np.uint32))
-    assert value != 1, "a 1 is compiled into the kernel"
     return value % 2 ** (32 if -(2**31) <= value < 2**31 else 64)
 
 

@@ -166,3 +166,22 @@ def test_exponentials_are_within_two_units_in_the_last_place(target):
     expected[0, x < -126] = 0
     np.testing.assert_array_equal(out[0], out[1])
     np.testing.assert_allclose(out[0], expected, rtol=2 * 2.0**-23, atol=2.0**-149)
+
+
+@triton.jit
+def divides_by_each(A, Divisors, Out, SIZE: tl.constexpr):
+    at = tl.arange(0, SIZE)
+    for i in range(64):
+        divisor = tl.load(Divisors + i)
+        a = tl.where(at % 2 == 0, tl.load(A + at), (at // 2).to(divisor.dtype) * divisor)
+        if divisor != 0:
+            tl.store(Out + 2 * i * SIZE + at, a // divisor)
+            tl.store(Out + (2 * i + 1) * SIZE + at, a % divisor)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.uint32])
+def test_division_by_a_scalar(target, dtype):
+    divisors = awkward(dtype, 1)
+    divisors[1::4] >>= 4 * divisors.itemsize
+    out = np.zeros((128, SIZE), dtype)
+    matches_interpreter(target, divides_by_each, (1,), awkward(dtype, 0), divisors, out, SIZE=SIZE)

@@ -105,3 +105,26 @@ def test_contiguous_accesses_need_no_gathers(name):
     assert "load <" in llvm
     assert "gather" not in llvm
     assert "scatter" not in llvm
+
+
+@triton.jit(do_not_specialize=["step"])
+def strided(X, Out, step, first, width):
+    rows, columns = tl.arange(0, 4)[:, None], tl.arange(0, 64)[None, :]
+    x = tl.load(X + rows * 200 + (first + columns) % width * step, mask=columns < 50, other=-1)
+    tl.store(Out + rows * 200 + columns.to(tl.int64) * step, x, mask=columns != 20)
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_strides_and_wraps_that_are_known_only_at_run_time(target, step):
+    x = np.arange(800, dtype=np.float32)
+    matches_interpreter(target, strided, (1,), x, np.zeros_like(x), step, 30, 53)
+
+
+@pytest.mark.parametrize("offset", [0, 1, 4, 8])
+def test_an_output_too_large_for_the_caches(compiled, offset):
+    x = np.arange(2**23 + 5, dtype=np.int32)
+    memory = np.zeros(x.size + 64, np.int32)
+    out = memory[-memory.ctypes.data % 64 // 4 + offset :][: x.size]
+    shifted[(triton.cdiv(x.size, 1024),)](x, out, 0, x.size - 1, BLOCK=1024)
+    np.testing.assert_array_equal(out[:-1], x[:-1] + 1)
+    assert np.count_nonzero(memory) == x.size

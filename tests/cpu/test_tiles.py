@@ -199,3 +199,23 @@ def long_chain(X):
 
 def test_a_long_chain(target):
     matches_interpreter(target, long_chain, (1,), small(32, np.uint32))
+
+
+@triton.jit
+def sums_in_blocks(X, Out, width):
+    total = tl.zeros((4, 32), tl.float32)
+    peak = tl.full((4, 32), -9.0, tl.float32)
+    rounds = 0
+    for start in range(3, width, 32):
+        columns = start + tl.arange(0, 32)[None, :]
+        x = tl.load(X + tl.arange(0, 4)[:, None] * 100 + columns, mask=columns < width, other=0.0)
+        total += x
+        peak = tl.maximum(peak, x)
+        rounds += 1
+    store_flat(Out, tl.sum(total, 1) + rounds)
+    store_flat(Out + 4, tl.max(peak, 0) + tl.sum(total, 0))
+
+
+@pytest.mark.parametrize("width", [2, 3, 20, 35, 36, 99])
+def test_loops_of_none_one_and_several_rounds(target, width):
+    matches_interpreter(target, sums_in_blocks, (1,), small(400), np.zeros(36, np.float32), width)

@@ -133,11 +133,16 @@ Operand Arithmetic::divide(const Operand& a, const Operand& b, bool is_signed, b
   const Operand divisor =
       w_.select(w_.binary("or", by_zero, negates), Writer::integer(a.kind, 1), b);
   Operand result;
-  if (std::max(a.lanes, b.lanes) > 1 && bits_in(a.kind) <= 32) {
+  const bool reused = a.lanes > b.lanes || a.depth > b.depth;
+  if ((reused || b.lanes > 1) && bits_in(a.kind) <= 32) {
     // No processor divides vectors of integers, but a quotient of doubles truncates to the same.
+    // So does a product with the reciprocal, if that is nudged up past its rounding error.
     const char* to_real = is_signed ? "sitofp" : "uitofp";
+    const Operand x = w_.cast(to_real, a, Kind::F64);
+    const Operand y = w_.cast(to_real, divisor, Kind::F64);
+    const Operand nudged_one = Writer::real(Kind::F64, 1 + 0x1p-45);
     const Operand ratio =
-        w_.binary("fdiv", w_.cast(to_real, a, Kind::F64), w_.cast(to_real, divisor, Kind::F64));
+        reused ? w_.binary("fmul", x, w_.binary("fdiv", nudged_one, y)) : w_.binary("fdiv", x, y);
     result = w_.cast(is_signed ? "fptosi" : "fptoui", ratio, a.kind);
     if (remainder) result = w_.binary("sub", a, w_.binary("mul", result, divisor));
   } else {

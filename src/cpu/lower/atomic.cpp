@@ -1,6 +1,7 @@
 #include <array>
 
 #include "cpu/lower/memory.h"
+#include "cpu/lower/sweep.h"
 
 namespace despina::cpu {
 

@@ -77,12 +77,14 @@ class Product {
     a_ = left_operand();
     b_ = right_operand();
     prepare_accumulator();
+    const int64_t work = type_.size() * depth_ / lanes_;
+    k_.manifest.work += work;
+    streams_ = k_.prefetcher.claim(k_, work);
     k_.scratch.begin_phase();
     w_.counted(type_.size() / rows_ / columns_, [&](const Operand& batch) {
       w_.counted(columns_ >> panel_bits_, [&](const Operand& panel) { write_panel(batch, panel); });
     });
     k_.tiles[op_.result().id] = result_.tile;
-    k_.manifest.work += type_.size() * depth_ / lanes_;
   }
 
  private:
@@ -141,8 +143,12 @@ class Product {
       write_block(moved(a, row, a_.row), b, moved(c, row, result_.row), moved(d, row, result_.row),
                   height);
     };
-    w_.counted(rows_ / block_rows_,
-               [&](const Operand& i) { block(w_.binary("mul", i, block_rows_), block_rows_); });
+    const int64_t blocks = rows_ / block_rows_;
+    w_.counted(blocks, [&](const Operand& i) {
+      const Operand number = w_.binary("add", w_.binary("mul", panel, blocks), i);
+      Prefetcher::fetch(w_, streams_, number, blocks * (columns_ >> panel_bits_));
+      block(w_.binary("mul", i, block_rows_), block_rows_);
+    });
     const int64_t rest = rows_ % block_rows_;
     if (rest != 0) block(Writer::integer(Kind::I64, rows_ - rest), rest);
   }
@@ -196,6 +202,7 @@ class Product {
   Matrix result_{};
   Tile addend_;  ///< Laid out as the result is. Without one, sums begin at `start_`.
   Operand start_;
+  Prefetcher::Streams streams_;
 };
 
 }  // namespace

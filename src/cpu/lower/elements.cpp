@@ -1,4 +1,4 @@
-#include "cpu/lower/memory.h"
+#include "cpu/lower/access.h"
 #include "cpu/lower/services.h"
 #include "cpu/lower/sweep.h"
 
@@ -46,7 +46,7 @@ Operand Elements::joined(const Op& op, const Index& index) {
 
 Operand Elements::compute(const Op& op, Value value, const Index& index) {
   Writer& w = k_.writer;
-  if (op.code == Opcode::Load) return load_elements(k_, op, *this, index);
+  if (op.code == Opcode::Load) return Access(k_, op, *this, index).load();
   if (op.code == Opcode::Join) return joined(op, index);
   if (op.code == Opcode::Iota) {
     const Operand first = w.cast("trunc", index_value(w, index, step_), Kind::I32);

@@ -5,6 +5,7 @@
 #include "cpu/abi.h"
 #include "cpu/lower/arithmetic.h"
 #include "cpu/lower/plan.h"
+#include "cpu/lower/prefetch.h"
 #include "cpu/lower/scratch.h"
 #include "cpu/lower/writer.h"
 #include "cpu/target.h"
@@ -14,6 +15,9 @@
 
 namespace despina::cpu {
 
+/// The parameters, as in `Facts::origins`, whose memory the kernel may look at again.
+uint64_t reread_origins(const ir::Function& function, const opt::AccessAnalysis& facts);
+
 /// All that the parts of the lowering share while they write one kernel.
 struct Lowering {
   Lowering(const ir::Function& function, const Options& options, const Target& target)
@@ -22,6 +26,7 @@ struct Lowering {
         facts(function),
         definitions(ir::definitions(function)),
         fates(plan_fates(function)),
+        reread_origins(cpu::reread_origins(function, facts)),
         arithmetic(writer, target, options.fp_fusion),
         scratch(writer, target),
         scalars(function.types.size()),
@@ -32,10 +37,12 @@ struct Lowering {
   const opt::AccessAnalysis facts;
   const std::vector<const ir::Op*> definitions;
   const std::vector<Fate> fates;
+  const uint64_t reread_origins;
 
   Writer writer;
   Arithmetic arithmetic;
   Scratch scratch;
+  Prefetcher prefetcher;
   Manifest manifest;
 
   Operands scalars;         ///< By a value's id.

@@ -3,10 +3,12 @@
 #include <cstdio>
 
 #include "cpu/kernel.h"
+#include "cpu/lower/access.h"
 #include "cpu/lower/collective.h"
 #include "cpu/lower/legalise.h"
 #include "cpu/lower/memory.h"
 #include "cpu/lower/services.h"
+#include "cpu/lower/single_round.h"
 #include "cpu/lower/sweep.h"
 #include "opt/optimise.h"
 
@@ -25,7 +27,7 @@ using Odds = Writer::Odds;
 /// What a round of a loop costs besides the tiles in it.
 constexpr int64_t kRoundWork = 16;
 
-void lower_region(Lowering& k, const Region& region);
+void lower_op(Lowering& k, const Op& op);
 
 bool contains(const Op& outer, const std::function<bool(const Op&)>& wanted) {
   bool found = wanted(outer);
@@ -120,8 +122,10 @@ class Carried {
 Operands within(Lowering& k, const Region& region,
                 const std::function<Operands(const Values&)>& end) {
   Values outside = std::exchange(k.pending, {});
-  lower_region(k, region);
+  std::vector<const Op*> unfetched = k.prefetcher.enter(k, region);
+  for (const Op& op : region.ops) lower_op(k, op);
   Operands results = end(region.yielded());
+  k.prefetcher.leave(std::move(unfetched));
   k.pending = std::move(outside);
   return results;
 }
@@ -210,7 +214,7 @@ Operand scalar_result(Lowering& k, const Op& op) {
   if (op.code == Opcode::NumPrograms) return num_programs(k, op.attribute<int>(0));
   if (op.code == Opcode::Load) {
     Elements elements(k, {});
-    return load_elements(k, op, elements, {});
+    return Access(k, op, elements, {}).load();
   }
   if (is_view(op.code)) {
     Sweep sweep(k, {.values = op.operands});
@@ -263,10 +267,6 @@ void lower_op(Lowering& k, const Op& op) {
   }
 }
 
-void lower_region(Lowering& k, const Region& region) {
-  for (const Op& op : region.ops) lower_op(k, op);
-}
-
 void load_arguments(Lowering& k) {
   Writer& w = k.writer;
   int64_t offset = 0;
@@ -312,10 +312,11 @@ std::string module_text(Lowering& k) {
 
 std::string emit_llvm(const ir::Function& function, const Options& options, const Target& target) {
   ir::Function legal = function;
-  if (legalise(legal)) opt::optimise(legal);
+  const bool split = add_single_round_paths(legal);
+  if (legalise(legal) || split) opt::optimise(legal);
   Lowering k(legal, options, target);
   load_arguments(k);
-  lower_region(k, legal.body);
+  within(k, legal.body, [](const Values&) { return Operands{}; });
   return module_text(k);
 }
 

@@ -70,6 +70,13 @@ Tile Scratch::allocate_bytes(int64_t bytes) {
   return {static_cast<int>(buffers_.size() - 1)};
 }
 
+Tile Scratch::allocate_lasting(int64_t bytes) {
+  Tile tile = allocate_bytes(bytes);
+  buffers_.back().first = 1;
+  buffers_.back().lasting = true;
+  return tile;
+}
+
 Tile Scratch::allocate(const ir::Type& type, Order order) {
   return {allocate_bytes(type.size() * byte_width(type.scalar())).buffer, type, std::move(order)};
 }
@@ -120,7 +127,9 @@ Scratch::Placement Scratch::place() const {
   for (const size_t id : by_birth) {
     const Buffer& buffer = buffers_[id];
     if (buffer.first == 0 || buffer.host >= 0) continue;
-    std::erase_if(alive, [&](const auto& entry) { return entry.second->last < buffer.first; });
+    std::erase_if(alive, [&](const auto& entry) {
+      return !entry.second->lasting && entry.second->last < buffer.first;
+    });
     int64_t offset = 0;
     for (const auto& [start, other] : alive) {
       if (offset + buffer.bytes <= start) break;

@@ -34,6 +34,8 @@ class Scratch {
   Tile allocate(const ir::Type& type) { return allocate(type, row_major(type)); }
   /// For use through `base` alone.
   Tile allocate_bytes(int64_t bytes);
+  /// Likewise. It keeps its contents from one of a thread's programs to the next.
+  Tile allocate_lasting(int64_t bytes);
 
   /// In a phase, each step reads all that it needs before it writes. Returns its number.
   int begin_phase() { return ++phase_; }
@@ -72,6 +74,7 @@ class Scratch {
     int last = 0;
     std::string first_pattern;
     std::string last_pattern;
+    bool lasting = false;
     int host = -1;  ///< The buffer whose place it took.
   };
 

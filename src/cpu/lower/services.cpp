@@ -117,6 +117,14 @@ void lower_assert(Lowering& k, const Op& op) {
   });
 }
 
+Operand report_output(Lowering& k, int64_t bytes) {
+  Writer& w = k.writer;
+  const Operand counter = field(w, context(), offsetof(Context, cache_room));
+  const Operand room = w.binary("sub", w.load(Kind::I64, 1, counter, 8), bytes);
+  w.store(room, counter, 8);
+  return w.compare("icmp slt", room, 0);
+}
+
 void report_work(Lowering& k, int64_t work) {
   static_assert(offsetof(Context, budget) == 0);
   Writer& w = k.writer;

@@ -14,6 +14,10 @@ void lower_print(Lowering& k, const ir::Op& op);
 /// For Assert and TrapIf.
 void lower_assert(Lowering& k, const ir::Op& op);
 
+/// Counts bytes that are about to be stored. The result says whether the launch writes so much
+/// that its output would not stay in the caches anyway.
+Operand report_output(Lowering& k, int64_t bytes);
+
 /// Ends a round of a loop that did `work`, letting the runtime step in now and then.
 void report_work(Lowering& k, int64_t work);
 /// Ends a round of a loop that may be waiting for another program.

@@ -4,7 +4,7 @@
 #include <bit>
 #include <set>
 
-#include "cpu/lower/memory.h"
+#include "cpu/lower/access.h"
 
 namespace despina::cpu {
 
@@ -210,7 +210,11 @@ Sweep::Sweep(Lowering& lowering, const Request& request)
     outputs_.emplace_back(value, k_.scratch.allocate(k_.type(value), order_));
   }
   const int64_t steps = request.scalar ? shape_.size() : 1 + shape_.size() / k_.target.lanes();
-  k_.manifest.work += steps * (cone.operations + 2);
+  const int64_t work = steps * (cone.operations + 2);
+  k_.manifest.work += work;
+  k_.scratch.begin_phase();
+  for (const Value load : loads_) k_.prefetcher.observe(k_, k_.definition(load));
+  if (loads_.empty() && request.store == nullptr) streams_ = k_.prefetcher.claim(k_, work);
   k_.scratch.begin_phase();
 }
 
@@ -222,6 +226,11 @@ void Sweep::also_write(Value value, const Tile& tile) {
 void Sweep::visit(const Step& step, const std::function<void(Elements&)>& body) {
   Elements elements(k_, step);
   elements.transposed_ = &transposed_;
+  if (!streams_.empty()) {
+    const Operand row = k_.writer.binary("mul", step.outer, step.inner_count);
+    Prefetcher::fetch(k_.writer, streams_, k_.writer.binary("add", row, step.inner),
+                      step.outer_count * step.inner_count);
+  }
   Operands results;
   for (const auto& [value, tile] : outputs_) results.push_back(elements.at(value, index()));
   body(elements);

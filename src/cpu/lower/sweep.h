@@ -85,6 +85,7 @@ class Sweep {
   ir::Values loads_;
   std::vector<std::pair<ir::Value, Tile>> outputs_;
   std::map<ir::Value, Tile> transposed_;
+  Prefetcher::Streams streams_;
 };
 
 /// Notes a deferrable operation for later.

@@ -1,0 +1,185 @@
+#include "cpu/lower/access.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace despina::cpu {
+
+using ir::Op;
+using Odds = Writer::Odds;
+
+namespace {
+
+constexpr int kFewestRunBits = 2;
+constexpr size_t kPointer = 0;
+constexpr size_t kMask = 1;
+constexpr size_t kData = 2;
+
+}  // namespace
+
+int element_bytes(const Lowering& k, const Op& access) {
+  return byte_width(k.function.scalar(access.operands[kData]));
+}
+
+int contiguous_bits(const Lowering& k, const Op& access, int axis) {
+  const ir::Value pointer = access.operands[kPointer];
+  const int64_t length = k.facts.contiguous_elements(pointer, axis, element_bytes(k, access));
+  return std::min(std::countr_zero(static_cast<uint64_t>(length)), k.type(pointer).axis_bits(axis));
+}
+
+std::optional<int> contiguous_axis(const Lowering& k, const Op& access) {
+  for (int axis = k.type(access.operands[kPointer]).rank() - 1; axis >= 0; --axis) {
+    if (contiguous_bits(k, access, axis) >= kFewestRunBits) return axis;
+  }
+  return std::nullopt;
+}
+
+Access::Access(Lowering& lowering, const Op& op, Elements& elements, const Index& index)
+    : k_(lowering),
+      w_(lowering.writer),
+      op_(op),
+      elements_(elements),
+      facts_(lowering, elements),
+      index_(index),
+      kind_(kind_of(lowering.function.scalar(op.operands[kData]))),
+      lanes_(elements.step().lanes()),
+      dense_(facts_.rises(op.operands[kPointer], index, element_bytes(lowering, op))),
+      address_(elements.at(op.operands[kPointer], at_lane(index))) {}
+
+void Access::divert(const Operand& condition, const Operand& pointer) {
+  ensure(dense_.is(1), "only a contiguous store can be diverted");
+  address_ = w_.select(condition, w_.cast("ptrtoint", pointer, Kind::I64), address_);
+}
+
+void Access::stream(const Operand& condition, int least_alignment) {
+  streams_ = condition;
+  least_alignment_ = least_alignment;
+}
+
+/// A store's arms give nothing.
+Operand Access::choose(const Operand& condition, Odds odds, const Arm& if_true,
+                       const Arm& if_false) {
+  if (condition.constant) return condition.is(0) ? if_false() : if_true();
+  const auto spread = [&](const Arm& arm) {
+    const Operand result = arm();
+    return result ? Operands{w_.splat(result, lanes_)} : Operands{};
+  };
+  const Operands results = w_.branch(
+      condition, odds, [&] { return spread(if_true); }, [&] { return spread(if_false); });
+  return results.empty() ? Operand{} : results[0];
+}
+
+Operand Access::whole_or_part(const Arm& whole, const Arm& part) {
+  if (dense_.is(0)) return part();
+  const Operand interior = facts_.all_true(op_.operands[kMask], index_);
+  return choose(w_.binary("and", interior, dense_), Odds::Likely, whole, part);
+}
+
+/// Whether the part that is not a plain access has anything to do.
+Operand Access::worth_trying(const Operand& mask) {
+  if (dense_.is(1) && mask.lanes == 1) return Writer::integer(Kind::I1, 0);
+  return w_.any_lane(mask);
+}
+
+Operand Access::pointer_to(const Operand& address) {
+  return w_.cast("inttoptr", address, Kind::Ptr);
+}
+
+/// Points the lanes that are masked off at memory that does not matter, which spares a branch for
+/// each of them. At least one lane is on.
+Operand Access::harmless_pointers(const Operand& mask, const Operand& addresses) {
+  if (mask.lanes == 1) return pointer_to(addresses);
+  const Operand sink = w_.cast("ptrtoint", Operand{"%sink", Kind::Ptr}, Kind::I64);
+  return pointer_to(w_.select(mask, addresses, sink));
+}
+
+// ---- Loads ----
+
+Operand Access::load() {
+  return whole_or_part([&] { return load_run(address_, lanes_); }, [&] { return load_part(); });
+}
+
+Operand Access::load_run(const Operand& address, int lanes) {
+  const std::string name = op_.attribute<bool>(2) ? "load volatile " : "load ";
+  return w_.here(kind_, lanes,
+                 name + type_name(kind_, lanes) + ", " + pointer_to(address).typed() + ", align 1");
+}
+
+Operand Access::load_part() {
+  const Operand other = elements_.at(op_.operands[kData], index_);
+  const Operand mask = facts_.narrowed(op_.operands[kMask], index_);
+  const Arm some = [&] {
+    if (mask.lanes == 1) return gather(mask, other);
+    return choose(
+        dense_, Odds::Even, [&] { return load_masked(mask, w_.splat(other, lanes_)); },
+        [&] { return gather(mask, other); });
+  };
+  return choose(worth_trying(mask), Odds::Even, some, [&] { return other; });
+}
+
+Operand Access::load_masked(const Operand& mask, const Operand& other) {
+  const std::string function = "@llvm.masked.load." + type_suffix(kind_, lanes_) + ".p0";
+  const Operands operands = {pointer_to(address_), Writer::integer(Kind::I32, 1), mask, other};
+  return w_.here(kind_, lanes_, w_.call(other.type(), function, operands));
+}
+
+Operand Access::gather(const Operand& mask, const Operand& other) {
+  const Operand addresses = facts_.narrowed(op_.operands[kPointer], index_);
+  const Operand loaded = addresses.lanes == 1
+                             ? load_run(addresses, 1)
+                             : gather_all(w_, kind_, harmless_pointers(mask, addresses));
+  return mask.lanes == 1 ? loaded : w_.select(mask, loaded, other);
+}
+
+// ---- Stores ----
+
+void Access::store(const Operand& value) {
+  const Operand vector = w_.splat(value, lanes_);
+  const int widest = std::min(k_.target.vector_bytes, lanes_ * bits_in(kind_) / 8);
+  const Arm cached = [&] { return w_.store(vector, pointer_to(address_), 1), Operand{}; };
+  const Arm streamed = [&] { return store_run(vector, widest), Operand{}; };
+  whole_or_part([&] { return choose(streams_, Odds::Unlikely, streamed, cached); },
+                [&] { return store_part(vector), Operand{}; });
+}
+
+/// Bypasses the caches with the widest stores that the address is aligned for.
+void Access::store_run(const Operand& value, int alignment) {
+  const Operand pointer = pointer_to(address_);
+  if (alignment < least_alignment_) return w_.store(value, pointer, 1);
+  const Arm streamed = [&] {
+    w_.effect("store " + value.typed() + ", " + pointer.typed() + ", align " +
+              std::to_string(alignment) + ", !nontemporal !{i32 1}");
+    return Operand{};
+  };
+  const int narrower = alignment > least_alignment_ ? least_alignment_ : 0;
+  choose(w_.compare("icmp eq", w_.binary("and", address_, alignment - 1), 0), Odds::Even, streamed,
+         [&] { return store_run(value, narrower), Operand{}; });
+}
+
+void Access::store_part(const Operand& value) {
+  const Operand mask = facts_.narrowed(op_.operands[kMask], index_);
+  w_.when(worth_trying(mask), Odds::Even, [&] {
+    if (mask.lanes == 1) return scatter(value, mask);
+    choose(
+        dense_, Odds::Even, [&] { return store_masked(value, mask), Operand{}; },
+        [&] { return scatter(value, mask), Operand{}; });
+  });
+}
+
+void Access::store_masked(const Operand& value, const Operand& mask) {
+  const std::string function = "@llvm.masked.store." + type_suffix(kind_, lanes_) + ".p0";
+  w_.effect(w_.call("void", function,
+                    {value, pointer_to(address_), Writer::integer(Kind::I32, 1), mask}));
+}
+
+void Access::scatter(const Operand& value, const Operand& mask) {
+  const Operand pointers = harmless_pointers(mask, facts_.narrowed(op_.operands[kPointer], index_));
+  if (pointers.lanes == 1) return w_.store(w_.lane(value, lanes_ - 1), pointers, 1);
+  const std::string function =
+      "@llvm.masked.scatter." + type_suffix(kind_, lanes_) + '.' + type_suffix(Kind::Ptr, lanes_);
+  w_.effect(w_.call("void", function,
+                    {value, pointers, Writer::integer(Kind::I32, bits_in(kind_) / 8),
+                     w_.splat(Writer::integer(Kind::I1, 1), lanes_)}));
+}
+
+}  // namespace despina::cpu

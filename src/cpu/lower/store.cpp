@@ -1,0 +1,121 @@
+#include <algorithm>
+
+#include "cpu/lower/access.h"
+#include "cpu/lower/memory.h"
+#include "cpu/lower/services.h"
+
+namespace despina::cpu {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Value;
+
+namespace {
+
+constexpr int kCacheLine = 64;
+/// In a run this long, it costs little that the lines at its ends are only partly streamed.
+constexpr int64_t kLongRun = 1024;
+constexpr int kNarrowestStream = 16;
+
+/// The lowest address that a contiguous access may touch, and the one after the highest.
+Operands extent(Lowering& k, const Op& access) {
+  Writer& w = k.writer;
+  const Value pointer = access.operands[0];
+  const int axis = contiguous_axis(k, access).value_or(0);
+  const int run_bits = contiguous_bits(k, access, axis);
+  const Traversal runs(axis_first(k.type(pointer), axis), run_bits, 0);
+  const Operands none = {Writer::integer(Kind::I64, -1), Writer::integer(Kind::I64, 0)};
+  const auto widen = [&](const Operand& run, const Operands& so_far) -> Operands {
+    const Operand start = Elements(k, runs.at(run, {})).at(pointer, at_lane(runs.index));
+    if (runs.outer_count == 1) return {start, start};
+    return {w.intrinsic("umin", {so_far[0], start}), w.intrinsic("umax", {so_far[1], start})};
+  };
+  const Operands starts = w.counted(runs.outer_count, none, widen);
+  const int64_t run_bytes = int64_t{element_bytes(k, access)} << run_bits;
+  return {starts[0], w.intrinsic("uadd.sat", {starts[1], Writer::integer(Kind::I64, run_bytes)})};
+}
+
+Operand may_overwrite(Lowering& k, const Op& store, const ir::Values& loads) {
+  Writer& w = k.writer;
+  const Operands written = extent(k, store);
+  Operand any = Writer::integer(Kind::I1, 0);
+  for (const Value load : loads) {
+    const Operands read = extent(k, k.definition(load));
+    const Operand starts_before = w.compare("icmp ult", read[0], written[1]);
+    const Operand ends_after = w.compare("icmp ult", written[0], read[1]);
+    any = w.binary("or", any, w.binary("and", starts_before, ends_after));
+  }
+  return any;
+}
+
+/// The alignment from which the store may bypass the caches, if it may at all.
+std::optional<int> streaming_alignment(const Lowering& k, const Op& store, const Sweep& sweep) {
+  const int lane_bytes = element_bytes(k, store) << sweep.traversal().lane_bits;
+  const uint64_t origins = k.facts[store.operands[0]].origins;
+  if (!k.target.is_x86() || lane_bytes < kNarrowestStream || (origins & k.reread_origins) != 0) {
+    return std::nullopt;
+  }
+  const std::optional<int> axis = contiguous_axis(k, store);
+  if (!axis) return std::nullopt;
+  const int64_t run = int64_t{element_bytes(k, store)} << contiguous_bits(k, store, *axis);
+  if (run >= kLongRun) return kNarrowestStream;
+  const bool whole_lines = run >= kCacheLine && k.target.vector_bytes == kCacheLine;
+  return whole_lines && lane_bytes >= kCacheLine ? std::optional(kCacheLine) : std::nullopt;
+}
+
+}  // namespace
+
+uint64_t reread_origins(const ir::Function& function, const opt::AccessAnalysis& facts) {
+  uint64_t origins = 0;
+  walk(function.body, [&](const Op& op) {
+    if (op.code == Opcode::Load) origins |= facts[op.operands[0]].origins;
+    // Streamed stores are not ordered with others, so no program may signal that they are done.
+    if (op.code == Opcode::Atomic || op.code == Opcode::AtomicCas || op.code == Opcode::Barrier ||
+        op.code == Opcode::While) {
+      origins = ~uint64_t{0};
+    }
+  });
+  return origins;
+}
+
+void lower_store(Lowering& k, const Op& store) {
+  Writer& w = k.writer;
+  const Value value = store.operands[2];
+  const ir::Type type = k.type(value);
+  const std::optional<int> axis = contiguous_axis(k, store);
+  Sweep sweep(k, {.values = {value},
+                  .store = &store,
+                  .order = axis ? axis_first(type, *axis) : row_major(type)});
+  const Index& index = sweep.index();
+
+  // The loads come before the store in the program, but are interleaved with it here. If their
+  // memory overlaps, the loop stores to scratch memory, and a second one passes the results on.
+  const bool has_loads = !sweep.loads().empty();
+  const Operand overlaps =
+      has_loads ? may_overwrite(k, store, sweep.loads()) : Writer::integer(Kind::I1, 0);
+  const Tile held = k.scratch.allocate(type, sweep.order());
+  const std::optional<int> alignment = streaming_alignment(k, store, sweep);
+  Operand streams;
+  if (alignment) {
+    streams = report_output(k, type.size() * element_bytes(k, store));
+    streams = w.binary("and", streams, w.binary("xor", overlaps, 1));
+  }
+
+  k.scratch.begin_phase();
+  sweep.run([&](Elements& elements) {
+    const Operand result = elements.at(value, index);
+    Access access(k, store, elements, index);
+    if (has_loads) access.divert(overlaps, k.scratch.address(held, index, elements.step()));
+    if (alignment) access.stream(streams, *alignment);
+    access.store(result);
+  });
+  k.scratch.begin_phase();
+  w.when(overlaps, Writer::Odds::Unlikely, [&] {
+    sweep.traversal().run(w, [&](const Step& step) {
+      Elements elements(k, step);
+      Access(k, store, elements, index).store(k.scratch.read(held, index, step));
+    });
+  });
+}
+
+}  // namespace despina::cpu
