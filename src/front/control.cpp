@@ -65,7 +65,7 @@ Tensors add_loop(Program& program, Op loop, const Tensors& initial, const Tensor
   return results;
 }
 
-/// Threads combine different elements at once, so the region's branches become selects.
+/// Threads combine different elements at once, so branches become selects, and tiles scalars.
 Region combining_region(Program& program, const Tensors& inputs, RegionId id,
                         const Tensors& combined) {
   if (combined.size() != inputs.size()) {
@@ -85,10 +85,11 @@ Region combining_region(Program& program, const Tensors& inputs, RegionId id,
     }
   }
   Region region = yielding(program, id, combined);
-  if (std::ranges::none_of(region.ops, [](const Op& op) { return op.code == Opcode::If; })) {
-    return region;
-  }
   ir::Builder& builder = program.builder();
+  const auto is_plain = [&](const Op& op) {
+    return op.code != Opcode::If && (op.results.empty() || !builder.type(op.result()).is_tile());
+  };
+  if (std::ranges::all_of(region.ops, is_plain)) return region;
   std::vector<Type> types;
   for (const ir::Value argument : region.arguments) types.push_back(builder.type(argument));
   const ir::Values arguments = builder.open_region(types);

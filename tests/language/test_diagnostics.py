@@ -154,3 +154,12 @@ def test_long_chains_of_branches_and_operators():
     branches = "".join(f"elif n == {case}:\n    tl.store(p, {case})\n" for case in range(1, 200))
     kernel = kernel_from(f"if n{' + n' * 600}:\n    pass\n{branches}", "p, n")
     assert str(translate(kernel, p="*i32", n="i32")).count("store") == 199
+
+
+@pytest.mark.parametrize("device", ["interpreter"], indirect=True)
+def test_printing_labels_each_value(device, capfd):
+    body = 'print("100% {n}", n, "halves:", tl.arange(0, 2) / 2)\nprint(n, 255, hex=True)'
+    kernel_from(body, "n")[(1,)](-7)
+    lines = capfd.readouterr().out.splitlines()
+    endings = ["100% {n}: -7", "halves: 0.000000", "halves: 0.500000", "0xfffffff9", "0x000000ff"]
+    assert [line[-len(end) :] for line, end in zip(lines, endings, strict=True)] == endings

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from _thread import allocate_lock
 from collections.abc import Iterator
+
+from despina.frontend.source import interpreter_lock
 
 UNROLLED_ITERATIONS = 16_384
 """Of one unrolled loop, multiplied by those of the unrolled loops around it."""
@@ -19,11 +20,10 @@ BLOCK_DEPTH = 256
 """Run-time branches and loops within each other, across calls. Each `elif` is one deeper."""
 
 _FRAMES_FOR_EACH_LEVEL = 14
-_stack_lock = allocate_lock()
 
 
 def _add_to_recursion_limit(frames: int) -> None:
-    with _stack_lock:
+    with interpreter_lock:
         sys.setrecursionlimit(sys.getrecursionlimit() + frames)
 
 

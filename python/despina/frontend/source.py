@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from _thread import RLock
 from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -12,6 +14,15 @@ from despina.language.values import constexpr, plain
 
 if TYPE_CHECKING:
     import ast
+
+interpreter_lock = RLock()
+"""Guards state that all of Python shares: its recursion limit, and in 3.11 that of `ast.parse`."""
+
+os.register_at_fork(
+    before=interpreter_lock.acquire,
+    after_in_parent=interpreter_lock.release,
+    after_in_child=interpreter_lock.release,
+)
 
 
 class _Closure(dict[str, Any]):
@@ -79,7 +90,8 @@ class FunctionSource:
         """A fresh syntax tree, which the caller may change."""
         import ast
 
-        return ast.parse(self._src)
+        with interpreter_lock:
+            return ast.parse(self._src)
 
     @property
     def definition(self) -> ast.FunctionDef:

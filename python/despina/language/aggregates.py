@@ -59,6 +59,15 @@ class Aggregate(Composite):
         return aggregate_type(self.__class__, dict(zip(self.field_types, types, strict=True)))
 
 
+def _set_fields(self: Aggregate, *args: Any, **kwargs: Any) -> None:
+    """The constructor of a class that has none takes its fields in order, or by name."""
+    positional = [name for name in self.field_types if name not in kwargs]
+    if len(args) != len(positional):
+        raise TypeError(f"{type(self).__name__} takes the fields {', '.join(self.field_types)}")
+    for name, value in (*zip(positional, args, strict=True), *kwargs.items()):
+        setattr(self, name, value)
+
+
 def _aggregate(cls: Any) -> Any:
     """Makes a class with annotated fields usable in kernels. Its `__init__` is ordinary Python, run
     during compilation; its methods may be jit functions."""
@@ -69,7 +78,7 @@ def _aggregate(cls: Any) -> Any:
     }
     members = {name: inherited[name] for name in inherited.keys() - {"__dict__", "__weakref__"}}
     members["hash_attrs"] = list(members.values())
-    members["constructor"] = staticmethod(members.pop("__init__"))
+    members["constructor"] = staticmethod(members.pop("__init__", _set_fields))
     members["field_types"] = inspect.get_annotations(cls)
     members["__qualname__"] = cls.__qualname__
     return type(cls.__name__, (Aggregate,), members)

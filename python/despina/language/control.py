@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from despina.errors import CompileTimeAssertionFailure
-from despina.language.core import operation, program, tensor, to_tensor, translation
+from despina.language.core import operation, program, tensor, translation
 
 
 @operation
@@ -124,13 +124,20 @@ def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
 
 
 @operation
-def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
-    """Prints one line for each element of each argument while the kernel runs."""
-    if not isinstance(prefix, str):
-        raise TypeError(f'printing starts with a string, as in print("x", x), not with {prefix!r}')
-    if not args:
-        program().print(prefix, None, hex)
-    label = prefix.removesuffix(" ").removesuffix(":") + ": "
-    for position, value in enumerate(args):
-        operand = f"(operand {position}) " if len(args) > 1 else ""
-        program().print(label + operand, to_tensor(value), hex)
+def device_print(prefix: Any = "", *args: Any, hex: bool = False) -> None:
+    """Prints one line for each element of each value while the kernel runs. A string labels the
+    values that follow it."""
+    groups: list[tuple[str, list[Any]]] = []
+    for item in (prefix, *args):
+        if isinstance(item, (tensor, int, float)):
+            groups = groups or [("", [])]
+            groups[-1][1].append(item)
+        else:
+            groups.append((str(item), []))
+    for label, values in groups:
+        if not values:
+            program().print(label, None, hex)
+        heading = label and label.removesuffix(" ").removesuffix(":") + ": "
+        for position, value in enumerate(values):
+            operand = f"(operand {position}) " if len(values) > 1 else ""
+            program().print(heading + operand, value, hex)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
@@ -103,7 +104,9 @@ def clamp(x: Any, min: Any, max: Any, propagate_nan: PropagateNan = PropagateNan
 def _fold(on_constants: Callable[..., Any], on_tensors: Any, args: Any, options: Any) -> Any:
     values = args[0] if len(args) == 1 and isinstance(args[0], tuple) else args
     if not any(type(value) is tensor for value in values):
-        return on_constants(values)
+        # As at run time, a NaN loses to any number.
+        numbers = [v for v in values if not (isinstance(v, float) and math.isnan(v))]
+        return on_constants(numbers or values)
     if len(args) == 1 and values is args:
         raise TypeError("Python's min and max need two values; tl.min and tl.max reduce a tile")
     result = values[0]
