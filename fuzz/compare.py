@@ -149,7 +149,8 @@ class Trial:
         except OutOfResources:
             return None
         except despina.DespinaError as error:
-            return Disagreement(variant, type(error).__name__, str(error))
+            detail = getattr(error, "error_message", None) or str(error)
+            return Disagreement(variant, type(error).__name__, detail)
         difference = self.difference(actual)
         return Disagreement(variant, "wrong", difference) if difference else None
 
