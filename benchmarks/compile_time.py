@@ -37,6 +37,7 @@ def milliseconds_to_ptx(compiler: str, kernel_name: str, arguments: dict[str, An
     package = importlib.import_module(compiler)
     target = importlib.import_module(f"{compiler}.backends.compiler").GPUTarget("cuda", 90, 32)
     options = {name: arguments[name] for name in ("num_warps", "num_stages") if name in arguments}
+    options["tensor_maps"] = True  # As a launch has it. Triton ignores the option.
     source = source_of(compiler, load_kernel(kernel_name, compiler), arguments)
 
     # Triton cannot stop at PTX, but it says how long its assembler took.

@@ -55,7 +55,8 @@ class Unfit(Exception):
 def variants_of(seed: int, devices: Sequence[str]) -> list[Variant]:
     choose = random.Random(f"variants {seed}").choice
     drawn = {
-        name: Variant(name, choose([1, 2, 4, 4, 4, 8, 8]), choose([1, 2, 3, 4])) for name in DEVICES
+        name: Variant(name, choose([1, 2, 4, 4, 4, 4, 8, 8, 8, 16]), choose([1, 2, 3, 3, 4]))
+        for name in DEVICES
     }
     return [drawn[device] for device in devices]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fuzz import memory, operations
 from fuzz.operations import operand, partner
 from fuzz.program import Program, Statement, walk, words
-from fuzz.values import BOOL, I32, Value, tamed
+from fuzz.values import BOOL, F16, I32, Value, converted, tamed
 from fuzz.writer import Loop, Writer
 
 MOST_DEPTH = 2
@@ -15,7 +15,13 @@ CARRIED_BOUND = 100
 
 def generate(seed: int) -> Program:
     w = Writer(seed)
-    statements(w, w.random.randint(1, 9))
+    # Each kernel favours a few rules, which reaches deeper than an even mixture does.
+    w.emphasis = {rule: w.pick([0.1, 1, 1, 5]) for rule in RULES | CONTROL}
+    if w.chance(0.2):
+        memory.scratch(w, w.pick([*w.dtypes, F16, F16]))
+    if w.chance(0.25):
+        loop(w)
+    statements(w, w.random.randint(0 if w.scope else 1, 8))
     used = [name for statement in walk(w.program.statements) for name in words(statement.text)]
     for value in w.scope:
         if used.count(value.text) == 1 or value is w.scope[-1]:
@@ -25,7 +31,8 @@ def generate(seed: int) -> Program:
 
 def statements(w: Writer, count: int) -> None:
     rules = RULES | (CONTROL if w.depth < MOST_DEPTH else {})
-    for rule in w.random.choices(list(rules), list(rules.values()), k=count):
+    weights = [weight * w.emphasis[rule] for rule, weight in rules.items()]
+    for rule in w.random.choices(list(rules), weights, k=count):
         rule(w)
 
 
@@ -48,6 +55,10 @@ def branch(w: Writer) -> None:
             bound = max(bound, after.bound)
     w.block.append(statement)
     w.scope.append(Value(name, before.dtype, before.shape, bound))
+
+
+def store_for_later(w: Writer) -> None:
+    memory.store(w, converted(operand(w), w.pick([*w.dtypes, F16, F16])), to_scratch=True)
 
 
 def leave_early(w: Writer) -> None:
@@ -96,6 +107,8 @@ def loop(w: Writer) -> None:
             statements(w, w.pick([0, 0, 1, 2, 3]))
             accumulate(w, frame)
         statements(w, w.pick([0, 0, 1]))
+        if w.chance(0.1):
+            store_for_later(w)
         for value in carried:
             following = partner(w, value.dtype, value.shape, exact_shape=True)
             w.block.append(Statement(f"{value} = {tamed(following, CARRIED_BOUND)}", value.text))
@@ -122,6 +135,8 @@ def accumulate(w: Writer, frame: Loop) -> None:
         previous = f"{name} * {tamed(partner(w, term.dtype, (*term.shape[:-1], 1)), 1)}"
     w.block.append(Statement(f"{name} = {w.pick(updates).format(previous)}", name))
     frame.results.append(total)
+    if w.chance(0.2):
+        w.define(name, total.dtype, total.shape, total.bound)
 
 
 Rules = dict[Callable[[Writer], None], float]
@@ -145,6 +160,7 @@ RULES: Rules = {
     lambda w: memory.store(w, operand(w)): 2,
     lambda w: memory.store_and_reload(w, operand(w)): 1,
     lambda w: memory.atomic(w, operand(w)): 1.5,
+    store_for_later: 2,
     leave_early: 0.5,
 }
 CONTROL: Rules = {loop: 6, branch: 2.5}

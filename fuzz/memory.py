@@ -6,7 +6,7 @@ They stay in bounds by construction, and no two programs write different values 
 import math
 from dataclasses import dataclass
 
-from fuzz.program import Statement
+from fuzz.program import Buffer, Statement
 from fuzz.values import (
     BOOL,
     F16,
@@ -14,6 +14,7 @@ from fuzz.values import (
     I32,
     I64,
     INPUT_BOUND,
+    NUMBERS,
     DType,
     Shape,
     Value,
@@ -24,6 +25,10 @@ from fuzz.values import (
 from fuzz.writer import INPUT_ELEMENTS, Loop, Writer
 
 PROGRAM = "(tl.program_id(0) + tl.program_id(1) * tl.num_programs(0))"
+
+
+#: Each program's part of a buffer that it both writes and reads.
+SCRATCH_ELEMENTS = 1 << 15
 
 
 @dataclass
@@ -37,42 +42,54 @@ class Axis:
     extent: int = 0
     stride: int = 1
     loop: Loop | None = None
+    #: The first tile starts this far before the first element, as a convolution's does.
+    halo: int = 0
 
     @property
     def start(self) -> str:
-        return f"{self.position} * {self.size}" if self.position else "0"
+        start = f"{self.position} * {self.size}" if self.position else "0"
+        return f"({start} - {self.halo})" if self.halo else start
 
     @property
     def is_ragged(self) -> bool:
-        return self.extent < self.tiles * self.size
+        return self.extent < self.tiles * self.size or self.halo > 0
 
 
-def lay_out(w: Writer, shape: Shape, moving: int | None, is_store: bool) -> tuple[list[Axis], int]:
+def extent_of(w: Writer, size: int, tiles: int) -> int:
+    full = size * tiles
+    cut = w.random.randrange(size) if w.oddity(0.7) else w.pick([0, 0, 16, 32, size + 16])
+    return full - cut if cut < full else full
+
+
+def spread_over_programs(w: Writer, size: int) -> Axis:
+    if size not in w.shared_axes or not w.shares_axes or w.chance(0.05):
+        number = w.pick([0, 1, None])
+        position = "" if number is None else f"tl.program_id({number})"
+        tiles = 1 if number is None else w.program.grid[number]
+        w.shared_axes[size] = (position, tiles, extent_of(w, size, tiles))
+    position, tiles, extent = w.shared_axes[size]
+    return Axis(size, tiles, position, extent)
+
+
+def lay_out(w: Writer, shape: Shape, moving: int | None = None) -> tuple[list[Axis], int]:
     """Places a tile in a larger array, and returns its axes and a bound on its offsets."""
-    axes = [Axis(size) for size in shape]
+    axes = [spread_over_programs(w, size) for size in shape]
     if w.loops and (moving is not None or w.chance(0.7)):
-        axis = w.pick(axes) if moving is None else axes[moving]
-        axis.loop = w.loops[-1]
-        axis.position, axis.tiles = axis.loop.counter, axis.loop.trips
-    for number, count in enumerate(w.program.grid):
-        axis = w.pick(axes)
-        if not axis.position and w.chance(0.6):
-            axis.position, axis.tiles = f"tl.program_id({number})", count
+        number = w.random.randrange(len(shape)) if moving is None else moving
+        loop, size = w.loops[-1] if w.chance(0.9) else w.loops[0], shape[number]
+        axes[number] = Axis(
+            size, loop.trips, loop.counter, extent_of(w, size, loop.trips), loop=loop
+        )
 
     order = axes[::-1]
     if w.chance(0.35):
         w.random.shuffle(order)
     stride = w.pick([2, 3]) if w.oddity(0.15) else 1
     for axis in order:
-        full = axis.tiles * axis.size
-        cut = w.random.randrange(axis.size) if w.oddity(0.7) else w.pick([0, 0, 16, 32])
-        axis.extent, axis.stride = full - cut if cut < full else full, stride
-        pitch = axis.extent + (w.pick([1, 2, 4, 7]) if w.oddity(0.4) else w.pick([0, 0, 16]))
-        stride *= pitch
-    reach = 1 + sum((axis.tiles * axis.size - 1) * axis.stride for axis in axes)
-    if reach > INPUT_ELEMENTS - 64 and not is_store:
-        return lay_out(w, shape, moving, is_store)
-    return axes, reach
+        axis.stride = stride
+        axis.halo = w.pick([1, 3, 8, 16]) if w.chance(0.04) else 0
+        stride *= axis.extent + (w.pick([1, 2, 4, 7]) if w.oddity(0.4) else w.pick([0, 0, 16]))
+    return axes, 1 + sum((axis.tiles * axis.size - 1) * axis.stride for axis in axes)
 
 
 def scrambled(w: Writer, index: str, axis: Axis) -> str:
@@ -97,8 +114,12 @@ def scrambled(w: Writer, index: str, axis: Axis) -> str:
 
 
 def bound_test(w: Writer, index: str, extent: int) -> str:
+    if w.shares_axes and w.chance(0.8):
+        return f"{index} < {w.number(extent)}"
+    loaded = f"tl.abs(tl.load({w.input(I32)} + {PROGRAM}))"
     return w.pick(
         [
+            f"{index} < {w.number(extent)} - {loaded} * {w.pick([1, 16])}",
             f"{index} < {w.number(extent)}",
             f"{index} < {w.number(extent)}",
             f"{index} <= {w.number(extent - 1)}",
@@ -111,14 +132,17 @@ def bound_test(w: Writer, index: str, extent: int) -> str:
 def pointers(w: Writer, base: str, axes: list[Axis], is_store: bool) -> tuple[str, str]:
     """A tile of pointers and its mask, which is empty if there is none."""
     loop = next((axis.loop for axis in axes if axis.loop), None)
-    advances = loop is not None and not is_store and w.chance(0.5)
+    advances = loop is not None and not is_store and w.chance(0.5) and "scratch" not in base
     block = loop.before if loop and advances else None
     terms, tests, step = [], [], ""
     for number, axis in enumerate(axes):
         is_stepped = advances and axis.loop is not None
+        axis.halo = 0 if is_stepped else axis.halo
         text = f"tl.arange(0, {axis.size})"
-        if axis.position and not is_stepped:
+        if not is_stepped and axis.start != "0":
             text = f"{axis.start} + {text}"
+        if not axis.halo and w.chance(0.1):
+            text = f"tl.max_contiguous(tl.multiple_of({text}, {axis.size}), {axis.size})"
         index = w.helper(f"({text}).to(tl.int64)" if w.chance(0.1) else text, block=block)
         stride = w.number(axis.stride)
         placed = along(index, number, len(axes))
@@ -127,7 +151,9 @@ def pointers(w: Writer, base: str, axes: list[Axis], is_store: bool) -> tuple[st
             step = f"{axis.size} * {stride}"
             if is_masked:
                 tests.append(f"{placed} < {w.number(axis.extent)} - {axis.start}")
-        elif not is_store and (w.oddity(0.3) or (axis.is_ragged and w.chance(0.25))):
+        elif axis.halo:
+            tests += [f"{placed} >= 0", bound_test(w, placed, axis.extent)]
+        elif not is_store and (w.oddity(0.3) or (axis.is_ragged and w.chance(0.4))):
             other = f"{index} % {w.number(axis.extent)}" if w.is_tidy else scrambled(w, index, axis)
             placed = along(w.helper(other, block=block), number, len(axes))
         elif is_masked:
@@ -138,6 +164,8 @@ def pointers(w: Writer, base: str, axes: list[Axis], is_store: bool) -> tuple[st
             )
         terms.append(f"{placed} * {stride}")
 
+    if w.chance(0.05):
+        tests.append(f"{w.loops[-1].counter if w.loops else PROGRAM} != {w.number(w.pick([0, 2]))}")
     offsets = " + ".join(terms)
     tile = w.helper(f"{base} + ({offsets})" if w.chance(0.5) else f"{base} + {offsets}", "p", block)
     if loop and advances:
@@ -172,6 +200,7 @@ def descriptor(w: Writer, base: str, axes: list[Axis], dtype: DType) -> str | No
     lengths = [axis.stride for axis in axes[:-1]] + [axes[-1].size]
     if isinstance(buffer, int) or buffer.misalignment or axes[-1].stride != 1:
         return None
+    lengths.append(axes[-1].halo)
     if any(length * dtype.bits % 128 for length in lengths) or not w.chance(0.5):
         return None
     sizes = [axis.size for axis in axes]
@@ -187,8 +216,16 @@ def load(w: Writer, dtype: DType, shape: Shape, moving: int | None = None) -> Va
         position = w.loops[-1].counter if w.loops else PROGRAM
         return w.define(f"tl.load({base} + {position})", dtype, shape, bound)
 
-    axes, _ = lay_out(w, shape, moving, is_store=False)
-    if w.chance(0.3):
+    axes, reach = lay_out(w, shape, moving)
+    if reach > INPUT_ELEMENTS - 128:
+        return w.define(w.plain_load(dtype, shape), dtype, shape, bound)
+    if (
+        reach < SCRATCH_ELEMENTS - 8
+        and f"scratch_{dtype.name}" in w.program.candidates
+        and w.chance(0.6)
+    ):
+        base = scratch(w, dtype)
+    elif w.chance(0.3):
         base += f" + {PROGRAM} * {w.number(16)}"
     is_structured = dtype != BOOL and w.chance(0.25)
     if is_structured and (described := descriptor(w, base, axes, dtype)):
@@ -199,7 +236,14 @@ def load(w: Writer, dtype: DType, shape: Shape, moving: int | None = None) -> Va
         if w.oddity(0.2):
             base += f" + {w.number(w.pick([1, 2, 4]))}"
         tile, mask = pointers(w, base, axes, is_store=False)
-        other = w.pick(["", ", other=0.0", ", other=0.0", ", other=1.0"])
+        fitting = [each for each in w.scope if (each.dtype, each.shape) == (dtype, shape)]
+        others = [
+            "0.0",
+            "0.0",
+            "1.0",
+            *(tamed(each, bound).text for each in fitting[-1:] if dtype in NUMBERS),
+        ]
+        other = w.pick(["", *(f", other={each}" for each in others)])
         text = f"tl.load({tile}, mask={mask}{other})" if mask else f"tl.load({tile})"
     return w.define(text, dtype, shape, bound)
 
@@ -210,14 +254,26 @@ def own_output(w: Writer, dtype: DType, reach: int) -> str:
     return f"{w.output(dtype, share * math.prod(w.program.grid))} + {PROGRAM} * {w.number(share)}"
 
 
-def store(w: Writer, value: Value) -> None:
+def scratch(w: Writer, dtype: DType) -> str:
+    name = f"scratch_{dtype.name}"
+    w.program.candidates[name] = Buffer(dtype, SCRATCH_ELEMENTS * math.prod(w.program.grid), True)
+    return f"{name} + {PROGRAM} * {SCRATCH_ELEMENTS}"
+
+
+def store(w: Writer, value: Value, to_scratch: bool = False) -> None:
+    """What goes to the scratch buffer may be loaded again as an input."""
     if not value.shape:
         w.effect(f"tl.store({own_output(w, value.dtype, 1)}, {value})")
         return
-    axes, reach = lay_out(w, value.shape, None, is_store=True)
-    base = own_output(w, value.dtype, reach)
+    axes, reach = lay_out(w, value.shape)
+    if to_scratch and reach < SCRATCH_ELEMENTS:
+        value = tamed(value, INPUT_BOUND)
+        base = scratch(w, value.dtype)
+    else:
+        base = own_output(w, value.dtype, reach)
     is_structured = value.dtype != BOOL and w.chance(0.2)
-    if is_structured and (described := descriptor(w, base, axes, value.dtype)):
+    has_halo = any(axis.halo for axis in axes)
+    if is_structured and not has_halo and (described := descriptor(w, base, axes, value.dtype)):
         w.effect(f"{described}.store({listed([axis.start for axis in axes])}, {value})")
     elif is_structured:
         w.effect(f"tl.store({block_pointer(w, base, axes).format(f'{value}, ')})")
@@ -244,12 +300,12 @@ def store_and_reload(w: Writer, value: Value) -> None:
 def atomic(w: Writer, value: Value) -> None:
     dtype = w.pick([I32, I32, I64, F32, F32, F16])
     kinds = ["add"] if dtype == F16 else ["add", "add", "max", "min"]
-    kind = w.pick(kinds if dtype.is_float else [*kinds, "and", "or", "xor"])
+    kind = w.pick(kinds if dtype.is_float else [*kinds, "and", "or", "xor", "xchg"])
     value = tamed(converted(value, dtype), INPUT_BOUND)
     offsets = flat_offsets(w, value.shape)
     mask = f"{offsets} < {w.number(w.random.randint(0, value.size))}" if w.chance(0.5) else "None"
     call = f"tl.atomic_{kind}({{}}, {value}, mask={mask}, sem='{w.pick(['relaxed', 'acq_rel'])}')"
-    if w.chance(0.5):
+    if kind != "xchg" and w.chance(0.5):
         # Any order gives the same totals, though not the same old values.
         cells = w.pick([1, 3, value.size]) if dtype != F16 else value.size
         w.effect(call.format(f"{w.output(dtype, cells)} + {offsets} % {cells}"))

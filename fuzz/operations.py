@@ -242,6 +242,10 @@ def dot_operand(w: Writer, dtype: DType, shape: Shape, k_axis: int) -> Value:
     if fitting and w.chance(0.6):
         return converted(tamed(recent(w, fitting), 4), dtype)
     if len(shape) == 2 and w.chance(0.25):
+        turned = [each for each in w.scope if each.shape == shape[::-1] and each.dtype in NUMBERS]
+        if turned and w.chance(0.7):
+            value = converted(tamed(recent(w, turned), 4), dtype)
+            return Value(f"tl.trans({value})", dtype, shape, value.bound)
         flipped = memory.load(w, dtype, shape[::-1], 1 - k_axis)
         return Value(f"tl.trans({flipped})", dtype, shape, flipped.bound)
     loaded = memory.load(w, w.pick([F16, I8, F32]) if w.chance(0.1) else dtype, shape, k_axis)
@@ -250,12 +254,16 @@ def dot_operand(w: Writer, dtype: DType, shape: Shape, k_axis: int) -> Value:
 
 def product(w: Writer) -> tuple[Value, str]:
     """Returns a dot with a gap in its text for an accumulator, and apart from it the bare call."""
-    dtype = w.pick([F16, F16, F16, BF16, BF16, F32, F32, I8, E4M3, E5M2, F64])
+    dtype = w.pick([F16, F16, F16, F16, F16, BF16, BF16, F32, F32, I8, E4M3, E5M2, F64])
     m, n = (w.pick(w.sizes if w.chance(0.4) else [16, 32, 64, 64, 128]) for _ in range(2))
     k = w.pick([1, 4, 8]) if w.oddity(0.2) else w.pick([16, 32, 32, 64, 64, 128])
+    if w.chance(0.03):
+        m, n = w.pick([(256, 64), (64, 256), (128, 256)])
     earlier = [value.shape for value in w.scope[-4:] if len(value.shape) == 2]
     if earlier and w.chance(0.6) and max(earlier[-1]) <= 128:
-        m, k = earlier[-1]
+        m, k, n = w.pick(
+            [(*earlier[-1], n), (*earlier[-1], n), (m, *earlier[-1]), (*earlier[-1][::-1], n)]
+        )
     precision = w.pick(["", "", ", input_precision='ieee'"]) if dtype == F32 else ""
     if dtype == F64 or precision:
         m, n, k = min(m, 32), min(n, 32), min(k, 32)

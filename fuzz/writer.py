@@ -37,12 +37,17 @@ class Writer:
         self.scope: list[Value] = []
         self.loops: list[Loop] = []
         self.depth = 0
+        self.emphasis: dict[object, float] = {}
         self.numbers = itertools.count()
+        self.spellings: dict[int, str] = {}
         #: Tiles are made of a few sizes, so that they often fit each other.
         sizes = self.pick([(1, 2, 4, 8, 16), (2, 8, 16, 32, 64), (16, 32, 64, 64, 128)])
         self.sizes = [self.pick(sizes) for _ in range(3)]
         #: Half of all kernels keep to the aligned sizes that the fastest code needs.
         self.is_tidy = self.chance(0.5)
+        #: And in half, axes of one size are one axis of one problem, with the same bound.
+        self.shares_axes = self.chance(0.5)
+        self.shared_axes: dict[int, tuple[str, int, int]] = {}
         self.dtypes = [self.pick(NUMBERS) for _ in range(3)]
 
     def pick(self, choices: Sequence[T]) -> T:
@@ -68,11 +73,11 @@ class Writer:
 
     def number(self, value: int) -> str:
         """As a literal or as an argument."""
-        if self.chance(0.4):
-            return str(value)
-        name = self.name("n")
-        self.program.candidates[name] = value
-        return name
+        if value not in self.spellings or self.chance(0.05 if self.shares_axes else 0.7):
+            self.spellings[value] = str(value) if self.chance(0.4) else self.name("n")
+            if self.spellings[value].startswith("n"):
+                self.program.candidates[self.spellings[value]] = value
+        return self.spellings[value]
 
     def input(self, dtype: DType) -> str:
         name = f"in_{dtype.name}"
