@@ -1,6 +1,8 @@
 """Run time on the GPU: both compilers, and cuBLAS or cuDNN, taking turns on the same inputs."""
 
+import os
 import statistics
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import SimpleNamespace
@@ -48,6 +50,20 @@ def median_times(launches: dict[Contender, Launch]) -> dict[Contender, float]:
     }
 
 
+def wait_for_gpu() -> None:
+    """A kernel that hangs should cost seconds, not the whole of its job's time."""
+    deadline = time.monotonic() + 2
+    while not torch.cuda.current_stream().query():
+        if time.monotonic() > deadline:
+            raise TimeoutError("a kernel does not end")
+
+
+def options_of(compiler: str, config: Config) -> dict[str, Any]:
+    """When Triton is held to mma.sync, Despina compiles as it would for an A100."""
+    is_held = compiler == "despina" and os.environ.get("DISABLE_MMA_V3") == "1"
+    return {**config, "arch": "sm80"} if is_held else config
+
+
 def configs_of(name: str, tune: bool) -> Sequence[Config]:
     return CASES[name].configs[: None if tune else 1]
 
@@ -56,7 +72,7 @@ def compile_ahead(job: tuple[str, str, int]) -> None:
     """Fills the compiler's disk cache."""
     name, compiler, position = job
     case = CASES[name]
-    problem, config = case.problem(*case.full), case.configs[position]
+    problem, config = case.problem(*case.full), options_of(compiler, case.configs[position])
     device.prepare()
     kernel = load_kernel(case.kernel, compiler)
     kernel.warmup(**device.stand_ins(problem), **config, grid=(1,))._init_handles()
@@ -86,6 +102,7 @@ class Contest:
         except Exception as error:  # noqa: BLE001
             self.details[contender] = {"failure": describe(error)}
             return
+        wait_for_gpu()
         self.launches[contender] = launch
         self.details[contender] = {
             "error": max(
@@ -116,13 +133,13 @@ def measure(name: str, tune: bool) -> dict[str, Any]:
     for compiler in ("triton", "despina"):
         kernel = load_kernel(case.kernel, compiler)
         for position, config in enumerate(configs):
-            contest.enter_kernel((compiler, position), kernel, config)
+            contest.enter_kernel((compiler, position), kernel, options_of(compiler, config))
         if not contest.expected:
             raise RuntimeError(f"Triton gave nothing to check against: {contest.details}")
     if problem.library is not None:
         contest.enter_library(problem.library)
-    for contender, time in median_times(contest.launches).items():
-        contest.details[contender]["us"] = time
+    for contender, microseconds in median_times(contest.launches).items():
+        contest.details[contender]["us"] = microseconds
 
     result: dict[str, Any] = {
         "flops": problem.flops,
@@ -146,6 +163,6 @@ def run(names: Sequence[str], tune: bool, workers: int) -> Iterator[tuple[str, A
     ]
     for _ in run_isolated(compile_ahead, jobs, workers, seconds=40):
         pass  # What fails here fails again below, where it is reported.
-    for name, result in run_isolated(partial(measure, tune=tune), names, seconds=15):
+    for name, result in run_isolated(partial(measure, tune=tune), names, seconds=40):
         details = {"failure": result.reason} if isinstance(result, Failure) else result
         yield name, {"family": CASES[name].family, **details}

@@ -1,3 +1,4 @@
+import functools
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,12 +16,19 @@ def tiles(m: int, n: int, config: Config) -> tuple[int, int]:
     return cdiv(m, config["BLOCK_M"]), cdiv(n, config["BLOCK_N"])
 
 
+@functools.cache
+def unit_scale() -> Any:
+    import torch
+
+    return torch.ones((), device="cuda")
+
+
 def cublas(a: Any, b: Any) -> Any:
     import torch
 
     if a.dtype != torch.float8_e4m3fn:
         return torch.matmul(a, b)
-    one = torch.ones((), device=a.device)
+    one = unit_scale()
     return torch._scaled_mm(a, b, one, one, out_dtype=torch.float16, use_fast_accum=True)
 
 
