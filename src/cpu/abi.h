@@ -14,7 +14,7 @@
 
 namespace despina::cpu {
 
-/// What one thread lends to the programs that it runs.
+/// What one thread lends to the programs that it runs. Exported code has a copy in support_cpu.c.
 struct Context {
   /// Loops take their work off this and call `tick` once it is negative. One unit is about one
   /// vector instruction.

@@ -40,6 +40,7 @@ struct despina_job {
 /* Compiled code knows the fields up to `library`. */
 struct despina_thread {
   int64_t budget;
+  int64_t cache_room; /* Stores bypass the caches once it is used up. */
   int32_t grid[3];
   int32_t (*tick)(struct despina_thread*, int32_t waiting);
   void* print;
@@ -120,6 +121,7 @@ static void despina_work(struct despina_job* job, int may_recruit) {
   const int64_t* grid = job->grid;
   struct despina_thread thread = {
       .budget = despina_work_per_tick / 4,
+      .cache_room = 1 << 24,
       .grid = {(int32_t)grid[0], (int32_t)grid[1], (int32_t)grid[2]},
       .tick = despina_tick,
       .library = code->library,
@@ -139,6 +141,9 @@ static void despina_work(struct despina_job* job, int may_recruit) {
     thread.budget -= code->work + 32;
     if (thread.budget < 0) despina_tick(&thread, 0);
   }
+#ifdef __x86_64__
+  __builtin_ia32_sfence();
+#endif
   free(scratch);
 }
 
