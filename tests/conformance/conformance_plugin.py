@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import faulthandler
 import json
 import os
 import random
-import sys
+import threading
 from collections import defaultdict
 from typing import Any
 
@@ -49,6 +48,7 @@ def pytest_configure(config: Any) -> None:
     patch = _session.enter_context(pytest.MonkeyPatch.context())
     patch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
     patch.setattr(torch.cuda, "synchronize", lambda device=None: None)
+
     patch.setattr(torch.cuda, "_lazy_init", lambda: None)
 
 
@@ -79,13 +79,20 @@ def _gpu_is_lost() -> bool:
     return False
 
 
+def _give_up(case: str) -> None:
+    _append(case, "timed out", f"after {SETTINGS['timeout']} s", "")
+    os._exit(1)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: Any) -> Any:
     text_checks.mismatches.clear()
-    faulthandler.dump_traceback_later(SETTINGS["timeout"], exit=True, file=sys.__stderr__)
-    result = yield
-    faulthandler.cancel_dump_traceback_later()
-    return result
+    watchdog = threading.Timer(SETTINGS["timeout"], _give_up, [item.nodeid])
+    watchdog.start()
+    try:
+        return (yield)
+    finally:
+        watchdog.cancel()
 
 
 def pytest_runtest_teardown(item: Any) -> None:
@@ -117,18 +124,23 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Any:
     return report
 
 
-def _log(case: str, outcome: str, reason: str, detail: str) -> None:
+def _append(case: str, outcome: str, reason: str, detail: str) -> None:
+    record = {"case": case, "outcome": outcome, "reason": reason, "detail": detail}
+    with open(SETTINGS["log"], "a") as log:
+        log.write(json.dumps(record) + "\n")
+
+
+def _log(*record: str) -> None:
+    """Workers' reports reach the main process too, so only that one writes them."""
     if "PYTEST_XDIST_WORKER" not in os.environ:
-        record = {"case": case, "outcome": outcome, "reason": reason, "detail": detail}
-        with open(SETTINGS["log"], "a") as log:
-            print(json.dumps(record), file=log)
+        _append(*record)
 
 
 def pytest_runtest_logreport(report: Any) -> None:
     if hasattr(report, "verdict"):
         _log(report.nodeid, *report.verdict)
     elif report.failed:
-        _log(report.nodeid, "crashed", "the process died, timed out or lost the GPU", "")
+        _log(report.nodeid, "crashed", "the process died or lost the GPU", "")
     elif report.when == "call":
         _log(report.nodeid, "passed", "", "")
 

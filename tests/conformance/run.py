@@ -3,8 +3,8 @@
     python tests/conformance/run.py PATH/TO/TRITON --baseline BASELINE.tsv --workers 16
 
 The baseline has a heading, then one row for each test: its file below `python/test`, its name, and
-the number of its cases that Triton passes. Only those tests are run. They need PyTorch, and
-pytest-xdist for more than one worker.
+the number of its cases that Triton passes. Only those tests are run, with every cache empty.
+They need PyTorch, and pytest-xdist for more than one worker.
 """
 
 from __future__ import annotations
@@ -22,8 +22,9 @@ from pathlib import Path
 Test = tuple[str, str]
 
 DEVICES = ("cuda", "cpu", "interpreter", "sm_80", "sm_90")
+CACHES = ("DESPINA_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 COUNTED = ("passed", "text only")
-OUTCOMES = (*COUNTED, "skipped", "wrong value", "failed", "crashed")
+OUTCOMES = (*COUNTED, "skipped", "wrong value", "failed", "crashed", "timed out")
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -35,6 +36,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("checkout", type=Path, help="a checkout of Triton")
     parser.add_argument("--baseline", type=Path, required=True)
     parser.add_argument("--device", choices=DEVICES, default="cuda")
+    parser.add_argument("--on-triton", action="store_true", help="test the installed Triton")
     parser.add_argument("--workers", type=int, default=0, help="0 runs in one process")
     parser.add_argument("--cases", type=int, default=0, help="at most this many of each test")
     parser.add_argument("--case-timeout", type=int, default=120, help="in seconds")
@@ -70,7 +72,8 @@ def run_pytest(
         "DESPINA_CONFORMANCE": json.dumps(settings),
         "PYTHONPATH": os.pathsep.join(str(entry.resolve()) for entry in search_path),
     }
-    command = [sys.executable, "-m", "despina", "run", "-m", "pytest", "-p", "conformance_plugin"]
+    command = [sys.executable, *([] if arguments.on_triton else ["-m", "despina", "run"])]
+    command += ["-m", "pytest", "-p", "conformance_plugin"]
     command += ["-p", "no:cacheprovider", "--assert=plain", "--tb=no", "-qq", "-rN", "-W", "ignore"]
     command += ["--rootdir=.", "--device", "cuda" if arguments.device == "cuda" else "cpu"]
     command += ["--continue-on-collection-errors"]
@@ -114,7 +117,7 @@ def report(baseline: dict[Test, int], by_test: dict[Test, list[dict[str, str]]])
     print("\n" + ", ".join(f"{totals[outcome]} {outcome}" for outcome in OUTCOMES))
     print(f"{cases_met} of the baseline's {all_cases} cases ({cases_met / all_cases:.1%})")
     print(f"{tests_met} of its {len(baseline)} tests in full")
-    return not (totals["wrong value"] or totals["failed"] or totals["crashed"])
+    return totals.keys() <= {*COUNTED, "skipped"}
 
 
 def main() -> int:
@@ -123,6 +126,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         log = arguments.log or Path(scratch, "cases.jsonl")
         log.write_text("")
+        os.environ.update({name: str(Path(scratch, name)) for name in CACHES})
         started = time.monotonic()
         status = run_pytest(arguments, list(baseline), log, for_pytest)
         clean = report(baseline, read_cases(log))

@@ -28,6 +28,11 @@ _ADVICE: dict[type, str] = {
 }
 
 
+def _names_hint(node: ast.expr) -> bool:
+    name = getattr(node, "attr", None) or getattr(node, "id", None)
+    return any(name == hint.__name__ for hint in _HINTS)
+
+
 class FunctionWalker(ExpressionWalker):
     """Each `_Kind` method executes one kind of node."""
 
@@ -89,13 +94,12 @@ class FunctionWalker(ExpressionWalker):
             complaint = f"The result of {ast.unparse(call.func)} is not being used."
             raise unsupported(complaint if advice is True else f"{complaint} {advice}")
         result = self.call(call, function)
-        # A hint holds for its variable even if the result is dropped.
-        if (
-            any(function is hint for hint in _HINTS)
-            and call.args
-            and type(call.args[0]) is ast.Name
-        ):
-            self.assign(call.args[0], result)
+        # Hints hold for their variable even if the result is dropped.
+        subject: ast.expr = call
+        while isinstance(subject, ast.Call) and subject.args and _names_hint(subject.func):
+            subject = subject.args[0]
+        if type(subject) is ast.Name and any(function is hint for hint in _HINTS):
+            self.assign(subject, result)
 
     def _Assign(self, node: ast.Assign) -> None:
         value = self.evaluate(node.value)
