@@ -4,6 +4,10 @@ project(Despina VERSION 0.1.0 LANGUAGES CXX)
 option(DESPINA_PYTHON "Build the Python extension" ${SKBUILD})
 option(DESPINA_TESTS "Build the C++ tests" OFF)
 
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -22,7 +26,10 @@ find_package(Threads REQUIRED)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/python/[^/]*$")
 add_library(despina STATIC ${library_sources})
-target_include_directories(despina PUBLIC include src)
+add_library(Despina::despina ALIAS despina)
+target_compile_features(despina PUBLIC cxx_std_20)
+target_include_directories(despina PUBLIC
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}/src>")
 # The interpreter must round every operation as written, so the host compiler may not fuse any.
 target_compile_options(despina PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 target_link_libraries(despina PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
@@ -34,6 +41,8 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release")
   target_precompile_headers(despina PRIVATE <algorithm> <array> <bit> <cmath> <functional> <map>
     <memory> <optional> <set> <span> <string> <unordered_map> <unordered_set> <vector>)
 endif()
+
+include(cmake/install.cmake)
 
 if(DESPINA_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)

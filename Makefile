@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Clang before 15 cannot read the C++20 of libstdc++ 12.
+CLANG_TIDY ?= clang-tidy-19
 VENV := .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := $(shell find include src cmake -type f) CMakeLists.txt
@@ -33,7 +35,7 @@ lint: setup
 	git ls-files '*.h' '*.c' '*.cpp' | xargs clang-format --dry-run --Werror
 	$(BIN)/cmake -S . -B build/lint --log-level=WARNING -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
 	  -DDESPINA_PYTHON=ON -DDESPINA_TESTS=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
-	git ls-files '*.cpp' | xargs -P $$(nproc) -n 4 clang-tidy --quiet -p build/lint
+	git ls-files '*.cpp' | xargs -P $$(nproc) -n 4 $(CLANG_TIDY) --quiet -p build/lint
 
 clean:
 	rm -rf build dist $(VENV)

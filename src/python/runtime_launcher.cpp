@@ -77,7 +77,7 @@ bool Launcher::pack(const Slot& slot, nb::handle value, Arguments& arguments) {
   return satisfies(slot.scalar.facts_of(bits), slot.assumed.facts);
 }
 
-bool Launcher::launch(nb::handle grid, nb::handle stream, const nb::tuple& values) const {
+std::optional<Arguments> Launcher::pack_all(const nb::tuple& values) const {
   // Constants at the end may be left out.
   const auto is_constant = [](const Slot& slot) { return slot.form == Slot::Form::Constant; };
   if (values.size() > slots_.size() ||
@@ -90,16 +90,24 @@ bool Launcher::launch(nb::handle grid, nb::handle stream, const nb::tuple& value
   for (size_t index = 0; index < values.size(); ++index) {
     arguments.begin_parameter(index);
     try {
-      if (!pack(slots_[index], values[index], arguments)) return false;
+      if (!pack(slots_[index], values[index], arguments)) return std::nullopt;
     } catch (nb::python_error& error) {
       blame(error, name_, parameters_[index]);
     }
   }
+  return arguments;
+}
+
+bool Launcher::launch(nb::handle grid, nb::handle stream, const nb::tuple& values) const {
+  const std::optional<Arguments> packed = pack_all(values);
+  if (!packed) return false;
+  const Arguments& arguments = *packed;
   static const nb::handle current_device = helper("current_device");
   static const nb::handle stream_reader = helper("stream_reader");
   int device = arguments.device(parameters_);
-  if (device == kAnywhere)
+  if (device == kAnywhere) {
     device = runs_on_gpu() ? nb::cast<int>(current_device()) : runtime::kHost;
+  }
   const bool needs_stream = stream.is_none() && device != runtime::kHost;
   run(arguments, read_grid(grid), device,
       needs_stream ? stream_reader(arguments.framework)(device) : nb::borrow(stream));

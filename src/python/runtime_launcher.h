@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,9 +23,13 @@ class Launcher {
   /// With no stream it uses the current one.
   bool launch(nb::handle grid, nb::handle stream, const nb::tuple& values) const;
 
+  /// Nothing, in that same case.
+  std::optional<Arguments> pack_all(const nb::tuple& values) const;
+
   /// `device` is where the data is.
   void run(const Arguments& arguments, Grid grid, int device, nb::handle stream) const;
 
+  const std::shared_ptr<runtime::Kernel>& kernel() const { return kernel_; }
   bool runs_on_gpu() const { return kernel_->runs_on_gpu(); }
 
  private:
@@ -58,5 +63,6 @@ inline runtime::cuda::Stream as_stream(uintptr_t number) {
 void bind_launcher(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
 void bind_cuda(nb::module_& module);
+void bind_xla(nb::module_& module);
 
 }  // namespace despina::python

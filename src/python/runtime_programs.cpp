@@ -222,6 +222,7 @@ void bind_runtime(nb::module_ module) {
   bind_launcher(module);
   bind_dispatcher(module);
   bind_cuda(module);
+  bind_xla(module);
 }
 
 }  // namespace despina::python

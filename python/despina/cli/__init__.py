@@ -13,7 +13,7 @@ from despina.toolchain import commands as toolchain_commands
 
 
 def _parser() -> argparse.ArgumentParser:
-    from despina.cli import compiling, exporting
+    from despina.cli import companion, compiling, exporting
 
     parser = argparse.ArgumentParser(prog="despina", description=despina.__doc__)
     version = f"despina {despina.release} (Triton language {despina.__version__})"
@@ -22,6 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     running.add_command(commands)
     compiling.add_command(commands)
     exporting.add_command(commands)
+    companion.add_command(commands)
     toolchain_commands.add_commands(commands)
     return parser
 

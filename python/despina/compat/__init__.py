@@ -109,3 +109,6 @@ def _rename_language() -> None:
             is_defined_here = callable(value) and getattr(value, "__module__", None) == name
             if is_defined_here and not key.startswith("_"):
                 value.__module__ = "triton" + name.removeprefix("despina")
+    libdevice = sys.modules["despina.language.extra.libdevice"]
+    for name in dir(libdevice):
+        getattr(libdevice, name).__module__ = "triton.language.extra.libdevice"

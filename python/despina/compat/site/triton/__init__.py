@@ -1,4 +1,4 @@
-"""Makes `import triton` mean Despina. `despina run` puts this folder first on the path."""
+"""Makes `import triton` mean Despina, for `despina run` and in the companion wheel."""
 
 from despina.compat import become_triton
 
