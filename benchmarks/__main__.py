@@ -1,7 +1,7 @@
 """Runs the same kernels under Despina and Triton, checks the results and prints ratios."""
 
 import argparse
-import importlib
+import importlib.metadata
 import json
 import os
 import re
@@ -10,8 +10,6 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-import triton
 
 import despina
 from benchmarks import report
@@ -45,17 +43,19 @@ def parse_arguments() -> argparse.Namespace:
     ]
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"no section is called {', '.join(sorted(unknown))}")
+    if "interpreter" in arguments.sections and len(arguments.sections) > 1:
+        parser.error("interpreter runs alone, since Triton chooses its mode as it is imported")
     if not arguments.names:
         parser.error(f"no benchmark matches; they are {', '.join(CASES)}")
     return arguments
 
 
 def machine(needs_gpu: bool) -> dict[str, str]:
-    facts = {"despina": despina.release, "triton": triton.__version__}
+    facts = {"despina": despina.release, "triton": importlib.metadata.version("triton")}
     if needs_gpu:
         query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
         facts["gpu and driver"] = subprocess.check_output(query, text=True).splitlines()[0]
-        facts["torch"] = importlib.import_module("torch").__version__
+        facts["torch"] = importlib.metadata.version("torch")
     return facts
 
 

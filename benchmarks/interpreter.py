@@ -24,7 +24,6 @@ def as_tensor(value: Any) -> Any:
 
 def measure(job: tuple[str, str]) -> dict[str, Any]:
     name, compiler = job
-    os.environ["DESPINA_CHECK" if compiler == "despina" else "TRITON_INTERPRET"] = "1"
     case = CASES[name]
     problem, config = case.problem(*case.small), case.configs[0]
     kernel = load_kernel(case.kernel, compiler)
@@ -33,9 +32,9 @@ def measure(job: tuple[str, str]) -> dict[str, Any]:
     for _ in range(REPEATS):
         arrays = problem.on_host()
         tensors = {key: as_tensor(value) for key, value in arrays.items()}
-        start = time.perf_counter()
+        start = time.process_time()
         kernel[problem.grid(config)](**tensors, **config)
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     for output, values in expected.items():
         if worst_error(arrays[output].astype(np.float64), values) > problem.tolerance_of(output):
             return {"failure": f"wrong values in {output}"}
@@ -43,4 +42,5 @@ def measure(job: tuple[str, str]) -> dict[str, Any]:
 
 
 def run(names: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    os.environ.update(DESPINA_CHECK="1", TRITON_INTERPRET="1")
     return for_both_compilers(measure, names, workers=1)
