@@ -1,7 +1,5 @@
 #include "front/control.h"
 
-#include <algorithm>
-
 #include "front/operations.h"
 #include "front/vectorise.h"
 
@@ -12,24 +10,6 @@ using ir::Op;
 using ir::Opcode;
 using ir::Region;
 using ir::Type;
-
-std::vector<Type> types_of(const Program& program, const Tensors& tensors) {
-  std::vector<Type> types;
-  types.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) types.push_back(program.type(tensor));
-  return types;
-}
-
-Tensors typed_like(const ir::Values& values, Tensors like) {
-  for (size_t index = 0; index < like.size(); ++index) like[index].value = values.at(index);
-  return like;
-}
-
-Region yielding(Program& program, RegionId id, const Tensors& values) {
-  Region region = program.take(id);
-  region.yielded() = values_of(values);
-  return region;
-}
 
 /// Finishes a loop whose regions end their arguments with one for each of `initial`. What the body
 /// hands back unchanged is read straight from outside, where the analyses know most about it.
@@ -65,37 +45,6 @@ Tensors add_loop(Program& program, Op loop, const Tensors& initial, const Tensor
   return results;
 }
 
-/// Threads combine different elements at once, so branches become selects, and tiles scalars.
-Region combining_region(Program& program, const Tensors& inputs, RegionId id,
-                        const Tensors& combined) {
-  if (combined.size() != inputs.size()) {
-    throw CompileError("the combining function must return " + std::to_string(inputs.size()) +
-                       " values, one for each input, not " + std::to_string(combined.size()));
-  }
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    if (!program.type(inputs[index]).same_shape(program.type(inputs.front()))) {
-      throw CompileError("tiles that are combined together must have one shape, unlike " +
-                         describe(program, inputs.front()) + " and " +
-                         describe(program, inputs[index]));
-    }
-    if (combined[index].dtype != inputs[index].dtype || program.type(combined[index]).is_tile()) {
-      throw CompileError("the combining function must return the type that it takes, " +
-                         inputs[index].dtype.text() + ", not " +
-                         describe(program, combined[index]));
-    }
-  }
-  Region region = yielding(program, id, combined);
-  ir::Builder& builder = program.builder();
-  const auto is_plain = [&](const Op& op) {
-    return op.code != Opcode::If && (op.results.empty() || !builder.type(op.result()).is_tile());
-  };
-  if (std::ranges::all_of(region.ops, is_plain)) return region;
-  std::vector<Type> types;
-  for (const ir::Value argument : region.arguments) types.push_back(builder.type(argument));
-  const ir::Values arguments = builder.open_region(types);
-  return builder.close_region(vectorise(program, region, arguments));
-}
-
 }  // namespace
 
 Tensors open_region(Program& program, const Tensors& like) {
@@ -107,7 +56,7 @@ RegionId close_region(Program& program) {
 }
 
 void inline_region(Program& program, RegionId region) {
-  std::vector<Op> ops = program.take(region).ops;
+  std::vector<Op> ops = program.take(region, {}).ops;
   ops.pop_back();
   for (Op& op : ops) program.builder().append(std::move(op));
 }
@@ -123,8 +72,8 @@ Tensor as_condition(Program& program, Tensor tensor) {
 Tensors make_if(Program& program, Tensor condition, RegionId then_region,
                 const Tensors& then_values, RegionId else_region, const Tensors& else_values) {
   Op op{.code = Opcode::If, .operands = {condition.value}};
-  op.regions.push_back(yielding(program, then_region, then_values));
-  op.regions.push_back(yielding(program, else_region, else_values));
+  op.regions.push_back(program.take(then_region, then_values));
+  op.regions.push_back(program.take(else_region, else_values));
   return typed_like(program.builder().add(std::move(op), types_of(program, then_values)),
                     then_values);
 }
@@ -150,15 +99,15 @@ Tensors loop_bounds(Program& program, Tensor start, Tensor stop, Tensor step) {
 Tensors make_for(Program& program, const Tensors& bounds, const Shape& attributes, RegionId body,
                  const Tensors& initial, const Tensors& next) {
   Op loop{.code = Opcode::For, .operands = values_of(bounds), .attributes = attributes};
-  loop.regions.push_back(program.take(body));
+  loop.regions.push_back(program.take(body, {}));
   return add_loop(program, std::move(loop), initial, next);
 }
 
 Tensors make_while(Program& program, RegionId test, Tensor condition, RegionId body,
                    const Tensors& initial, const Tensors& next) {
   Op loop{.code = Opcode::While};
-  loop.regions.push_back(yielding(program, test, {condition}));
-  ir::Values& arguments = loop.regions.emplace_back(program.take(body)).arguments;
+  loop.regions.push_back(program.take(test, {condition}));
+  ir::Values& arguments = loop.regions.emplace_back(program.take(body, {})).arguments;
   while (arguments.size() < initial.size()) {
     const Type type = program.type(initial[arguments.size()]);
     arguments.push_back(program.builder().function().new_value(type));
@@ -166,28 +115,9 @@ Tensors make_while(Program& program, RegionId test, Tensor condition, RegionId b
   return add_loop(program, std::move(loop), initial, next);
 }
 
-Tensors make_reduce(Program& program, const Tensors& inputs, int64_t axis, RegionId combine,
-                    const Tensors& combined) {
-  axis = checked_axis(axis, program.type(inputs.at(0)).rank());
-  Op op{.code = Opcode::Reduce, .operands = values_of(inputs), .attributes = {axis}};
-  op.regions.push_back(combining_region(program, inputs, combine, combined));
-  std::vector<Type> types = types_of(program, inputs);
-  for (Type& type : types) type = type.without_axis(static_cast<int>(axis));
-  return typed_like(program.builder().add(std::move(op), types), inputs);
-}
-
-Tensors make_scan(Program& program, const Tensors& inputs, int64_t axis, bool reverse,
-                  RegionId combine, const Tensors& combined) {
-  axis = checked_axis(axis, program.type(inputs.at(0)).rank());
-  Op op{.code = Opcode::Scan, .operands = values_of(inputs), .attributes = {axis, reverse ? 1 : 0}};
-  op.regions.push_back(combining_region(program, inputs, combine, combined));
-  return typed_like(program.builder().add(std::move(op), types_of(program, inputs)), inputs);
-}
-
 Tensors map_region(Program& program, const Tensors& inputs, RegionId region,
                    const Tensors& outputs) {
-  return typed_like(vectorise(program, yielding(program, region, outputs), values_of(inputs)),
-                    outputs);
+  return typed_like(vectorise(program, program.take(region, outputs), values_of(inputs)), outputs);
 }
 
 }  // namespace despina::front

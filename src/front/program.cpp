@@ -47,8 +47,10 @@ RegionId Program::set_aside(ir::Region region) {
   return static_cast<RegionId>(closed_regions_.size() - 1);
 }
 
-ir::Region Program::take(RegionId region) {
-  return std::move(closed_regions_.at(static_cast<size_t>(region)));
+ir::Region Program::take(RegionId id, const Tensors& yielded) {
+  ir::Region region = std::move(closed_regions_.at(static_cast<size_t>(id)));
+  region.yielded() = values_of(yielded);
+  return region;
 }
 
 void Program::replace(ir::Value value, ir::Value replacement) {
@@ -87,6 +89,18 @@ ir::Values values_of(const Tensors& tensors) {
   values.reserve(tensors.size());
   for (const Tensor& tensor : tensors) values.push_back(tensor.value);
   return values;
+}
+
+std::vector<ir::Type> types_of(const Program& program, const Tensors& tensors) {
+  std::vector<ir::Type> types;
+  types.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) types.push_back(program.type(tensor));
+  return types;
+}
+
+Tensors typed_like(const ir::Values& values, Tensors like) {
+  for (size_t index = 0; index < like.size(); ++index) like[index].value = values.at(index);
+  return like;
 }
 
 }  // namespace despina::front

@@ -52,7 +52,7 @@ class Program {
   void move_to(int line, int column);
 
   RegionId set_aside(ir::Region region);
-  ir::Region take(RegionId region);
+  ir::Region take(RegionId id, const Tensors& yielded);
 
   /// When the function is finished, uses of `value` become uses of `replacement`.
   void replace(ir::Value value, ir::Value replacement);
@@ -76,5 +76,8 @@ std::string text_of(const Shape& shape);
 std::string describe(const Program& program, Tensor tensor);
 
 ir::Values values_of(const Tensors& tensors);
+std::vector<ir::Type> types_of(const Program& program, const Tensors& tensors);
+/// The first of `values`, with the dtypes of `like`.
+Tensors typed_like(const ir::Values& values, Tensors like);
 
 }  // namespace despina::front

@@ -93,7 +93,10 @@ Tensor arange(Program& program, int64_t start, int64_t end) {
     throw CompileError("arange's values must fit in int32; add a 64-bit offset afterwards");
   }
   const int64_t count = end - start;
-  if ((count & (count - 1)) != 0) throw CompileError("arange's range must be a power of 2");
+  if ((count & (count - 1)) != 0) {
+    throw CompileError("arange's range must be a power of 2\nIt is " + std::to_string(count) +
+                       "; round it up with triton.next_power_of_2 and mask the excess.");
+  }
   return {program.builder().make(Opcode::Iota, Type(Scalar::I32, {count}), {}, {start})};
 }
 

@@ -27,7 +27,11 @@ bool is_tensor(nb::handle object) {
 }
 
 [[noreturn]] void refuse(const std::string& expected, nb::handle object) {
-  if (object.is_none()) throw CompileError("expected " + expected + ", but got None");
+  if (object.is_none()) {
+    throw CompileError("expected " + expected +
+                       ", but got None\nIf this is an optional argument, use it under `if ... is "
+                       "not None:`; if it is a function's result, return one.");
+  }
   const std::string shown = nb::repr(object).c_str();
   if (!is_tensor(object)) throw CompileError("expected " + expected + ", but got " + shown);
   throw CompileError("expected " + expected + ", but got " + shown +

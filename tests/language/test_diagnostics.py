@@ -3,13 +3,14 @@
 import importlib.util
 import pickle
 
+import numpy as np
 import pytest
-from language_support import kernel_from, translate
+from language_support import kernel_from, result_of, translate
 
 import despina
 import despina.language as tl
 from despina import CompilationError
-from despina.errors import CompileTimeAssertionFailure
+from despina.errors import CompileTimeAssertionFailure, KernelFault
 from despina.frontend import limits
 
 MODULE = """\
@@ -51,12 +52,13 @@ def test_an_error_shows_each_call_with_a_caret(tmp_path, save):
     spec.loader.exec_module(module)
     with pytest.raises(CompilationError) as caught:
         translate(module.outer, n="i32")
-    _, outer, call, call_caret, inner, line, caret, message = str(caught.value).split("\n")
+    _, outer, call, call_caret, inner, line, caret, message, advice = str(caught.value).split("\n")
     assert outer.startswith(f'  File "{path}", line 17, in outer')
     assert call[call_caret.index("^") :] == "inner(n)"
     assert inner.startswith(f'  File "{path}", line 9, in inner')
     assert line[caret.index("^") :] == "tl.arange(0, 3)"
     assert "power of 2" in message
+    assert "It is 3; round it up" in advice
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
@@ -126,6 +128,7 @@ def nested(n, depth: tl.constexpr):
             "for i in tl.static_range(200):\n    for j in tl.static_range(200):\n        pass",
             f"at most {limits.UNROLLED_ITERATIONS} times",
         ),
+        ("for i in tl.static_range(9999):" + "\n    n += 1" * 9, f"{limits.STATEMENTS} statements"),
         ("forever(n)", f"at most {limits.CALL_DEPTH} deep"),
         ("doubling(40)", f"at most {limits.STATEMENTS} statements"),
         ("nested(n, 60)", f"at most {limits.BLOCK_DEPTH} deep"),
@@ -163,3 +166,34 @@ def test_printing_labels_each_value(device, capfd):
     lines = capfd.readouterr().out.splitlines()
     endings = ["100% {n}: -7", "halves: 0.000000", "halves: 0.500000", "0xfffffff9", "0x000000ff"]
     assert [line[-len(end) :] for line, end in zip(lines, endings, strict=True)] == endings
+
+
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [("tl.lod(count)", "load"), ("count.resape(1)", "reshape"), ("cuont + 1", "count")],
+)
+def test_a_misspelt_name_gets_a_suggestion(body, name):
+    with pytest.raises(CompilationError, match=f"did you mean {name}"):
+        translate(kernel_from(body, "count"), count="i32")
+
+
+@despina.jit
+def add_non_negative(a, b):
+    tl.device_assert(a >= 0, "the left is negative")
+    tl.device_assert(b >= 0, "the right is negative")
+    return a + b
+
+
+@pytest.mark.parametrize("device", ["interpreter", "cpu", "sm_90"], indirect=True)
+@pytest.mark.parametrize("function", [tl.reduce, tl.associative_scan], ids=["reduce", "scan"])
+def test_an_assertion_in_a_combining_function(device, function):
+    @despina.jit(debug=True)
+    def kernel(out, x, function: tl.constexpr):
+        combined = function(tl.load(x + tl.arange(0, 64)), 0, add_non_negative)
+        tl.store(out, tl.max(combined))
+
+    x = np.ones(64, np.int32)
+    assert result_of(kernel, x, function)[0] == 64
+    x[37] = -1
+    with pytest.raises(KernelFault, match="is negative"):
+        result_of(kernel, x, function)

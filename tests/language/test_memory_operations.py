@@ -132,9 +132,8 @@ def test_a_descriptors_atomic_max_of_halves(device):
 
 
 def test_a_hint_applies_to_its_variable_even_as_a_statement():
-    kernel = kernel_from(
-        "n += 1\ntl.max_contiguous(tl.multiple_of(n, 48), 1)\ntl.store(out, n)", "out, n"
-    )
+    body = "n += 1\ntl.max_contiguous(tl.multiple_of(n, 48), 1)\ntl.store(out, n)"
+    kernel = kernel_from(body, "out, n")
     text = str(translate(kernel, out="*i32", n="i32"))
     (hint,) = [line.strip() for line in text.split("\n") if "hint" in line]
     assert hint.endswith("16]")

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from despina.errors import CompilationError, InternalError
+from despina.errors import InternalError
 from despina.frontend import limits
 from despina.frontend.flow import Names
 from despina.frontend.source import KernelSource
@@ -112,7 +112,9 @@ def translate_kernel(
     except Exception as error:
         if isinstance(error, InternalError) or os.environ.get("TRITON_FRONT_END_DEBUGGING") == "1":
             raise
-        located: CompilationError = translation.located(error)
+        from despina.frontend import diagnosis
+
+        located = diagnosis.located(error, translation)
     finally:
         active_translation.reset(token)
     raise located

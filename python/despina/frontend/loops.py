@@ -44,6 +44,15 @@ def assigned_names(statement: ast.stmt) -> dict[str, None]:
     return names
 
 
+def contains(statements: list[ast.stmt], kinds: tuple[type, ...]) -> bool:
+    """Whether there is a statement of one of these kinds, at any depth."""
+    return any(
+        isinstance(statement, kinds)
+        or contains(getattr(statement, "body", []) + getattr(statement, "orelse", []), kinds)
+        for statement in statements
+    )
+
+
 class Body(NamedTuple):
     """A loop's body, built and closed."""
 
@@ -85,14 +94,6 @@ def _conformed(entry: Names, final: Names) -> tuple[Names, list[str]]:
         except Mismatch:
             misfits.append(name)
     return following, misfits
-
-
-def _may_leave_early(statements: list[ast.stmt]) -> bool:
-    return any(
-        type(statement) in (ast.Break, ast.Return)
-        or _may_leave_early(getattr(statement, "body", []) + getattr(statement, "orelse", []))
-        for statement in statements
-    )
 
 
 def _revised_entry(name: str, entry: Any, final: Any) -> Any:
@@ -139,7 +140,7 @@ class Loop:
 
         def enter(counter: tensor) -> None:
             self.walker.flow.names[target] = counter.to(first.dtype)
-            if _may_leave_early(self.node.body):
+            if contains(self.node.body, (ast.Break, ast.Return)):
                 advanced[:] = [builder.binary("wrap+", counter, step)]
 
         body = self._body([start], enter)

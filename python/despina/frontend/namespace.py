@@ -49,7 +49,7 @@ def read_global(source: FunctionSource, name: str, globals_read: GlobalsRead) ->
     value = namespace.get(name, _MISSING)
     if value is _MISSING:
         if name not in _BUILTINS:
-            raise NameError(f"{name} is not defined")
+            raise NameError(f"{name} is not defined", name=name)
         return _BUILTINS[name]
     allows_all = os.environ.get("TRITON_ALLOW_NON_CONSTEXPR_GLOBALS", "0").lower()
     if not (_is_visible(value) or name in _BUILTINS or allows_all in ("1", "true", "on")):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from despina.frontend.expressions import ExpressionWalker, unsupported, visitors_of
 from despina.frontend.flow import Names
-from despina.frontend.loops import RETURN, Loop
+from despina.frontend.loops import RETURN, Loop, contains
 from despina.frontend.source import FunctionSource
 from despina.frontend.trees import Unavailable, at_run_time, describe
 from despina.language import control
@@ -166,6 +166,8 @@ class FunctionWalker(ExpressionWalker):
             self.loop_body(node)
 
         with self.translation.unrolling(sequence) as items:
+            if not contains(node.body, (ast.Break, ast.Continue, ast.Return)):
+                self.translation.require_room_for(len(items) * len(node.body))
             for item in items:
                 if not self.flow.reachable:
                     break

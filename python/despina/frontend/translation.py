@@ -9,7 +9,7 @@ from types import MethodType, SimpleNamespace
 from typing import Any
 
 from despina import _native
-from despina.errors import CompilationError, SourceFrame
+from despina.errors import SourceFrame
 from despina.frontend import limits
 from despina.frontend.flow import Names
 from despina.frontend.namespace import GlobalsRead
@@ -107,8 +107,11 @@ class Translation:
         return result
 
     def count_statement(self) -> None:
+        self.require_room_for(1)
         self._statements += 1
-        if self._statements > limits.STATEMENTS:
+
+    def require_room_for(self, statements: int) -> None:
+        if self._statements + statements > limits.STATEMENTS:
             raise ValueError(
                 f"a kernel has at most {limits.STATEMENTS} statements after unrolling and "
                 "inlining; use range in place of tl.static_range"
@@ -141,35 +144,3 @@ class Translation:
     def frames(self) -> list[SourceFrame]:
         """Where the walk is, innermost call first."""
         return [walker.source.frame_at(walker.node) for walker in reversed(self.walkers)]
-
-    def located(self, error: Exception) -> CompilationError:
-        """`error` as a CompilationError at the present place, with its cause set."""
-        kind = type(error) if isinstance(error, CompilationError) else CompilationError
-        message = getattr(error, "error_message", None) or str(error) or type(error).__name__
-        if isinstance(error, RecursionError):
-            message = "this nests too deeply for Python's stack; split it into several statements"
-        elif isinstance(error, KeyError):
-            message = f"there is no key {message}"
-        frames = self.frames()
-        source, node = (
-            (self.walkers[0].source.src, self.walkers[0].node) if frames else (None, None)
-        )
-        located = kind(source, node, message, frames)
-        if len(frames) > 1:
-            innermost = self.walkers[-1]
-            located.__cause__ = kind(innermost.source.src, innermost.node, message, frames[:1])
-        elif kind is CompilationError and not isinstance(error, (NameError, RecursionError)):
-            located.__cause__ = _without_walk(error)
-        located.__suppress_context__ = True
-        return located
-
-
-def _without_walk(error: Exception) -> Exception:
-    """Keeps only the part of the traceback below the walk, where the language or a user's
-    compile-time function raised."""
-    kept = entry = error.__traceback__
-    while entry is not None:
-        if entry.tb_frame.f_globals.get("__package__") == __package__:
-            kept = entry.tb_next
-        entry = entry.tb_next
-    return error.with_traceback(kept)

@@ -19,8 +19,8 @@ def _combiner(name: str, symbol: str) -> Callable[[tensor, tensor], tensor]:
     return operation(implementation)
 
 
-_sum_combine = _combiner("_sum_combine", "wrap+")
-_prod_combine = _combiner("_prod_combine", "wrap*")
+_sum_combine = _combiner("_sum_combine", "+")
+_prod_combine = _combiner("_prod_combine", "*")
 _xor_combine = _combiner("_xor_combine", "^")
 _or_combine = _combiner("_or_combine", "|")
 _elementwise_max = _combiner("_elementwise_max", "max")
@@ -37,6 +37,8 @@ def _combining_region(inputs: tuple[tensor, ...], combine_fn: Any) -> tuple[int,
 
 
 def _as_inputs(input: Any) -> tuple[tensor, ...]:
+    if isinstance(input, tuple) and not input:
+        raise ValueError("there must be at least one tile to combine")
     return tuple(map(to_tensor, input if isinstance(input, tuple) else (input,)))
 
 

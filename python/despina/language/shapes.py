@@ -107,7 +107,7 @@ def trans(input: tensor, *dims: Any) -> tensor:
     """As `permute`; with no order it swaps the last two axes."""
     order = _as_sequence(dims)
     if not order:
-        rank = len(input.shape)
+        rank = len(to_tensor(input).shape)
         if rank < 2:
             raise ValueError(f"a transpose needs two axes, which {input} lacks")
         order = (*range(rank - 2), rank - 1, rank - 2)

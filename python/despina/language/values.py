@@ -199,6 +199,8 @@ def plain(value: Any) -> Any:
 
 def as_constant(value: Any) -> Any:
     value = plain(value)
+    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+        return value.item()
     return ConstantTuple(value) if type(value) is builtins.tuple else value
 
 
