@@ -238,3 +238,24 @@ def test_a_loop_without_break_stays_counted_and_carries_only_what_changes():
 def test_refused_control_flow(body, complaint):
     with pytest.raises(CompilationError, match=complaint):
         translate(kernel_from(body, "n"), n="i32")
+
+
+@pytest.mark.parametrize(
+    ("jump", "steps"), [("break", [0, 1]), ("continue", [0, 1, 3, 4, 5]), ("return", [0, 1])]
+)
+def test_jumps_in_a_loop_of_matrix_products(device, warps, jump, steps):
+    body = f"""
+        at = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+        total = tl.zeros((64, 64), tl.float32)
+        for k in range(count):
+            a, b = tl.load(x + k * 4096 + at), tl.load(x + at)
+            if k == 2:
+                tl.store(out + at, total)
+                {jump}
+            total = tl.dot(a, b, total)
+        tl.store(out + at, total)
+    """
+    x = np.random.default_rng(0).integers(-2, 3, (6, 64, 64)).astype(np.float16)
+    kernel = kernel_from(body, "out, x, count")
+    total = result_of(kernel, x, 6, count=4096, dtype=np.float32, num_warps=warps)
+    np.testing.assert_array_equal(total.reshape(64, 64), x[steps].sum(0).astype(np.float32) @ x[0])
