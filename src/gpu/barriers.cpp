@@ -141,7 +141,7 @@ class BarrierPlacer {
         !has_many_readers && earlier.layout.selected_by() == 0 && later.layout.selected_by() == 0;
     if (one_thread) return false;
     if (earlier.acquires || later.releases) return true;
-    const bool same_threads = !has_many_readers && same_iteration &&
+    const bool same_threads = !has_many_readers && (same_iteration || later.keeps_owners) &&
                               earlier.pointer == later.pointer && earlier.layout == later.layout;
     return (earlier.origins & later.origins) != 0 && !same_threads;
   }

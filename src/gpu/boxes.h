@@ -10,15 +10,13 @@
 // Tiles of pointers that the copy engine can fetch or store whole.
 //
 // A box is a tile whose rows are contiguous and evenly spaced, under a mask that only cuts off its
-// edges. Its TensorMap names no tensor: two extra axes span the whole address space, so the kernel
-// passes the box's address as coordinates. Only the distance between rows, and sometimes a bound,
-// must follow from the arguments.
+// edges. Its TensorMap starts at an argument, but knows no shape: two extra axes span the whole
+// address space, so the kernel passes the box's address as coordinates. Only the distance between
+// rows, and sometimes a bound, must follow from the arguments.
 
 namespace despina::gpu {
 
 constexpr int64_t kMostCoordinate = INT32_MAX;
-/// The address at which every map starts.
-constexpr int64_t kBoxBase = 1024;
 
 /// Along one axis, only elements with `index < bound` (or `<=`) are accessed. Both are tiles.
 struct Limit {
@@ -37,6 +35,7 @@ struct BoxAxis {
 
 struct Box {
   ir::Value pointer;
+  ir::Value base;  ///< The argument that it derives from.
   int element_bytes = 1;
   std::array<BoxAxis, 2> axes;  ///< Columns, then rows.
   int64_t row_stride = 0;       ///< In bytes, times all of `row_factors`.

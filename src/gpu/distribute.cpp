@@ -30,6 +30,7 @@ class Distributor {
         staging_(staging),
         facts_(tiles),
         uses_(use_counts(tiles)),
+        motion_(tiles, facts_),
         assignment_(assign_layouts(tiles, staging, facts_, out.block)),
         out_(out),
         table_(out, tiles, staging, assignment_) {}
@@ -203,7 +204,8 @@ class Distributor {
   int64_t mark(const Op& access, const Layout& layout) {
     GlobalFootprint footprint{.origins = facts_[access.operands[0]].origins,
                               .pointer = access.operands[0],
-                              .layout = layout};
+                              .layout = layout,
+                              .keeps_owners = motion_.moves_by_whole_tiles(access.operands[0])};
     if (access.code == Opcode::Store) {
       footprint.kind = GlobalFootprint::Kind::Store;
     } else if (access.code == Opcode::Atomic || access.code == Opcode::AtomicCas) {
@@ -345,6 +347,7 @@ class Distributor {
   const Staging& staging_;
   const opt::AccessAnalysis facts_;
   const std::vector<int> uses_;
+  const TileMotion motion_;
   const Assignment assignment_;
   ThreadBuilder& out_;
   TileTable table_;

@@ -38,12 +38,14 @@ class BoxFinder {
       box_.axes[axis].size = int64_t{1} << std::popcount(bits[axis]);
     }
     const int row_bytes = swizzled_row_bytes(type, shape.axis);
+    const int64_t tile_bytes = type.size() * shape.element_bytes;
     const int64_t panel_bytes = row_bytes * box_.axes[1].size;
     const bool is_aligned = facts_[box_.pointer].axes[shape.axis].divisibility >= kVectorBytes;
-    // The engine's swizzle repeats every eight rows, and each piece must start where it does.
-    const bool has_whole_panels = box_.axes[1].size >= 8 || box_.axes[1].size == 1 ||
-                                  panel_bytes == type.size() * shape.element_bytes;
-    if (!is_aligned || row_bytes < kVectorBytes || !has_whole_panels) return std::nullopt;
+    // Each panel takes an instruction, so many thin ones are far slower than plain copies.
+    const bool has_fair_panels = box_.axes[1].size >= 8 ||
+                                 (box_.axes[1].size == 1 && tile_bytes <= 4 * panel_bytes) ||
+                                 panel_bytes == tile_bytes;
+    if (!is_aligned || row_bytes < kVectorBytes || !has_fair_panels) return std::nullopt;
 
     const auto column_stride = stride_of(box_.pointer, bits[0]);
     const auto row_stride = stride_of(box_.pointer, bits[1]);
@@ -254,8 +256,16 @@ class BoxFinder {
     const auto rows = extent_of(1, true, stores);
     const auto stride = row_stride();
     if (!columns || !rows || !stride) return false;
+    // The engine touches the base when a box lies wholly outside the extents, so it must be real.
+    const uint64_t origins = facts_[box_.pointer].origins;
+    const auto origin = static_cast<size_t>(std::countr_zero(origins));
+    if (!std::has_single_bit(origins) || origin == opt::kLastOrigin ||
+        function_.parameters[origin].divisibility < kVectorBytes) {
+      return false;
+    }
+    box_.base = function_.body.arguments[origin];
     TensorMap& map = box_.map;
-    map.base = kBoxBase;
+    map.base = LaunchValue::parameter(origin);
     map.element_bytes = box_.element_bytes;
     map.swizzle_bytes = row_bytes > kVectorBytes ? row_bytes : 0;
     map.axes = {{*columns, box_.element_bytes, row_bytes / box_.element_bytes},

@@ -57,6 +57,26 @@ MatrixSource matrix_source(const ir::Function& function,
 bool derives_from(const std::vector<const ir::Op*>& definitions, ir::Value value,
                   const std::function<bool(const ir::Op&)>& is_source);
 
+/// How many loops enclose the definition of each value.
+std::vector<int> loop_depths(const ir::Function& function);
+
+/// How tiles of pointers change from one iteration of the loops around them to the next.
+class TileMotion {
+ public:
+  TileMotion(const ir::Function& function, const opt::AccessAnalysis& facts);
+
+  /// Whether the tile is one contiguous run that only ever moves by multiples of its length.
+  bool moves_by_whole_tiles(ir::Value pointer) const;
+
+ private:
+  bool moves_by_multiples(ir::Value value, int64_t step, int64_t length, int depth) const;
+
+  const ir::Function& function_;
+  const opt::AccessAnalysis& facts_;
+  const std::vector<const ir::Op*> definitions_;
+  const std::vector<int> loop_depths_;
+};
+
 /// Rewrites `index % bound` where it reaches an address, so that the address can be seen to be
 /// contiguous. If the wrapped elements affect nothing, it masks them instead of wrapping.
 void simplify_wraps(ir::Function& function);

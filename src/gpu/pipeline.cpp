@@ -145,8 +145,6 @@ class Pipeliner final : public opt::Rewriter {
     const Cursor& cursor = pipeline.cursor;
     if (plan.has_copies()) {
       out.effect(Opcode::WaitCopies, {}, {plan.stages - 2});
-      const auto feeds_group = [&](int buffer) { return staging_[buffer].feeds_group_mma; };
-      if (std::ranges::any_of(pipeline.buffers, feeds_group)) out.effect(Opcode::FenceShared, {});
       out.effect(Opcode::Barrier, {});
     }
     if (plan.refill_after == nullptr) refill(pipeline);
@@ -181,7 +179,7 @@ class Pipeliner final : public opt::Rewriter {
     const PipelinePlan& plan = pipeline.plan;
     if (!plan.crossing.empty()) {
       // All dots but the one just started are the previous iteration's.
-      out.effect(Opcode::GroupMmaWait, {}, {1});
+      out.effect(Opcode::GroupMmaWait, {}, {plan.running_at_refill});
       if (plan.has_copies()) out.effect(Opcode::Barrier, {});
     }
     if (pipeline.signals && !plan.has_copies())
@@ -226,13 +224,22 @@ class Pipeliner final : public opt::Rewriter {
 
   void start_copies(const Pipeline& pipeline, Value slot, Value exists) {
     if (!pipeline.plan.has_copies()) return;
-    for (size_t i = 0; i < pipeline.buffers.size(); ++i) {
-      const Stream& stream = pipeline.plan.streams[i];
-      if (stream.box) continue;
-      const Values operands = renamed(stream.load->operands);
-      out.set_location(stream.load->location);
-      out.effect(Opcode::StageAsync, {operands[0], only_if(exists, operands[1]), slot},
-                 {pipeline.buffers[i]});
+    const auto start = [&](Value gate) {
+      for (size_t i = 0; i < pipeline.buffers.size(); ++i) {
+        const Stream& stream = pipeline.plan.streams[i];
+        if (stream.box) continue;
+        const Values operands = renamed(stream.load->operands);
+        out.set_location(stream.load->location);
+        out.effect(Opcode::StageAsync, {operands[0], only_if(gate, operands[1]), slot},
+                   {pipeline.buffers[i]});
+      }
+    };
+    // A branch is cheaper than a predicate on each copy, but keeps them from mingling with mma.
+    const Op* dot = pipeline.plan.refill_after;
+    if (dot != nullptr && !is_group_dot(*dot)) {
+      start(exists);
+    } else {
+      out.when(exists, [&] { start(out.boolean(true)); });
     }
     out.effect(Opcode::CommitCopies, {});
   }
@@ -240,22 +247,16 @@ class Pipeliner final : public opt::Rewriter {
   void start_boxes(const Pipeline& pipeline, Value slot, Value exists, bool awaits_arrivals) {
     if (!pipeline.signals) return;
     const RingSignals& signals = *pipeline.signals;
-    Op branch{.code = Opcode::If,
-              .operands = {out.binary(Opcode::And, signals.is_first_warp(), exists)}};
-    out.open_region(RegionKind::Branch);
-    std::vector<RingSignals::Fetch> fetches;
-    for (size_t i = 0; i < pipeline.buffers.size(); ++i) {
-      const std::optional<Box>& box = pipeline.plan.streams[i].box;
-      if (!box) continue;
-      fetches.push_back(
-          {pipeline.buffers[i], place_box(out, *box, [&](Value old) { return renamed(old); })});
-    }
-    if (awaits_arrivals) signals.wait_for_arrivals(pipeline.cursor.slot, pipeline.cursor.phase);
-    signals.fetch(fetches, slot);
-    branch.regions.push_back(out.close_region({}));
-    out.open_region(RegionKind::Branch);
-    branch.regions.push_back(out.close_region({}));
-    out.add(std::move(branch), {});
+    out.when(out.binary(Opcode::And, signals.is_first_warp(), exists), [&] {
+      const auto current = [&](Value old) { return renamed(old); };
+      std::vector<RingSignals::Fetch> fetches;
+      for (size_t i = 0; i < pipeline.buffers.size(); ++i) {
+        const std::optional<Box>& box = pipeline.plan.streams[i].box;
+        if (box) fetches.push_back({pipeline.buffers[i], place_box(out, *box, current)});
+      }
+      if (awaits_arrivals) signals.wait_for_arrivals(pipeline.cursor.slot, pipeline.cursor.phase);
+      signals.fetch(fetches, slot);
+    });
   }
 
   void emit_epilogue(const Pipeline& pipeline) {

@@ -183,6 +183,8 @@ class Planner {
       for (const Op& op : body_.ops) {
         if (is_group_dot(op) && may_cross(op, *first_group)) plan_.crossing.insert(&op);
       }
+      const auto accumulates = [&](const Op* dot) { return only_accumulates(*dot); };
+      plan_.running_at_refill = std::ranges::all_of(plan_.crossing, accumulates) ? 1 : 0;
     } else if (first_dot != body_.ops.end() && plan_.stages > 2) {
       plan_.refill_after = &*first_dot;
     }
@@ -195,15 +197,21 @@ class Planner {
         dot.attribute(kDotCoarseLimit) != 0) {
       return false;
     }
-    const Value carried = body_.arguments[yielded - body_.yielded().begin() + 1];
-    const bool only_accumulates = dot.operands[2] == carried && in_.uses[carried.id] == 1;
-    // Otherwise the gain is small, and less than that of the second barrier that copies would need.
-    if (!only_accumulates && (plan_.has_copies() || &dot == &first)) return false;
+    // Otherwise the next iteration waits for all dots just after starting its first. That is free
+    // only if its second needs the first anyway, and if it takes no further barrier.
+    const bool is_second = std::ranges::count_if(body_.ops, is_group_dot) == 2 && &dot != &first;
+    if (!only_accumulates(dot) && (plan_.has_copies() || !is_second)) return false;
     const auto is_first = [&](const Op& op) { return &op == &first; };
     const bool a_is_steady = dot.attribute<bool>(kDotKeepsA)
                                  ? derives_from(in_.definitions, dot.operands[0], is_first)
                                  : is_steady(dot.operands[0]);
     return a_is_steady && is_steady(dot.operands[1]);
+  }
+
+  bool only_accumulates(const Op& dot) const {
+    const auto yielded = std::ranges::find(body_.yielded(), dot.result());
+    const Value carried = body_.arguments[yielded - body_.yielded().begin() + 1];
+    return dot.operands[2] == carried && in_.uses[carried.id] == 1;
   }
 
   bool is_steady(Value operand) const {

@@ -32,6 +32,9 @@ struct PipelinePlan {
   const ir::Op* refill_after = nullptr;
   /// Asynchronous dots that need not end with their iteration.
   std::unordered_set<const ir::Op*> crossing;
+  /// Whether the dot just started may run on during the refill. The assembler cannot follow a
+  /// partial wait for a sum that crossed iterations and is then read, and would serialise all dots.
+  int running_at_refill = 1;
 
   bool has_boxes() const;
   bool has_copies() const;

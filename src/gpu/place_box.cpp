@@ -18,18 +18,19 @@ class BoxPlacer {
     const Value column = coordinate(box_.axes[0]);
     const Value row = coordinate(box_.axes[1]);
 
-    // The engine adds back what the two coordinates stand for.
+    // The engine adds back what the two coordinates stand for, modulo 2^64.
     Value row_stride = out_.constant(Scalar::I64, box_.row_stride);
     for (const Value factor : box_.row_factors) {
       row_stride = out_.binary(Opcode::Mul, row_stride, wide(renamed_(factor)));
     }
     Value address = out_.cast(Opcode::Bitcast, first_of(renamed_(box_.pointer)), Scalar::I64);
+    const Value base = out_.cast(Opcode::Bitcast, renamed_(box_.base), Scalar::I64);
     const Value across = out_.binary(Opcode::Mul, wide(column), box_.element_bytes);
     const Value down = out_.binary(Opcode::Mul, wide(row), row_stride);
-    address = out_.binary(Opcode::Sub, address, out_.binary(Opcode::Add, down, kBoxBase));
+    address = out_.binary(Opcode::Sub, address, out_.binary(Opcode::Add, down, base));
     address = out_.binary(Opcode::Sub, address, across);
     const auto part = [&](int shift) {
-      return out_.resize(out_.binary(Opcode::ShrS, address, shift), Scalar::I32);
+      return out_.resize(out_.binary(Opcode::ShrU, address, shift), Scalar::I32);
     };
     const Value fine = out_.binary(Opcode::And, part(log2_of(kVectorBytes)), kMostCoordinate);
     const Value coarse = part(log2_of(kVectorBytes * (kMostCoordinate + 1)));

@@ -40,22 +40,18 @@ class DotPlanner final : public opt::Rewriter {
         target_(target),
         block_(block),
         facts_(function),
-        loop_depths_(function.types.size()) {
-    survey(function.body, 0);
+        loop_depths_(loop_depths(function)) {
+    walk(function.body, [&](const Op& op) {
+      if (op.code == Opcode::Dot) find_chains(op);
+    });
   }
 
  private:
-  void survey(const Region& region, int depth) {
-    for (const Value argument : region.arguments) loop_depths_[argument.id] = depth;
-    for (const Op& op : region.ops) {
-      for (const Value result : op.results) loop_depths_[result.id] = depth;
-      for (const Region& inner : op.regions) survey(inner, depth + (op.code == Opcode::If ? 0 : 1));
-      if (op.code != Opcode::Dot) continue;
-      derives_from(definitions, op.operands[0], [&](const Op& source) {
-        if (source.code == Opcode::Dot) chained_.insert({&op, &source});
-        return false;
-      });
-    }
+  void find_chains(const Op& dot) {
+    derives_from(definitions, dot.operands[0], [&](const Op& source) {
+      if (source.code == Opcode::Dot) chained_.insert({&dot, &source});
+      return false;
+    });
   }
 
   Supply supply_of(const Op& dot, size_t side) const {
@@ -185,7 +181,7 @@ class DotPlanner final : public opt::Rewriter {
   const Target& target_;
   const Block block_;
   const opt::AccessAnalysis facts_;
-  std::vector<int> loop_depths_;
+  const std::vector<int> loop_depths_;
   std::unordered_set<const Op*> chained_;
 };
 

@@ -68,6 +68,53 @@ MatrixSource matrix_source(const Function& function, const std::vector<const Op*
   return source;
 }
 
+namespace {
+
+void record_depths(const Region& region, int depth, std::vector<int>& depths) {
+  for (const Value argument : region.arguments) depths[argument.id] = depth;
+  for (const Op& op : region.ops) {
+    for (const Value result : op.results) depths[result.id] = depth;
+    for (const Region& inner : op.regions) {
+      record_depths(inner, depth + (op.code == Opcode::If ? 0 : 1), depths);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<int> loop_depths(const Function& function) {
+  std::vector<int> depths(function.types.size());
+  record_depths(function.body, 0, depths);
+  return depths;
+}
+
+TileMotion::TileMotion(const Function& function, const opt::AccessAnalysis& facts)
+    : function_(function),
+      facts_(facts),
+      definitions_(definitions(function)),
+      loop_depths_(loop_depths(function)) {}
+
+bool TileMotion::moves_by_whole_tiles(Value pointer) const {
+  const Type type = function_.type(pointer);
+  const opt::Facts& facts = facts_[pointer];
+  return facts.axes[last_long_axis(type)].contiguity == type.size() &&
+         moves_by_multiples(pointer, facts.step, type.size(), 0);
+}
+
+bool TileMotion::moves_by_multiples(Value value, int64_t step, int64_t length, int depth) const {
+  constexpr int kDeepest = 6;
+  if (loop_depths_[value.id] == 0) return true;
+  if (function_.scalar(value) != Scalar::Ptr && facts_[value].divisibility() >= length) return true;
+  const Op* op = definitions_[value.id];
+  if (op == nullptr || depth == kDeepest) return false;
+  const bool is_sum = op->code == Opcode::Add || op->code == Opcode::SExt ||
+                      op->code == Opcode::Broadcast || op->code == Opcode::Hint ||
+                      (op->code == Opcode::AddPtr && op->attribute(0) == step);
+  return is_sum && std::ranges::all_of(op->operands, [&](Value operand) {
+           return moves_by_multiples(operand, step, length, depth + 1);
+         });
+}
+
 bool derives_from(const std::vector<const Op*>& definitions, Value value,
                   const std::function<bool(const Op&)>& is_source) {
   // Far enough for any softmax, and it keeps unrolled kernels from taking quadratic time.

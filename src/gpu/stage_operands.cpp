@@ -103,7 +103,7 @@ class OperandStager final : public opt::Rewriter {
 /// Turns Load and Stage into StageAsync, and waits for the copy before anything could notice.
 class DirectStager {
  public:
-  DirectStager(Function& function, const Staging& staging) : staging_(staging) {
+  DirectStager(Function& function, const Staging& staging) {
     const opt::AccessAnalysis facts(function);
     const std::vector<int> uses = use_counts(function);
     const std::vector<const Op*> defined = definitions(function);
@@ -122,7 +122,6 @@ class DirectStager {
     std::vector<Op> ops;
     std::map<Value, Values> addresses;
     bool is_copying = false;
-    bool needs_fence = false;
     for (Op& op : region.ops) {
       if (op.code == Opcode::Load && is_direct_[op.result().id]) {
         addresses[op.result()] = op.operands;
@@ -137,13 +136,11 @@ class DirectStager {
                        op.attributes});
         ops.push_back({Opcode::CommitCopies, op.location});
         is_copying = true;
-        needs_fence |= staging_[op.attribute(0)].feeds_group_mma;
         continue;
       }
       if (is_copying && !may_overlap_copies(op)) {
         ops.push_back({Opcode::WaitCopies, op.location, {}, {}, {0}});
-        if (needs_fence) ops.push_back({Opcode::FenceShared, op.location});
-        is_copying = needs_fence = false;
+        is_copying = false;
       }
       for (Region& inner : op.regions) rewrite(inner);
       ops.push_back(std::move(op));
@@ -167,7 +164,6 @@ class DirectStager {
     return !found;
   }
 
-  const Staging& staging_;
   std::vector<bool> is_direct_;
 };
 

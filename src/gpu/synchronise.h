@@ -17,6 +17,8 @@ struct GlobalFootprint {
   ir::Value pointer;     ///< Of the Tile IR.
   Layout layout;
   bool has_many_readers = false;  ///< Threads that hold copies all access the element.
+  /// Whenever it runs, an address goes to the same thread.
+  bool keeps_owners = false;
   /// Atomics that share a number other than zero give the same result in any order.
   int commuting_class = 0;
   bool releases = false;

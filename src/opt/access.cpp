@@ -84,7 +84,6 @@ class Solver {
   }
 
   void describe_parameter(size_t index) {
-    constexpr size_t kLastOrigin = 63;
     const Value value = function_.body.arguments[index];
     Facts facts = unknown_facts(function_.type(value));
     facts.axes[0].divisibility = function_.parameters[index].divisibility;

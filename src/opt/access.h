@@ -21,6 +21,9 @@ struct AxisFacts {
   friend bool operator==(const AxisFacts&, const AxisFacts&) = default;
 };
 
+/// The bit of `Facts::origins` that stands for all parameters from that one on.
+constexpr size_t kLastOrigin = 63;
+
 /// The facts hold modulo the width of the type. Where an integer is widened, compared or divided
 /// they assume that it did not overflow, which checked mode reports as the kernel's fault.
 struct Facts {
@@ -29,8 +32,8 @@ struct Facts {
   /// 1 for integers; for pointers, the bytes between contiguous elements.
   int64_t step = 1;
   bool non_negative = false;
-  /// For pointers: bit i is set if it may derive from parameter i. The last bit stands for all
-  /// later parameters; a pointer of unknown origin has every bit set.
+  /// For pointers: bit i is set if it may derive from parameter i. A pointer of unknown origin has
+  /// every bit set.
   uint64_t origins = 0;
 
   /// Divides the first element of every run of `length` along `axis`.

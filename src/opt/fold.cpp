@@ -166,7 +166,12 @@ Value float_out_of_address(Folder& folder, const Op& op) {
   const Value whole = from_i32 ? widened->operands[0] : op.operands[1];
   Sum offset = split_sum(folder, whole);
   if (offset.constant < 0 || offset.constant > kLargestConstant) offset = {whole};
-  if (base.constant == 0 && offset.constant == 0) return {};
+  if (base.constant == 0 && offset.constant == 0) {
+    // Many pointers share a wide offset that a loop advances, so it should be scaled once.
+    if (scale == 1 || folder.scalar(whole) != Scalar::I64) return {};
+    const Value bytes = folder.binary(Opcode::Mul, whole, op.attribute(0));
+    return folder.make(op.code, Scalar::Ptr, {base.rest, bytes}, {1});
+  }
   const Value rest = folder.make(op.code, Scalar::Ptr, {base.rest, offset.rest}, op.attributes);
   return add_bytes(rest, base.constant + offset.constant * scale);
 }

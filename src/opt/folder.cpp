@@ -142,6 +142,16 @@ void Folder::finish() {
   function_.body.ops = close_region({}).ops;
 }
 
+void Folder::when(Value condition, const std::function<void()>& emit) {
+  Op branch{.code = Opcode::If, .operands = {condition}};
+  open_region(RegionKind::Branch);
+  emit();
+  branch.regions.push_back(close_region({}));
+  open_region(RegionKind::Branch);
+  branch.regions.push_back(close_region({}));
+  add(std::move(branch), {});
+}
+
 std::vector<Type> Folder::types_of(std::span<const Value> values) const {
   std::vector<Type> types;
   types.reserve(values.size());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <optional>
 #include <span>
 #include <unordered_map>
@@ -55,6 +56,8 @@ class Folder {
   ir::Values open_region(RegionKind kind, std::span<const ir::Type> argument_types = {});
   ir::Region close_region(ir::Values yielded);
   void finish();
+  /// Adds an If with no results, whose one branch `emit` fills.
+  void when(ir::Value condition, const std::function<void()>& emit);
 
   std::vector<ir::Type> types_of(std::span<const ir::Value> values) const;
 
