@@ -4,8 +4,11 @@ CLANG_TIDY ?= clang-tidy-19
 VENV := .venv
 BIN := $(VENV)/bin
 NATIVE_SOURCES := $(shell find include src cmake -type f) CMakeLists.txt
+# Building outside pip's isolation lets a change recompile only the files that it touches.
+IN_PLACE := --quiet --no-build-isolation --config-settings=build-dir=build/python
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test setup lint clean
+.PHONY: run test setup wheel lint clean
 
 run: setup
 	$(BIN)/python examples/tour.py
@@ -20,12 +23,13 @@ $(VENV)/tools:
 	$(BIN)/pip install --quiet scikit-build-core nanobind cmake ninja
 	touch $@
 
-# Building outside pip's isolation lets a change recompile only the files that it touches.
 $(VENV)/installed: $(VENV)/tools pyproject.toml $(NATIVE_SOURCES)
 	@echo "Building Despina; the first time takes a few minutes."
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation \
-	  --config-settings=build-dir=build/python --editable '.[test]'
+	$(BIN)/pip install $(IN_PLACE) --editable '.[test]'
 	touch $@
+
+wheel: setup
+	$(BIN)/pip wheel $(IN_PLACE) --no-deps --wheel-dir dist .
 
 lint: setup
 	$(BIN)/pip install --quiet ruff mypy

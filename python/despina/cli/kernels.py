@@ -134,7 +134,8 @@ def parse_signature(kernel: Any, text: str) -> tuple[ASTSource, dict[str, Any]]:
 
 
 def _source(fn: JITFunction[Any], texts: dict[str, str], constants: dict[str, Any]) -> ASTSource:
-    signature, attributes, missing = {}, {}, []
+    signature, missing = {}, []
+    attributes: dict[tuple[int, ...], Any] = {}
     for parameter in fn.params:
         name = parameter.name
         written = texts.get(name, parameter.annotation_type)

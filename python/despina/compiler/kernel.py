@@ -103,7 +103,7 @@ class CompiledKernel:
             code = self.asm.gpu_code()
             name, warps, shared = code.entry, code.threads // 32, code.shared_bytes
         chosen = {key: v for key, v in vars(self.options).items() if key in KernelMetadata._fields}
-        found = {"name": name, "num_warps": warps, "shared": shared}
+        found: dict[str, Any] = {"name": name, "num_warps": warps, "shared": shared}
         return KernelMetadata(hash=self.hash, target=self.target, **chosen | found)
 
     @property

@@ -84,7 +84,7 @@ def _architecture(target: GPUTarget, asked: str | None) -> str:
 
 def parse_options(given: Mapping[str, Any], target: GPUTarget) -> KernelOptions:
     """Completes the options from the environment and the target. None asks for the default."""
-    chosen = {
+    chosen: dict[str, Any] = {
         "enable_fp_fusion": settings.flag("TRITON_DEFAULT_FP_FUSION", True),
         "line_info": not settings.flag("TRITON_DISABLE_LINE_INFO"),
     } | {

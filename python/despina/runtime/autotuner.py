@@ -183,8 +183,7 @@ class Autotuner(KernelInterface[Any]):
             configs = list(self.early_config_prune(self.configs, self.nargs, **kwargs) or ())
             if not configs:
                 raise AutotunerError(
-                    "No valid autotuner configs after pruning: `early_config_prune` left none "
-                    f"for {self.base_fn.__name__}"
+                    f"`early_config_prune` left no configuration of {self.base_fn.__name__} to try"
                 )
         if not self.perf_model:
             return configs

@@ -64,12 +64,11 @@ def timer(
     """A function like `do_bench` for kernels that run on `engine`."""
     if engine not in (None, Engine.GPU, Engine.CPU):
         return _run_once
-    durations = {"warmup": 25 if warmup is None else warmup, "rep": 100 if rep is None else rep}
-    if engine is Engine.CPU:
-        return functools.partial(testing.do_bench_on_host, **durations)
-    if use_cuda_graph:
-        return functools.partial(testing.do_bench_cudagraph, rep=durations["rep"])
-    return functools.partial(testing.do_bench, **durations)
+    warmup, rep = 25 if warmup is None else warmup, 100 if rep is None else rep
+    if use_cuda_graph and engine is not Engine.CPU:
+        return functools.partial(testing.do_bench_cudagraph, rep=rep)
+    bench = testing.do_bench_on_host if engine is Engine.CPU else testing.do_bench
+    return functools.partial(bench, warmup=warmup, rep=rep)
 
 
 def _run_once(call: Callable[[], Any], quantiles: Sequence[float]) -> list[float]:
