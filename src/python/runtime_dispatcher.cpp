@@ -58,7 +58,8 @@ struct Rule {
   bool is_constexpr = false;
   bool specialise = true;
   bool align = true;
-  nb::handle annotation;  ///< A lasting name, or null.
+  bool is_option = false;  ///< Given by keyword, it sets the launch option of its name too.
+  nb::handle annotation;   ///< A lasting name, or null.
   ScalarType annotated;
 };
 
@@ -228,7 +229,7 @@ struct Bound {
 
 class Dispatcher {
  public:
-  /// Each parameter is (name, is_constexpr, specialise, align, annotation, *default).
+  /// Each parameter is (name, is_constexpr, specialise, align, is_option, annotation, *default).
   Dispatcher(nb::object owner, const nb::list& parameters)
       : owner_(std::move(owner)), kernel_name_(owner_.attr("__name__")) {
     nb::list names;
@@ -236,13 +237,13 @@ class Dispatcher {
       positions_[parameter[0]] = rules_.size();
       names.append(parameter[0]);
       Rule rule{nb::cast<bool>(parameter[1]), nb::cast<bool>(parameter[2]),
-                nb::cast<bool>(parameter[3])};
-      if (const auto annotation = nb::cast<std::string>(parameter[4]); !annotation.empty()) {
+                nb::cast<bool>(parameter[3]), nb::cast<bool>(parameter[4])};
+      if (const auto annotation = nb::cast<std::string>(parameter[5]); !annotation.empty()) {
         rule.annotation = lasting_name(annotation.c_str());
         rule.annotated = ScalarType::named(annotation);
       }
       rules_.push_back(rule);
-      defaults_.push_back(nb::len(parameter) > 5 ? nb::object(parameter[5]) : nb::object());
+      defaults_.push_back(nb::len(parameter) > 6 ? nb::object(parameter[6]) : nb::object());
     }
     names_ = nb::tuple(names);
   }
@@ -329,11 +330,12 @@ class Dispatcher {
     for (Py_ssize_t i = 0; i < call.keyword_count(); ++i) {
       const nb::handle name = PyTuple_GET_ITEM(call.keywords, i);
       PyObject* position = PyDict_GetItem(positions_.ptr(), name.ptr());
-      if (position == nullptr) {
+      const size_t index = position != nullptr ? PyLong_AsSize_t(position) : 0;
+      if (position == nullptr || rules_[index].is_option) {
         bound.options.emplace_back(name, call.keyword_values[i]);
-        continue;
       }
-      nb::handle& value = bound.values[PyLong_AsSize_t(position)];
+      if (position == nullptr) continue;
+      nb::handle& value = bound.values[index];
       if (value.is_valid()) refuse("%S() got multiple values for argument %R", name);
       value = call.keyword_values[i];
     }

@@ -138,6 +138,7 @@ void bind_gpu_code(nb::module_& module) {
       .def_prop_ro("tensor_map_count", [](const GpuCode& self) { return self.tensor_maps.size(); })
       .def_ro("threads", &GpuCode::threads)
       .def_ro("shared_bytes", &GpuCode::shared_bytes)
+      .def("has_ptxas", runtime::has_ptxas_for, Unlocked())
       .def("cubin",
            [](const GpuCode& self) { return unlocked_bytes([&] { return runtime::cubin(self); }); })
       .def("__getstate__",

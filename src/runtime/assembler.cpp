@@ -112,20 +112,19 @@ std::string loadable_image(const GpuCode& code) {
   return assemble_with(toolchain::find_ptxas(code.architecture).require(), code);
 }
 
-std::string cubin(const GpuCode& code) {
-  if (toolchain::ptxas_is_named(code.architecture)) return loadable_image(code);
-  // ptxas goes first since it needs no context, which costs a compile worker a second. A driver
-  // loads no cubin from a later major release than its own.
+bool has_ptxas_for(const GpuCode& code) {
+  if (toolchain::ptxas_is_named(code.architecture)) return true;
   const toolchain::Search search = toolchain::find_ptxas(code.architecture);
-  const toolchain::Candidate* ptxas = search.winner();
-  const int version = driver_version();
-  if (ptxas != nullptr && (version == 0 || ptxas->version.major <= version / 1000)) {
-    return assemble_with(*ptxas, code);
-  }
-  const std::optional<int> device = device_for(code);
-  if (!device) return assemble_with(search.require(), code);
+  if (search.winner() == nullptr) return false;
+  // A driver loads no cubin from a later major release than its own.
+  return driver_version() == 0 || search.winner()->version.major <= driver_version() / 1000;
+}
+
+std::string cubin(const GpuCode& code) {
+  const std::optional<int> device = has_ptxas_for(code) ? std::nullopt : device_for(code);
+  if (!device) return assemble_with(toolchain::find_ptxas(code.architecture).require(), code);
   const Digest key =
-      Hasher().add("driver").add(version).add(code.architecture).add(code.ptx).finish();
+      Hasher().add("driver").add(driver_version()).add(code.architecture).add(code.ptx).finish();
   return cache::load_or_make(key, [&] { return link_with_driver(code, *device); });
 }
 

@@ -27,6 +27,10 @@ std::string loadable_image(const GpuCode& code);
 /// Machine code, for those who load it themselves. Throws ToolError if nothing here can make it.
 std::string cubin(const GpuCode& code);
 
+/// Whether `cubin` can do without the driver, whose context would cost a compile worker a second
+/// and a share of the GPU's memory.
+bool has_ptxas_for(const GpuCode& code);
+
 /// The options of one run of the driver's assembler, and its complaints.
 class JitOptions {
  public:

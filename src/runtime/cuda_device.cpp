@@ -40,13 +40,6 @@ int current_device() {
   return driver().context_device(&device) == kSuccess ? device : 0;
 }
 
-bool has_context() {
-  Context context = nullptr;
-  const Driver* installed = installed_driver();
-  return installed != nullptr && installed->current_context(&context) == kSuccess &&
-         context != nullptr;
-}
-
 int attribute(int device, DeviceAttribute which) {
   int value = 0;
   check(driver().device_attribute(&value, which, device), "ask GPU " + std::to_string(device));

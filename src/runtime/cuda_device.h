@@ -15,9 +15,6 @@ int device_count();
 /// The device of this thread's context, or else the first.
 int current_device();
 
-/// Whether this thread has a context already, so that using the GPU costs it nothing new.
-bool has_context();
-
 int attribute(int device, DeviceAttribute which);
 int capability(int device);
 std::string device_name(int device);

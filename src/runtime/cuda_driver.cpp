@@ -50,6 +50,14 @@ const Library& library() {
   return opened;
 }
 
+/// A bad address, a failed assertion and the like, which every later call in the context repeats.
+bool is_kernel_fault(Result result) {
+  return result == 700 || result == 710 || (result >= 714 && result <= 719);
+}
+
+constexpr const char* kFaultAdvice =
+    ". A kernel that ran earlier did this; DESPINA_CHECK=1 finds its line";
+
 std::string start_driver() {
   if (!library().problem.empty()) return library().problem;
   const Result result = library().driver.init(0);
@@ -91,7 +99,7 @@ std::string describe(Result result) {
   library().driver.error_name(result, &name);
   library().driver.error_text(result, &text);
   if (name == nullptr || text == nullptr) return "CUDA error " + std::to_string(result);
-  return std::string(text) + " (" + name + ")";
+  return std::string(text) + " (" + name + ")" + (is_kernel_fault(result) ? kFaultAdvice : "");
 }
 
 void fail(Result result, std::string_view action) {

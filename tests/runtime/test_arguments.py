@@ -153,6 +153,16 @@ def test_host_descriptors(device):
         TensorDescriptor.from_tensor(x[:, 1:], [4, 8])
 
 
+def test_a_parameter_may_be_an_option_too():
+    @despina.jit
+    def kernel(out, num_warps: tl.constexpr):
+        tl.store(out, num_warps)
+
+    out = np.zeros(1, "i4")
+    assert (kernel[(1,)](out, num_warps=8).metadata.num_warps, out[0]) == (8, 8)
+    assert (kernel[(1,)](out, 3).metadata.num_warps, out[0]) == (4, 3)
+
+
 def test_grids(device):
     @despina.jit
     def count(out, STEP: tl.constexpr):

@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 import pytest
-from despina._native import runtime as native
 
 import despina
 import despina.language as tl
 from despina import Config
+from despina._native import runtime as native
 from despina.errors import AutotunerError, CompileTimeAssertionFailure
 
 needs_cpu = pytest.mark.skipif(
@@ -59,7 +59,9 @@ def test_the_fastest_is_kept_for_each_key():
     assert kernel.configs_timings[kernel.configs[0]][0] == math.inf
     kernel[grid](out, x, 50)
     kernel[grid](out, x.astype("f2"), 50)
-    assert len(kernel.cache) == 3
+    with despina.use_device("sm_80"):
+        kernel[grid](out, x, 50)
+    assert len(kernel.cache) == 4
 
 
 def test_real_timing(device):
@@ -131,7 +133,7 @@ def test_adding_a_configuration_keeps_the_other_timings(tmp_path, monkeypatch):
 def test_timings_in_format_1_are_read(tmp_path, monkeypatch):
     monkeypatch.setenv("DESPINA_CACHE_DIR", str(tmp_path))
     kernel, x = tuned([32, 64], cache_results=True), np.ones(100, "f4")
-    key = ["100", "'float32'", "'float32'"]
+    key = ["100", "'float32'", "'float32'", "'cpu'"]
     config = [["'BLOCK'", "64"], ["'num_ctas'", "1"], ["'num_stages'", "3"], ["'num_warps'", "4"]]
     name = json.dumps(["tuning", 1, kernel.fn.cache_key, native.cpu_key(), key, config])
     native.cache_store(name, b'{"format": 1, "milliseconds": [0.5, 0.4, 0.6]}')

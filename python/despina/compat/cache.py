@@ -36,7 +36,7 @@ def _base32(key: str) -> str:
 def offer_to_inductor(kernel: CompiledKernel) -> None:
     """Leaves the cubin where Inductor's own launcher looks. Finding none, it uses ours."""
     folder = os.environ.get("TRITON_CACHE_DIR")
-    if not folder or not kernel.has_plain_interface:
+    if not folder or not kernel.has_plain_interface or not kernel.asm.gpu_code().has_ptxas():
         return
     with contextlib.suppress(ToolError):
         path = os.path.join(folder, _base32(kernel.hash), f"{kernel.src.name}.cubin")

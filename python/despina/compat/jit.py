@@ -22,7 +22,7 @@ def native_specialize_impl(
 ) -> tuple[Any, Any]:
     """An argument's type, and beside it "D" if it is divisible by 16, or its value if constant."""
     owner = SimpleNamespace(__name__="a kernel")
-    dispatcher = native.Dispatcher(owner, [("arg", False, specialize_value, align, "")])
+    dispatcher = native.Dispatcher(owner, [("arg", False, specialize_value, align, False, "")])
 
     def spelt(value: Any, finding: Any) -> tuple[Any, Any]:
         if isinstance(finding, list):

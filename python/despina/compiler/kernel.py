@@ -67,6 +67,8 @@ class CompiledKernel:
     """Launch it as `kernel[grid](*arguments)`, with the constexprs among them.
 
     `asm` holds its stages. `n_regs` and `n_spills` are known once it has been loaded on a GPU.
+    Where there are no registers or shared memory to count, `n_regs` and `metadata.shared` are 1,
+    since programs divide by them to size their grids.
     """
 
     def __init__(
@@ -86,7 +88,7 @@ class CompiledKernel:
         self.asm = Stages(tiles, options)
         self.hash: str = native.digest(f"{self.asm.program.digest} {options}")
         self.module = self.function = None
-        self.n_regs = self.n_spills = self.n_max_threads = 0
+        self.n_regs, self.n_spills, self.n_max_threads = 1, 0, 1024
         self._plan = src.plan()
         self._handles = _Handles(device=device)
         if settings.flag("TRITON_KERNEL_DUMP"):
@@ -98,7 +100,7 @@ class CompiledKernel:
 
     @property
     def metadata(self) -> KernelMetadata:
-        name, warps, shared = self.name, self.options.num_warps, 0
+        name, warps, shared = self.name, self.options.num_warps, 1
         if self.target.backend == "cuda" and self.engine in (Engine.GPU, Engine.SIMULATOR):
             code = self.asm.gpu_code()
             name, warps, shared = code.entry, code.threads // 32, code.shared_bytes

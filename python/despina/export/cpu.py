@@ -33,9 +33,10 @@ def _library_case(site: int, name: str, scalars: Sequence[str]) -> str:
         f"despina_{_FLOAT_TYPES[scalar]}(values[{index} * lanes + lane])"
         for index, scalar in enumerate(scalars[:-1])
     )
+    function = "1 / sqrt" if base == "rsqrt" else base
     return f"""\
     if (site == {site}) {{
-      const {_FLOAT_TYPES[scalars[-1]]} result = {"1 / sqrt" if base == "rsqrt" else base}({operands});
+      const {_FLOAT_TYPES[scalars[-1]]} result = {function}({operands});
       values[lane] = despina_bits(&result, sizeof result);
     }}
 """

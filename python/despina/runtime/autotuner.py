@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from despina.errors import AutotunerError, CompileTimeAssertionFailure, OutOfResources, PTXASError
-from despina.runtime import settings
+from despina.runtime import devices, settings
 from despina.runtime.jit import KernelInterface
 from despina.runtime.wrappers import MockTensor
 
@@ -199,10 +199,11 @@ class Autotuner(KernelInterface[Any]):
 
     def _key_of(self, named: dict[str, Any]) -> tuple[Any, ...]:
         key = [named[name] for name in self.keys if name in named and name in self.arg_names]
-        for name in self.arg_names:
-            dtype = getattr(named.get(name), "dtype", None)
-            if dtype is not None:
-                key.append(_dtype_name(dtype))
+        arrays = [value for value in map(named.get, self.arg_names) if hasattr(value, "dtype")]
+        key += [_dtype_name(array.dtype) for array in arrays]
+        # What is best on a GPU is not on the CPU, and what runs on the CPU may not fit a GPU.
+        if arrays and _is_on_host(arrays[0]):
+            key.append(devices.current_device_name())
         return tuple(key)
 
     def _tune(self, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Config:
@@ -232,7 +233,7 @@ class Autotuner(KernelInterface[Any]):
         self, tuning_key: tuple[Any, ...], configs: Sequence[Config], bench_fn: Callable[[], Any]
     ) -> bool:
         """For subclasses: takes every timing from disk, or else runs `bench_fn` and stores its."""
-        from despina.runtime import devices, tuning
+        from despina.runtime import tuning
 
         records = tuning.Records(self, tuning_key, devices.default_device())
         timings = {config: records.load(config) for config in configs}
@@ -266,6 +267,10 @@ class Autotuner(KernelInterface[Any]):
 
 
 _dtype_name = functools.lru_cache(maxsize=256, typed=True)(str)
+
+
+def _is_on_host(array: Any) -> bool:
+    return getattr(array, "is_cpu", False) or hasattr(type(array), "__array_interface__")
 
 
 def autotune(

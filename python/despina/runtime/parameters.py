@@ -58,6 +58,7 @@ class KernelParam:
             self.is_constexpr,
             not self.do_not_specialize,
             not self.do_not_specialize_on_alignment,
+            self.name in ("num_warps", "num_stages", "maxnreg"),
             self.annotation_type,
             *([self.default] if self.has_default else []),
         )
