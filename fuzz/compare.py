@@ -4,6 +4,7 @@ import functools
 import random
 import runpy
 import tempfile
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -106,7 +107,8 @@ class Trial:
 
     def launch(self, variant: Variant) -> tuple[dict[str, Any], Any]:
         arguments = self.new_arguments()
-        with despina.use_device(variant.device):
+        with despina.use_device(variant.device), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*negative quotient")
             return arguments, self.kernel[self.program.grid](**arguments, **variant.options)
 
     def interpret_optimised(self) -> tuple[dict[str, Any], str]:

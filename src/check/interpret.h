@@ -18,6 +18,9 @@ struct InterpretOptions {
   /// If set, it hears of such faults, once for each kind and line, and the launch goes on: an
   /// access out of bounds is then skipped. Otherwise the first is thrown.
   std::function<void(const KernelFault&)> warn;
+  /// If set, it hears in the same way of what is legal but seldom meant: a negative quotient that
+  /// is rounded otherwise than Python would.
+  std::function<void(const KernelFault&)> advise;
   /// Takes each line of Print, with its newline. The default is standard output.
   std::function<void(std::string_view)> print;
   /// If set, it sees the bit patterns of every value each time that it is defined.

@@ -181,10 +181,11 @@ void bind_kernels(nb::module_& module) {
         return runtime::simulated_kernel(program, capability);
       },
       Unlocked());
-  module.def(
-      "interpreted_kernel", [](const Program& program, bool checked, bool warns) -> SharedKernel {
-        return runtime::interpreted_kernel(program, checked, warns ? warn_in_python : nullptr);
-      });
+  module.def("interpreted_kernel",
+             [](const Program& program, bool checked, bool warns) -> SharedKernel {
+               return runtime::interpreted_kernel(program, checked,
+                                                  warns ? warn_in_python : nullptr, warn_in_python);
+             });
   module.def("cpu_unavailable_reason", cpu::unavailable_reason, Unlocked());
   module.def("cpu_key", cpu::host_key, Unlocked());
   module.def("cpu_threads", cpu::thread_count);

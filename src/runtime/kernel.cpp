@@ -57,9 +57,12 @@ std::unique_ptr<Kernel> simulated_kernel(const Program& program, int capability)
 }
 
 std::unique_ptr<Kernel> interpreted_kernel(const Program& program, bool checked,
-                                           std::function<void(const KernelFault&)> warn) {
+                                           std::function<void(const KernelFault&)> warn,
+                                           std::function<void(const KernelFault&)> advise) {
   return std::make_unique<InterpretedKernel>(
-      program.tiles(), check::InterpretOptions{.checked = checked, .warn = std::move(warn)});
+      program.tiles(),
+      check::InterpretOptions{
+          .checked = checked, .warn = std::move(warn), .advise = std::move(advise)});
 }
 
 }  // namespace despina::runtime

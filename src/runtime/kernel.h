@@ -40,7 +40,9 @@ std::unique_ptr<Kernel> cpu_kernel(std::string_view object);
 std::unique_ptr<Kernel> simulated_kernel(const Program& program, int capability);
 
 /// Runs the IR as it was written. A checked run throws at the first mistake, or tells `warn`.
+/// It tells `advise` of what is only doubtful.
 std::unique_ptr<Kernel> interpreted_kernel(const Program& program, bool checked,
-                                           std::function<void(const KernelFault&)> warn = {});
+                                           std::function<void(const KernelFault&)> warn = {},
+                                           std::function<void(const KernelFault&)> advise = {});
 
 }  // namespace despina::runtime

@@ -38,6 +38,7 @@ FAULTS = {
     "tl.load(x + tl.trans(i[:, None] * big) // big + 2)": "overflow",
     "tl.store(out + i, 7 // i)": r"division by zero: .*lane \[0\].*value of the store",
     "tl.store(out + pid, tl.sum((7 % i).to(tl.float32)))": "division by zero",
+    "y = (7 // i).to(tl.float16)\ntl.store(out, tl.sum(tl.dot(y[:, None], y[None, :])))": "by zero",
     "if 4 // pid > 1:\n    return": "division by zero",
     "tl.store(out, pid + 1)": r"race: program \(1, 0, 0\) writes .*, which program \(0, 0, 0\)",
     "tl.store(out, tl.load(out) + 1)": "race.*reads element 0 of 'out'",
@@ -75,14 +76,22 @@ SOUND = {
     "tl.store(out + i, tl.sum(tl.where(i > 0, 6 // i, 0)))": [11, 11, 11, 11],
     "tl.store(out + i, 3)\ntl.store(out + 4 + i, tl.load(out + i))": [3, 3, 3, 3],
     "tl.store(out + pid, tl.load(out + pid) + tl.load(x + 2))": [2, 2, 2, 2],
+    "tl.store(out + i, tl.maximum((i - 1) // 2, 0))": [0, 0, 0, 1],
     "tl.atomic_add(out + i, pid)": [6, 6, 6, 6],
     "tl.store(out + i, tl.load(tl.multiple_of(x + tl.max_contiguous(i + 4, 4), 16)))": [4, 5, 6, 7],
 }
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("body", SOUND)
 def test_a_sound_kernel_raises_nothing(body):
     assert run(body, programs=4)[:4].tolist() == SOUND[body]
+
+
+def test_a_negative_quotient_that_python_would_round_otherwise_earns_a_warning():
+    with pytest.warns(Warning, match=r"negative quotient: .*lane \[1\].*toward zero"):
+        out = run("tl.store(out + i, (i - 4) // 2)")
+    assert out[:4].tolist() == [-2, -1, -1, 0]
 
 
 WAITS = {

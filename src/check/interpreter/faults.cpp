@@ -20,6 +20,11 @@ void Faults::report(std::string_view kind, const ir::Op& op, const std::string& 
   if (warned_.emplace(kind, op.location).second) options_.warn(fault(kind, op, detail));
 }
 
+void Faults::advise(std::string_view kind, const ir::Op& op, const std::string& detail) {
+  const bool is_news = warned_.emplace(kind, op.location).second;
+  if (is_news && options_.advise) options_.advise(fault(kind, op, detail));
+}
+
 void Faults::stop(std::string_view kind, const ir::Op& op, const std::string& detail) const {
   throw fault(kind, op, detail);
 }

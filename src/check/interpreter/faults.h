@@ -25,6 +25,7 @@ class Faults {
   bool is_new(std::string_view kind, const ir::Op& op) const;
   /// Returns only if faults are warnings.
   void report(std::string_view kind, const ir::Op& op, const std::string& detail);
+  void advise(std::string_view kind, const ir::Op& op, const std::string& detail);
   [[noreturn]] void stop(std::string_view kind, const ir::Op& op, const std::string& detail) const;
 
   /// "program (1, 0, 0)"

@@ -11,11 +11,19 @@ namespace {
 using ir::Opcode;
 using ir::Scalar;
 
-/// A mark is an instruction's position plus one. This bit makes a division the greater of two.
-constexpr uint64_t kDivision = uint64_t{1} << 63;
+/// A mark is one of these plus an instruction's position, so the graver of two is the greater.
+enum Cause : uint64_t {
+  kTruncation = uint64_t{1} << 62,
+  kOverflow = uint64_t{2} << 62,
+  kZeroDivisor = uint64_t{3} << 62,
+};
 
-uint64_t division_only(uint64_t mark) {
-  return mark >= kDivision ? mark : 0;
+uint64_t cause_of(uint64_t mark) {
+  return mark & kZeroDivisor;
+}
+
+uint64_t unless_overflow(uint64_t mark) {
+  return cause_of(mark) == kOverflow ? 0 : mark;
 }
 
 bool divides(Opcode code) {
@@ -56,14 +64,46 @@ DESPINA_VECTORISED bool any_overflows(Opcode code, ConstElements a, ConstElement
   return any_excess<Opcode::Mul>(a, b) != 0;
 }
 
-/// Whether a sound operand of this value makes the result what it would be without the fault.
-bool overrides(const ir::ScalarOp& op, uint64_t sound, uint64_t mark) {
-  if (op.code == Opcode::Or) return sound == ir::truncated(~uint64_t{0}, op.result);
-  if (op.code != Opcode::And && op.code != Opcode::Mul) return false;
-  // Wrapping leaves the low bits right.
-  const bool keeps_low_bits =
-      op.code == Opcode::And && op.result == Scalar::I32 && sound <= INT32_MAX;
-  return sound == 0 || (keeps_low_bits && mark < kDivision);
+/// Zero if the division is beyond doubt.
+uint64_t cause_in_division(const ir::ScalarOp& op, uint64_t a, uint64_t b) {
+  if (b == 0) return kZeroDivisor;
+  const bool is_signed = op.code == Opcode::DivS || op.code == Opcode::RemS;
+  if (!is_signed || ir::sign_extended(a ^ b, op.result) >= 0) return 0;
+  return ir::evaluate({Opcode::RemS, op.result, op.result}, a, b) != 0 ? kTruncation : uint64_t{0};
+}
+
+/// Whether a sound operand makes the result what it would be if the marked one were right.
+bool overrides(const ir::ScalarOp& op, uint64_t sound, uint64_t marked, uint64_t mark) {
+  switch (op.code) {
+    case Opcode::Or: return sound == ir::truncated(~uint64_t{0}, op.result);
+    case Opcode::Mul: return sound == 0;
+    case Opcode::And:
+      // Wrapping leaves the low bits right.
+      return sound == 0 ||
+             (cause_of(mark) == kOverflow && op.result == Scalar::I32 && sound <= INT32_MAX);
+    case Opcode::MaxS:
+      // Kernels clamp a quotient that may be negative.
+      return cause_of(mark) == kTruncation && ir::evaluate(op, sound, marked) == sound;
+    default: return false;
+  }
+}
+
+struct Wording {
+  std::string_view kind;
+  std::string_view event;
+  std::string_view remedy;
+};
+
+Wording wording_of(uint64_t mark) {
+  switch (cause_of(mark)) {
+    case kZeroDivisor: return {"division by zero", "the divisor is zero", ""};
+    case kOverflow:
+      return {"overflow", "this int32 arithmetic wraps around",
+              "; widen an operand first, with .to(tl.int64)"};
+    default:
+      return {"negative quotient", "this division rounds toward zero",
+              "; Python, and so a constexpr, would round down"};
+  }
 }
 
 }  // namespace
@@ -81,7 +121,12 @@ Elements Taint::marks(BufferId buffer) {
 bool Taint::starts_taint(const Instruction& instruction) const {
   if (instruction.action != Action::Map) return false;
   if (divides(instruction.scalar.code)) {
-    return std::ranges::count(values(instruction.inputs[1]), 0) != 0;
+    const ConstElements a = values(instruction.inputs[0]);
+    const ConstElements b = values(instruction.inputs[1]);
+    for (size_t lane = 0; lane < std::max(a.size(), b.size()); ++lane) {
+      if (cause_in_division(instruction.scalar, at(a, lane), at(b, lane)) != 0) return true;
+    }
+    return false;
   }
   return may_overflow(instruction.scalar) &&
          any_overflows(instruction.scalar.code, values(instruction.inputs[0]),
@@ -122,11 +167,13 @@ void Taint::spread_elementwise(size_t position) {
   for (size_t lane = 0; lane < output.size(); ++lane) {
     const uint64_t a = at(values(instruction.inputs[0]), lane);
     const uint64_t b = at(values(instruction.inputs[1]), lane);
+    uint64_t cause = 0;
     if (divides(code)) {
-      if (b == 0 && output[lane] < kDivision) output[lane] = kDivision | (position + 1);
-    } else if (output[lane] == 0 && excess(code, a, b) != 0) {
-      output[lane] = position + 1;
+      cause = cause_in_division(instruction.scalar, a, b);
+    } else if (excess(code, a, b) != 0) {
+      cause = kOverflow;
     }
+    if (cause > cause_of(output[lane])) output[lane] = cause | position;
   }
 }
 
@@ -137,16 +184,16 @@ uint64_t Taint::inherited(const Instruction& instruction, size_t lane) {
   for (size_t index = 0; index < instruction.inputs.size(); ++index) {
     mark = std::max(mark, mark_of(index));
   }
-  if (mark == 0 || instruction.action == Action::Call) return division_only(mark);
+  if (mark == 0 || instruction.action == Action::Call) return unless_overflow(mark);
 
   const ir::ScalarOp& op = instruction.scalar;
   if (op.code == Opcode::Select) mark = std::max(mark_of(0), mark_of(value_of(0) != 0 ? 1 : 2));
   if (instruction.inputs.size() == 2) {
     const size_t other = mark_of(0) == 0 ? 0 : 1;
-    if (mark_of(other) == 0 && overrides(op, value_of(other), mark)) return 0;
+    if (mark_of(other) == 0 && overrides(op, value_of(other), value_of(1 - other), mark)) return 0;
   }
   const bool drops_high_bits = op.code == Opcode::Trunc && op.operand == Scalar::I32;
-  return ir::is_float(op.result) || drops_high_bits ? division_only(mark) : mark;
+  return ir::is_float(op.result) || drops_high_bits ? unless_overflow(mark) : mark;
 }
 
 void Taint::spread_over_tile(const Instruction& instruction) {
@@ -162,8 +209,39 @@ void Taint::spread_over_tile(const Instruction& instruction) {
     gather(operand(0, marks(instruction.inputs[0])), operand(1, values(instruction.inputs[1])),
            op.attribute<int>(0), output);
     std::ranges::transform(output, marks(instruction.inputs[1]), output.begin(), std::ranges::max);
+  } else if (op.code == Opcode::Dot) {
+    spread_over_dot(instruction);
+  } else if (op.code == Opcode::Histogram) {
+    const ConstElements counted = values(instruction.inputs[1]);
+    uint64_t mark = std::ranges::max(marks(instruction.inputs[1]));
+    for (size_t lane = 0; lane < counted.size(); ++lane) {
+      if (counted[lane] != 0) mark = std::max(mark, marks(instruction.inputs[0])[lane]);
+    }
+    std::ranges::fill(output, unless_overflow(mark));
   } else if (op.code == Opcode::Assert) {
     check_effect(instruction);
+  }
+}
+
+/// A marked element of `a` spoils a row of the result, and one of `b` a column.
+void Taint::spread_over_dot(const Instruction& instruction) {
+  const ir::Type& a = context_.function.type(instruction.op->operands[0]);
+  const Elements output = marks(*instruction.output);
+  const auto m = static_cast<size_t>(a.dim(a.rank() - 2));
+  const auto k = static_cast<size_t>(a.dim(a.rank() - 1));
+  const ConstElements left = marks(instruction.inputs[0]);
+  const ConstElements right = marks(instruction.inputs[1]);
+  std::vector<uint64_t> rows(left.size() / k);
+  std::vector<uint64_t> columns(right.size() / k);
+  const size_t n = output.size() / rows.size();
+  for (size_t at = 0; at < left.size(); ++at) rows[at / k] = std::max(rows[at / k], left[at]);
+  for (size_t at = 0; at < right.size(); ++at) {
+    uint64_t& column = columns[at / (k * n) * n + at % n];
+    column = std::max(column, right[at]);
+  }
+  const ConstElements added = marks(instruction.inputs[2]);
+  for (size_t at = 0; at < output.size(); ++at) {
+    output[at] = std::max({added[at], rows[at / n], columns[at / (m * n) * n + at % n]});
   }
 }
 
@@ -180,21 +258,21 @@ void Taint::check_access(const Instruction& instruction) {
       continue;
     }
     if (mark_of(0, lane) != 0) report(mark_of(0, lane), op, lane, "the address of ");
-    const uint64_t stored = division_only(mark_of(instruction.inputs.size() - 1, lane));
+    const uint64_t stored = unless_overflow(mark_of(instruction.inputs.size() - 1, lane));
     if (site.writes() && stored != 0) report(stored, op, lane, "the value of ");
   }
 }
 
 void Taint::check_effect(const Instruction& instruction) {
   for (const BufferId input : instruction.inputs) {
-    const uint64_t mark = division_only(std::ranges::max(marks(input)));
+    const uint64_t mark = unless_overflow(std::ranges::max(marks(input)));
     if (mark != 0) report(mark, *instruction.op, 0, "");
   }
 }
 
 void Taint::report(uint64_t mark, const ir::Op& user, size_t lane, const std::string& part) {
-  const ir::Op& cause = *context_.code.instructions[(mark & ~kDivision) - 1].op;
-  const std::string_view kind = mark >= kDivision ? "division by zero" : "overflow";
+  const ir::Op& cause = *context_.code.instructions[mark - cause_of(mark)].op;
+  const auto [kind, event, remedy] = wording_of(mark);
   Faults& faults = context_.faults;
   if (!faults.is_new(kind, cause)) return;
 
@@ -203,13 +281,16 @@ void Taint::report(uint64_t mark, const ir::Op& user, size_t lane, const std::st
   std::string detail = "in ";
   detail += is_access ? faults.lane(program_, context_.function.type(user.operands[0]), lane)
                       : faults.program(program_);
-  detail += mark >= kDivision ? ", the divisor is zero" : ", this int32 arithmetic wraps around";
-  detail += " and the result reaches " + part + faults.operation(user);
+  detail += ", " + std::string(event) + " and the result reaches " + part + faults.operation(user);
   if (is_access && !site->second.origins.empty()) {
     detail += ", through '" + context_.function.parameters[site->second.origins[0]].name + "'";
   }
-  if (mark < kDivision) detail += "; widen an operand first, with .to(tl.int64)";
-  faults.report(kind, cause, detail);
+  detail += remedy;
+  if (cause_of(mark) == kTruncation) {
+    faults.advise(kind, cause, detail);
+  } else {
+    faults.report(kind, cause, detail);
+  }
 }
 
 }  // namespace despina::check::interpreter

@@ -11,6 +11,7 @@ namespace despina::check::interpreter {
 /// Follows the results of int32 overflow and of division by zero through one program. Neither is a
 /// fault in itself: a hash wraps on purpose, and masked lanes divide by the zeros that they loaded.
 /// An overflow is one when it reaches an address or a mask, a division when it has any effect.
+/// A negative quotient that truncation rounds up is followed likewise, and earns only advice.
 ///
 /// Until the first of them happens there is no shadow to keep.
 class Taint {
@@ -36,6 +37,7 @@ class Taint {
   void spread_elementwise(size_t position);
   uint64_t inherited(const Instruction& instruction, size_t lane);
   void spread_over_tile(const Instruction& instruction);
+  void spread_over_dot(const Instruction& instruction);
   void check_access(const Instruction& instruction);
   void check_effect(const Instruction& instruction);
   void report(uint64_t mark, const ir::Op& user, size_t lane, const std::string& part);
