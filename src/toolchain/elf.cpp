@@ -50,8 +50,8 @@ Machine ElfFile::machine_in(std::string_view head) {
 }
 
 ElfFile::ElfFile(FileRange file) : file_(file) {
-  if (!has_magic(file_.head(SELFMAG))) throw BadFile("is not an ELF file");
   const std::string identity = file_.slice(0, EI_NIDENT).read();
+  if (!has_magic(identity)) throw BadFile("is not an ELF file");
   wide_ = identity[EI_CLASS] == ELFCLASS64;
   big_endian_ = identity[EI_DATA] == ELFDATA2MSB;
   if ((!wide_ && identity[EI_CLASS] != ELFCLASS32) ||

@@ -70,6 +70,7 @@ std::string program_fault(const std::string& path) {
   if (std::string fault = file_fault(path); !fault.empty()) return fault;
   struct stat status {};
   ::stat(path.c_str(), &status);
+  if (status.st_size == 0) return "is empty";
   if ((status.st_mode & 0111) == 0) return std::string(kLostRunBit);
   if (::access(path.c_str(), X_OK) != 0) {
     return "is not executable for this user, or lies on a noexec mount";

@@ -19,6 +19,7 @@ from despina.toolchain.facts import CacheFolder, Destination, Environment, Host,
 from despina.toolchain.installed import take_inventory
 from despina.toolchain.report import Finding, Report, check
 
+GPU_DEVICE = "/dev/nvidiactl"
 TRIAL_LIMIT = 120
 MOST_IMPORT_TRIALS = 4
 
@@ -116,7 +117,7 @@ def _host(survey: Any, choices: list[Choice], driver: Driver, headers: str) -> H
     compiler = _winner(choices, "Triton", "C compiler")
     return Host(
         survey,
-        has_gpu_device=os.path.exists("/dev/nvidiactl") or bool(driver.gpus),
+        has_gpu_device=os.path.exists(GPU_DEVICE) or bool(driver.gpus),
         driver_fault=driver.fault,
         python_headers=headers,
         compiler_fault=children.compiler_fault(compiler.path) if compiler else "",

@@ -16,7 +16,8 @@ from despina.toolchain.scan import Scanner, Unit
 # Private copies of LLVM show only in a library's strings, which take long to read in NVIDIA's.
 _READ_IN_FULL = re.compile(r"/(triton|jaxlib|jax_plugins|llvmlite|tensorflow)/|/libnv(rtc|vm)\.")
 _LIBRARY = re.compile(r"\.so(\.[\d.]+)?$")
-_SKIPPED_FOLDERS = {"__pycache__", "include", "tests", "site-packages", "dist-packages"}
+_SKIPPED_FOLDERS = {"__pycache__", "build", "include", "node_modules", "tests"}
+_NAMESPACES = {"jax_plugins", "nvidia"}
 
 
 def take_inventory(environment: Environment) -> Any:
@@ -42,11 +43,11 @@ def take_inventory(environment: Environment) -> Any:
 
 def _installed_files(environment: Environment) -> Iterator[str]:
     folders = [each for each in environment.package_folders if not _is_standard_library(each)]
-    seen = set()
+    seen: set[str] = set()
     for top in folders:
         # A package that an earlier folder holds too is never imported from a later one.
-        names = {name for name in os.listdir(top) if name not in seen or name in ("nvidia",)}
-        seen |= names
+        names = set(os.listdir(top)) - seen
+        seen |= names - _NAMESPACES
         for folder, below, files in os.walk(top):
             if folder == top:
                 below[:] = [name for name in below if name in names]
@@ -63,7 +64,8 @@ def _is_standard_library(folder: str) -> bool:
 
 
 def _may_be_imported(name: str) -> bool:
-    return name not in _SKIPPED_FOLDERS and name not in (".git", ".venv", "build")
+    is_package = name.isidentifier() and name not in _SKIPPED_FOLDERS
+    return is_package or name.endswith((".dist-info", ".libs"))
 
 
 def _downloaded_build_tools() -> list[str]:

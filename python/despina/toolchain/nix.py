@@ -19,7 +19,7 @@ _STORE_NAME = re.compile(r"[0-9a-z]{32}-.+")
 
 def is_store_path(path: str) -> bool:
     store, name = os.path.split(path)
-    in_a_store = os.path.basename(store) == "store" or store == os.environ.get("NIX_STORE_DIR")
+    in_a_store = "store" in os.path.basename(store) or store == os.environ.get("NIX_STORE_DIR")
     return in_a_store and _STORE_NAME.fullmatch(name) is not None
 
 

@@ -62,6 +62,8 @@ class Unit:
 
     def finish(self) -> Any:
         for package in self.packages.finish():
+            # A tool that lies outside what was scanned is not missing.
+            package.tools = [path for path in package.tools if not os.path.lexists(path)]
             self.inventory.add_package(package)
         return self.inventory
 

@@ -11,6 +11,11 @@ constexpr std::string_view kMachOMagic = "\xcf\xfa\xed\xfe";
 constexpr std::string_view kUniversalMagic = "\xca\xfe\xba\xbe";
 constexpr uint64_t kHeadSize = 64;
 
+/// True too of a file that is cut short within its magic number.
+bool is_elf(std::string_view head) {
+  return ElfFile::has_magic(head) || head == "\177EL" || head == "\177E";
+}
+
 void add_code(Binary& binary, const Platform& platform, std::string_view member = "") {
   if (platform.machine == Machine::kOther) return;
   for (Code& code : binary.code) {
@@ -115,14 +120,13 @@ std::optional<Binary> inspect_windows(const FileRange& file, std::string_view he
 }  // namespace
 
 bool may_be_binary(std::string_view head) {
-  return ElfFile::has_magic(head) || head.starts_with(kArchiveMagic) ||
-         head.starts_with(kMachOMagic) || head.starts_with(kUniversalMagic) ||
-         head.starts_with("MZ");
+  return is_elf(head) || head.starts_with(kArchiveMagic) || head.starts_with(kMachOMagic) ||
+         head.starts_with(kUniversalMagic) || head.starts_with("MZ");
 }
 
 std::optional<Binary> inspect_binary(const FileRange& file, Depth depth) {
   const std::string head = file.head(kHeadSize);
-  if (ElfFile::has_magic(head)) return inspect_elf(file, depth);
+  if (is_elf(head)) return inspect_elf(file, depth);
   if (head.starts_with(kArchiveMagic)) return inspect_static_library(file);
   if (head.starts_with(kUniversalMagic)) return inspect_universal(file);
   if (head.starts_with("MZ")) return inspect_windows(file, head);

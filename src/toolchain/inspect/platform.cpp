@@ -79,6 +79,10 @@ bool Platform::admits(const Platform& other) const {
   return machines_agree && systems_agree;
 }
 
+bool Platform::installs(const Platform& other) const {
+  return admits(other) && (!glibc.known() || other.glibc <= glibc);
+}
+
 std::string Platform::str() const {
   constexpr std::array kSystems = {"", "Linux ", "macOS ", "Windows "};
   return concat({kSystems[static_cast<size_t>(system)], name_of(machine)});

@@ -23,6 +23,8 @@ struct Platform {
 
   /// Whether nothing known of the one contradicts the other's processor or system.
   bool admits(const Platform& other) const;
+  /// Likewise, and the other asks for no newer glibc.
+  bool installs(const Platform& other) const;
   std::string str() const;
 };
 

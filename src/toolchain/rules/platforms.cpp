@@ -31,12 +31,12 @@ class Expectations {
     const Platform commonest = commonest_platform(facts.inventory);
     std::set<std::string_view> served;
     for (const Container& container : facts.inventory.containers) {
-      if (asked.admits(container.claim)) served.insert(container.project);
+      if (asked.installs(container.claim)) served.insert(container.project);
     }
     for (const Container& container : facts.inventory.containers) {
       // A wheelhouse may hold wheels for other platforms too: each of those answers to its name.
       const bool is_spare = !container.project.empty() && served.contains(container.project) &&
-                            !asked.admits(container.claim);
+                            !asked.installs(container.claim);
       Expected expected{commonest, "most files here are for", true};
       if (asked.machine != Machine::kOther && !is_spare) {
         expected = {asked, "the platform is"};
@@ -147,6 +147,31 @@ bool ships(const Inventory& inventory, std::string_view soname) {
                      });
 }
 
+constexpr std::string_view kPinAnother =
+    "Pin a release that is published for the platform, or build it from source.";
+
+/// The packages of which no build here carries a tag that installs on the platform.
+std::vector<Problem> unserved_packages(const Facts& facts, const Platform& platform,
+                                       const std::string& platform_name) {
+  if (facts.host != nullptr) return {};
+  const auto installs = [&platform](const std::string& tag) {
+    return platform.installs(Platform::in_name(tag));
+  };
+  std::set<std::string_view> served;
+  for (const Package& package : facts.inventory.packages) {
+    if (std::any_of(package.platforms.begin(), package.platforms.end(), installs))
+      served.insert(package.name);
+  }
+  std::vector<Problem> unserved;
+  for (const Package& package : facts.inventory.packages) {
+    if (package.platforms.empty() || served.contains(package.name)) continue;
+    unserved.push_back({package.path, concat({"is ", package.name, " ", package.version, " for ",
+                                              join(package.platforms, ", "),
+                                              ", and there is none for ", platform_name})});
+  }
+  return unserved;
+}
+
 }  // namespace
 
 void rules::wrong_architecture(const Facts& facts, Report& report) {
@@ -182,24 +207,16 @@ void rules::wrong_architecture(const Facts& facts, Report& report) {
 
 void rules::wrong_package_platform(const Facts& facts, Report& report) {
   const Platform& asked = facts.destination.platform;
-  if (asked.machine == Machine::kOther || facts.host != nullptr) return;
-  std::set<std::string_view> served;
-  for (const Package& package : facts.inventory.packages) {
-    const auto fits = [&asked](const std::string& tag) {
-      return asked.admits(Platform::in_name(tag));
-    };
-    if (std::any_of(package.platforms.begin(), package.platforms.end(), fits))
-      served.insert(package.name);
-  }
-  std::vector<Problem> unserved;
-  for (const Package& package : facts.inventory.packages) {
-    if (package.platforms.empty() || served.contains(package.name)) continue;
-    unserved.push_back({package.path, concat({"is ", package.name, " ", package.version, " for ",
-                                              join(package.platforms, ", "),
-                                              ", and there is none for ", asked.str()})});
-  }
-  report.add_each(Severity::kError, unserved,
-                  "Pin a release that is published for the platform, or build it from source.");
+  report.add_each(Severity::kError,
+                  unserved_packages(facts, {asked.machine, asked.system}, asked.str()),
+                  std::string(kPinAnother));
+}
+
+void rules::package_glibc(const Facts& facts, Report& report) {
+  const Version glibc = facts.destination.platform.glibc;
+  report.add_each(Severity::kError,
+                  unserved_packages(facts, {.glibc = glibc}, "glibc " + glibc.str()),
+                  std::string(kPinAnother));
 }
 
 void rules::default_triple(const Facts& facts, Report& report) {

@@ -29,6 +29,7 @@ constexpr std::array kRules = std::to_array<Row>({
     {"wrong-architecture", rules::wrong_architecture},
     {"default-triple", rules::default_triple},
     {"missing-target", rules::missing_target},
+    {"glibc-version", rules::package_glibc},
     {"glibc-version", rules::glibc_version},
     {"dependency-cycle", rules::dependency_cycle},
     {"requirement-mismatch", rules::requirement_mismatch},

@@ -127,7 +127,8 @@ using Rule = void(const Facts& facts, Report& report);
 // llvm_copies.cpp and llvm_builds.cpp
 Rule duplicate_llvm_libraries, duplicate_llvm_builds;
 // platforms.cpp
-Rule wrong_architecture, wrong_package_platform, default_triple, missing_target, glibc_version;
+Rule wrong_architecture, wrong_package_platform, default_triple, missing_target, package_glibc,
+    glibc_version;
 // packages.cpp
 Rule dependency_cycle, requirement_mismatch, conflicting_packages, broken_tool, missing_libdevice;
 // assemblers.cpp
