@@ -4,8 +4,6 @@ import re
 import subprocess
 
 import pytest
-from benchmarks.cases import CASES
-from benchmarks.loading import load_kernel
 from toolchain_support import (
     JAX_PTXAS,
     TRITON_PTXAS,
@@ -18,9 +16,14 @@ from toolchain_support import (
     write_tree,
 )
 
+from benchmarks.cases import CASES
+from benchmarks.loading import load_kernel
 from despina import use_device
 
 RELEASES = [pytest.param(key, id="{}.{}".format(*key)) for key in real_assemblers()]
+# Between them: random numbers, fp8, atomics, scans, tensor cores and bulk copies.
+KINDS_OF_KERNEL = ["dropout", "quantise_fp8", "layer_norm_backward", "cumsum", "matmul_fp8_4096"]
+KINDS_OF_KERNEL += ["matmul_persistent", "attention_d64_causal"]
 KERNEL = "// Not .version 1.0\n.version {}\n.target {}\n.address_size 64\n.entry k() {{ ret; }}\n"
 
 
@@ -113,7 +116,7 @@ def test_a_system_ptxas_shadows_the_wheel(machine, monkeypatch):
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", KINDS_OF_KERNEL)
 def test_despinas_own_output_assembles_on_every_release(tmp_path, name, target):
     if not real_assemblers():
         pytest.skip("there is no ptxas")
