@@ -3,6 +3,7 @@ project(Despina VERSION 0.1.0 LANGUAGES CXX)
 
 option(DESPINA_PYTHON "Build the Python extension" ${SKBUILD})
 option(DESPINA_TESTS "Build the C++ tests" OFF)
+set(DESPINA_LLVM_FOLDER "" CACHE PATH "A folder to look for libLLVM in first, at run time")
 
 if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -40,6 +41,11 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release")
   # Most of a clean build would otherwise go to reading the same headers.
   target_precompile_headers(despina PRIVATE <algorithm> <array> <bit> <cmath> <functional> <map>
     <memory> <optional> <set> <span> <string> <unordered_map> <unordered_set> <vector>)
+endif()
+
+if(DESPINA_LLVM_FOLDER)
+  set_source_files_properties(src/toolchain/find_llvm.cpp PROPERTIES
+    COMPILE_DEFINITIONS "DESPINA_LLVM_FOLDER=\"${DESPINA_LLVM_FOLDER}\"")
 endif()
 
 include(cmake/install.cmake)

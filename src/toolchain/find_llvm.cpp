@@ -100,6 +100,12 @@ Search find_llvm(const LlvmNeeds& needs, const Environment& environment) {
       if (is_whole_library(base_name(path))) contest.offer({path, "loaded already"});
     }
   }
+#ifdef DESPINA_LLVM_FOLDER
+  for (const std::string& name : names_in(DESPINA_LLVM_FOLDER, "libLLVM")) {
+    if (is_whole_library(name))
+      contest.offer({join_path(DESPINA_LLVM_FOLDER, name), "named at build time"});
+  }
+#endif
   if (contest.open()) {
     for (const Installed& each : installed_newest_first(environment)) contest.offer(each.file);
   }
