@@ -185,3 +185,28 @@ def test_division_by_a_scalar(target, dtype):
     divisors[1::4] >>= 4 * divisors.itemsize
     out = np.zeros((128, SIZE), dtype)
     matches_interpreter(target, divides_by_each, (1,), awkward(dtype, 0), divisors, out, SIZE=SIZE)
+
+
+@triton.jit
+def powers_and_logarithms(a, b, c):
+    return libdevice.pow(a, b), libdevice.log1p(c), libdevice.expm1(c)
+
+
+@pytest.mark.parametrize("kind", ["awkward", "ordinary", "exact"])
+def test_powers_and_logarithms_near_one(target, kind):
+    random = np.random.default_rng(0)
+    a, b, c = (awkward(np.float32, seed) for seed in range(3))
+    if kind == "ordinary":
+        a, b, c = random.uniform([0, -30, -1], [3, 30, 3], (SIZE, 3)).T.astype("f", order="C")
+    if kind == "exact":
+        a, b = random.integers([-12, 0], [13, 7], (SIZE, 2)).T.astype("f", order="C")
+    out = np.zeros((2, 3, SIZE), np.float32)
+    run_on(target, apply, (1,), a, b, c, out, rule=powers_and_logarithms, COUNT=3, SIZE=SIZE)
+    with np.errstate(all="ignore"):
+        a, b, c = (values.astype(float) for values in (a, b, c))
+        expected = np.array([a**b, np.log1p(c), np.expm1(c)], np.float32)
+    np.testing.assert_allclose(out, [expected] * 2, rtol=2 * 2.0**-23, atol=2.0**-149)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(out[0][numbers]), np.signbit(expected[numbers]))
+    if kind == "exact":
+        np.testing.assert_array_equal(out[0, 0], expected[0])

@@ -128,3 +128,17 @@ def test_an_output_too_large_for_the_caches(compiled, offset):
     shifted[(triton.cdiv(x.size, 1024),)](x, out, 0, x.size - 1, BLOCK=1024)
     np.testing.assert_array_equal(out[:-1], x[:-1] + 1)
     assert np.count_nonzero(memory) == x.size
+
+
+@triton.jit
+def every_other(X, Out, count):
+    at = tl.arange(0, 128)
+    on = at < count
+    tl.store(Out + at, tl.load(X + 2 * at + 1, mask=on) + 3 * tl.load(X + at * 4, mask=on))
+    tl.store(Out + 128 + at, tl.load(X + (count - 1 - at), mask=on, other=7))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float32])
+def test_short_and_backward_strides(target, dtype):
+    x = np.arange(4 * 99 + 1).astype(dtype)
+    matches_interpreter(target, every_other, (1,), x, np.zeros(256, dtype), 100)

@@ -96,6 +96,13 @@ Operand Access::harmless_pointers(const Operand& mask, const Operand& addresses)
 // ---- Loads ----
 
 Operand Access::load() {
+  for (const int stride : {-1, 2, 4}) {
+    const int64_t step = int64_t{stride} * element_bytes(k_, op_);
+    if (!dense_.is(0) || !facts_.rises(op_.operands[kPointer], index_, step).is(1)) continue;
+    return choose(
+        facts_.all_true(op_.operands[kMask], index_), Odds::Likely,
+        [&] { return load_strided(stride); }, [&] { return load_part(); });
+  }
   return whole_or_part([&] { return load_run(address_, lanes_); }, [&] { return load_part(); });
 }
 
@@ -103,6 +110,28 @@ Operand Access::load_run(const Operand& address, int lanes) {
   const std::string name = op_.attribute<bool>(2) ? "load volatile " : "load ";
   return w_.here(kind_, lanes,
                  name + type_name(kind_, lanes) + ", " + pointer_to(address).typed() + ", align 1");
+}
+
+/// Loads all that lies from the lowest lane to the highest, and nothing beyond, and picks from it.
+Operand Access::load_strided(int stride) {
+  const int64_t reach = int64_t{stride} * (lanes_ - 1);
+  const int64_t last_start = std::max<int64_t>(reach, 0) - (lanes_ - 1);
+  const int64_t count = std::abs(stride);
+  Operands pieces;
+  for (int64_t piece = 0; piece < count; ++piece) {
+    const int64_t start = piece + 1 == count ? last_start : piece * lanes_;
+    pieces.push_back(load_run(w_.binary("add", address_, start * element_bytes(k_, op_)), lanes_));
+  }
+  for (; pieces.size() > 1; pieces.erase(pieces.begin(), pieces.begin() + 2)) {
+    pieces.push_back(w_.concatenate(pieces[0], pieces[1]));
+  }
+  const int64_t before_last = (count - 1) * lanes_;
+  std::vector<int64_t> picks;
+  for (int64_t lane = 0; lane < lanes_; ++lane) {
+    const int64_t element = lane * stride;
+    picks.push_back(element >= last_start ? before_last + element - last_start : element);
+  }
+  return w_.shuffle(pieces[0], picks);
 }
 
 Operand Access::load_part() {
@@ -125,9 +154,12 @@ Operand Access::load_masked(const Operand& mask, const Operand& other) {
 
 Operand Access::gather(const Operand& mask, const Operand& other) {
   const Operand addresses = facts_.narrowed(op_.operands[kPointer], index_);
-  const Operand loaded = addresses.lanes == 1
-                             ? load_run(addresses, 1)
-                             : gather_all(w_, kind_, harmless_pointers(mask, addresses));
+  // An index that was divided is mostly the same in every lane.
+  const Operand alike = addresses.lanes == 1 ? Writer::integer(Kind::I1, 1)
+                                             : facts_.rises(op_.operands[kPointer], index_, 0);
+  const Operand loaded = choose(
+      alike, Odds::Even, [&] { return load_run(address_, 1); },
+      [&] { return gather_all(w_, kind_, harmless_pointers(mask, addresses)); });
   return mask.lanes == 1 ? loaded : w_.select(mask, loaded, other);
 }
 

@@ -41,6 +41,7 @@ class Access {
 
   Operand load_run(const Operand& address, int lanes);
   Operand load_part();
+  Operand load_strided(int stride);
   Operand load_masked(const Operand& mask, const Operand& other);
   Operand gather(const Operand& mask, const Operand& other);
 

@@ -300,7 +300,7 @@ Operand Arithmetic::on_each_register(const Operands& x,
     }
     halves.at(half) = on_each_register(parts, rule);
   }
-  return w_.shuffle(halves[0], halves[1], ascending(0, lanes));
+  return w_.concatenate(halves[0], halves[1]);
 }
 
 }  // namespace despina::cpu

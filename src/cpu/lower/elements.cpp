@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cpu/lower/access.h"
 #include "cpu/lower/services.h"
 #include "cpu/lower/sweep.h"
@@ -31,6 +33,23 @@ Operand Elements::read(Value value, const Index& index) {
   return k_.scratch.read(tile, index, step_);
 }
 
+/// A vector that is longer than the runs in memory is loaded in halves.
+Operand Elements::loaded(const Op& op, const Index& index) {
+  const std::optional<int> axis = contiguous_axis(k_, op);
+  if (!axis || contiguous_bits(k_, op, *axis) >= step_.lane_bits) {
+    return Access(k_, op, *this, index).load();
+  }
+  Step half = step_;
+  const IndexBit top{IndexBit::Source::Lane, static_cast<uint8_t>(--half.lane_bits)};
+  Operands halves;
+  for (const IndexBit::Source side : {IndexBit::Source::Zero, IndexBit::Source::One}) {
+    Index part = index;
+    std::ranges::replace(part, top, IndexBit{side});
+    halves.push_back(k_.writer.splat(Elements(k_, half).loaded(op, part), half.lanes()));
+  }
+  return k_.writer.concatenate(halves[0], halves[1]);
+}
+
 Operand Elements::joined(const Op& op, const Index& index) {
   const Index source = operand_index(k_.function, op, op.result(), index);
   const Index side = {index.front()};
@@ -46,7 +65,7 @@ Operand Elements::joined(const Op& op, const Index& index) {
 
 Operand Elements::compute(const Op& op, Value value, const Index& index) {
   Writer& w = k_.writer;
-  if (op.code == Opcode::Load) return Access(k_, op, *this, index).load();
+  if (op.code == Opcode::Load) return loaded(op, index);
   if (op.code == Opcode::Join) return joined(op, index);
   if (op.code == Opcode::Iota) {
     const Operand first = w.cast("trunc", index_value(w, index, step_), Kind::I32);

@@ -100,7 +100,8 @@ std::optional<Operand> Lanes::operand_rises(const Op& op, const Index& index, in
   if (op.code == Opcode::SExt && bit_width(k_.function.scalar(op.operands[0])) >= 32) {
     return rises(op.operands[0], index, step);
   }
-  if (op.code != Opcode::Add && op.code != Opcode::AddPtr && op.code != Opcode::Mul) {
+  if (op.code != Opcode::Add && op.code != Opcode::Sub && op.code != Opcode::AddPtr &&
+      op.code != Opcode::Mul) {
     return std::nullopt;
   }
   const bool first_varies = !is_uniform(op.operands[0], index);
@@ -108,18 +109,20 @@ std::optional<Operand> Lanes::operand_rises(const Op& op, const Index& index, in
   const Value fixed = op.operands[first_varies ? 1 : 0];
   if (!is_uniform(fixed, index)) return std::nullopt;
 
+  if (op.code == Opcode::Mul && step == 0) return rises(varying, index, 0);
   if (op.code == Opcode::Mul) {
     const Operand is_stride = w_.compare("icmp eq", narrowed(fixed, index), step);
     return is_stride.is(0) ? is_stride : w_.binary("and", is_stride, rises(varying, index, 1));
   }
   if (op.code == Opcode::Add || first_varies) return rises(varying, index, step);
+  if (op.code == Opcode::Sub) return rises(varying, index, -step);
   const int64_t unit = op.attribute(0);
   if (unit <= 0 || step % unit != 0) return std::nullopt;
   return rises(varying, index, step / unit);
 }
 
 Operand Lanes::rises(Value value, const Index& index, int64_t step) {
-  if (is_uniform(value, index)) return truth(lanes_ == 1);
+  if (is_uniform(value, index)) return truth(lanes_ == 1 || step == 0);
   if (rising_axis(value, index)) return truth(k_.facts[value].step == step);
   if (!k_.tiles[value.id]) {
     const Op& op = k_.definition(value);

@@ -16,6 +16,7 @@ constexpr int kCacheLine = 64;
 /// In a run this long, it costs little that the lines at its ends are only partly streamed.
 constexpr int64_t kLongRun = 1024;
 constexpr int kNarrowestStream = 16;
+constexpr int kExtentLaneBits = 3;
 
 /// The lowest address that a contiguous access may touch, and the one after the highest.
 Operands extent(Lowering& k, const Op& access) {
@@ -23,16 +24,29 @@ Operands extent(Lowering& k, const Op& access) {
   const Value pointer = access.operands[0];
   const int axis = contiguous_axis(k, access).value_or(0);
   const int run_bits = contiguous_bits(k, access, axis);
-  const Traversal runs(axis_first(k.type(pointer), axis), run_bits, 0);
-  const Operands none = {Writer::integer(Kind::I64, -1), Writer::integer(Kind::I64, 0)};
+  const Order order = axis_first(k.type(pointer), axis);
+
+  // Only the first element of each run matters. Where runs are many, the lanes go across them.
+  const int other_bits = static_cast<int>(order.size()) - run_bits;
+  Order across(order.begin() + run_bits, order.end());
+  across.insert(across.end(), order.begin(), order.begin() + run_bits);
+  uint32_t within_run = 0;
+  for (int place = 0; place < run_bits; ++place) within_run |= 1U << order[place];
+  const Traversal runs(across, other_bits > kExtentLaneBits ? kExtentLaneBits : 0, within_run);
+  const Operand first = Writer::integer(Kind::I64, 0);
+
+  const int lanes = 1 << runs.lane_bits;
+  const Operands none = {w.splat(Writer::integer(Kind::I64, -1), lanes), w.splat(first, lanes)};
   const auto widen = [&](const Operand& run, const Operands& so_far) -> Operands {
-    const Operand start = Elements(k, runs.at(run, {})).at(pointer, at_lane(runs.index));
+    const Operand start = Elements(k, runs.at(run, first)).at(pointer, runs.index);
     if (runs.outer_count == 1) return {start, start};
     return {w.intrinsic("umin", {so_far[0], start}), w.intrinsic("umax", {so_far[1], start})};
   };
   const Operands starts = w.counted(runs.outer_count, none, widen);
+  const Operand lowest = w.fold_lanes("umin", starts[0]);
+  const Operand highest = w.fold_lanes("umax", starts[1]);
   const int64_t run_bytes = int64_t{element_bytes(k, access)} << run_bits;
-  return {starts[0], w.intrinsic("uadd.sat", {starts[1], Writer::integer(Kind::I64, run_bytes)})};
+  return {lowest, w.intrinsic("uadd.sat", {highest, Writer::integer(Kind::I64, run_bytes)})};
 }
 
 Operand may_overwrite(Lowering& k, const Op& store, const ir::Values& loads) {

@@ -16,7 +16,7 @@ using ir::Values;
 namespace {
 
 /// A loop with fewer operations takes two registers a step, which hides latencies and its own cost.
-constexpr int kLightBody = 20;
+constexpr int kLightBody = 64;
 /// Below this, a vector rather spans several rows than stays within one.
 constexpr int kFewestRowBits = 2;
 
@@ -145,16 +145,17 @@ int Sweep::choose_lane_bits(const Request& request, const Cone& cone) const {
   const int one_register = std::countr_zero(static_cast<unsigned>(std::max(k_.target.lanes(), 8)));
   int bits = one_register + (cone.operations <= kLightBody ? 1 : 0);
 
-  std::vector<const Op*> accesses;
-  for (const Value load : cone.loads) accesses.push_back(&k_.definition(load));
-  if (request.store != nullptr) accesses.push_back(request.store);
-  for (const Op* access : accesses) {
-    const std::optional<int> axis = contiguous_axis(k_, *access);
-    bits = std::min(bits, axis ? contiguous_bits(k_, *access, *axis) : one_register);
-  }
+  const auto fit = [&](const Op& access, int pieces_bits) {
+    const std::optional<int> axis = contiguous_axis(k_, access);
+    bits = std::min(bits, axis ? contiguous_bits(k_, access, *axis) + pieces_bits : one_register);
+  };
+  for (const Value load : cone.loads) fit(k_.definition(load), 1);
+  if (request.store != nullptr) fit(*request.store, 0);
+
+  const bool is_global = !cone.loads.empty() || request.store != nullptr;
   // Keeping to one row leaves what belongs to the row a scalar.
   const int row_bits = shape_.axis_bits(axis_of_bit(shape_, order_.front()));
-  if (row_bits >= (accesses.empty() ? one_register : kFewestRowBits)) {
+  if (row_bits >= (is_global ? kFewestRowBits : one_register)) {
     bits = std::min(bits, row_bits);
   } else {
     bits = std::min(bits, one_register);

@@ -26,6 +26,7 @@ class Elements {
   friend class Sweep;
 
   Operand compute(const ir::Op& op, ir::Value value, const Index& index);
+  Operand loaded(const ir::Op& op, const Index& index);
   Operand joined(const ir::Op& op, const Index& index);
   Operand read(ir::Value value, const Index& index);
 

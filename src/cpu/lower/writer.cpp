@@ -5,6 +5,7 @@
 #include <bit>
 #include <cinttypes>
 #include <cstdio>
+#include <numeric>
 #include <utility>
 
 #include "despina/error.h"
@@ -218,7 +219,8 @@ Operand Writer::compare(std::string_view test, const Operand& a, const Operand& 
 }
 
 Operand Writer::compare(std::string_view test, const Operand& a, int64_t b) {
-  if (a.constant && test == "icmp eq") return integer(Kind::I1, a.is(b) ? 1 : 0);
+  if (a.constant && test == "icmp eq")
+    return integer(Kind::I1, a.constant == integer(a.kind, b).constant ? 1 : 0);
   return compare(test, a, integer(a.kind, b));
 }
 
@@ -257,6 +259,12 @@ Operand Writer::shuffle(const Operand& a, const Operand& b, std::span<const int6
   return pure(a.kind, lanes, "shufflevector " + a.typed() + ", " + b.typed() + ", " + mask, {a, b});
 }
 
+Operand Writer::concatenate(const Operand& low, const Operand& high) {
+  std::vector<int64_t> picks(low.lanes + high.lanes);
+  std::iota(picks.begin(), picks.end(), 0);
+  return shuffle(low, high, picks);
+}
+
 Operand Writer::mask_bits(const Operand& mask, std::string_view test, int64_t against) {
   if (mask.constant) return from_bits(Kind::I1, *mask.constant);
   if (mask.lanes == 1) return mask;
@@ -273,6 +281,13 @@ Operand Writer::all_lanes(const Operand& mask) {
 
 Operand Writer::any_lane(const Operand& mask) {
   return mask_bits(mask, "icmp ne", 0);
+}
+
+Operand Writer::fold_lanes(std::string_view name, const Operand& value) {
+  if (value.lanes == 1) return value;
+  const std::string function =
+      "@llvm.vector.reduce." + std::string(name) + '.' + type_suffix(value.kind, value.lanes);
+  return pure(value.kind, 1, call(type_name(value.kind, 1), function, {value}), {value});
 }
 
 Operand Writer::offset(const Operand& base, const Operand& bytes) {

@@ -76,9 +76,12 @@ class Writer {
   /// Lanes from `a.lanes` on are those of `b`. A single pick gives a scalar.
   Operand shuffle(const Operand& a, const Operand& b, std::span<const int64_t> picks);
   Operand shuffle(const Operand& a, std::span<const int64_t> picks) { return shuffle(a, a, picks); }
+  Operand concatenate(const Operand& low, const Operand& high);
   Operand lane(const Operand& value, int64_t index) { return shuffle(value, {&index, 1}); }
   Operand all_lanes(const Operand& mask);
   Operand any_lane(const Operand& mask);
+  /// One of LLVM's reductions of integers, such as "umin".
+  Operand fold_lanes(std::string_view name, const Operand& value);
   /// `base` plus a number of bytes.
   Operand offset(const Operand& base, const Operand& bytes);
   /// An intrinsic such as "fma", whose operands and result share one type.
