@@ -16,6 +16,7 @@
 #include "check/interpreter/diagnostics.h"
 #include "cpu/abi.h"
 #include "cpu/image.h"
+#include "cpu/openmp.h"
 #include "cpu/pool.h"
 #include "ir/library.h"
 
@@ -278,7 +279,9 @@ struct Kernel::State : Code {
   using Code::Code;
 };
 
-Kernel::Kernel(std::string_view object) : state_(std::make_unique<State>(object)) {}
+Kernel::Kernel(std::string_view object) : state_(std::make_unique<State>(object)) {
+  openmp::look_for_pytorch();
+}
 
 Kernel::Kernel(Kernel&&) noexcept = default;
 Kernel& Kernel::operator=(Kernel&&) noexcept = default;

@@ -7,9 +7,11 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "cpu/kernel.h"
+#include "cpu/openmp.h"
 
 namespace despina::cpu {
 namespace {
@@ -79,6 +81,12 @@ class Pool {
     return left_.wait_for(lock, patience, alone);
   }
 
+  void see_off(Job& job) {
+    const auto lock = acquire(mutex_);
+    --job.helpers_;
+    left_.notify_all();
+  }
+
  private:
   bool add_thread() {
     try {
@@ -132,8 +140,20 @@ class Pool {
   int busy_ = 0;
 };
 
+void Job::help_as_borrowed(void* self) {
+  Job& job = *static_cast<Job*>(self);
+  if (--job.borrowed_seats_ < 0) return;
+  ++job.helpers_;
+  job.help();
+  Pool::get().see_off(job);
+}
+
 void Job::invite(int helpers) {
-  if (helpers > 0) Pool::get().invite(*this, helpers);
+  if (helpers == 0) return;
+  borrowed_seats_ = helpers;
+  const int borrowed = openmp::start(help_as_borrowed, this);
+  borrows_ = borrowed > 0;
+  if (helpers > borrowed) Pool::get().invite(*this, helpers - borrowed);
 }
 
 void Job::insist_on_helper() {
@@ -141,7 +161,10 @@ void Job::insist_on_helper() {
 }
 
 bool Job::dismiss(std::chrono::milliseconds patience) {
-  return Pool::get().dismiss(*this, patience);
+  borrowed_seats_ = 0;
+  if (!Pool::get().dismiss(*this, patience)) return false;
+  if (std::exchange(borrows_, false)) openmp::finish();
+  return true;
 }
 
 }  // namespace despina::cpu

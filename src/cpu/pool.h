@@ -18,7 +18,7 @@ class Job {
   Job() = default;
   ~Job() = default;
 
-  /// Asks for helpers and returns at once. They may come late, or never.
+  /// Asks for helpers, once, and returns at once. They may come late, or never.
   void invite(int helpers);
   /// Asks for one more, on a new thread if none is free.
   void insist_on_helper();
@@ -28,6 +28,10 @@ class Job {
  private:
   friend class Pool;
 
+  static void help_as_borrowed(void* self);
+
+  bool borrows_ = false;
+  std::atomic<int> borrowed_seats_ = 0;
   int open_seats_ = 0;
   bool dismissed_ = false;
   std::atomic<int> helpers_ = 0;

@@ -17,7 +17,10 @@ TARGETS = ["avx512", "avx2", "sse2", "neon"]
 ROOT = Path(__file__).parents[2]
 RUNNER_SOURCES = [
     "tests/cpu/runner.cpp",
-    *(f"src/cpu/{name}.cpp" for name in ["abi", "image", "kernel", "pool", "thread_count"]),
+    *(
+        f"src/cpu/{name}.cpp"
+        for name in ["abi", "image", "kernel", "openmp", "pool", "thread_count"]
+    ),
     *(f"src/ir/{name}.cpp" for name in ["error", "evaluate", "library", "ops", "type"]),
     "src/check/interpreter/diagnostics.cpp",
     "src/ir/special_functions.cpp",
