@@ -7,6 +7,7 @@ from language_support import kernel_from, result_of, translate
 import despina
 import despina.language as tl
 from despina import CompilationError
+from despina.tools import ragged_tma
 
 
 def aligned(values):
@@ -129,6 +130,19 @@ def test_a_descriptors_atomic_max_of_halves(device):
     out = aligned(np.full(64, -9, np.float16))
     kernel[(6,)](out, x)
     np.testing.assert_array_equal(out, np.where(np.arange(64) < 60, x.max(0), -9))
+
+
+def test_a_ragged_descriptor_is_clipped_to_its_batch(device):
+    @despina.jit
+    def kernel(target, source):
+        tile = ragged_tma.load_ragged(source, 2, 3, (0, 0))
+        ragged_tma.store_ragged(target, 1, 5, (0, 0), tile + 100)
+
+    x = aligned(np.arange(64, dtype=np.float32).reshape(8, 8))
+    out = aligned(np.zeros((8, 8), np.float32))
+    kernel[(1,)](*(ragged_tma.create_ragged_descriptor(array, (8, 8)) for array in (out, x)))
+    expected = np.pad(np.pad(x[2:5], ((0, 2), (0, 0))) + 100, ((1, 2), (0, 0)))
+    np.testing.assert_array_equal(out, expected)
 
 
 def test_a_hint_applies_to_its_variable_even_as_a_statement():
