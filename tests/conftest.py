@@ -66,7 +66,7 @@ def device(request, monkeypatch):
     """The name of the device on which this test's launches on NumPy arrays run."""
     from despina.runtime import devices
 
-    if reason := devices.available_devices().get(request.param):
+    if reason := devices.why_unavailable(request.param):
         pytest.skip(reason.splitlines()[0])
     if request.param.startswith("sm_") and request.config.getoption("--assemble"):
         assemble_when_loading(monkeypatch)

@@ -12,6 +12,7 @@ void bind_cpu(nanobind::module_ module);
 void bind_check(nanobind::module_ module);
 void bind_runtime(nanobind::module_ module);
 void bind_threads(nanobind::module_ module);
+void bind_opencl(nanobind::module_ module);
 void bind_toolchain(nanobind::module_ module);
 
 }  // namespace despina::python

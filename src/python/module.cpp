@@ -7,6 +7,7 @@ NB_MODULE(_native, module) {
   despina::python::bind_runtime(module.def_submodule("runtime"));
   despina::python::bind_cpu(module.def_submodule("cpu"));
   despina::python::bind_threads(module.def_submodule("threads"));
+  despina::python::bind_opencl(module.def_submodule("opencl"));
   despina::python::bind_toolchain(module.def_submodule("toolchain"));
   despina::python::bind_check(module.def_submodule("check"));
 }

@@ -7,10 +7,12 @@
 
 #include "check/simulate.h"
 #include "despina/ir/text.h"
+#include "emit/portable/expand.h"
 #include "emit/ptx.h"
 #include "gpu/pairs.h"
 #include "python/bindings.h"
 #include "runtime/cuda_kernel.h"
+#include "runtime/opencl_kernel.h"
 
 namespace despina::python {
 namespace {
@@ -25,15 +27,30 @@ emit::Ptx write_ptx(const ir::Function& threads, int capability, int ptx_limit, 
 }
 
 /// Each argument is its bits and, for a pointer, the size of its storage.
-void simulate(const ir::Function& threads, int capability, Grid grid,
-              const std::vector<std::pair<uint64_t, uint64_t>>& arguments) {
+using SizedArguments = std::vector<std::pair<uint64_t, uint64_t>>;
+
+struct HostArguments {
+  explicit HostArguments(const SizedArguments& arguments) {
+    for (const auto& [bits, size] : arguments) {
+      words.push_back(bits);
+      storage.push_back(size == 0 ? Storage{} : Storage{bits, bits + size});
+    }
+  }
+
   std::vector<uint64_t> words;
   std::vector<Storage> storage;
-  for (const auto& [bits, size] : arguments) {
-    words.push_back(bits);
-    storage.push_back(size == 0 ? Storage{} : Storage{bits, bits + size});
-  }
-  check::simulate(threads, gpu::nvidia_target(capability), {grid, words, storage});
+};
+
+void simulate(const ir::Function& threads, int capability, Grid grid, const SizedArguments& given) {
+  const HostArguments arguments(given);
+  check::simulate(threads, gpu::nvidia_target(capability),
+                  {grid, arguments.words, arguments.storage});
+}
+
+void run_on_opencl(const ir::Function& threads, Grid grid, const SizedArguments& given) {
+  const HostArguments arguments(given);
+  const auto kernel = runtime::opencl_kernel(threads, {}, std::vector<bool>(given.size(), true));
+  kernel->launch({{grid, arguments.words, arguments.storage}});
 }
 
 /// Starts the kernel on a GPU's default stream, by way of the form in which it would be cached.
@@ -54,10 +71,12 @@ void bind_threads(nb::module_ module) {
       .def_ro("version", &emit::Ptx::version);
   module.def("parse", [](const std::string& text) { return ir::parse(text); });
   module.def("pair_halves", gpu::pair_halves);
+  module.def("expand_to_portable", emit::expand_to_portable);
   module.def("ptx", write_ptx, "threads"_a, "capability"_a, "ptx_limit"_a = 0, "fp_fusion"_a = true,
              "max_registers"_a = 0);
   module.def("simulate", simulate);
   module.def("launch", launch);
+  module.def("run_on_opencl", run_on_opencl);
 }
 
 }  // namespace despina::python

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <list>
-#include <optional>
 #include <vector>
 
 #include "runtime/cuda_device.h"
@@ -12,20 +11,34 @@ namespace {
 
 constexpr uintptr_t kAlignment = 256;
 
+class CudaMemory final : public OtherMemory {
+ public:
+  CudaMemory(int gpu, bool is_on_gpu) : gpu_(gpu), is_on_gpu_(is_on_gpu) {}
+
+  uintptr_t allocate(size_t size) override {
+    if (is_on_gpu_) return on_gpu_.emplace_back(gpu_, size).address();
+    return reinterpret_cast<uintptr_t>(on_host_.emplace_back(size).data());
+  }
+
+  void copy(uintptr_t to, uintptr_t from, size_t size) override {
+    cuda::copy_now(gpu_, to, from, size);
+  }
+
+ private:
+  int gpu_;
+  bool is_on_gpu_;
+  std::list<cuda::Memory> on_gpu_;
+  std::list<std::vector<char>> on_host_;
+};
+
 /// A copy of a run of bytes, on the other side.
 class Mirror {
  public:
-  Mirror(Storage original, int gpu, bool on_gpu) : original_(original), gpu_(gpu) {
+  Mirror(Storage original, OtherMemory& memory) : original_(original), memory_(memory) {
     const size_t size = original.end - original.begin;
-    uintptr_t start = 0;
-    if (on_gpu) {
-      start = on_gpu_.emplace(gpu, size + kAlignment).address();
-    } else {
-      on_host_.resize(size + kAlignment);
-      start = reinterpret_cast<uintptr_t>(on_host_.data());
-    }
+    const uintptr_t start = memory.allocate(size + kAlignment);
     shift_ = start + (original.begin - start) % kAlignment - original.begin;
-    cuda::copy_now(gpu, moved(original.begin), original.begin, size);
+    memory.copy(moved(original.begin), original.begin, size);
   }
 
   bool holds(Storage part) const {
@@ -35,15 +48,13 @@ class Mirror {
   uintptr_t moved(uintptr_t address) const { return address + shift_; }
 
   void copy_back(Storage part) const {
-    cuda::copy_now(gpu_, part.begin, moved(part.begin), part.end - part.begin);
+    memory_.copy(part.begin, moved(part.begin), part.end - part.begin);
   }
 
  private:
   Storage original_;
-  int gpu_;
+  OtherMemory& memory_;
   uintptr_t shift_ = 0;
-  std::optional<cuda::Memory> on_gpu_;
-  std::vector<char> on_host_;
 };
 
 std::vector<Storage> merge_overlaps(std::vector<Storage> ranges) {
@@ -61,8 +72,8 @@ std::vector<Storage> merge_overlaps(std::vector<Storage> ranges) {
 
 }  // namespace
 
-void launch_on_copies(const Kernel& kernel, Launch launch, int gpu,
-                      std::span<const StagedArgument> staged) {
+void run_on_copies(Launch launch, OtherMemory& memory, std::span<const StagedArgument> staged,
+                   const std::function<void(Launch)>& run) {
   std::vector<Storage> all;
   std::vector<Storage> written;
   for (const StagedArgument& argument : staged) {
@@ -71,7 +82,7 @@ void launch_on_copies(const Kernel& kernel, Launch launch, int gpu,
   }
   std::list<Mirror> mirrors;
   for (const Storage range : merge_overlaps(all)) {
-    mirrors.emplace_back(range, gpu, kernel.runs_on_gpu());
+    mirrors.emplace_back(range, memory);
   }
   const auto mirror_of = [&](Storage part) -> const Mirror& {
     return *std::ranges::find_if(mirrors, [&](const Mirror& mirror) { return mirror.holds(part); });
@@ -87,11 +98,18 @@ void launch_on_copies(const Kernel& kernel, Launch launch, int gpu,
   }
   launch.arguments = arguments;
   launch.storage = storage;
-  launch.device = kernel.runs_on_gpu() ? gpu : kHost;
-  kernel.launch(launch);
-
-  cuda::synchronize(gpu);
+  run(launch);
   for (const Storage range : merge_overlaps(written)) mirror_of(range).copy_back(range);
+}
+
+void launch_on_copies(const Kernel& kernel, Launch launch, int gpu,
+                      std::span<const StagedArgument> staged) {
+  CudaMemory memory(gpu, kernel.runs_on_gpu());
+  launch.device = kernel.runs_on_gpu() ? gpu : kHost;
+  run_on_copies(launch, memory, staged, [&](const Launch& moved) {
+    kernel.launch(moved);
+    cuda::synchronize(gpu);
+  });
 }
 
 }  // namespace despina::runtime

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
 
 #include "runtime/kernel.h"
@@ -13,9 +14,26 @@ struct StagedArgument {
   bool written = true;
 };
 
-/// Copies the storage of these arguments between the host and `gpu`, runs the kernel on the copies
-/// and brings back those that it may have written. Arguments that overlap still do, and each keeps
-/// its alignment.
+/// The memory in which a kernel runs, when its data is elsewhere. Allocations last as long as it.
+class OtherMemory {
+ public:
+  OtherMemory() = default;
+  OtherMemory(const OtherMemory&) = delete;
+  OtherMemory& operator=(const OtherMemory&) = delete;
+  virtual ~OtherMemory() = default;
+
+  virtual uintptr_t allocate(size_t size) = 0;
+  /// In either direction. It returns when the bytes are there.
+  virtual void copy(uintptr_t to, uintptr_t from, size_t size) = 0;
+};
+
+/// Copies the storage of these arguments into `memory`, lets `run` work on the copies and brings
+/// back those that it may have written. Arguments that overlap still do, and each keeps its
+/// alignment.
+void run_on_copies(Launch launch, OtherMemory& memory, std::span<const StagedArgument> staged,
+                   const std::function<void(Launch)>& run);
+
+/// The same between the host and `gpu`, on whichever of them the kernel runs.
 void launch_on_copies(const Kernel& kernel, Launch launch, int gpu,
                       std::span<const StagedArgument> staged);
 

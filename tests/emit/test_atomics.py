@@ -66,7 +66,7 @@ def test_updates_and_old_values(kind, scalar, count, capability, run):
 def test_contended_bf16_additions_all_count(run):
     k = new_kernel()
     k.op("atomic", "bf16", "%cells", k.true, k.const("bf16", 1), at=["fadd", "relaxed", "device"])
-    cell = np.zeros(1, DTYPES["bf16"])
+    cell = np.zeros(2, DTYPES["bf16"])
     assert run(k.function(), cell, cell, cell, capability=80, programs=4)[0][0] == 128
 
 

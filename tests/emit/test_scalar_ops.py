@@ -147,10 +147,7 @@ def test_assembles_with_constant_operands(family, positions, assembles):
     assembles(kernel_for(FAMILIES[family], positions.__contains__).ptx(80, fp_fusion=False))
 
 
-@pytest.mark.parametrize("constants", [set(), {0}, {1}], ids=["none", "first", "second"])
-@pytest.mark.parametrize("capability", [80, 90])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_hardware_agrees_with_the_simulator(family, capability, constants, gpu):
+def check_against_the_simulator(run, family, capability=90, constants=frozenset()):
     cases = FAMILIES[family]
     inputs = [np.stack([samples(s, seed) for seed in range(4)]) for s in SCALARS]
     if family == "division":
@@ -162,7 +159,7 @@ def test_hardware_agrees_with_the_simulator(family, capability, constants, gpu):
     function = kernel_for(cases, constants.__contains__).function()
     arguments = [np.zeros((len(cases), COUNT), np.int64), *inputs]
     expected = simulate(function, *arguments, capability=capability, programs=COUNT // 128)[0]
-    actual = gpu(function, *arguments, capability=capability, programs=COUNT // 128)[0]
+    actual = run(function, *arguments, capability=capability, programs=COUNT // 128)[0]
 
     wrong = []
     for case, ours, theirs in zip(cases, expected, actual, strict=True):
@@ -175,6 +172,13 @@ def test_hardware_agrees_with_the_simulator(family, capability, constants, gpu):
             ]
             wrong.append(f"{case} of {given} is {theirs[at]:#x}, not {ours[at]:#x}")
     assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("constants", [set(), {0}, {1}], ids=["none", "first", "second"])
+@pytest.mark.parametrize("capability", [80, 90])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_hardware_agrees_with_the_simulator(family, capability, constants, gpu):
+    check_against_the_simulator(gpu, family, capability, constants)
 
 
 @pytest.mark.parametrize(

@@ -167,11 +167,23 @@ def aligned(array):
     return copy
 
 
-def simulate(function, *arguments, capability=90, programs=1):
-    """Returns the arguments, with the arrays as the kernel leaves copies of them."""
+def on_host(arguments):
     values = [aligned(x) if isinstance(x, np.ndarray) else x for x in arguments]
     words = [(x.ctypes.data, x.nbytes) if isinstance(x, np.ndarray) else (x, 0) for x in values]
+    return values, words
+
+
+def simulate(function, *arguments, capability=90, programs=1):
+    """Returns the arguments, with the arrays as the kernel leaves copies of them."""
+    values, words = on_host(arguments)
     threads.simulate(function, capability, (programs, 1, 1), words)
+    return values
+
+
+def run_on_opencl(function, *arguments, capability=None, programs=1):
+    """As `simulate`, on the OpenCL device."""
+    values, words = on_host(arguments)
+    threads.run_on_opencl(function, (programs, 1, 1), words)
     return values
 
 

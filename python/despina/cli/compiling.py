@@ -9,7 +9,7 @@ from typing import Any
 
 from despina.cli import kernels
 from despina.compiler import compile
-from despina.compiler.stages import CPU_STAGES, GPU_STAGES
+from despina.compiler.stages import STAGES
 
 
 def add_command(commands: Any) -> None:
@@ -22,12 +22,12 @@ def add_command(commands: Any) -> None:
     parser.add_argument("kernel", metavar="FILE.py:KERNEL")
     parser.add_argument("-s", "--signature", default="", help=kernels.SIGNATURE_HELP)
     parser.add_argument(
-        "-t", "--target", help="sm_80, sm_90, ... or cpu (default: this GPU, or else sm_90)"
+        "-t", "--target", help="sm_80, sm_90, ..., opencl or cpu (default: this GPU, or else sm_90)"
     )
     parser.add_argument(
         "--stage",
-        help=f"for a GPU one of {', '.join(GPU_STAGES)}; for the CPU one of "
-        f"{', '.join(CPU_STAGES)} (default: the output's suffix, or else ptx or llvm)",
+        help="; ".join(f"for {name} one of {', '.join(stages)}" for name, stages in STAGES.items())
+        + " (default: the output's suffix, or else ptx, llvm or spirv)",
     )
     parser.add_argument("-o", "--output", type=Path, help="a file to write instead of printing")
     parser.add_argument("-w", "--num-warps", type=int)
@@ -51,9 +51,9 @@ def _compiled(arguments: argparse.Namespace) -> Any:
 
 def run(arguments: argparse.Namespace) -> int:
     kernel = _compiled(arguments)
-    stages = GPU_STAGES if kernel.target.backend == "cuda" else CPU_STAGES
+    stages = STAGES[kernel.target.backend]
     suffix = arguments.output.suffix[1:] if arguments.output else ""
-    usual = "ptx" if "ptx" in stages else "llvm"
+    usual = next(name for name in ("ptx", "llvm", "spirv") if name in stages)
     stage = arguments.stage or (suffix if suffix in kernel.asm else usual)
     if stage not in kernel.asm:
         raise kernels.UsageError(f"for this target the stages are {', '.join(stages)}; not {stage}")

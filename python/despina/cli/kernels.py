@@ -79,9 +79,11 @@ def parse_target(name: str | None) -> GPUTarget:
         return current if current.backend == "cuda" else GPUTarget("cuda", 90, 32)
     if name == "cpu":
         return devices.CPU_TARGET
+    if name == "opencl":
+        return devices.OPENCL_TARGET
     match = re.fullmatch(r"(?:sm_?|cuda:)?(\d+)[af]?(?::32)?", name)
     if not match:
-        raise UsageError(f"a target is 'cpu' or such as 'sm_90', not {name!r}")
+        raise UsageError(f"a target is 'cpu', 'opencl' or such as 'sm_90', not {name!r}")
     return GPUTarget("cuda", int(match[1]), 32)
 
 

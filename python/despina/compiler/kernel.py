@@ -7,10 +7,11 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from despina._native import opencl
 from despina._native import runtime as native
 from despina.compiler.options import KernelOptions
 from despina.compiler.source import ASTSource
-from despina.compiler.stages import Stages
+from despina.compiler.stages import STAGES, Stages
 from despina.runtime import arguments, devices, settings
 from despina.runtime.devices import HOST, Engine, GPUTarget
 from despina.runtime.settings import hooks
@@ -116,7 +117,7 @@ class CompiledKernel:
     @property
     def kernel(self) -> bytes:
         """The machine code."""
-        return bytes(self.asm["cubin" if self.target.backend == "cuda" else "object"])
+        return bytes(self.asm[STAGES[self.target.backend][-1]])
 
     @property
     def has_plain_interface(self) -> bool:
@@ -147,6 +148,8 @@ class CompiledKernel:
         options, program = self.options, self.asm.program
         if self.engine is Engine.CPU:
             return native.cpu_kernel(self.asm["object"])
+        if self.engine is Engine.OPENCL:
+            return opencl.kernel(program)
         if self.engine is Engine.SIMULATOR:
             self.asm.require_few_threads()
             return native.simulated_kernel(program, options.capability)

@@ -71,10 +71,10 @@ def _whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
 
 
 def _architecture(target: GPUTarget, asked: str | None) -> str:
-    if target.backend == "cpu":
-        return "cpu"
+    if target.backend in ("cpu", "opencl"):
+        return target.backend
     if target.backend != "cuda":
-        raise ValueError(f"Despina compiles for 'cuda' and 'cpu', not for {target.backend!r}")
+        raise ValueError(f"Despina compiles for 'cuda', 'cpu' and 'opencl', not for {target.backend!r}")
     name = asked or os.environ.get("TRITON_OVERRIDE_ARCH") or f"sm{target.arch}"
     digits = name.removeprefix("sm").lstrip("_").rstrip("af")
     if not digits.isdigit():
@@ -102,7 +102,7 @@ def parse_options(given: Mapping[str, Any], target: GPUTarget) -> KernelOptions:
     for name in limits.keys() & chosen.keys():
         chosen[name] = _whole_number(name, chosen[name], *limits[name])
     options = KernelOptions(**chosen)
-    if (given.get("num_ctas") or 1) > 1 and options.arch != "cpu" and options.capability < 90:
+    if (given.get("num_ctas") or 1) > 1 and target.backend == "cuda" and options.capability < 90:
         raise ValueError(f"num_ctas > 1 requires NVIDIA SM90+ (Hopper), not {options.arch}")
     if options.num_warps.bit_count() != 1:
         raise settings.InvalidValue(f"num_warps must be a power of 2, not {options.num_warps}")

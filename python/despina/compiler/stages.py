@@ -7,23 +7,28 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from despina._native import opencl
 from despina._native import runtime as native
 from despina.compiler.options import KernelOptions
 from despina.errors import OutOfResources
 
 MAX_THREADS = 1024
 
-GPU_STAGES = ("tiles", "optimised", "threads", "ptx", "cubin")
-CPU_STAGES = ("tiles", "optimised", "llvm", "assembly", "object")
+# For each backend. The third is the lowered IR, and the last the binary.
+STAGES = {
+    "cuda": ("tiles", "optimised", "threads", "ptx", "cubin"),
+    "cpu": ("tiles", "optimised", "llvm", "assembly", "object"),
+    "opencl": ("tiles", "optimised", "threads", "spirv"),
+}
 _TRITON_NAMES = {"source": "tiles", "ttir": "tiles", "ttgir": "optimised"}
 
 
 class Stages(Mapping[str, Any]):
-    """Text for each stage, or bytes for "cubin" and "object". Triton's names work too."""
+    """Text for each stage, or bytes for the binary. Triton's names work too."""
 
     def __init__(self, tiles: Any, options: KernelOptions) -> None:
         self._options = options
-        self._is_gpu = options.backend_name == "cuda"
+        self._order = STAGES[options.backend_name]
         self._made: dict[str, Any] = {}
         self.program = self._program_of(tiles)
 
@@ -68,22 +73,28 @@ class Stages(Mapping[str, Any]):
         """The stage if it exists already, or else None."""
         return self._made.get(stage)
 
+    def _threads(self) -> Any:
+        if self._options.backend_name == "opencl":
+            return opencl.threads(self.program)
+        return self.program.threads(self._options.capability, self._ptx_limit)
+
     def _makers(self) -> dict[str, Callable[[], Any]]:
         program = self.program
         return {
             "tiles": program.tiles,
             "optimised": program.optimised,
-            "threads": lambda: program.threads(self._options.capability, self._ptx_limit),
+            "threads": self._threads,
             "ptx": lambda: self.gpu_code().ptx,
             "cubin": lambda: self.gpu_code().cubin(),
+            "spirv": lambda: opencl.spirv(program),
             "llvm": program.llvm,
             "assembly": program.cpu_listing,
             "object": program.cpu_object,
         }
 
     def _names(self) -> dict[str, str]:
-        own = {name: name for name in (GPU_STAGES if self._is_gpu else CPU_STAGES)}
-        return own | _TRITON_NAMES | {"llir": "threads" if self._is_gpu else "llvm"}
+        own = {name: name for name in self._order}
+        return own | _TRITON_NAMES | {"llir": self._order[2]}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:
@@ -105,7 +116,7 @@ class Stages(Mapping[str, Any]):
     def dump(self, folder: str, name: str) -> None:
         """Writes each stage that is text into a file of its own."""
         os.makedirs(folder, exist_ok=True)
-        for stage in (GPU_STAGES if self._is_gpu else CPU_STAGES)[:-1]:
+        for stage in self._order[:-1]:
             with open(os.path.join(folder, f"{name}.{stage}"), "w", encoding="utf-8") as file:
                 file.write(self[stage])
 

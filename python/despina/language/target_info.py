@@ -17,6 +17,8 @@ def current_target() -> Any:
     arch = str(getattr(compiling and compiling.options, "arch", ""))
     if arch.startswith("sm"):
         return GPUTarget("cuda", int(arch.strip("sm_af")), 32)
+    if arch == "opencl":
+        return GPUTarget("opencl", 0, 32)
     return GPUTarget("cpu", 0, 1) if arch == "cpu" else driver.active.get_current_target()
 
 

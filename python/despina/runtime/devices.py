@@ -12,6 +12,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
+from despina._native import opencl
 from despina._native import runtime as native
 from despina.runtime import log, settings
 
@@ -28,11 +29,13 @@ class GPUTarget(NamedTuple):
 
 
 CPU_TARGET = GPUTarget("cpu", 0, 0)
+OPENCL_TARGET = GPUTarget("opencl", 0, 32)
 
 
 class Engine(Enum):
     GPU = "gpu"
     CPU = "cpu"
+    OPENCL = "opencl"
     SIMULATOR = "simulator"
     CHECKER = "checker"
     """The interpreter, raising at a kernel's first mistake."""
@@ -45,19 +48,23 @@ class Engine(Enum):
 _chosen: list[str] = []
 
 
+def _require_known(name: str) -> None:
+    if name not in ("cpu", "interpreter", "cuda", "opencl", *SIMULATED):
+        raise ValueError(
+            f"there is no device {name!r}; choose cpu, interpreter, cuda, opencl, "
+            f"or one of {', '.join(SIMULATED)}"
+        )
+
+
 class use_device:
     """Sends this process's launches on host arrays to `name`, within a `with` block.
 
     The names are "cpu", "interpreter" (checked), a simulated GPU such as "sm_80" or "sm_90", and
-    "cuda", for which the arrays are copied to the GPU and back around each launch.
+    "cuda" or "opencl", for which the arrays are copied there and back around each launch.
     """
 
     def __init__(self, name: str) -> None:
-        if name not in ("cpu", "interpreter", "cuda", *SIMULATED):
-            raise ValueError(
-                f"there is no device {name!r}; choose cpu, interpreter, cuda, "
-                f"or one of {', '.join(SIMULATED)}"
-            )
+        _require_known(name)
         if name == "cuda":
             current_gpu()
         self.name = name
@@ -83,6 +90,11 @@ def available_devices() -> dict[str, str]:
     }
 
 
+def why_unavailable(name: str) -> str:
+    """As `available_devices`, for one name. Only asking for "opencl" starts its drivers."""
+    return str(opencl.unavailable_reason()) if name == "opencl" else available_devices().get(name, "")
+
+
 def chosen_for_host() -> str | None:
     """Where the user has asked launches on host arrays to go."""
     if _chosen:
@@ -90,6 +102,8 @@ def chosen_for_host() -> str | None:
     name = os.environ.get("DESPINA_SIMULATE")
     if name and name not in SIMULATED:
         raise ValueError(f"DESPINA_SIMULATE is {name!r}; it takes one of {', '.join(SIMULATED)}")
+    if not name and (name := os.environ.get("DESPINA_DEVICE")):
+        _require_known(name)
     return name or None
 
 
@@ -146,6 +160,8 @@ def target_of(device: int) -> GPUTarget:
     chosen = chosen_for_host()
     if chosen == "cuda":
         return gpu_target(current_gpu())
+    if chosen == "opencl":
+        return OPENCL_TARGET
     return GPUTarget("cuda", SIMULATED[chosen], 32) if chosen in SIMULATED else CPU_TARGET
 
 
@@ -161,6 +177,8 @@ def engine_for(target: GPUTarget, device: int = HOST) -> Engine:
     chosen = chosen_for_host()
     if chosen == "interpreter":
         return Engine.CHECKER
+    if target.backend == "opencl":
+        return Engine.OPENCL
     if target.backend == "cuda":
         return Engine.SIMULATOR if chosen in SIMULATED else Engine.GPU
     if reason := native.cpu_unavailable_reason():

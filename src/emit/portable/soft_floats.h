@@ -1,0 +1,26 @@
+#pragma once
+
+#include "opt/folder.h"
+
+// Floats of 8 and 16 bits, on a machine that can only move them.
+
+namespace despina::emit {
+
+inline bool is_narrow_float(ir::Scalar scalar) {
+  return ir::is_float(scalar) && ir::bit_width(scalar) <= 16;
+}
+
+/// A narrow float, exactly, as an f32.
+ir::Value widened(opt::Folder& out, ir::Value narrow);
+
+/// Rounds an f32 or f64 to a narrow float, as FConvert does.
+ir::Value narrowed(opt::Folder& out, ir::Value wide, ir::Scalar to,
+                   ir::Rounding rounding = ir::Rounding::NearestEven);
+
+/// SToF or UToF to f16 or bf16.
+ir::Value narrow_from_integer(opt::Folder& out, ir::Opcode code, ir::Value integer, ir::Scalar to);
+
+/// a * b + c of widened 16-bit floats, as an f32 that `narrowed` rounds as it would the exact one.
+ir::Value fma_rounded_to_odd(opt::Folder& out, ir::Value a, ir::Value b, ir::Value c);
+
+}  // namespace despina::emit

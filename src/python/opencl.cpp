@@ -1,0 +1,49 @@
+// SPIR-V, and the OpenCL device that runs it.
+
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+
+#include "despina/ir/text.h"
+#include "emit/spirv.h"
+#include "python/bindings.h"
+#include "runtime/effects.h"
+#include "runtime/opencl_device.h"
+#include "runtime/opencl_kernel.h"
+
+namespace despina::python {
+namespace {
+
+namespace nb = nanobind;
+using runtime::Program;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+ir::Function threads_of(const Program& program) {
+  return program.threads(emit::spirv_target());
+}
+
+nb::bytes module_of(const ir::Function& threads, const Options& options) {
+  const std::vector<uint32_t> words = emit::spirv(threads, options).words;
+  return nb::bytes(words.data(), words.size() * sizeof(uint32_t));
+}
+
+std::shared_ptr<runtime::Kernel> kernel_of(const Program& program) {
+  runtime::Effects effects = runtime::effects_of(program.tiles());
+  if (effects.writes_elsewhere) effects.writes.assign(effects.writes.size(), true);
+  return runtime::opencl_kernel(threads_of(program), program.options(), std::move(effects.writes));
+}
+
+}  // namespace
+
+void bind_opencl(nb::module_ module) {
+  module.def("unavailable_reason", runtime::opencl::unavailable_reason, Unlocked());
+  module.def(
+      "device_name", [] { return runtime::opencl::device().name; }, Unlocked());
+  module.def("threads", [](const Program& program) { return ir::print(threads_of(program)); });
+  module.def("spirv", [](const Program& program) {
+    return module_of(threads_of(program), program.options());
+  });
+  module.def("spirv", [](const ir::Function& threads) { return module_of(threads, {}); });
+  module.def("kernel", kernel_of, Unlocked());
+}
+
+}  // namespace despina::python

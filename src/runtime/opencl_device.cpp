@@ -1,0 +1,169 @@
+#include "runtime/opencl_device.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "despina/error.h"
+#include "runtime/environment.h"
+
+namespace despina::runtime::opencl {
+namespace {
+
+enum Property : uint16_t {
+  kType = 0x1000,
+  kMostThreads = 0x1004,
+  kAddressBits = 0x100d,
+  kSingleConfig = 0x101b,
+  kLocalBytes = 0x1023,
+  kName = 0x102b,
+  kExtensions = 0x1030,
+  kSharedVirtualMemory = 0x1053,
+  kLanguages = 0x105b,
+  kSubgroupSizes = 0x4108,
+};
+
+constexpr uint64_t kGpu = 4;
+constexpr uint64_t kAnyType = 0xffffffff;
+constexpr uint64_t kCorrectlyRounded = 1 << 7;
+constexpr size_t kMostListed = 32;
+
+/// Empty if the device has no such property.
+template <typename Container>
+Container list_of(const Api& api, Handle id, Property which) {
+  size_t size = 0;
+  if (api.device_info(id, which, 0, nullptr, &size) != 0) return {};
+  Container items(size / sizeof(typename Container::value_type), 0);
+  return api.device_info(id, which, size, items.data(), nullptr) == 0 ? items : Container{};
+}
+
+std::string text_of(const Api& api, Handle id, Property which) {
+  const auto text = list_of<std::string>(api, id, which);
+  return text.substr(0, text.find('\0'));
+}
+
+uint64_t number_of(const Api& api, Handle id, Property which) {
+  uint64_t number = 0;
+  api.device_info(id, which, sizeof number, &number, nullptr);
+  return number;
+}
+
+bool has_extension(const Api& api, Handle id, const std::string& name) {
+  return (" " + text_of(api, id, kExtensions) + " ").find(" " + name + " ") != std::string::npos;
+}
+
+/// What the device lacks, or nothing.
+std::string lack_of(const Api& api, Handle id) {
+  if (text_of(api, id, kLanguages).find("SPIR-V_1.3") == std::string::npos) return "SPIR-V 1.3";
+  if (number_of(api, id, kAddressBits) != 64) return "64-bit addresses";
+  if (number_of(api, id, kSharedVirtualMemory) == 0) return "shared virtual memory";
+  if (!has_extension(api, id, "cl_khr_subgroup_shuffle")) return "cl_khr_subgroup_shuffle";
+  const auto sizes = list_of<std::vector<size_t>>(api, id, kSubgroupSizes);
+  return std::ranges::count(sizes, 32) == 0 ? "sub-groups of 32" : "";
+}
+
+Api load_api() {
+  const std::string named = environment("DESPINA_OPENCL");
+  if (named == "none") throw ToolError("DESPINA_OPENCL is \"none\"");
+  const std::string path = named.empty() ? "libOpenCL.so.1" : named;
+  void* const library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  if (library == nullptr) {
+    throw ToolError(
+        std::string(dlerror()) +  // NOLINT(concurrency-mt-unsafe)
+        ". Install an OpenCL loader and driver, or set DESPINA_OPENCL to a libOpenCL.so.1.");
+  }
+  const auto resolve = [&](const char* symbol) {
+    void* const address = dlsym(library, symbol);
+    if (address == nullptr) throw ToolError(path + " lacks " + symbol + ", which OpenCL 2.1 has");
+    return address;
+  };
+  Api api;
+#define DESPINA_RESOLVE(result, name, symbol, parameters) \
+  api.name = reinterpret_cast<decltype(api.name)>(resolve(#symbol));
+  DESPINA_OPENCL_FUNCTIONS(DESPINA_RESOLVE)
+#undef DESPINA_RESOLVE
+  return api;
+}
+
+/// GPUs come first.
+std::vector<Handle> all_devices(const Api& api) {
+  std::array<Handle, kMostListed> platforms{};
+  api.platforms(kMostListed, platforms.data(), nullptr);
+  std::vector<Handle> found;
+  for (Handle platform : platforms) {
+    std::array<Handle, kMostListed> ids{};
+    if (platform != nullptr) api.devices(platform, kAnyType, kMostListed, ids.data(), nullptr);
+    found.insert(found.end(), ids.begin(), std::ranges::find(ids, nullptr));
+  }
+  std::ranges::stable_partition(found,
+                                [&](Handle id) { return (number_of(api, id, kType) & kGpu) != 0; });
+  return found;
+}
+
+Handle choose_device(const Api& api) {
+  std::string losers;
+  for (Handle id : all_devices(api)) {
+    const std::string lack = lack_of(api, id);
+    if (lack.empty()) return id;
+    losers.append("\n  ").append(text_of(api, id, kName)).append(" lacks ").append(lack);
+  }
+  throw ToolError(losers.empty() ? "OpenCL lists no device; install a driver for one"
+                                 : "no OpenCL device is fit:" + losers);
+}
+
+Device open_device() {
+  const Api api = load_api();
+  Handle id = choose_device(api);
+  Device device{
+      .api = api,
+      .id = id,
+      .name = text_of(api, id, kName),
+      .local_bytes = static_cast<int>(number_of(api, id, kLocalBytes)),
+      .most_threads = static_cast<int>(number_of(api, id, kMostThreads)),
+      .has_f64 = has_extension(api, id, "cl_khr_fp64"),
+      .divides_exactly = (number_of(api, id, kSingleConfig) & kCorrectlyRounded) != 0,
+  };
+  Status status = 0;
+  device.context = api.create_context(nullptr, 1, &id, nullptr, nullptr, &status);
+  check(status, "open " + device.name);
+  device.queue = api.create_queue(device.context, id, nullptr, &status);
+  check(status, "make a queue on " + device.name);
+  return device;
+}
+
+struct Outcome {
+  Device device;
+  std::string problem;
+};
+
+const Outcome& outcome() {
+  static const Outcome opened = [] {
+    try {
+      return Outcome{open_device()};
+    } catch (const ToolError& error) {
+      return Outcome{.problem = error.what()};
+    }
+  }();
+  return opened;
+}
+
+}  // namespace
+
+const std::string& unavailable_reason() {
+  return outcome().problem;
+}
+
+const Device& device() {
+  if (!unavailable_reason().empty())
+    throw ToolError("OpenCL cannot be used: " + unavailable_reason());
+  return outcome().device;
+}
+
+void check(Status status, std::string_view action) {
+  if (status == 0) return;
+  throw ToolError("OpenCL could not " + std::string(action) + ": error " + std::to_string(status));
+}
+
+}  // namespace despina::runtime::opencl
