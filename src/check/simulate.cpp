@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "check/simulator/program.h"
-#include "despina/ir/builder.h"
+#include "ir/map_arguments.h"
 
 namespace despina::check {
 namespace {
@@ -46,11 +46,11 @@ void check_supported(const ir::Function& function, const gpu::Target& target, co
 
 std::vector<ir::TensorMap::Geometry> evaluate_maps(const ir::Function& function,
                                                    const HostLaunch& launch) {
-  std::vector<int64_t> arguments;
-  for (size_t i = 0; i < launch.arguments.size(); ++i) {
-    const ir::Scalar scalar = function.scalar(function.body.arguments[i]);
-    arguments.push_back(ir::sign_extended(launch.arguments[i], scalar));
-  }
+  std::vector<ir::Scalar> types;
+  for (const ir::Value argument : function.body.arguments)
+    types.push_back(function.scalar(argument));
+  std::vector<int64_t> arguments(types.size());
+  ir::map_arguments(types, launch.arguments, arguments);
   std::vector<ir::TensorMap::Geometry> maps;
   for (const ir::TensorMap& map : function.tensor_maps) maps.push_back(map.evaluate(arguments));
   return maps;

@@ -4,7 +4,7 @@
 #include <array>
 #include <bit>
 
-#include "despina/ir/builder.h"
+#include "ir/map_arguments.h"
 #include "runtime/cuda_driver.h"
 
 namespace despina::runtime {
@@ -111,11 +111,10 @@ struct ThreadState {
 
 void append_tensor_maps(const GpuCode& code, std::span<const uint64_t> arguments,
                         std::vector<void*>& parameters) {
-  ensure(arguments.size() == code.parameter_types.size(), "wrong number of arguments");
   thread_local ThreadState state;
   auto& [encoder, numbers, maps] = state;
   numbers.resize(arguments.size());
-  std::ranges::transform(arguments, code.parameter_types, numbers.begin(), ir::sign_extended);
+  ir::map_arguments(code.parameter_types, arguments, numbers);
   maps.clear();
   for (const TensorMap& map : code.tensor_maps) maps.push_back(encoder(request_for(map, numbers)));
   for (cuda::TensorMap& map : maps) parameters.push_back(&map);

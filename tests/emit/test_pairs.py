@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from despina._native import threads
 from test_scalar_ops import samples
 from thread_ir import DTYPES, Kernel, simulate, size_of
+
+from despina._native import threads
 
 
 def check_paired(k, x, scalar, run, instruction):

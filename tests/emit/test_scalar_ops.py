@@ -131,7 +131,7 @@ def as_numbers(row, case):
     with np.errstate(all="ignore"):
         numbers = row.view(DTYPES[scalar]).astype(np.float64)
     if case.mnemonic.startswith(("fmin", "fmax")) or case.attributes[:1] in [("min",), ("max",)]:
-        numbers += 0.0
+        numbers[numbers == 0] = 0
     return np.where(np.isnan(numbers), np.nan, numbers).view(np.int64)
 
 

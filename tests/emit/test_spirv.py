@@ -38,13 +38,17 @@ def device_run():
 
 @pytest.fixture(params=["expanded", "opencl"])
 def portable_run(request):
-    return simulate_expanded if request.param == "expanded" else request.getfixturevalue("device_run")
+    return (
+        simulate_expanded if request.param == "expanded" else request.getfixturevalue("device_run")
+    )
 
 
 def validate(module):
     if not shutil.which("spirv-val"):
         pytest.skip("spirv-val is not installed")
-    done = subprocess.run(["spirv-val", "--target-env", "spv1.3", "-"], input=module, capture_output=True, check=False)
+    done = subprocess.run(
+        ["spirv-val", "--target-env", "spv1.3", "-"], input=module, capture_output=True, check=False
+    )
     assert done.returncode == 0, done.stderr.decode()
 
 

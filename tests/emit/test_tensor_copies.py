@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from despina._native import threads
 from test_tensor_cores import tiled
 from thread_ir import Kernel, simulate
 
+from despina._native import threads
 from despina.errors import KernelFault
 
 ROWS = 16
@@ -102,38 +102,46 @@ def test_a_store_is_clipped(columns, run):
     np.testing.assert_array_equal(launch(k, run, columns=columns, row=30, column=56), expected)
 
 
-def test_any_address_is_reached_through_coordinates(run):
-    k = Kernel({"x": "ptr", "y": "ptr"})
+def addressing_kernel(base, is_inside=True):
+    """Copies 32 words from `x` to `y` through a map whose last two axes span all addresses."""
+    k = Kernel({"x": "ptr", "y": "ptr", "empty": "ptr"})
     k.tables.append(
-        "map element 4 swizzle 0 base (const 4096) box 32 extent (const 32) stride (const 0)"
+        f"map element 4 swizzle 0 base ({base}) box 32 extent (const 32) stride (const 0)"
         f" box 1 extent (const {2**31}) stride (const 16)"
-        f" box 1 extent (const {2**22}) stride (const {2**35})"
+        f" box 1 extent (const {2**31}) stride (const {2**35})"
     )
     (_, box), (_, mbarrier) = k.buffer("box", 128), k.buffer("mbarrier", 8)
-    offset = k.op("sub", "i64", k.op("bitcast", "i64", "%x"), k.const("i64", 4096))
-    low, high = (
+    offset = k.op("sub", "i64", k.op("bitcast", "i64", "%x"), k.op("bitcast", "i64", "%y"))
+    fine, coarse = (
         k.op("trunc", "i32", k.op("shr.u", "i64", offset, k.const("i64", n))) for n in (4, 35)
     )
+    coordinates = [0, k.int("and", fine, 2**31 - 1), coarse if is_inside else -1]
     leader = k.op("elect", "i1")
     k.do("mbar.init", mbarrier, leader, at=[1, 0, 1])
     k.do("fence.shared")
     k.do("sync_warp")
     k.do("mbar.expect", mbarrier, leader, 128, at=[1, 0])
-    k.do(
-        "tensor.load",
-        box,
-        leader,
-        mbarrier,
-        0,
-        k.int("and", low, 2**31 - 1),
-        high,
-        at=[0, 0, 0, 1, 0],
-    )
+    k.do("tensor.load", box, leader, mbarrier, *coordinates, at=[0, 0, 0, 1, 0])
     k.do("mbar.wait", mbarrier, k.true, 0, at=[1, 0])
     address = k.int("add", box, k.int("mul", k.thread, 4))
     k.store("%y", k.thread, k.op("load.shared", "i32", address, at=[0, 0]))
-    x = np.arange(32, dtype=np.int32) + 5
-    assert (run(k.function(), x, np.zeros_like(x))[1] == x).all()
+    return k.function()
+
+
+WORDS = np.arange(32, dtype=np.int32) + 5
+
+
+def test_any_address_is_reached_through_coordinates(run):
+    assert (run(addressing_kernel("parameter 1"), WORDS, -WORDS, 0)[1] == WORDS).all()
+
+
+def test_the_map_of_an_empty_tensor_gives_zeros(run):
+    assert not run(addressing_kernel("parameter 2", is_inside=False), WORDS, -WORDS, 0)[1].any()
+
+
+def test_a_base_must_be_real_even_if_nothing_is_read():
+    with pytest.raises(KernelFault, match="out of bounds"):
+        simulate(addressing_kernel("const 4096", is_inside=False), WORDS, -WORDS, 0)
 
 
 def ring(waits_for_readers=True):

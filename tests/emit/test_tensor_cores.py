@@ -28,11 +28,9 @@ def stage(k, pointer, size, threads, fence=False):
 
     def copy(index):
         address = k.int("add", base, k.int("mul", index, 16))
-        k.do("copy.async", address, k.element(pointer, index, 16), k.true, at=[buffer, 0, 0, 16])
+        k.do("store.shared", address, k.true, *k.load(pointer, index, "i32", 4), at=[buffer, 0])
 
     k.loop(k.thread, size // 16, threads, [], copy)
-    k.do("copy.commit")
-    k.do("copy.wait", at=[0])
     if fence:
         k.do("fence.shared")
     k.do("barrier")
@@ -260,7 +258,7 @@ def test_products_in_flight_across_turns(shape, run):
 def test_accumulators_stay_in_place(shape):
     text = pipelined_kernel(shape).ptx().text
     moves = [line for line in text.splitlines() if line.startswith("mov.b32")]
-    assert not [move for move in moves[3:] if ",%r" in move]
+    assert not [move for move in moves if ",%r" in move]
 
 
 @pytest.mark.parametrize("shape", ["plain", "nested", "conditional", "rescaled"])

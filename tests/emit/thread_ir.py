@@ -11,9 +11,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
-from despina._native import runtime, threads
 
 import despina
+from despina._native import runtime, threads
 from despina.runtime import devices
 
 DTYPES = {

@@ -74,7 +74,9 @@ def _architecture(target: GPUTarget, asked: str | None) -> str:
     if target.backend in ("cpu", "opencl"):
         return target.backend
     if target.backend != "cuda":
-        raise ValueError(f"Despina compiles for 'cuda', 'cpu' and 'opencl', not for {target.backend!r}")
+        raise ValueError(
+            f"Despina compiles for 'cuda', 'cpu' and 'opencl', not for {target.backend!r}"
+        )
     name = asked or os.environ.get("TRITON_OVERRIDE_ARCH") or f"sm{target.arch}"
     digits = name.removeprefix("sm").lstrip("_").rstrip("af")
     if not digits.isdigit():

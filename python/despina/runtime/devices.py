@@ -92,7 +92,9 @@ def available_devices() -> dict[str, str]:
 
 def why_unavailable(name: str) -> str:
     """As `available_devices`, for one name. Only asking for "opencl" starts its drivers."""
-    return str(opencl.unavailable_reason()) if name == "opencl" else available_devices().get(name, "")
+    return (
+        str(opencl.unavailable_reason()) if name == "opencl" else available_devices().get(name, "")
+    )
 
 
 def chosen_for_host() -> str | None:

@@ -153,6 +153,8 @@ class Box {
     }
     if (!geometry_.is_valid)
       throw KernelFault("bad tensor copy: its map is invalid in this launch");
+    // An H100 touches the base when the box lies wholly outside the extents.
+    global_.reach(geometry_.base, 1, kChunk, kNoOrigin);
     if (start_ % 128 != 0)
       throw KernelFault("misaligned access: a box starts at a multiple of 128");
     if (corner_[0] * map_.element_bytes % kChunk != 0) {

@@ -141,8 +141,8 @@ const uint8_t* SharedMemory::read_chunk_async(uint32_t address, const Access& ac
   for (uint32_t i = 0; i < records; ++i) {
     const Access& write = last_write(offset + i);
     // Copies that have landed need no fence: CUTLASS's and Triton's cp.async loops have none.
-    if (write.op->code == ir::Opcode::TensorLoad || write.op->code == ir::Opcode::CopyAsync)
-      continue;
+    const ir::Opcode writer = write.op->code;
+    if (writer == ir::Opcode::TensorLoad || writer == ir::Opcode::CopyAsync) continue;
     if (timeline_.is_fenced(write.event, access.warp)) continue;
     fail("missing proxy fence", address + i, access,
          "with no 'fence.shared' after " + describe(function_, *write.op) + " by " + write.who());

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
-#include "despina/ir/builder.h"
 #include "emit/spirv/kernel.h"
+#include "ir/evaluate.h"
 
 namespace despina::emit::spv {
 namespace {
@@ -127,10 +128,25 @@ Id truncate(Kernel& kernel, Scalar from, Scalar to, Id a) {
   return test(kernel, Code::INotEqual, last_bit, kernel.constant(from, 0));
 }
 
-Id to_integer(Kernel& kernel, Code code, Scalar to, Id a) {
-  const Id result = kernel.make(code, std::max(to, Scalar::I16), {a});
-  kernel.decorate(result, {kSaturatedConversion});
-  return to == Scalar::I8 ? kernel.make(Code::UConvert, to, {result}) : result;
+/// There is a decoration that saturates, but Intel's runtime for CPUs cannot build 32 lanes of it.
+Id to_integer(Kernel& kernel, Code code, Scalar from, Scalar to, Id a) {
+  const Scalar wide = std::max(to, Scalar::I16);
+  const bool is_signed = code == Code::ConvertFToS;
+  const int size_bits = ir::bit_width(wide) - (is_signed ? 1 : 0);
+  const uint64_t highest = UINT64_MAX >> (64 - size_bits);
+  const double end = std::ldexp(1.0, size_bits);
+  const auto reaches = [&](Code comparison, double limit) {
+    return test(kernel, comparison, a, kernel.constant(from, ir::float_bits(limit, from)));
+  };
+
+  Id result = kernel.make(code, wide, {a});
+  result = kernel.select(wide, reaches(Code::FOrdGreaterThanEqual, end),
+                         kernel.constant(wide, highest), result);
+  result = kernel.select(wide, reaches(Code::FOrdLessThanEqual, is_signed ? -end : 0),
+                         kernel.constant(wide, is_signed ? ~highest : 0), result);
+  result = kernel.select(wide, test(kernel, Code::FUnordNotEqual, a, a), kernel.constant(wide, 0),
+                         result);
+  return to == wide ? result : kernel.make(Code::UConvert, to, {result});
 }
 
 Id convert_float(Kernel& kernel, const Op& op, Scalar to, Id a) {
@@ -213,8 +229,8 @@ Id write_elementwise(Kernel& kernel, const Op& op) {
     case Opcode::ZExt: return extend(kernel, op, scalar, a);
     case Opcode::Trunc: return truncate(kernel, from, scalar, a);
     case Opcode::FConvert: return convert_float(kernel, op, scalar, a);
-    case Opcode::FToS: return to_integer(kernel, Code::ConvertFToS, scalar, a);
-    case Opcode::FToU: return to_integer(kernel, Code::ConvertFToU, scalar, a);
+    case Opcode::FToS: return to_integer(kernel, Code::ConvertFToS, from, scalar, a);
+    case Opcode::FToU: return to_integer(kernel, Code::ConvertFToU, from, scalar, a);
     case Opcode::SToF: return plain(Code::ConvertSToF);
     case Opcode::UToF: return plain(Code::ConvertUToF);
     case Opcode::Bitcast:

@@ -50,7 +50,7 @@ enum BuiltIn : uint8_t {
 };
 
 enum Decoration : uint8_t {
-  kBuiltIn = 11, kConstant = 22, kSaturatedConversion = 28, kAlignment = 44,
+  kBuiltIn = 11, kConstant = 22, kAlignment = 44,
 };
 
 enum ExecutionMode : uint8_t { kLocalSize = 17, kContractionOff = 31, kSubgroupSize = 35 };
