@@ -1,5 +1,7 @@
 """Fragments and matrix descriptors, against NumPy."""
 
+import re
+
 import numpy as np
 import pytest
 from thread_ir import DTYPES, Kernel, simulate, size_of
@@ -257,8 +259,10 @@ def test_products_in_flight_across_turns(shape, run):
 @pytest.mark.parametrize("shape", TIMES_IN_THREE_TURNS)
 def test_accumulators_stay_in_place(shape):
     text = pipelined_kernel(shape).ptx().text
-    moves = [line for line in text.splitlines() if line.startswith("mov.b32")]
-    assert not [move for move in moves if ",%r" in move]
+    accumulators = set(re.search(r"wgmma.mma_async\S+ \{(.*?)\}", text)[1].split(","))
+    assert len(accumulators) == 32
+    for copy in re.findall(r"mov.b32 (%r\d+),(%r\d+);", text):
+        assert accumulators.isdisjoint(copy)
 
 
 @pytest.mark.parametrize("shape", ["plain", "nested", "conditional", "rescaled"])
