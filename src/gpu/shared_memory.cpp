@@ -49,6 +49,14 @@ class Liveness {
  public:
   explicit Liveness(const Function& function) : ranges_(function.buffers.size()) {
     visit(function.body);
+    // What one iteration leaves in a buffer for after the loop must outlast the later iterations.
+    for (const Range& loop : loops_) {
+      for (Range& range : ranges_) {
+        if (range.overlaps(loop) && range.last > loop.last) {
+          range.first = std::min(range.first, loop.first);
+        }
+      }
+    }
   }
 
   std::vector<Range> ranges() && { return std::move(ranges_); }
@@ -63,6 +71,7 @@ class Liveness {
       }
       for (const Region& inner : op.regions) visit(inner);
       if (op.code != Opcode::For && op.code != Opcode::While) continue;
+      loops_.push_back({start, position_});
       // What a loop finds in a buffer must last for all of its iterations.
       for (Range& range : ranges_) {
         if (range.first < start && range.last > start) range.last = position_;
@@ -71,6 +80,7 @@ class Liveness {
   }
 
   std::vector<Range> ranges_;
+  std::vector<Range> loops_;
   int position_ = 0;
 };
 

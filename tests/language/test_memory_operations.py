@@ -197,3 +197,26 @@ def test_refused_access(body, complaint):
     kernel = kernel_from(f"at = tl.arange(0, 8)\n{body}", "p, fixed")
     with pytest.raises(CompilationError, match=complaint):
         translate(kernel, p="*fp32", fixed="*kfp32")
+
+
+def test_a_pipelines_buffer_outlasts_exchanges_that_compute_its_addresses(device, warps):
+    @despina.jit
+    def kernel(out, x, table, count):
+        rows, columns = tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+        shifts = tl.load(table + rows * 64 + columns)
+        total = tl.zeros((64, 64), tl.float32)
+        for step in range(count):
+            tile = tl.load(x + (step * 64 + rows).to(tl.int64) * 64 + shifts)
+            plain = tl.load(x + (step * 64 + rows) * 64 + columns)
+            square = tl.dot(plain, plain, input_precision="ieee")
+            total += tl.dot(square * tile, plain, input_precision="ieee")
+        tl.store(out + rows * 64 + columns, total)
+
+    generator = np.random.default_rng(0)
+    x = generator.integers(-1, 2, (4, 64, 64)).astype(np.float32)
+    table = generator.integers(0, 64, (64, 64)).astype(np.int32)
+    out = np.zeros((64, 64), np.float32)
+    kernel[(1,)](out, x, table, 4, num_warps=warps, num_stages=4)
+    np.testing.assert_array_equal(
+        out, sum((m @ m * np.take_along_axis(m, table, 1)) @ m for m in x)
+    )
