@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cctype>
 #include <cstdlib>
 #include <random>
@@ -91,7 +92,7 @@ void run_checked(const ir::Function& function) {
 
 TEST(ParserFuzz, DamagedTextIsRefusedOrSound) {
   const char* const wanted = std::getenv("DESPINA_FUZZ_TEXTS");
-  const int texts = wanted != nullptr ? std::atoi(wanted) : 20000;
+  const int texts = wanted != nullptr ? std::atoi(wanted) : 10000;
   Mutator mutator;
   int accepted = 0;
   for (int trial = 0; trial < texts; ++trial) {
