@@ -120,6 +120,10 @@ class JITFunction(KernelSource, KernelInterface[T]):
         return native.Dispatcher(self, [parameter.rule() for parameter in self.params])
 
     @functools.cached_property
+    def _launch(self) -> Any:
+        return self._dispatcher.launch
+
+    @functools.cached_property
     def device_caches(self) -> _DeviceTables:
         return _DeviceTables(self._dispatcher)
 
@@ -128,7 +132,7 @@ class JITFunction(KernelSource, KernelInterface[T]):
         return []
 
     def __getstate__(self) -> dict[str, Any]:
-        made_late = ("_dispatcher", "device_caches", "_history")
+        made_late = ("_dispatcher", "_launch", "device_caches", "_history")
         state = {name: value for name, value in vars(self).items() if name not in made_late}
         return state | {"_definition": None}
 
@@ -161,16 +165,17 @@ class JITFunction(KernelSource, KernelInterface[T]):
             self.device_caches.clear()
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        is_plain = getattr(self.run, "__func__", None) is _PLAIN_RUN and not self.pre_run_hooks
-        if is_plain and grid is not None:
-            return MethodType(self._dispatcher.launch, grid)
+        # Unless somebody has replaced `run` or hooked it, no Python need run in a launch.
+        is_plain = type(self).run is _PLAIN_RUN and "run" not in self.__dict__
+        if is_plain and not self.pre_run_hooks and grid is not None:
+            return MethodType(self._launch, grid)
         return super().__getitem__(grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
         if not warmup:
-            return self._dispatcher.launch(grid, *args, **kwargs)
+            return self._launch(grid, *args, **kwargs)
         values, found, options, device, _ = self._dispatcher.describe(*args, **kwargs)
         kernel = self._kernel_for(values, found, options, device, is_warmup=True)
         if kernel is not None and (mode := background.active_mode.get()):
