@@ -6,7 +6,6 @@
   nanobind,
   scikit-build-core,
   packaging,
-  tqdm,
   zstandard,
   # Loaded at run time to compile for the CPU. Any LLVM from 15 on will do, so pass the one that
   # the closure has already. With null there is none, and NVIDIA's GPUs need none.
@@ -32,7 +31,6 @@ buildPythonPackage {
   ];
   dependencies = [
     packaging
-    tqdm
     zstandard
   ];
 

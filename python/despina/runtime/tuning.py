@@ -9,7 +9,7 @@ import json
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from despina import testing
 from despina._native import runtime as native
 from despina.errors import AutotunerError
 from despina.frontend import FunctionSource
+from despina.progress import Progress
 from despina.runtime import arguments, arrays, devices
 from despina.runtime.arguments import Kind
 from despina.runtime.background import AsyncCompileMode
@@ -215,10 +216,11 @@ class Trials:
             if array.address and not array.read_only and any(map(array.elements.overlaps, inputs))
         ]
 
-    def _with_progress(self, configs: list[Config]) -> Iterable[Config]:
+    def _with_progress(self, configs: list[Config]) -> Iterator[Config]:
         if not configs or not (sys.stderr and sys.stderr.isatty()):
-            return configs
-        from tqdm import tqdm
-
-        title = f"tuning {self._tuner.base_fn.__name__}"
-        return tqdm(configs, title, unit="config", leave=False)
+            yield from configs
+            return
+        with Progress(f"tuning {self._tuner.base_fn.__name__}", len(configs)) as progress:
+            for config in configs:
+                yield config
+                progress.advance()

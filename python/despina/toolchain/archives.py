@@ -175,7 +175,10 @@ def _decompress(file: IO[bytes], kind: str) -> Any:
 
         return bz2.open(file)
     if kind == "zst":
-        import zstandard
+        try:
+            import zstandard
+        except ImportError as error:
+            raise BadArchive("reading zstd needs `pip install 'despina[zstd]'`") from error
 
         decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
         reader: Any = decompressor.stream_reader(file, read_across_frames=True, closefd=False)

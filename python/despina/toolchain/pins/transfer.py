@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from despina.progress import Progress
 from despina.toolchain.archives import PIECE
 from despina.toolchain.facts import Availability, Trouble
 from despina.toolchain.pins.artifacts import LLVM_STORE, RETIRED_LLVM_STORE, Artifact
@@ -92,8 +93,6 @@ class Source:
             self._open(url, "GET", {"Range": "bytes=0-0"}).close()
 
     def _continue(self, url: str, part: Path) -> None:
-        from tqdm import tqdm
-
         start = _size_of(part)
         try:
             response = self._open(url, "GET", {"Range": f"bytes={start}-"} if start else {})
@@ -109,11 +108,11 @@ class Source:
                 raise ConnectionError("the server sent another range than was asked for")
             total = None if response.length is None else start + response.length
             name = url.rpartition("/")[2]
-            bar = tqdm(desc=name, initial=start, total=total, unit="B", unit_scale=True)
+            bar = Progress(name, total, start)
             with bar, _open_for_writing(part, "ab" if start else "wb") as file:
                 while piece := response.read1(PIECE):
                     _write(file, piece)
-                    bar.update(len(piece))
+                    bar.advance(len(piece))
         if total is not None and _size_of(part) < total:
             raise ConnectionError(f"it closed after {_size_of(part):,} of {total:,} bytes")
 
