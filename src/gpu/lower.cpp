@@ -7,6 +7,7 @@
 #include "gpu/distribute.h"
 #include "gpu/dot_plan.h"
 #include "gpu/pairs.h"
+#include "gpu/rare_work.h"
 #include "opt/passes.h"
 
 namespace despina::gpu {
@@ -49,6 +50,7 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
   std::vector<bool> self_ordered(threads.buffers.size());
   for (size_t i = 0; i < staging.size(); ++i) self_ordered[i] = staging[i].is_pipelined;
   place_barriers(threads, footprints, self_ordered);
+  branch_around_rare_work(threads);
   return std::move(threads);
 }
 

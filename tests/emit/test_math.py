@@ -112,6 +112,22 @@ def test_special_values(name, device):
     assert str(computed(name, SPECIAL).tolist()) == str([float(y) for y in AT_SPECIAL[name]])
 
 
+def test_sigmoid(device):
+    x = np.linspace(-80, 80, 256, dtype=np.float32)
+    x[:3] = -INF, INF, NAN
+    y = np.empty_like(x)
+    apply[(1,)](x, y, tl.sigmoid)
+    np.testing.assert_allclose(y, 1 / (1 + np.exp(-x.astype(np.float64))), rtol=1.3e-5)
+
+
+@pytest.mark.parametrize("device", ["sm_80"], indirect=True)
+def test_a_gpu_branches_around_the_reduction_of_huge_angles(device):
+    x = np.zeros(256, np.float32)
+    threads = apply[(1,)](x, x, tl.sin).asm["threads"]
+    assert threads.count(" = if ") == 2
+    assert all(line.startswith("    ") for line in threads.splitlines() if "mulhi" in line)
+
+
 def test_log2_of_a_power_of_two_is_exact(device):
     exponents = np.arange(-149, 128)
     assert (computed("log2", (2.0**exponents).astype(np.float32)) == exponents).all()
