@@ -195,6 +195,16 @@ def test_unpacking_starts_at_the_low_end(whole, part, run):
     assert (out.view(unsigned).reshape(32, -1) == x.view(unsigned).reshape(32, -1)[:, ::-1]).all()
 
 
+def test_both_halves_of_a_product_come_from_one_multiplication(run):
+    k = Kernel({"out": "ptr", "x": "ptr"})
+    a, b = k.load("%x", k.thread, "i32", 2)
+    k.store("%out", k.thread, k.int("mul", a, b), k.int("mulhi.u", b, a))
+    assert k.ptx().text.count("mul.wide.u32") == 2
+    x = samples("i32", 0)[-64:].view(np.uint32)
+    out, _ = run(k.function(), np.zeros(32, np.uint64), x)
+    assert (out == x[::2].astype(np.uint64) * x[1::2]).all()
+
+
 @pytest.mark.parametrize(
     ("mnemonic", "product_first", "expected"),
     [("fadd", True, 11), ("fadd", False, 11), ("fsub", True, 1), ("fsub", False, -1)],

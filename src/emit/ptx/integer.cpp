@@ -117,6 +117,14 @@ void write_bit_arithmetic(Kernel& kernel, const Op& op) {
   kernel.line("setp.ne.b16 #,#,0", kernel.out(op), kernel.compute(Width::B16, "and.b16", wide, 1));
 }
 
+/// The assembler shares the one wide multiplication between the two halves, as Philox wants them.
+void write_half_of_product(Kernel& kernel, const Op& op) {
+  const auto [a, b] = std::minmax(op.operands[0], op.operands[1]);
+  const Operand product = kernel.compute(Width::B64, "mul.wide.u32", kernel.in(a), kernel.in(b));
+  kernel.line(op.code == Opcode::Mul ? "mov.b64 {#,_},#" : "mov.b64 {_,#},#", kernel.out(op),
+              product);
+}
+
 void write_comparison(Kernel& kernel, const Op& op) {
   static constexpr std::array<std::string_view, 10> names = {"eq", "ne", "lt", "le", "gt",
                                                              "ge", "lt", "le", "gt", "ge"};
@@ -182,6 +190,7 @@ void write_integer_op(Kernel& kernel, const Op& op) {
   if (op.code == Opcode::Cmp) return write_comparison(kernel, op);
   if (op.code == Opcode::Select) return write_select(kernel, op);
   if (op.code == Opcode::AddPtr) return write_add_pointer(kernel, op);
+  if (kernel.is_half_of_product(op)) return write_half_of_product(kernel, op);
   if (kernel.scalar(op.result()) == Scalar::I1) return write_bit_arithmetic(kernel, op);
   write_arithmetic(kernel, op, kernel.out(op));
 }

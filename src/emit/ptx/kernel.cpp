@@ -1,5 +1,6 @@
 #include "emit/ptx/kernel.h"
 
+#include <algorithm>
 #include <limits>
 
 namespace despina::emit::nvptx {
@@ -68,7 +69,24 @@ Kernel::Kernel(const ir::Function& function, const gpu::Target& target, const Op
       fused_products_(options.fp_fusion ? ProductFinder(function, use_counts_).take()
                                         : std::vector<const ir::Op*>(use_counts_.size())),
       registers(function, fused_products_),
-      files(function.names.size()) {}
+      files(function.names.size()),
+      definitions_(ir::definitions(function)) {
+  for (const ir::Op* op : definitions_) {
+    if (op == nullptr || op->code != Opcode::MulHiU) continue;
+    if (scalar(op->result()) != ir::Scalar::I32) continue;
+    high_products_.insert(std::minmax(op->operands[0], op->operands[1]));
+  }
+}
+
+const ir::Op* Kernel::match(ir::Value value, Opcode code) const {
+  const ir::Op* const op = definitions_[value.id];
+  return op != nullptr && op->code == code ? op : nullptr;
+}
+
+bool Kernel::is_half_of_product(const ir::Op& op) const {
+  if (op.code != Opcode::Mul && op.code != Opcode::MulHiU) return false;
+  return high_products_.contains(std::minmax(op.operands[0], op.operands[1]));
+}
 
 Operands Kernel::in(std::span<const ir::Value> values) const {
   Operands operands;

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "despina/ir/function.h"
@@ -27,6 +29,11 @@ class Kernel {
   bool is_used(ir::Value value) const { return use_counts_[value.id] != 0; }
   /// The multiplication that gives this value, if it is to be fused into the one addition using it.
   const ir::Op* fused_product(ir::Value value) const { return fused_products_[value.id]; }
+
+  /// The operation that defines the value if it has this code, or else null.
+  const ir::Op* match(ir::Value value, ir::Opcode code) const;
+  /// Whether the kernel takes the high half of the product of this operation's i32 operands.
+  bool is_half_of_product(const ir::Op& op) const;
 
   /// The value as a register or an immediate.
   Operand in(ir::Value value) const { return registers[value]; }
@@ -91,6 +98,8 @@ class Kernel {
   int labels_ = 0;
   ir::SourcePosition located_;
   std::map<std::string, size_t> strings_;
+  std::vector<const ir::Op*> definitions_;
+  std::set<std::pair<ir::Value, ir::Value>> high_products_;
 };
 
 /// The PTX type of a register that holds `scalar`, such as "s32" or "bf16".
