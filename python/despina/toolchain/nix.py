@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import re
@@ -32,10 +33,17 @@ def enclosing_store_path(path: str) -> str:
 
 def read_listing(contents: bytes) -> tuple[list[Entry], list[str]]:
     """Return the entries, and the paths that Nix did not know. Raises ValueError."""
+    # JSON holds no cycles, and looking for them in a large listing doubles the time.
+    gc.disable()
     try:
-        document = json.loads(contents)
+        return _entries(json.loads(contents))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    finally:
+        gc.enable()
+
+
+def _entries(document: Any) -> tuple[list[Entry], list[str]]:
     entries: dict[str, Entry] = {}
     unknown = []
     for path, record in _records(document):
