@@ -76,7 +76,7 @@ def test_it_records_neither_where_nor_when_it_was_built(wheel, extension):
 @pytest.mark.parametrize("device", ["interpreter", "cpu"], indirect=True)
 def test_a_kernel_runs_with_no_compiler_on_the_path(prefix, tmp_path, device):
     variables = {"PATH": str(prefix / "bin"), "HOME": str(tmp_path)}
-    command = ["python", "-m", "despina.toolchain.trial", device]
+    command = ["python", "-m", "despina.toolchain.trial_kernel", device]
     assert output_of(*command, cwd=tmp_path, env=variables).startswith("right")
 
 
@@ -99,7 +99,7 @@ def test_it_shares_a_process_with_other_llvms(device, tmp_path, package, use, or
         pytest.skip(f"{package} is not installed")
     script = order.format(
         other=f"import {package}; {use}",
-        despina=f"from despina.toolchain import trial; trial.main({device!r})",
+        despina=f"from despina.toolchain import trial_kernel; trial_kernel.main({device!r})",
     )
     variables = os.environ | {"DESPINA_CACHE_DIR": str(tmp_path), "JAX_PLATFORMS": "cpu"}
     assert "right" in output_of(sys.executable, "-c", script, env=variables)

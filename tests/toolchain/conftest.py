@@ -45,7 +45,7 @@ def machine(tmp_path, monkeypatch):
         doctor_module, "Environment", functools.partial(Environment, root=str(root))
     )
     monkeypatch.setattr(doctor_module, "GPU_DEVICE", str(root / "dev/nvidiactl"))
-    monkeypatch.setattr(doctor_module, "_try_kernels", lambda *arguments: None)
+    monkeypatch.setattr(doctor_module, "try_kernels", lambda *arguments: None)
     return types.SimpleNamespace(
         root=root,
         prefix=prefix,

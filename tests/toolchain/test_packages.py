@@ -96,6 +96,15 @@ def test_a_variable_that_names_another_program(machine, monkeypatch, tmp_path):
     assert "does not answer --version" in machine.doctor().only("broken-tool")["message"]
 
 
+def test_a_missing_ptxas_that_no_record_lists(tmp_path):
+    write_tree(
+        tmp_path, {"triton/backends/nvidia/compiler.py": "", JAX_PTXAS: ptxas_script("12.4.99")}
+    )
+    assert audit(tmp_path).faults == ["broken-tool"]
+    write_tree(tmp_path, {"bin/ptxas": ptxas_script("12.4.99")})
+    assert audit(tmp_path).is_clean
+
+
 def test_tools_in_archives(tmp_path):
     assert audit(write(tmp_path / "a.whl", zip_bytes(triton_files()))).is_clean
     assert audit(write(tmp_path / "b.whl", zip_bytes(triton_files(), 0o644))).code == 1

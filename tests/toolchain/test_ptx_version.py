@@ -70,7 +70,7 @@ def test_triton_against_the_driver(tmp_path, driver, severities):
 
 def test_a_ptx_file_as_people_save_it(tmp_path):
     text = "\ufeff/* .version 7.0 */" + KERNEL.format("\t8.4", "sm_80").replace("\n", "\r\n")
-    path = write(tmp_path / "noyau é.ptx", text)
+    path = write(tmp_path / "noyau é.PTX", text)
     assert audit(path, "--driver", "545.23.06").faults == ["ptx-version"]
     assert audit(path, "--driver", "550.54.14").is_clean
 
@@ -79,6 +79,14 @@ def test_what_ptxas_says_beats_the_table(tmp_path):
     ptxas = write(tmp_path / "ptxas", ptxas_script("12.4.99", limit="8.3"), 0o755)
     path = write(tmp_path / "k.ptx", KERNEL.format("8.4", "sm_80"))
     assert audit(path, "--ptxas", ptxas).faults == ["ptx-version"]
+    ptxas.chmod(0o644)
+    assert audit(path, "--ptxas", ptxas).faults == ["broken-tool"]
+
+
+def test_versions_that_cannot_be_read_are_not_passed_over(tmp_path):
+    write_tree(tmp_path, {"bin/ptxas": "#!/bin/sh\n", "k.ptx": ".entry k() { ret; }"})
+    findings = audit(tmp_path, "--driver", "550").findings
+    assert [each["severity"] for each in findings] == ["info", "warning"]
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -93,6 +93,14 @@ def format_of(head: bytes) -> str:
     return "tar" if head[257:262] == b"ustar" else ""
 
 
+def read_up_to(stream: Any, limit: int) -> bytes:
+    """All of the stream, or else somewhat more than `limit` bytes."""
+    contents = io.BytesIO()
+    while contents.tell() <= limit and (piece := stream.read(PIECE)):
+        contents.write(piece)
+    return contents.getvalue()
+
+
 def read_members(file: IO[bytes], allowance: Allowance) -> Iterator[Member]:
     """Raises BadArchive, here or from a member's stream."""
     file.seek(0)

@@ -11,7 +11,7 @@ from typing import IO
 from despina.toolchain import archives, nix
 from despina.toolchain.archives import Allowance, BadArchive
 from despina.toolchain.facts import Destination, Environment, Trouble, native
-from despina.toolchain.report import Report, check
+from despina.toolchain.report import Finding, Report, check
 from despina.toolchain.scan import Scanner, Unit
 
 _VERSION = re.compile(r"\d{1,5}(\.\d{1,4}){0,2}")
@@ -31,6 +31,8 @@ class _Auditor:
         self._arguments = arguments
         self._report = report
         self._destination = _destination(arguments)
+        if arguments.ptxas is not None:
+            _name_ptxas(self._destination, arguments, report)
         self._scanner = Scanner(self._judge, self._destination.platform)
         # Wheels and single files are taken to be used together.
         self._loose = self._new_unit()
@@ -78,7 +80,7 @@ class _Auditor:
         if is_regular and (archives.format_of(head) or path.endswith(archives.SUFFIXES)):
             self._add_archive(path, file, status.st_size)
         elif path.endswith(".json") or head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"[", b"{"):
-            self._add_listing(path, head + _read_up_to(file, nix.LARGEST_LISTING))
+            self._add_listing(path, head + archives.read_up_to(file, nix.LARGEST_LISTING))
         elif is_regular:
             self._loose.add_name(path)
             self._scanner.add_file(self._loose, path, self._loose.container(path, []))
@@ -136,13 +138,6 @@ class _Auditor:
         self._report.add(check(inventory, self._destination, environment=environment))
 
 
-def _read_up_to(file: IO[bytes], limit: int) -> bytes:
-    pieces: list[bytes] = []
-    while len(pieces) * archives.PIECE <= limit and (piece := file.read(archives.PIECE)):
-        pieces.append(piece)
-    return b"".join(pieces)
-
-
 def _destination(arguments: argparse.Namespace) -> Destination:
     destination = Destination(platform=arguments.platform or "", glibc=arguments.glibc or "")
     if arguments.platform is not None and not native.platform_in_name(arguments.platform)[0]:
@@ -158,13 +153,22 @@ def _destination(arguments: argparse.Namespace) -> Destination:
         if not re.fullmatch(r"sm_\d{2,3}[af]?", gpu):
             raise Trouble(f"--gpu {gpu!r} is not a target such as sm_90")
         destination.gpus.append(gpu)
-    if arguments.ptxas is not None:
-        destination.ptxas = os.path.abspath(arguments.ptxas)
-        # One that is itself being audited is read, not run.
-        real = os.path.realpath(arguments.ptxas) + "/"
-        targets = (os.path.join(os.path.realpath(target), "") for target in arguments.targets)
-        destination.may_run_ptxas = not any(real.startswith(target) for target in targets)
     return destination
+
+
+def _name_ptxas(destination: Destination, arguments: argparse.Namespace, report: Report) -> None:
+    """One that is itself being audited, or that cannot start here, is read instead of run."""
+    path = os.path.abspath(arguments.ptxas)
+    fault = native.program_fault(path)
+    if fault and not fault.startswith("is built for"):
+        message = f"--ptxas names {path}, which {fault}"
+        report.add([Finding("broken-tool", "error", message, (path,), "Name a working ptxas.")])
+    if not os.path.isfile(path):
+        raise Trouble(f"there is no assembler at {path} to check against")
+    real = os.path.realpath(path) + "/"
+    targets = (os.path.join(os.path.realpath(target), "") for target in arguments.targets)
+    destination.ptxas = path
+    destination.may_run_ptxas = not fault and not any(map(real.startswith, targets))
 
 
 def _driver(text: str) -> tuple[str, str]:

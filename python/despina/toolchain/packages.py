@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import json
+import os
 import posixpath
 import re
 from email.parser import HeaderParser
@@ -106,8 +107,13 @@ def _allows_any(specifier: str, versions: list[str]) -> bool:
 
 
 def _note_tool(package: Package, root: str, name: str) -> None:
-    if native.is_tool_name(name.rpartition("/")[2]):
-        package.tools.append(posixpath.normpath(f"{root}/{name}"))
+    if not native.is_tool_name(name.rpartition("/")[2]):
+        return
+    path = posixpath.normpath(f"{root}/{name}")
+    # On disk, a tool may lie outside what is scanned, and a record may be apart from its files.
+    is_elsewhere = os.path.isdir(root) and not os.path.isdir(f"{root}/{name.partition('/')[0]}")
+    if not is_elsewhere and not os.path.lexists(path):
+        package.tools.append(path)
 
 
 def _read_record(package: Package, text: str) -> None:

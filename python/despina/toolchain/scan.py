@@ -62,8 +62,6 @@ class Unit:
 
     def finish(self) -> Any:
         for package in self.packages.finish():
-            # A tool that lies outside what was scanned is not missing.
-            package.tools = [path for path in package.tools if not os.path.lexists(path)]
             self.inventory.add_package(package)
         return self.inventory
 
@@ -201,12 +199,7 @@ class Scanner:
         names: tuple[str, ...],
     ) -> None:
         if is_metadata(origin.path):
-            pieces: list[bytes] = []
-            while len(pieces) * archives.PIECE <= LARGEST_RECORD and (
-                piece := member.stream.read(archives.PIECE)
-            ):
-                pieces.append(piece)
-            unit.add_metadata(origin.path, b"".join(pieces))
+            unit.add_metadata(origin.path, archives.read_up_to(member.stream, LARGEST_RECORD))
             return
         head = member.stream.read(archives.HEAD_SIZE)
         is_archive = origin.path.endswith(archives.SUFFIXES)

@@ -10,12 +10,25 @@ namespace {
 
 constexpr uint64_t kLongestHeader = uint64_t{1} << 20;
 
+bool is_ptx(std::string_view file_name) {
+  return lower_case(file_name).ends_with(".ptx");
+}
+
 /// Links often lead to a name such as ptxas-12.4.
 bool may_be_ptxas(std::string_view file_name) {
   return file_name.starts_with("ptxas");
 }
 
 }  // namespace
+
+bool Tool::is_a_toolkits_ptxas() const {
+  for (const std::string_view bundled :
+       {"/torch/bin/ptxas", "/backends/nvidia/bin/ptxas", "/third_party/cuda/bin/ptxas",
+        "/nvidia/cuda_nvcc/bin/ptxas", "/nvidia/cu13/bin/ptxas"}) {
+    if (path.ends_with(bundled)) return false;
+  }
+  return path.ends_with("/bin/ptxas");
+}
 
 bool is_tool_name(std::string_view file_name) {
   return is_one_of(file_name, {"ptxas", "ptxas-blackwell", "cuobjdump", "nvdisasm"});
@@ -34,8 +47,8 @@ bool is_torch(std::string_view package_name) {
 
 bool Inventory::wants_contents(std::string_view path, std::string_view head) {
   const std::string_view name = base_name(path);
-  return may_be_binary(head) || is_tool_name(name) || may_be_ptxas(name) ||
-         name.ends_with(".ptx") || holds_llvm_settings(name);
+  return may_be_binary(head) || is_tool_name(name) || may_be_ptxas(name) || is_ptx(name) ||
+         holds_llvm_settings(name);
 }
 
 void Inventory::add_name(std::string_view path) {
@@ -72,7 +85,7 @@ void Inventory::read_file(const FileOrigin& origin, const FileRange& bytes, Dept
   if (std::optional<Binary> binary = inspect_binary(bytes, depth)) {
     binaries.push_back({origin, std::move(*binary), bytes.size()});
   }
-  if (name.ends_with(".ptx")) {
+  if (is_ptx(name)) {
     ptx_files.push_back({read_ptx_header(bytes.head(kLongestHeader)), origin.path});
   } else if (may_be_ptxas(name)) {
     releases_[origin.path] = read_tool_release(bytes);

@@ -36,6 +36,9 @@ struct Tool {
   std::string path;
   std::string fault;  ///< Why it cannot run, in words that follow its name.
   Version release;
+
+  /// As opposed to one that a Python package bundles.
+  bool is_a_toolkits_ptxas() const;
 };
 
 struct PtxFile : PtxHeader {
@@ -58,7 +61,7 @@ struct Package {
   uint64_t size = 0;
   Strings platforms;  ///< Wheel tags, or conda's subdir.
   std::vector<Requirement> requirements;
-  Strings tools;              ///< The paths of those that it installed.
+  Strings tools;              ///< The paths of those that it installed, and that may be gone.
   std::string triton_folder;  ///< Set if it is a distribution that installed `triton/`.
 };
 

@@ -12,7 +12,7 @@ std::string without_comments(std::string_view text) {
   std::string code;
   while (!text.empty()) {
     if (text.starts_with("//")) {
-      text.remove_prefix(until(text, "\n").size());
+      text.remove_prefix(until(text, "\r\n").size());
     } else if (text.starts_with("/*")) {
       text = after(text.substr(2), "*/");
       code += ' ';

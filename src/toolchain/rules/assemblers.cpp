@@ -41,9 +41,9 @@ Assemblers chosen_on(const Survey& survey) {
 }
 
 const Tool* first_working(const Inventory& inventory,
-                          const std::function<bool(std::string_view)>& matches) {
+                          const std::function<bool(const Tool&)>& matches) {
   for (const Tool& tool : inventory.tools) {
-    if (tool.fault.empty() && tool.release.known() && matches(tool.path)) return &tool;
+    if (tool.fault.empty() && tool.release.known() && matches(tool)) return &tool;
   }
   return nullptr;
 }
@@ -58,13 +58,9 @@ Assemblers shipped_in(const Inventory& inventory) {
   };
   const auto ending_in = [&](const std::string& ending) {
     return first_working(inventory,
-                         [&ending](std::string_view path) { return path.ends_with(ending); });
+                         [&ending](const Tool& tool) { return tool.path.ends_with(ending); });
   };
-  const Tool* toolkit = first_working(inventory, [](std::string_view path) {
-    const std::string_view package = base_name(parent_of(parent_of(path)));
-    return path.ends_with("/bin/ptxas") && package != "torch" &&
-           !contains(path, "/triton/backends/") && !contains(path, "/triton/third_party/");
-  });
+  const Tool* toolkit = first_working(inventory, &Tool::is_a_toolkits_ptxas);
   for (const auto& [triton, tools_folder] : inventory.nvidia_backends) {
     const Tool* bundled = ending_in(tools_folder + "/ptxas");
     add("Triton", bundled != nullptr ? bundled : toolkit);
@@ -169,10 +165,28 @@ void check_ptx_files(const Facts& facts, Report& report) {
   }
 }
 
+/// Silence must not pass for a clean result.
+void note_unknown_versions(const Facts& facts, Report& report) {
+  if (facts.host != nullptr) return;
+  for (const Tool& tool : facts.inventory.tools) {
+    if (!tool.fault.empty() || tool.release.known() || !base_name(tool.path).starts_with("ptxas"))
+      continue;
+    report.add(Severity::kInfo, tool.path + " does not say its release, so it was not compared",
+               {tool.path}, "`despina doctor` runs it to ask.");
+  }
+  if (readers_at(facts.destination).empty()) return;
+  for (const PtxFile& file : facts.inventory.ptx_files) {
+    if (file.version.known()) continue;
+    report.add(Severity::kWarning, file.path + " has no .version directive", {file.path},
+               "Generate it again; no assembler accepts it as it is.");
+  }
+}
+
 }  // namespace
 
 void rules::ptx_version(const Facts& facts, Report& report) {
   check_ptx_files(facts, report);
+  note_unknown_versions(facts, report);
   const Assemblers assemblers = in_use(facts);
   std::vector<Reader> readers = readers_at(facts.destination);
   bool has_xla = facts.inventory.has_jax || facts.inventory.package("jaxlib") != nullptr;
@@ -240,9 +254,8 @@ void rules::unsupported_gpu(const Facts& facts, Report& report) {
   const auto& ptxas = facts.destination.ptxas;
   for (const PtxFile& file : facts.inventory.ptx_files) {
     // A ptxas compiles text for targets that it has dropped, but not for those that came after it.
-    if (!ptxas || first_cuda_with_target(file.target) <= ptxas->release ||
-        ptxas->knows(file.target))
-      continue;
+    const bool came_later = ptxas && first_cuda_with_target(file.target) > ptxas->release;
+    if (!came_later || ptxas->knows(file.target)) continue;
     report.add(Severity::kError,
                concat({file.path, " is for ", file.target, ", which ptxas ", ptxas->release.str(),
                        " does not know"}),
@@ -272,8 +285,8 @@ void rules::shadowed_ptxas(const Facts& facts, Report& report) {
   if (chosen == nullptr) return;
   for (const Candidate& other : search->candidates) {
     const bool is_the_environments = is_one_of(other.origin, {"NVIDIA's wheel", "conda's prefix"});
-    if (!is_the_environments || other.version.without_patch() <= chosen->version.without_patch())
-      continue;
+    const bool is_newer = other.version.without_patch() > chosen->version.without_patch();
+    if (!is_the_environments || !is_newer) continue;
     report.add(
         Severity::kWarning,
         concat({"XLA picks ptxas ", chosen->version.str(), " (", chosen->path, ", by ",

@@ -79,8 +79,7 @@ std::vector<Problem> missing_tools(const Facts& facts) {
   for (const Tool& tool : inventory.tools) {
     accounted_for.insert(tool.path);
     // conda and Nix patch Triton to use the toolkit's own ptxas.
-    const bool in_a_wheel = contains(tool.path, "-packages/") || contains(tool.path, ".whl!/");
-    if (tool.path.ends_with("/bin/ptxas") && !in_a_wheel) has_stand_in = true;
+    has_stand_in = has_stand_in || tool.is_a_toolkits_ptxas();
   }
   std::vector<Problem> missing;
   for (const Package& package : inventory.packages) {

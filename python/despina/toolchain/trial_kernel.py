@@ -1,4 +1,4 @@
-"""The kernel that `doctor` runs on each device: `python -m despina.toolchain.trial DEVICE`."""
+"""The kernel that `doctor` runs on each device: run this module with the name of one."""
 
 import array
 import sys
