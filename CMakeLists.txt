@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(Despina VERSION 0.1.0 LANGUAGES CXX)
 
-option(DESPINA_PYTHON "Build the Python extension" ${SKBUILD})
+option(DESPINA_PYTHON "Build the Python extension" OFF)
 option(DESPINA_TESTS "Build the C++ tests" OFF)
 set(DESPINA_LLVM_FOLDER "" CACHE PATH "A folder to look for libLLVM in first, at run time")
 
