@@ -20,6 +20,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(CMAKE_BUILD_TYPE STREQUAL "Release")
   # Where the tree lies must leave no trace in the binaries.
   add_compile_options("-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=")
+  # Only the loops that evaluate kernels repay the time that -O3 takes.
+  add_compile_options(-O2)
+  file(GLOB_RECURSE evaluators src/check/*.cpp src/ir/evaluate*.cpp)
+  set_source_files_properties(${evaluators} PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 
 find_package(Threads REQUIRED)
