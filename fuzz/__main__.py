@@ -100,5 +100,5 @@ def main() -> int:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["DESPINA_CACHE_DIR"] = cache
+        os.environ.update(DESPINA_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
         sys.exit(main())

@@ -145,6 +145,7 @@ RULES: Rules = {
     operations.fresh_load: 4,
     operations.index: 3,
     operations.arithmetic: 7,
+    operations.exact_math: 2,
     operations.bits: 3,
     operations.choice: 3,
     operations.comparison: 2,

@@ -208,6 +208,19 @@ def descriptor(w: Writer, base: str, axes: list[Axis], dtype: DType) -> str | No
     return w.helper(f"tl.make_tensor_descriptor({geometry(w, base, axes)}, {sizes})", "p", block)
 
 
+def unusual_view(w: Writer, base: str, axes: list[Axis]) -> str:
+    """Now and then an array is flipped or expanded, starts at an odd place, or is one of two."""
+    if w.chance(0.08):
+        axis = w.pick(axes)
+        base += f" + {w.number((axis.tiles * axis.size - 1) * axis.stride)}"
+        axis.stride = w.pick([0, -axis.stride])
+    if w.oddity(0.2):
+        base += f" + {w.number(w.pick([1, 2, 4]))}"
+    if w.chance(0.03):
+        base = f"tl.where(tl.program_id(0) == 0, {base}, {base} + {w.pick([1, 16])})"
+    return base
+
+
 def load(w: Writer, dtype: DType, shape: Shape, moving: int | None = None) -> Value:
     """In a loop it steps along the axis `moving`, if one is given."""
     base = w.input(dtype)
@@ -233,8 +246,8 @@ def load(w: Writer, dtype: DType, shape: Shape, moving: int | None = None) -> Va
     elif is_structured:
         text = f"tl.load({block_pointer(w, base, axes).format('')})"
     else:
-        if w.oddity(0.2):
-            base += f" + {w.number(w.pick([1, 2, 4]))}"
+        if base.startswith("in_") and reach < INPUT_ELEMENTS // 4:
+            base = unusual_view(w, base, axes)
         tile, mask = pointers(w, base, axes, is_store=False)
         fitting = [each for each in w.scope if (each.dtype, each.shape) == (dtype, shape)]
         others = [

@@ -33,11 +33,11 @@ def recent(w: Writer, values: list[Value]) -> Value:
     return w.pick(values[-3:] if w.chance(0.7) else values)
 
 
-def operand(w: Writer, ranks: tuple[int, ...] = (0, 1, 2, 3)) -> Value:
+def operand(w: Writer, ranks: tuple[int, ...] = (0, 1, 2, 3, 5)) -> Value:
     """Some number that is in scope, or a new one."""
     values = [value for value in w.scope if len(value.shape) in ranks]
     if not values or w.chance(0.1):
-        return memory.load(w, w.pick(w.dtypes), w.shape(ranks))
+        return memory.load(w, w.pick(w.dtypes), w.shape([rank for rank in ranks if rank <= 3]))
     value = recent(w, values)
     return value if value.dtype in NUMBERS else converted(value, F32)
 
@@ -97,6 +97,28 @@ def arithmetic(w: Writer) -> None:
     w.define(f"{a} {symbol} {b}", dtype, shape, bound, a, b)
 
 
+def exact_math(w: Writer) -> None:
+    """Fractions appear on the way, but only such as every device gets right."""
+    source = operand(w)
+    a = tamed(converted(source, source.dtype if source.dtype.is_float else F32), 12)
+    b, c = (tamed(partner(w, a.dtype, a.shape), 12) for _ in range(2))
+    wide = converted(a, F32)
+    text = w.pick(
+        [
+            f"tl.fma({a}, {b}, {c})",
+            f"-{a} * {b} - {c}",
+            f"{c} - {a} * 0.5 * ({b} * 2)",
+            f"tl.clamp({a}, -2.0, 3.0)",
+            f"tl.maximum({a}, {b}, tl.PropagateNan.ALL)",
+            f"tl.{w.pick(['floor', 'ceil'])}({wide} * 0.25)",
+            f"tl.div_rn({wide} * 3, 3.0)",
+            f"tl.sqrt_rn({wide} * {wide})",
+            f"({wide} * 0.75).to(tl.int32)",
+        ]
+    )
+    w.define(f"({text}).to({a.dtype})", a.dtype, a.shape, 12 * 12 + 12, a)
+
+
 def bits(w: Writer) -> None:
     a = operand(w)
     a = converted(a, w.pick([I32, I32, I64, U32])) if a.dtype.is_float else a
@@ -146,14 +168,14 @@ def cast(w: Writer) -> None:
 
 def reshape(w: Writer) -> None:
     a = operand(w, (1, 2, 3))
-    shape = [1] * w.pick([1, 2, 2, 3])
+    shape = [1] * w.pick([1, 2, 2, 3, 3, 5])
     while math.prod(shape) < a.size:
         shape[w.random.randrange(len(shape))] *= 2
     w.define(f"tl.reshape({a}, {shape})", a.dtype, tuple(shape), a.bound, a)
 
 
 def permute(w: Writer) -> None:
-    a = operand(w, (2, 3))
+    a = operand(w, (2, 3, 5))
     order = w.random.sample(range(len(a.shape)), len(a.shape)) if a.shape[2:] else [1, 0]
     w.define(f"tl.permute({a}, {order})", a.dtype, tuple(a.shape[i] for i in order), a.bound, a)
 
@@ -183,7 +205,7 @@ def summable(a: Value, count: int) -> Value:
 
 
 def reduction(w: Writer) -> None:
-    a = operand(w, (1, 2, 3))
+    a = operand(w, (1, 2, 3, 5))
     axis = w.random.randrange(len(a.shape))
     count = a.shape[axis]
     a = summable(a, count)

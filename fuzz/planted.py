@@ -39,8 +39,8 @@ BUGS = [
     Bug(
         "a divisibility fact: a sum is as divisible as its more divisible term",
         "src/opt/access_rules.cpp",
-        "std::min(a.divisibility_of_runs(axis, along.contiguity),",
-        "std::max(a.divisibility_of_runs(axis, along.contiguity),",
+        ": 1);\n      along.divisibility = std::min(",
+        ": 1);\n      along.divisibility = std::max(",
         f"{ANALYSIS},sm_80",
     ),
 ]

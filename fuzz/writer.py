@@ -65,7 +65,7 @@ class Writer:
     def shape(self, ranks: Sequence[int] = (0, 1, 1, 1, 2, 2, 2, 2, 3)) -> Shape:
         rank = self.pick(ranks)
         if rank == 1 and self.chance(0.3):
-            return (self.pick([128, 256, 512, 1024, 2048]),)
+            return (self.pick([128, 256, 512, 1024, 1024, 2048, 8192]),)
         shape = [self.pick(self.sizes) for _ in range(rank)]
         while math.prod(shape) > MOST_ELEMENTS:
             shape[self.random.randrange(rank)] = self.pick([1, 2, 4, 16])
