@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from despina._native import cpu as native
 from despina._native import runtime as native_runtime
-
 from despina.runtime import use_device
 
 TARGETS = ["avx512", "avx2", "sse2", "neon"]

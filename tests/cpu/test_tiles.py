@@ -219,3 +219,23 @@ def sums_in_blocks(X, Out, width):
 @pytest.mark.parametrize("width", [2, 3, 20, 35, 36, 99])
 def test_loops_of_none_one_and_several_rounds(target, width):
     matches_interpreter(target, sums_in_blocks, (1,), small(400), np.zeros(36, np.float32), width)
+
+
+@triton.jit
+def euclid(a, b):
+    tl.device_assert(a > 0)
+    while b != 0:
+        a, b = b, a % b
+    return a
+
+
+@triton.jit(debug=True)
+def divisors(X, Out):
+    x = tl.load(X + grid_of(4, 16))
+    store_flat(Out, tl.reduce(x * 2, 1, euclid))
+    store_flat(Out + 4, tl.associative_scan(x * 3, 0, euclid))
+
+
+def test_a_combiner_with_a_loop_and_an_assertion(target):
+    x = (small((4, 16), np.int32) + 5) * np.array([[6], [10], [14], [4]], np.int32)
+    matches_interpreter(target, divisors, (1,), x, np.zeros(68, np.int32))

@@ -1,8 +1,8 @@
 #include "cpu/lower/collective.h"
 
 #include <algorithm>
-#include <limits>
 
+#include "cpu/lower/program.h"
 #include "cpu/lower/sweep.h"
 
 namespace despina::cpu {
@@ -14,17 +14,47 @@ using Source = IndexBit::Source;
 
 namespace {
 
-/// The region of a reduction or scan, applied to whole vectors.
+Operands selected(Writer& w, const Operand& condition, Operands a, const Operands& b) {
+  for (size_t i = 0; i < a.size(); ++i) a[i] = w.select(condition, a[i], b[i]);
+  return a;
+}
+
+/// The region of a reduction or scan.
 class Combiner {
  public:
   Combiner(Lowering& lowering, const ir::Region& region) : k_(lowering), region_(region) {}
+
+  /// Whether it holds only scalar arithmetic and branches. Any other goes one element at a time.
+  bool suits_vectors() const {
+    bool suits = true;
+    walk(region_, [&](const Op& op) {
+      const bool scalar = op.results.empty() || !k_.type(op.result()).is_tile();
+      const bool branches = op.code == Opcode::If || op.code == Opcode::Yield;
+      suits = suits && scalar && (branches || has(op.code, ir::Elementwise));
+    });
+    return suits;
+  }
 
   Operands operator()(const Operands& left, const Operands& right) const {
     for (size_t i = 0; i < left.size(); ++i) {
       k_.scalars[region_.arguments[i].id] = left[i];
       k_.scalars[region_.arguments[left.size() + i].id] = right[i];
     }
-    return run(region_);
+    if (suits_vectors()) return run(region_);
+    Operands results;
+    k_.scratch.hold_phase([&] { results = lower_region(k_, region_); });
+    return results;
+  }
+
+  /// In round zero there is no running result yet.
+  Operands in_round(const Operand& round, const Operands& running, const Operands& next) const {
+    Writer& w = k_.writer;
+    const Operand is_first = w.compare("icmp eq", round, 0);
+    if (is_first.is(1)) return next;
+    if (suits_vectors()) return selected(w, is_first, next, (*this)(running, next));
+    return w.branch(
+        is_first, Writer::Odds::Unlikely, [&] { return next; },
+        [&] { return (*this)(running, next); });
   }
 
   /// Set if the region is one operation on its two arguments, which has a neutral element.
@@ -77,14 +107,8 @@ class Combiner {
         for (size_t i = 0; i < taken.size(); ++i) {
           k_.scalars[op.results[i].id] = k_.writer.select(x[0], taken[i], other[i]);
         }
-      } else if (has(op.code, ir::Elementwise) && !k_.type(op.result()).is_tile()) {
+      } else {
         k_.scalars[op.result().id] = apply(k_, op, x);
-      } else if (op.code != Opcode::Assume) {
-        throw CompileError(
-            "on a CPU, the function of a reduction or scan may hold only scalar "
-            "arithmetic and branches, but this is '" +
-                std::string(info(op.code).mnemonic) + "'",
-            k_.function.frames(op.location));
       }
     }
     return {};
@@ -93,6 +117,12 @@ class Combiner {
   Lowering& k_;
   const ir::Region& region_;
 };
+
+Sweep sweep_along_axis(Lowering& k, const Op& op) {
+  const bool scalar = !Combiner(k, op.regions[0]).suits_vectors();
+  if (scalar) finish_pending(k);
+  return {k, {.values = op.operands, .inner_axis = op.attribute<int>(0), .scalar = scalar}};
+}
 
 Operands elements_of(Elements& elements, const ir::Values& values, const Index& index) {
   Operands operands;
@@ -103,11 +133,6 @@ Operands elements_of(Elements& elements, const ir::Values& values, const Index& 
 Operands shuffled(Writer& w, Operands values, const std::vector<int64_t>& picks) {
   for (Operand& value : values) value = w.shuffle(value, picks);
   return values;
-}
-
-Operands selected(Writer& w, const Operand& condition, Operands a, const Operands& b) {
-  for (size_t i = 0; i < a.size(); ++i) a[i] = w.select(condition, a[i], b[i]);
-  return a;
 }
 
 /// Vectors for a loop to start from whose first round ignores them.
@@ -140,16 +165,15 @@ Operands reduce_steps(Lowering& k, const Op& op, Sweep& sweep, const Operand& ou
   const std::optional<Operand> neutral = combine.neutral();
   const Operands start =
       neutral ? Operands{w.splat(*neutral, lanes)} : placeholders(k, op.operands, lanes);
-  return w.counted(
-      traversal.inner_count, start, [&](const Operand& inner, const Operands& running) {
-        Operands next;
-        sweep.visit(traversal.at(outer, inner), [&](Elements& elements) {
-          next = elements_of(elements, op.operands, sweep.index());
-        });
-        if (neutral) return Operands{combine.accumulate(running[0], next[0])};
-        if (traversal.inner_count == 1) return next;
-        return selected(w, w.compare("icmp eq", inner, 0), next, combine(running, next));
-      });
+  return w.counted(traversal.inner_count, start,
+                   [&](const Operand& inner, const Operands& running) {
+                     Operands next;
+                     sweep.visit(traversal.at(outer, inner), [&](Elements& elements) {
+                       next = elements_of(elements, op.operands, sweep.index());
+                     });
+                     if (neutral) return Operands{combine.accumulate(running[0], next[0])};
+                     return combine.in_round(inner, running, next);
+                   });
 }
 
 /// Halves the vectors, combining the lanes that differ in one bit.
@@ -193,7 +217,7 @@ Operands scan_lanes(Lowering& k, const Op& op, Operands values, const std::vecto
 void lower_reduce(Lowering& k, const Op& op) {
   const int axis = op.attribute<int>(0);
   const ir::Type& type = k.type(op.operands[0]);
-  Sweep sweep(k, {.values = op.operands, .inner_axis = axis});
+  Sweep sweep = sweep_along_axis(k, op);
 
   // The results keep the order of the sweep, and the lanes that are left.
   const int shift = type.axis_shift(axis);
@@ -231,7 +255,7 @@ void lower_scan(Lowering& k, const Op& op) {
   Writer& w = k.writer;
   const int axis = op.attribute<int>(0);
   const bool reversed = op.attribute<bool>(1);
-  Sweep sweep(k, {.values = op.operands, .inner_axis = axis});
+  Sweep sweep = sweep_along_axis(k, op);
   for (const Value result : op.results) {
     k.tiles[result.id] = k.scratch.allocate(k.type(result), sweep.order());
   }
@@ -252,10 +276,7 @@ void lower_scan(Lowering& k, const Op& op) {
     sweep.visit(step, [&](Elements& elements) {
       scanned = scan_lanes(k, op, elements_of(elements, op.operands, sweep.index()), bits, lanes);
     });
-    if (traversal.inner_count > 1) {
-      const Operands continued = Combiner(k, op.regions[0])(carried, scanned);
-      scanned = selected(w, w.compare("icmp eq", done, 0), scanned, continued);
-    }
+    scanned = Combiner(k, op.regions[0]).in_round(done, carried, scanned);
     for (size_t i = 0; i < scanned.size(); ++i) {
       k.scratch.write(k.tiles[op.results[i].id], sweep.index(), step, scanned[i]);
     }

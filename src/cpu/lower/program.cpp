@@ -1,6 +1,7 @@
+#include "cpu/lower/program.h"
+
 #include <algorithm>
-#include <array>
-#include <cstdio>
+#include <utility>
 
 #include "cpu/kernel.h"
 #include "cpu/lower/access.h"
@@ -191,9 +192,7 @@ void lower_while(Lowering& k, const Op& op) {
   const Operands last = k.writer.repeat(initial, [&](const Operands& scalars) {
     const int64_t work_before = k.manifest.work;
     for (const Region& region : op.regions) carried.bind(region.arguments, scalars);
-    const Operand again = within(k, op.regions[0], [&](const Values& yielded) {
-      return Operands{k.scalars[yielded[0].id]};
-    })[0];
+    const Operand again = lower_region(k, op.regions[0])[0];
     const auto body = [&] {
       Operands next = within(k, op.regions[1], [&](const Values& yielded) {
         return carried.advance(yielded, first_phase);
@@ -310,13 +309,21 @@ std::string module_text(Lowering& k) {
 
 }  // namespace
 
+Operands lower_region(Lowering& k, const Region& region) {
+  return within(k, region, [&](const Values& yielded) {
+    Operands scalars;
+    for (const Value value : yielded) scalars.push_back(k.scalars[value.id]);
+    return scalars;
+  });
+}
+
 std::string emit_llvm(const ir::Function& function, const Options& options, const Target& target) {
   ir::Function legal = function;
   const bool split = add_single_round_paths(legal);
   if (legalise(legal) || split) opt::optimise(legal);
   Lowering k(legal, options, target);
   load_arguments(k);
-  within(k, legal.body, [](const Values&) { return Operands{}; });
+  lower_region(k, legal.body);
   return module_text(k);
 }
 

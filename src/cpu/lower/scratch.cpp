@@ -94,6 +94,12 @@ Operand Scratch::base(const Tile& tile, const std::string& pattern) {
   return {buffer_name(tile.buffer), Kind::Ptr};
 }
 
+void Scratch::hold_phase(const std::function<void()>& body) {
+  ++holds_;
+  body();
+  --holds_;
+}
+
 void Scratch::end_loop(int first_phase) {
   const int end = begin_phase();
   for (Buffer& buffer : buffers_) {
@@ -109,7 +115,7 @@ bool Scratch::take_over(const Tile& next, const Tile& old) {
   Buffer& place = buffers_[old.buffer];
   const bool in_step = !heir.first_pattern.empty() && heir.first_pattern == place.last_pattern;
   const bool vacated = place.last < heir.first || (place.last == heir.first && in_step);
-  if (!vacated || heir.host >= 0 || heir.bytes != place.bytes) return false;
+  if (holds_ != 0 || !vacated || heir.host >= 0 || heir.bytes != place.bytes) return false;
   heir.host = old.buffer;
   place.last = heir.last;
   place.last_pattern = heir.last_pattern;

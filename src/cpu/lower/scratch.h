@@ -38,7 +38,9 @@ class Scratch {
   Tile allocate_lasting(int64_t bytes);
 
   /// In a phase, each step reads all that it needs before it writes. Returns its number.
-  int begin_phase() { return ++phase_; }
+  int begin_phase() { return holds_ == 0 ? ++phase_ : phase_; }
+  /// Whatever `body` writes belongs to the present phase, even loops of its own.
+  void hold_phase(const std::function<void()>& body);
   /// What lived before the loop and was touched in it lives to its end.
   void end_loop(int first_phase);
 
@@ -56,7 +58,7 @@ class Scratch {
 
   /// Whether nothing touched the tile before that phase.
   bool is_younger(const Tile& tile, int phase) const {
-    return buffers_[tile.buffer].first >= phase;
+    return holds_ == 0 && buffers_[tile.buffer].first >= phase;
   }
   /// Puts `next` in the place of `old` if that has been read for the last time when it is written.
   bool take_over(const Tile& next, const Tile& old);
@@ -85,6 +87,7 @@ class Scratch {
   const Target& target_;
   std::vector<Buffer> buffers_;
   int phase_ = 1;
+  int holds_ = 0;
 };
 
 /// How an element is held in memory.
