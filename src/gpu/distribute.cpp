@@ -33,7 +33,7 @@ class Distributor {
         motion_(tiles, facts_),
         assignment_(assign_layouts(tiles, staging, facts_, out.block)),
         out_(out),
-        table_(out, tiles, staging, assignment_) {}
+        table_(out, tiles, staging, facts_, assignment_) {}
 
   std::vector<GlobalFootprint> run() && {
     for (const StagedBuffer& buffer : staging_) declare(buffer);
@@ -229,7 +229,7 @@ class Distributor {
     const Layout layout = layout_of(op);
     store_shared(out_, table_.slot_of(buffer, op.operands[1]), layout,
                  table_.get(op.operands[0], layout));
-    if (staging_[buffer].feeds_group_mma) out_.effect(Opcode::FenceShared, {});
+    if (staging_[buffer].needs_fence) out_.effect(Opcode::FenceShared, {});
   }
 
   /// A wait's own attribute, and then the buffers whose use it may end.

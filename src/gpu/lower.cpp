@@ -29,21 +29,35 @@ Block block_of(const Target& target, const Options& options) {
   return {target.lane_bits, log2_of(threads)};
 }
 
-bool has_dots(const Function& function) {
+bool contains(const Function& function, Opcode code) {
   bool found = false;
-  walk(function.body, [&](const Op& op) { found |= op.code == Opcode::Dot; });
+  walk(function.body, [&](const Op& op) { found |= op.code == code; });
+  return found;
+}
+
+/// A loop that waits for an mbarrier twice is waiting for its slot and for its turn.
+bool has_barrier_among_turns(const Function& threads) {
+  bool found = false;
+  walk(threads.body, [&](const Op& op) {
+    if (op.code != Opcode::For) return;
+    const Region& body = op.regions[0];
+    if (std::ranges::count(body.ops, Opcode::MbarWait, &Op::code) < 2) return;
+    walk(body, [&](const Op& inner) { found |= inner.code == Opcode::Barrier; });
+  });
   return found;
 }
 
 /// All that depends on the depth of pipelines.
-Function finish(Function tiles, Staging staging, const Target& target, Block block, int stages,
-                int fewer_stages) {
-  pipeline_loops(tiles, staging, target, block, stages, fewer_stages);
+Function finish(Function tiles, Staging staging, const Target& target, Block block,
+                const PipelineOptions& options) {
+  pipeline_loops(tiles, staging, target, block, options);
   if (!staging.empty()) {
+    if (target.copy_engine) store_boxes(tiles, staging, block);
     if (target.async_copy) stage_directly(tiles, staging);
     place_waits(tiles);
   }
   auto [threads, footprints] = distribute(tiles, staging, target, block);
+  carry_addresses(threads);
   pair_halves(threads);
   opt::remove_dead_code(threads);
   allocate_shared_memory(threads, target.shared_limit);
@@ -58,19 +72,27 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
 
 Function lower(Function tiles, const Target& full_target, const Options& options) {
   Target target = full_target;
-  target.copy_engine &= options.tensor_maps;
+  // A kernel's own barrier promises an order that the copy engine does not keep.
+  target.copy_engine &= !contains(tiles, Opcode::Barrier) && options.tensor_maps;
   const Block block = block_of(target, options);
   Staging staging;
   simplify_wraps(tiles);
-  if (has_dots(tiles)) {
+  if (contains(tiles, Opcode::Dot)) {
+    if (options.fp_fusion) sink_scales(tiles);
     plan_dots(tiles, target, block);
     stage_operands(tiles, staging);
   }
-  Function threads = finish(tiles, staging, target, block, options.num_stages, 0);
+  PipelineOptions pipelines{.stages = options.num_stages};
+  Function threads = finish(tiles, staging, target, block, pipelines);
+  if (has_barrier_among_turns(threads)) {
+    pipelines.takes_turns = false;
+    threads = finish(tiles, staging, target, block, pipelines);
+  }
   if (threads.shared_bytes() <= target.shared_limit) return threads;
   // Triton keeps one stage in registers on some targets, so configurations are tuned to that.
-  Function shallower = finish(std::move(tiles), staging, target, block, options.num_stages, 1);
-  return std::move(shallower.shared_bytes() <= target.shared_limit ? shallower : threads);
+  pipelines = {.stages = options.num_stages, .is_frugal = true, .takes_turns = false};
+  Function frugal = finish(std::move(tiles), staging, target, block, pipelines);
+  return std::move(frugal.shared_bytes() <= target.shared_limit ? frugal : threads);
 }
 
 }  // namespace despina::gpu

@@ -156,7 +156,11 @@ class GroupProduct {
     }
     const bool from_zero =
         std::ranges::all_of(sums, [&](Value sum) { return out_.constant_of(sum) == 0; });
-    fence(from_zero ? nullptr : &sums, left);
+    // Every register that the tensor cores will read must be written before the fence.
+    const Values live = from_zero ? Values{} : sums;
+    const Values fenced =
+        out_.add({.code = Opcode::GroupMmaFence, .operands = live}, out_.types_of(live));
+    if (!from_zero) sums = fenced;
 
     auto next_left = left.begin();
     for (const uint32_t start : starts) {
@@ -177,26 +181,27 @@ class GroupProduct {
   }
 
  private:
-  Values left_operand(uint32_t start, uint32_t k) const {
+  Values left_operand(uint32_t start, uint32_t k) {
     const uint32_t row = product_.shape.position_of(start).row;
-    return a_ ? Values{a_->at(product_.shape.a_index(0, row, k))} : fragments_.of_a(0, row, k);
+    if (a_) return {a_->at(product_.shape.a_index(0, row, k))};
+    // ptxas 13.0 hoists its copy of an operand that a loop does not change, and then lets another
+    // wgmma's operand overwrite it. So every word must seem to change.
+    Values words = fragments_.of_a(0, row, k);
+    for (Value& word : words) {
+      if (out_.invariant_depth({&word, 1}) < out_.depth())
+        word = out_.binary(Opcode::Xor, word, unknown_zero());
+    }
+    return words;
   }
 
-  /// Every register that the tensor cores will read must be written before the fence.
-  void fence(Values* sums, std::vector<Values>& left) {
-    std::vector<Values*> lists;
-    if (sums != nullptr) lists.push_back(sums);
-    if (!a_) {
-      for (Values& words : left) lists.push_back(&words);
+  /// A zero that the assembler can neither see through nor hoist.
+  Value unknown_zero() {
+    if (!unknown_zero_) {
+      const Value thread = out_.make(Opcode::ThreadId, Scalar::I32, {});
+      const Value other = out_.shuffle(ShuffleKind::Index, thread, out_.i32(0));
+      unknown_zero_ = out_.binary(Opcode::And, other, 1);
     }
-    Op op{.code = Opcode::GroupMmaFence};
-    for (const Values* list : lists) append(op.operands, *list);
-    const std::vector<Type> types = out_.types_of(op.operands);
-    const Values fenced = out_.add(std::move(op), types);
-    auto next = fenced.begin();
-    for (Values* list : lists) {
-      for (Value& value : *list) value = *next++;
-    }
+    return unknown_zero_;
   }
 
   ThreadBuilder& out_;
@@ -206,6 +211,7 @@ class GroupProduct {
   const Descriptors b_;
   uint32_t columns_;
   Attributes attributes_;
+  Value unknown_zero_;
 };
 
 }  // namespace

@@ -17,7 +17,7 @@ struct StagedBuffer {
   int inner_axis = 0;  ///< Of its `swizzled_layout`.
   ir::Location location = ir::Location::Unknown;
   int slots = 1;
-  bool feeds_group_mma = false;
+  bool needs_fence = false;  ///< Tensor cores or the copy engine read it.
   /// A pipeline orders the accesses to its own buffers, so they need no further barrier.
   bool is_pipelined = false;
 
@@ -60,6 +60,9 @@ bool derives_from(const std::vector<const ir::Op*>& definitions, ir::Value value
 /// How many loops enclose the definition of each value.
 std::vector<int> loop_depths(const ir::Function& function);
 
+/// About how many registers each thread needs in a loop with dots.
+int64_t loop_registers(const ir::Function& function, const ir::Op& loop, Block block);
+
 /// How tiles of pointers change from one iteration of the loops around them to the next.
 class TileMotion {
  public:
@@ -81,16 +84,29 @@ class TileMotion {
 /// contiguous. If the wrapped elements affect nothing, it masks them instead of wrapping.
 void simplify_wraps(ir::Function& function);
 
+/// Takes the maximum of a dot's scaled result before scaling it.
+void sink_scales(ir::Function& function);
+
 /// Puts the operands of dots in shared memory, where they are defined.
 void stage_operands(ir::Function& function, Staging& staging);
 
-/// Makes loops fetch their tiles several iterations ahead, into rings of buffers. A loop that
-/// states no depth gets `default_stages`; all then give up `fewer` stages.
+struct PipelineOptions {
+  int stages = 1;  ///< For loops that state no depth of their own.
+  /// Take one stage fewer than asked for, rather than the depth that suits the multiprocessor.
+  bool is_frugal = false;
+  /// Warp groups may take turns on the tensor cores. They would deadlock at a barrier in the loop.
+  bool takes_turns = true;
+};
+
+/// Makes loops fetch their tiles several iterations ahead, into rings of buffers.
 void pipeline_loops(ir::Function& function, Staging& staging, const Target& target, Block block,
-                    int default_stages, int fewer);
+                    const PipelineOptions& options);
 
 /// Copies tiles that are loaded only to be staged straight to shared memory.
 void stage_directly(ir::Function& function, const Staging& staging);
+
+/// Hands the results of pipelined loops to the copy engine, where they are stored as boxes.
+void store_boxes(ir::Function& function, Staging& staging, Block block);
 
 /// Waits for each asynchronous dot as late as its uses allow.
 void place_waits(ir::Function& function);

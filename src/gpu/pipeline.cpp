@@ -19,11 +19,12 @@ namespace {
 
 /// Where an iteration is in the ring. The phase flips each time round.
 struct Cursor {
-  static constexpr size_t kValues = 3;
+  static constexpr size_t kValues = 4;
 
   Value slot;
   Value previous_slot;
   Value phase;
+  Value iteration;
 };
 
 /// One loop while it is being rewritten.
@@ -40,15 +41,14 @@ struct Pipeline {
 class Pipeliner final : public opt::Rewriter {
  public:
   Pipeliner(Function& function, Staging& staging, const Target& target, Block block,
-            int default_stages, int fewer)
+            const PipelineOptions& options)
       : Rewriter(function),
         staging_(staging),
         block_(block),
-        default_stages_(default_stages),
-        fewer_(fewer),
         uses_(use_counts(function)),
         facts_(function),
-        context_{function, definitions, uses_, facts_, staging, target, written_origins()} {}
+        context_{function, definitions, uses_,   facts_,           staging,
+                 target,   block,       options, written_origins()} {}
 
  private:
   uint64_t written_origins() const {
@@ -63,9 +63,7 @@ class Pipeliner final : public opt::Rewriter {
 
   void rewrite(const Op& op) override {
     if (op.code != Opcode::For) return copy(op);
-    const int stated = op.attribute<int>(kLoopStages);
-    const int stages = (stated != 0 ? stated : default_stages_) - fewer_;
-    Pipeline pipeline{op, plan_pipeline(context_, op, stages)};
+    Pipeline pipeline{op, plan_pipeline(context_, op)};
     if (pipeline.plan.streams.empty()) return copy(op);
     make_rings(pipeline);
     emit_prologue(pipeline);
@@ -86,7 +84,8 @@ class Pipeliner final : public opt::Rewriter {
       pipeline.buffers.push_back(buffer);
     }
     if (pipeline.plan.has_boxes()) {
-      pipeline.signals.emplace(out, staging_, block_, pipeline.plan.stages);
+      pipeline.signals.emplace(out, staging_, block_, pipeline.plan.stages,
+                               pipeline.plan.turn_starts_at != nullptr);
     } else if (out.depth() > 0) {
       // An enclosing loop may still be reading the ring from the last time.
       out.effect(Opcode::Barrier, {});
@@ -116,16 +115,18 @@ class Pipeliner final : public opt::Rewriter {
     const Region& body = old.regions[0];
     Op loop{.code = Opcode::For, .operands = renamed(old.operands), .attributes = old.attributes};
     const auto carry_ring = [&](Values& values, const Cursor& cursor) {
-      values.insert(values.end(), {cursor.slot, cursor.previous_slot, cursor.phase});
+      values.insert(values.end(),
+                    {cursor.slot, cursor.previous_slot, cursor.phase, cursor.iteration});
       values.insert(values.end(), pipeline.ahead.begin(), pipeline.ahead.end());
     };
-    carry_ring(loop.operands, {out.i32(0), out.i32(pipeline.plan.stages - 1), out.i32(0)});
+    carry_ring(loop.operands,
+               {out.i32(0), out.i32(pipeline.plan.stages - 1), out.i32(0), out.i32(0)});
     const std::vector<Type> types = out.types_of(std::span(loop.operands).subspan(kLoopBounds - 1));
 
     const Values arguments = out.open_region(RegionKind::Loop, types);
     bind(body.arguments, arguments);
     const auto ring = arguments.begin() + std::ssize(body.arguments);
-    const Cursor cursor = pipeline.cursor = {ring[0], ring[1], ring[2]};
+    const Cursor cursor = pipeline.cursor = {ring[0], ring[1], ring[2], ring[3]};
     pipeline.ahead.assign(ring + Cursor::kValues, arguments.end());
     emit_body(pipeline);
 
@@ -134,7 +135,8 @@ class Pipeliner final : public opt::Rewriter {
     Values yielded = renamed(body.yielded());
     carry_ring(yielded,
                {out.select(wraps, out.i32(0), next), cursor.slot,
-                out.binary(Opcode::Xor, cursor.phase, out.cast(Opcode::ZExt, wraps, Scalar::I32))});
+                out.binary(Opcode::Xor, cursor.phase, out.cast(Opcode::ZExt, wraps, Scalar::I32)),
+                out.binary(Opcode::Add, cursor.iteration, 1)});
     loop.regions.push_back(out.close_region(yielded));
     out.set_location(old.location);
     bind(old.results, out.add(std::move(loop), std::span(types).subspan(1)));
@@ -151,8 +153,11 @@ class Pipeliner final : public opt::Rewriter {
     if (pipeline.signals) pipeline.signals->wait_until_full(cursor.slot, cursor.phase);
     for (const Op& op : pipeline.loop.regions[0].ops) {
       out.set_location(op.location);
+      if (&op == plan.turn_starts_at) pipeline.signals->wait_for_turn(cursor.iteration);
       if (op.code != Opcode::Yield) consume(pipeline, op);
-      if (&op == plan.refill_after) refill(pipeline);
+      if (&op != plan.refill_after) continue;
+      if (plan.turn_starts_at != nullptr) pipeline.signals->end_turn(cursor.iteration);
+      refill(pipeline);
     }
   }
 
@@ -224,22 +229,13 @@ class Pipeliner final : public opt::Rewriter {
 
   void start_copies(const Pipeline& pipeline, Value slot, Value exists) {
     if (!pipeline.plan.has_copies()) return;
-    const auto start = [&](Value gate) {
-      for (size_t i = 0; i < pipeline.buffers.size(); ++i) {
-        const Stream& stream = pipeline.plan.streams[i];
-        if (stream.box) continue;
-        const Values operands = renamed(stream.load->operands);
-        out.set_location(stream.load->location);
-        out.effect(Opcode::StageAsync, {operands[0], only_if(gate, operands[1]), slot},
-                   {pipeline.buffers[i]});
-      }
-    };
-    // A branch is cheaper than a predicate on each copy, but keeps them from mingling with mma.
-    const Op* dot = pipeline.plan.refill_after;
-    if (dot != nullptr && !is_group_dot(*dot)) {
-      start(exists);
-    } else {
-      out.when(exists, [&] { start(out.boolean(true)); });
+    for (size_t i = 0; i < pipeline.buffers.size(); ++i) {
+      const Stream& stream = pipeline.plan.streams[i];
+      if (stream.box) continue;
+      const Values operands = renamed(stream.load->operands);
+      out.set_location(stream.load->location);
+      out.effect(Opcode::StageAsync, {operands[0], only_if(exists, operands[1]), slot},
+                 {pipeline.buffers[i]});
     }
     out.effect(Opcode::CommitCopies, {});
   }
@@ -260,6 +256,7 @@ class Pipeliner final : public opt::Rewriter {
   }
 
   void emit_epilogue(const Pipeline& pipeline) {
+    if (pipeline.plan.turn_starts_at != nullptr) pipeline.signals->end_turn(out.i32(1));
     if (!pipeline.plan.crossing.empty()) out.effect(Opcode::GroupMmaWait, {}, {0});
     if (pipeline.plan.has_copies()) out.effect(Opcode::WaitCopies, {}, {0});
     if (pipeline.signals) pipeline.signals->close();
@@ -267,8 +264,6 @@ class Pipeliner final : public opt::Rewriter {
 
   Staging& staging_;
   const Block block_;
-  const int default_stages_;
-  const int fewer_;
   const std::vector<int> uses_;
   const opt::AccessAnalysis facts_;
   const PipelineContext context_;
@@ -277,8 +272,8 @@ class Pipeliner final : public opt::Rewriter {
 }  // namespace
 
 void pipeline_loops(Function& function, Staging& staging, const Target& target, Block block,
-                    int default_stages, int fewer) {
-  Pipeliner(function, staging, target, block, default_stages, fewer).run();
+                    const PipelineOptions& options) {
+  Pipeliner(function, staging, target, block, options).run();
   opt::remove_dead_code(function);
 }
 

@@ -29,11 +29,14 @@ class Planner {
   Planner(const PipelineContext& context, const Op& loop)
       : in_(context), loop_(loop), body_(loop.regions[0]) {}
 
-  PipelinePlan plan(int stages) {
-    if (stages < 2 || !survey()) return {};
-    plan_.stages = stages;
+  PipelinePlan plan() {
+    const int stated = loop_.attribute<int>(kLoopStages);
+    plan_.stages = (stated != 0 ? stated : in_.options.stages) - (in_.options.is_frugal ? 1 : 0);
+    if (plan_.stages < 2 || !survey()) return {};
     choose_streams();
-    if (!plan_.streams.empty()) schedule();
+    if (plan_.streams.empty()) return {};
+    schedule();
+    if (!in_.options.is_frugal) adjust_depth();
     return std::move(plan_);
   }
 
@@ -185,8 +188,43 @@ class Planner {
       }
       const auto accumulates = [&](const Op* dot) { return only_accumulates(*dot); };
       plan_.running_at_refill = std::ranges::all_of(plan_.crossing, accumulates) ? 1 : 0;
+      if (plan_.running_at_refill == 0 && in_.block.warp_bits() == 3 && in_.options.takes_turns) {
+        plan_.turn_starts_at = &*std::find_if(first_group + 1, body_.ops.end(), is_group_dot);
+      }
     } else if (first_dot != body_.ops.end() && plan_.stages > 2) {
       plan_.refill_after = &*first_dot;
+    }
+  }
+
+  int resident_programs(int stages) const {
+    int64_t bytes = 1024;
+    for (const Stream& stream : plan_.streams) {
+      const Type type = in_.function.type(stream.load->result());
+      bytes +=
+          (stream.stage != nullptr ? stages - 1 : stages) * type.size() * byte_width(type.scalar());
+    }
+    for (const StagedBuffer& buffer : in_.staging)
+      bytes += buffer.is_pipelined ? 0 : buffer.slot_bytes();
+    return in_.target.resident_programs(in_.block.threads(),
+                                        loop_registers(in_.function, loop_, in_.block), bytes);
+  }
+
+  /// A second program on the multiprocessor hides more than a fourth stage does, and a stage that
+  /// displaces no program that matters is free.
+  void adjust_depth() {
+    constexpr int kEnoughPrograms = 4;
+    if (plan_.crossing.empty()) return;
+    int& stages = plan_.stages;
+    const int resident = resident_programs(stages);
+    if (plan_.running_at_refill == 0) {
+      // Such a loop frees each slot early, so two stages keep it fed.
+      if (stages > 2 && resident < kEnoughPrograms && resident_programs(stages - 1) > resident)
+        --stages;
+    } else if (resident == 1 && stages > 3 && resident_programs(stages - 1) > 1) {
+      --stages;
+    } else if (resident > 0 && stages < 4 &&
+               resident_programs(stages + 1) >= std::min(resident, kEnoughPrograms)) {
+      ++stages;
     }
   }
 
@@ -231,8 +269,8 @@ class Planner {
 
 }  // namespace
 
-PipelinePlan plan_pipeline(const PipelineContext& context, const Op& loop, int stages) {
-  return Planner(context, loop).plan(stages);
+PipelinePlan plan_pipeline(const PipelineContext& context, const Op& loop) {
+  return Planner(context, loop).plan();
 }
 
 }  // namespace despina::gpu

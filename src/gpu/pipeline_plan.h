@@ -35,6 +35,9 @@ struct PipelinePlan {
   /// Whether the dot just started may run on during the refill. The assembler cannot follow a
   /// partial wait for a sum that crossed iterations and is then read, and would serialise all dots.
   int running_at_refill = 1;
+  /// If set, two warp groups take turns: a turn lasts from this dot to the next iteration's first,
+  /// so that one group multiplies while the other works on its products.
+  const ir::Op* turn_starts_at = nullptr;
 
   bool has_boxes() const;
   bool has_copies() const;
@@ -47,11 +50,13 @@ struct PipelineContext {
   const opt::AccessAnalysis& facts;
   const Staging& staging;
   const Target& target;
+  Block block;
+  PipelineOptions options;
   /// The origins of all that the kernel writes. The copy engine is not ordered with such writes.
   uint64_t written_anywhere;
 };
 
 /// A plan with no streams if the loop is best, or only right, left alone.
-PipelinePlan plan_pipeline(const PipelineContext& context, const ir::Op& loop, int stages);
+PipelinePlan plan_pipeline(const PipelineContext& context, const ir::Op& loop);
 
 }  // namespace despina::gpu

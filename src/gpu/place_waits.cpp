@@ -106,11 +106,9 @@ class WaitPlacer {
 
   /// A branch that only refills a ring is the one control operation that dots may outlast.
   static bool may_touch_results(const Op& op) {
-    const auto refills = [](const Op& inner) {
-      return inner.code == Opcode::TensorLoad || inner.code == Opcode::StageAsync;
-    };
-    return has(op.code, Control) &&
-           (op.code != Opcode::If || std::ranges::none_of(op.regions[0].ops, refills));
+    if (!has(op.code, Control)) return false;
+    return op.code != Opcode::If ||
+           std::ranges::count(op.regions[0].ops, Opcode::TensorLoad, &Op::code) == 0;
   }
 
   void place_inside(Op& op, Running& outside) {

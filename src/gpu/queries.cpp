@@ -88,6 +88,22 @@ std::vector<int> loop_depths(const Function& function) {
   return depths;
 }
 
+int64_t loop_registers(const Function& function, const Op& loop, Block block) {
+  constexpr int64_t kOverhead = 26;
+  const Region& body = loop.regions[0];
+  const auto share_of = [&](Value value) {
+    return function.type(value).size() * byte_width(function.scalar(value)) / 4 / block.threads();
+  };
+  int64_t registers = kOverhead;
+  for (const Value carried : loop.results) registers += share_of(carried);
+  for (const Op& op : body.ops) {
+    if (op.code != Opcode::Dot || std::ranges::count(body.yielded(), op.result()) != 0) continue;
+    // A product that is used at once is usually narrowed for another dot.
+    registers += share_of(op.result()) * 3 / 2;
+  }
+  return registers;
+}
+
 TileMotion::TileMotion(const Function& function, const opt::AccessAnalysis& facts)
     : function_(function),
       facts_(facts),

@@ -7,32 +7,41 @@ using namespace ir;
 namespace {
 
 constexpr int64_t kMbarrierBytes = 8;
+constexpr int kWarpsInGroup = 4;
+
+Value warp_number(opt::Folder& out, Block block) {
+  const Value thread = out.make(Opcode::ThreadId, Scalar::I32, {});
+  const Value warp = out.binary(Opcode::ShrU, thread, block.lane_bits);
+  return out.make(Opcode::Shuffle, Scalar::I32, {warp, out.i32(0)},
+                  {attribute(ShuffleKind::Index)});
+}
 
 }  // namespace
 
 Value first_warp(opt::Folder& out, Block block) {
-  const Value thread = out.make(Opcode::ThreadId, Scalar::I32, {});
-  const Value first_lane =
-      out.make(Opcode::Shuffle, Scalar::I32, {thread, out.i32(0)}, {attribute(ShuffleKind::Index)});
-  return out.compare(Predicate::LtU, first_lane, 1 << block.lane_bits);
+  return out.compare(Predicate::Eq, warp_number(out, block), 0);
 }
 
-RingSignals::RingSignals(opt::Folder& out, Staging& staging, Block block, int slots)
-    : out_(out), staging_(staging), slots_(slots), buffer_(static_cast<int>(staging.size())) {
-  const auto count = static_cast<int64_t>(std::bit_ceil(2U * slots));
-  staging.push_back(
-      {.type = Type(Scalar::I64, {count}), .location = out.location(), .is_pipelined = true});
+RingSignals::RingSignals(opt::Folder& out, Staging& staging, Block block, int slots, bool has_turns)
+    : out_(out),
+      staging_(staging),
+      slots_(slots),
+      count_(2 * slots + (has_turns ? 2 : 0)),
+      buffer_(static_cast<int>(staging.size())) {
+  const Type mbarriers(Scalar::I64, {std::bit_ceil(static_cast<unsigned>(count_))});
+  staging.push_back({.type = mbarriers, .location = out.location(), .is_pipelined = true});
   const Value thread = out.make(Opcode::ThreadId, Scalar::I32, {});
   const Value lane = out.binary(Opcode::And, thread, (1 << block.lane_bits) - 1);
+  const Value warp = warp_number(out, block);
   is_first_thread_ = out.compare(Predicate::Eq, thread, 0);
   is_first_lane_ = out.compare(Predicate::Eq, lane, 0);
-  is_first_warp_ = first_warp(out, block);
+  is_first_warp_ = out.compare(Predicate::Eq, warp, 0);
+  group_ = out.binary(Opcode::ShrU, warp, log2_of(kWarpsInGroup));
 
-  const Values operands = {address(out.i32(0)), is_first_thread_};
-  for (int64_t slot = 0; slot < slots; ++slot) {
-    out.effect(Opcode::MbarInit, operands, {buffer_, slot * kMbarrierBytes, 1});
-    out.effect(Opcode::MbarInit, operands,
-               {buffer_, arrivals_offset() + slot * kMbarrierBytes, 1 << block.warp_bits()});
+  for (int i = 0; i < count_; ++i) {
+    const int arrivals = i < slots ? 1 : i < 2 * slots ? 1 << block.warp_bits() : kWarpsInGroup;
+    out.effect(Opcode::MbarInit, {address(out.i32(0)), is_first_thread_},
+               {buffer_, i * kMbarrierBytes, arrivals});
   }
   out.effect(Opcode::FenceShared, {});
   out.effect(Opcode::Barrier, {});
@@ -40,6 +49,26 @@ RingSignals::RingSignals(opt::Folder& out, Staging& staging, Block block, int sl
 
 int64_t RingSignals::arrivals_offset() const {
   return slots_ * kMbarrierBytes;
+}
+
+int64_t RingSignals::turns_offset() const {
+  return 2 * arrivals_offset();
+}
+
+void RingSignals::wait_for_turn(Value iteration) const {
+  const Value phase = out_.binary(Opcode::And, iteration, 1);
+  out_.effect(Opcode::MbarWait, {address(group_), out_.boolean(true), phase},
+              {buffer_, turns_offset()});
+}
+
+void RingSignals::end_turn(Value iteration) const {
+  // The first dot of all is in no turn. The trailing group's opens the leader's first.
+  const Value had_turn = out_.binary(Opcode::Or, out_.compare(Predicate::Eq, group_, 0),
+                                     out_.compare(Predicate::Ne, iteration, 0));
+  const Value other = out_.binary(Opcode::Xor, group_, 1);
+  out_.effect(Opcode::MbarArrive,
+              {address(other), out_.binary(Opcode::And, is_first_lane_, had_turn)},
+              {buffer_, turns_offset()});
 }
 
 Value RingSignals::address(Value slot) const {
@@ -82,7 +111,7 @@ void RingSignals::fetch(std::span<const Fetch> fetches, Value slot) const {
 
 void RingSignals::close() const {
   out_.effect(Opcode::Barrier, {});
-  for (int64_t i = 0; i < int64_t{2} * slots_; ++i) {
+  for (int64_t i = 0; i < count_; ++i) {
     out_.effect(Opcode::MbarInvalidate, {address(out_.i32(0)), is_first_thread_},
                 {buffer_, i * kMbarrierBytes});
   }

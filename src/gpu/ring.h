@@ -12,11 +12,14 @@ namespace despina::gpu {
 class RingSignals {
  public:
   /// Emits the code that sets the mbarriers up.
-  RingSignals(opt::Folder& out, Staging& staging, Block block, int slots);
+  RingSignals(opt::Folder& out, Staging& staging, Block block, int slots, bool has_turns);
 
   void wait_until_full(ir::Value slot, ir::Value phase) const;
   void announce_arrival(ir::Value slot) const;
   void wait_for_arrivals(ir::Value slot, ir::Value phase) const;
+  /// For two warp groups. The second leads, so that the first warp never waits long for arrivals.
+  void wait_for_turn(ir::Value iteration) const;
+  void end_turn(ir::Value iteration) const;
   /// Emits the code that frees the mbarriers.
   void close() const;
 
@@ -32,14 +35,17 @@ class RingSignals {
  private:
   ir::Value address(ir::Value slot) const;
   int64_t arrivals_offset() const;
+  int64_t turns_offset() const;
 
   opt::Folder& out_;
   const Staging& staging_;
   const int slots_;
+  const int count_;
   const int buffer_;
   ir::Value is_first_thread_;
   ir::Value is_first_lane_;
   ir::Value is_first_warp_;
+  ir::Value group_;
 };
 
 /// True in the first warp, in a form that the assembler sees to be the same in all its lanes.

@@ -65,7 +65,7 @@ class OperandStager final : public opt::Rewriter {
       staging_.push_back(
           {function.type(key.first), key.second, (is_load ? *source : dot).location});
     }
-    staging_[home->second.buffer].feeds_group_mma |= is_group_dot(dot);
+    staging_[home->second.buffer].needs_fence |= is_group_dot(dot);
   }
 
   void stage(std::span<const Value> tiles) {

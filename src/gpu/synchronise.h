@@ -38,6 +38,9 @@ struct SharedUse {
 /// buffers whose use they may end.
 std::vector<SharedUse> shared_uses(const ir::Op& op);
 
+/// Makes loops advance the addresses of their asynchronous copies in place.
+void carry_addresses(ir::Function& function);
+
 /// Gives each buffer an offset, overlapping those that are never live together. With room to spare
 /// below `limit`, it keeps small ones apart, which saves barriers.
 void allocate_shared_memory(ir::Function& function, int limit);

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <cstdint>
+
 namespace despina::gpu {
 
 /// What the lowering needs to know of a GPU.
 struct Target {
-  int capability = 80;  ///< NVIDIA's compute capability, times ten.
-  int lane_bits = 5;    ///< A warp has 2^lane_bits lanes.
-  int shared_limit = 0;
+  int capability = 80;   ///< NVIDIA's compute capability, times ten.
+  int lane_bits = 5;     ///< A warp has 2^lane_bits lanes.
+  int shared_limit = 0;  ///< For one program; a multiprocessor has 1 KiB more, which each needs.
   int ptx_limit = 0;     ///< As `nvidia_target` takes it.
   bool warp_mma = true;  ///< Each warp has tensor cores, as mma.sync has.
   bool load_matrix = true;
@@ -15,6 +17,9 @@ struct Target {
   bool group_mma = false;    ///< Four warps multiply together, from shared memory.
   bool store_matrix = false;
   bool fp8_mma = false;
+
+  /// How many programs fit on a multiprocessor.
+  int resident_programs(int threads, int64_t registers, int64_t shared_bytes) const;
 
   int lanes() const { return 1 << lane_bits; }
 };

@@ -9,10 +9,11 @@ namespace despina::gpu {
 using namespace ir;
 
 TileTable::TileTable(ThreadBuilder& out, const Function& tiles, const Staging& staging,
-                     const Assignment& assignment)
+                     const opt::AccessAnalysis& facts, const Assignment& assignment)
     : out_(out),
       tiles_(tiles),
       staging_(staging),
+      facts_(facts),
       assignment_(assignment),
       definitions_(definitions(tiles)),
       entries_(tiles.types.size()) {}
@@ -105,7 +106,12 @@ Values TileTable::evaluate_elementwise(const Op& op, const Layout& layout) {
   std::vector<const Values*> tiles;
   for (const Value operand : op.operands) tiles.push_back(&get(operand, layout));
   Values registers(layout.register_count());
+  const uint32_t repeated = layout.register_of(repeated_bits(op));
   for (size_t r = 0; r < registers.size(); ++r) {
+    if ((r & repeated) != 0) {
+      registers[r] = registers[r & ~repeated];
+      continue;
+    }
     Values operands;
     operands.reserve(tiles.size());
     for (const Values* tile : tiles) operands.push_back((*tile)[r]);
@@ -115,6 +121,22 @@ Values TileTable::evaluate_elementwise(const Op& op, const Layout& layout) {
             : out_.add({.code = op.code, .operands = operands, .text = op.text}, {&type, 1})[0];
   }
   return registers;
+}
+
+uint32_t TileTable::repeated_bits(const Op& op) const {
+  const Type type = tiles_.type(op.result());
+  if (op.code != Opcode::Cmp || !type.is_tile()) return 0;
+  uint32_t bits = 0;
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    bits |= static_cast<uint32_t>(facts_[op.result()].axes[axis].constancy - 1)
+            << type.axis_shift(axis);
+  }
+  // What is known of these assumes that nothing overflowed, which only addresses promise.
+  const auto rests_on_assumption = [](const Op& source) {
+    return source.code == Opcode::DivS || source.code == Opcode::RemS ||
+           source.code == Opcode::ZExt;
+  };
+  return bits != 0 && derives_from(definitions_, op.result(), rests_on_assumption) ? 0 : bits;
 }
 
 SharedTile TileTable::slot_of(int buffer, Value slot) {

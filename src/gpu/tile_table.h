@@ -13,7 +13,7 @@ namespace despina::gpu {
 class TileTable {
  public:
   TileTable(ThreadBuilder& out, const ir::Function& tiles, const Staging& staging,
-            const Assignment& assignment);
+            const opt::AccessAnalysis& facts, const Assignment& assignment);
 
   void define(ir::Value value, const Layout& layout, ir::Values registers);
   void define(ir::Value scalar, ir::Value own) { define(scalar, Layout{}, {own}); }
@@ -46,10 +46,13 @@ class TileTable {
   const ir::Values& remember(ir::Value value, const Layout& layout, ir::Values registers);
   ir::Values evaluate_view(const ir::Op& view, ir::Value result, const Layout& layout);
   ir::Values evaluate_elementwise(const ir::Op& op, const Layout& layout);
+  /// The flat bits that a comparison's result is known not to depend on.
+  uint32_t repeated_bits(const ir::Op& op) const;
 
   ThreadBuilder& out_;
   const ir::Function& tiles_;
   const Staging& staging_;
+  const opt::AccessAnalysis& facts_;
   const Assignment& assignment_;
   const std::vector<const ir::Op*> definitions_;
   /// For each value; a held one's first entry is its definition.
