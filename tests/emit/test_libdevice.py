@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from thread_ir import Kernel, simulate
+from thread_ir import Kernel, assemble, assemblers, simulate
 
 from despina.errors import CompilationError, ToolError
+from despina.language.extra import libdevice
 
 # Between them: tables, helpers, local arrays, several operands and mixed types.
 FUNCTIONS = {
@@ -60,6 +61,19 @@ def test_bodies_are_spliced(assembles):
     assert ptx.version == 70
     assert "call ($result)" not in ptx.text
     assembles(ptx)
+
+
+@pytest.mark.usefixtures("library")
+def test_a_sample_of_the_whole_library_assembles():
+    names = {"fp32": "f32", "fp64": "f64", "int1": "i32", "int64": "i64", "uint64": "i64"}
+    k = Kernel({"out": "ptr", **{scalar: scalar for scalar in ("i32", "i64", "f32", "f64")}})
+    for overloads in list(libdevice._overloads().values())[::10]:
+        for operands, (symbol, result) in overloads.items():
+            result, *operands = (names.get(str(dtype), "i32") for dtype in (result, *operands))
+            inputs = (f"%{scalar}" for scalar in operands)
+            value = k.op("libcall", result, *inputs, text=symbol.removeprefix("__nv_"))
+            k.store("%out", 0, value, offset=8 * len(k.lines))
+    assemble(k.ptx(80), next(iter(assemblers()), None))
 
 
 @pytest.mark.usefixtures("library")

@@ -24,6 +24,7 @@ from toolchain_support import (
 )
 
 import despina
+from despina.runtime.devices import why_unavailable
 from despina.toolchain import caches, children
 
 DRIVER = """
@@ -58,6 +59,7 @@ def test_this_machine_runs_a_kernel_on_each_device():
     trials = outcome.only("trial-kernel")["message"]
     assert "interpreter: right" in trials and "failed" not in trials
     assert ("cpu: right" in trials) == (not despina.runtime.available_devices()["cpu"])
+    assert ("opencl: absent" if why_unavailable("opencl") else "opencl: right") in trials
 
 
 def test_a_failed_trial_is_an_error(monkeypatch, tmp_path):

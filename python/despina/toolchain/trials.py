@@ -59,7 +59,7 @@ def try_kernels(report: Report, choices: list[Choice], driver: Driver) -> None:
         if winner := winner_among(choices, "Despina", tool):
             variables[variable] = winner.path
     devices = ["interpreter", *(["cpu"] if "DESPINA_LLVM" in variables else [])]
-    devices += [f"cuda:{index}" for index in range(len(driver.gpus))]
+    devices += [f"cuda:{index}" for index in range(len(driver.gpus))] + ["opencl"]
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     lines = ["Trial kernels"]
     failures = []
