@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <vector>
 
 #include "despina/error.h"
@@ -114,6 +115,9 @@ Handle choose_device(const Api& api) {
 }
 
 Device open_device() {
+  // PoCL 7.1's default way of running a work-group gave wrong values for a valid kernel that mixes
+  // shuffles and barriers. It has no option for this but the variable.
+  setenv("POCL_WORK_GROUP_METHOD", "cbs", 0);  // NOLINT(concurrency-mt-unsafe)
   const Api api = load_api();
   Handle id = choose_device(api);
   Device device{
