@@ -5,6 +5,7 @@ python -m benchmarks.cpu [--threads N] [--compile] [WORD ...]
 
 import argparse
 import ctypes
+import math
 import os
 import statistics
 import tempfile
@@ -73,8 +74,10 @@ def measure(name: str, contest: Contest, options: argparse.Namespace) -> float:
     if options.compile and not contest.flops:
         compiled = torch.compile(contest.formula, dynamic=False)
         actions["compiled"] = lambda: compiled(*contest.inputs)
+    result = contest.output.double()
     for peer in list(actions)[1:]:
-        error = worst_error(contest.output.double(), actions[peer]().double())
+        contest.output.fill_(math.nan)
+        error = worst_error(result, actions[peer]().double())
         if error > contest.tolerance:
             raise SystemExit(f"{name}: the result differs from {peer} PyTorch's by {error:.1e}")
     if contest.flops and options.threads > 1:

@@ -16,8 +16,8 @@ class Contest:
     #: Launches the kernel, which fills `output`.
     ours: Callable[[], Any]
     output: torch.Tensor
-    #: From `inputs` to the same result. `eager` does that in memory of its own, where PyTorch has
-    #: an operator that can.
+    #: From `inputs` to the same result. `eager` fills `output` too, where PyTorch has an
+    #: operator that can.
     formula: Callable[..., torch.Tensor]
     inputs: tuple[torch.Tensor, ...]
     eager: Callable[[], torch.Tensor] | None = None
@@ -31,35 +31,35 @@ def launcher(name: str, grid: tuple[int, ...], *arguments: Any, **constants: Any
 
 
 def add(size: int, dtype: torch.dtype = torch.float32) -> Contest:
-    x, y, out, theirs = (torch.randn(size).to(dtype) for _ in range(4))
+    x, y, out = (torch.randn(size).to(dtype) for _ in range(3))
     ours = launcher("elementwise.add", (cdiv(size, 1024),), x, y, out, size, BLOCK=1024)
-    return Contest(ours, out, torch.add, (x, y), lambda: torch.add(x, y, out=theirs))
+    return Contest(ours, out, torch.add, (x, y), lambda: torch.add(x, y, out=out))
 
 
 def bias_gelu(rows: int, width: int) -> Contest:
-    x, out, theirs = (torch.randn(rows, width) for _ in range(3))
+    x, out = torch.randn(rows, width), torch.empty(rows, width)
     bias = torch.randn(width)
     size = rows * width
     grid = (cdiv(size, 1024),)
     ours = launcher("elementwise.bias_gelu", grid, x, bias, out, size, width, BLOCK=1024)
 
     def eager() -> torch.Tensor:
-        return torch.ops.aten.gelu_(torch.add(x, bias, out=theirs))
+        return torch.ops.aten.gelu_(torch.add(x, bias, out=out))
 
     return Contest(ours, out, lambda x, bias: F.gelu(x + bias), (x, bias), eager)
 
 
 def transpose(rows: int, width: int) -> Contest:
-    x, out, theirs = torch.randn(rows, width), torch.empty(width, rows), torch.empty(width, rows)
+    x, out = torch.randn(rows, width), torch.empty(width, rows)
     grid = (cdiv(rows, 64), cdiv(width, 64))
     ours = launcher("elementwise.transpose", grid, x, out, rows, width, BLOCK_M=64, BLOCK_N=64)
-    return Contest(ours, out, lambda x: x.T.contiguous(), (x,), lambda: theirs.copy_(x.T))
+    return Contest(ours, out, lambda x: x.T.contiguous(), (x,), lambda: out.copy_(x.T))
 
 
 def softmax(rows: int, width: int) -> Contest:
-    x, out, theirs = (torch.randn(rows, width) for _ in range(3))
+    x, out = torch.randn(rows, width), torch.empty(rows, width)
     ours = launcher("rows.softmax", (rows,), x, out, width, width, BLOCK=next_power_of_2(width))
-    return Contest(ours, out, lambda x: x.softmax(1), (x,), lambda: torch.softmax(x, 1, out=theirs))
+    return Contest(ours, out, lambda x: x.softmax(1), (x,), lambda: torch.softmax(x, 1, out=out))
 
 
 def layer_norm(rows: int, width: int) -> Contest:
@@ -78,25 +78,25 @@ def rms_norm(rows: int, width: int) -> Contest:
 
 
 def cumsum(rows: int, width: int) -> Contest:
-    x, out, theirs = (torch.randn(rows, width) for _ in range(3))
+    x, out = torch.randn(rows, width), torch.empty(rows, width)
     ours = launcher("rows.cumsum", (rows,), x, out, width, BLOCK=next_power_of_2(width))
-    return Contest(ours, out, lambda x: x.cumsum(1), (x,), lambda: torch.cumsum(x, 1, out=theirs))
+    return Contest(ours, out, lambda x: x.cumsum(1), (x,), lambda: torch.cumsum(x, 1, out=out))
 
 
 def swiglu(rows: int, width: int) -> Contest:
-    gate, up, out, theirs = (torch.randn(rows, width) for _ in range(4))
+    gate, up, out = (torch.randn(rows, width) for _ in range(3))
     block = next_power_of_2(width)
     ours = launcher("elementwise.swiglu", (rows,), gate, up, out, width, BLOCK=block)
 
     def eager() -> torch.Tensor:
-        return torch.ops.aten.silu.out(gate, out=theirs).mul_(up)
+        return torch.ops.aten.silu.out(gate, out=out).mul_(up)
 
     return Contest(ours, out, lambda gate, up: F.silu(gate) * up, (gate, up), eager)
 
 
 def cross_entropy(rows: int, vocabulary: int) -> Contest:
     """The loss, and its gradient as autograd computes it."""
-    logits, gradient, logs, spread, theirs = (torch.randn(rows, vocabulary) for _ in range(5))
+    logits, gradient, logs, spread = (torch.randn(rows, vocabulary) for _ in range(4))
     labels = torch.randint(vocabulary, (rows,))
     arguments = logits, labels, torch.empty(rows), gradient, vocabulary
     ours = launcher("rows.cross_entropy", (rows,), *arguments, BLOCK=4096)
@@ -108,7 +108,7 @@ def cross_entropy(rows: int, vocabulary: int) -> Contest:
         aten.nll_loss_backward.grad_input(
             ones, logs, labels, None, 0, -100, total, grad_input=spread
         )
-        return aten._log_softmax_backward_data.out(spread, logs, 1, torch.float32, out=theirs)
+        return aten._log_softmax_backward_data.out(spread, logs, 1, torch.float32, out=gradient)
 
     def formula(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         return logits.softmax(1) - (torch.arange(vocabulary) == labels[:, None]).float()
@@ -117,11 +117,11 @@ def cross_entropy(rows: int, vocabulary: int) -> Contest:
 
 
 def matmul(size: int, block: int, depth: int) -> Contest:
-    a, b, out, theirs = (torch.randn(size, size) for _ in range(4))
+    a, b, out = (torch.randn(size, size) for _ in range(3))
     arguments = a, b, out, size, size, size, *a.stride(), *b.stride(), size
     blocks = {"BLOCK_M": block, "BLOCK_N": block, "BLOCK_K": depth}
     ours = launcher("matmul.matmul", (cdiv(size, block) ** 2,), *arguments, **blocks)
-    return Contest(ours, out, torch.mm, (a, b), lambda: torch.mm(a, b, out=theirs), 2.0 * size**3)
+    return Contest(ours, out, torch.mm, (a, b), lambda: torch.mm(a, b, out=out), 2.0 * size**3)
 
 
 def attention(heads: int, length: int, dim: int, causal: bool) -> Contest:
@@ -146,6 +146,7 @@ CASES: dict[str, Callable[[], Contest]] = {
     "bias and GELU 4096x3072": lambda: bias_gelu(4096, 3072),
     "transpose 4000x3000": lambda: transpose(4000, 3000),
     "softmax 256x1024": lambda: softmax(256, 1024),
+    "softmax 256x781": lambda: softmax(256, 781),
     "softmax 4096x4096": lambda: softmax(4096, 4096),
     "softmax 16384x781": lambda: softmax(16384, 781),
     "layer norm 512x768": lambda: layer_norm(512, 768),

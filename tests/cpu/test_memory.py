@@ -142,3 +142,17 @@ def every_other(X, Out, count):
 def test_short_and_backward_strides(target, dtype):
     x = np.arange(4 * 99 + 1).astype(dtype)
     matches_interpreter(target, every_other, (1,), x, np.zeros(256, dtype), 100)
+
+
+@triton.jit
+def wrapping_mask(X, Out, first, bound):
+    at = tl.arange(0, 64)
+    counter = first.to(tl.uint32) + at.to(tl.uint32)
+    tl.store(Out + at, tl.load(X + at, mask=counter < bound.to(tl.uint32), other=-1))
+    tl.store(Out + 64 + at, at, mask=counter >= bound.to(tl.uint32))
+
+
+@pytest.mark.parametrize("bound", [3, -2])
+def test_a_mask_whose_index_wraps_within_a_vector(target, bound):
+    x = np.arange(64, dtype=np.int32)
+    matches_interpreter(target, wrapping_mask, (1,), x, np.zeros(128, np.int32), -5, bound)

@@ -76,9 +76,11 @@ Operand Access::whole_or_part(const Arm& whole, const Arm& part) {
 }
 
 /// Whether the part that is not a plain access has anything to do.
-Operand Access::worth_trying(const Operand& mask) {
-  if (dense_.is(1) && mask.lanes == 1) return Writer::integer(Kind::I1, 0);
-  return w_.any_lane(mask);
+Operand Access::worth_trying() {
+  const ir::Value mask = op_.operands[kMask];
+  if (!dense_.is(1)) return w_.any_lane(facts_.narrowed(mask, index_));
+  if (facts_.is_uniform(mask, index_)) return Writer::integer(Kind::I1, 0);
+  return facts_.may_be_true(mask, index_);
 }
 
 Operand Access::pointer_to(const Operand& address) {
@@ -136,19 +138,20 @@ Operand Access::load_strided(int stride) {
 
 Operand Access::load_part() {
   const Operand other = elements_.at(op_.operands[kData], index_);
-  const Operand mask = facts_.narrowed(op_.operands[kMask], index_);
   const Arm some = [&] {
-    if (mask.lanes == 1) return gather(mask, other);
+    const Operand mask = facts_.narrowed(op_.operands[kMask], index_);
+    if (mask.lanes == 1 && !dense_.is(1)) return gather(mask, other);
     return choose(
         dense_, Odds::Even, [&] { return load_masked(mask, w_.splat(other, lanes_)); },
         [&] { return gather(mask, other); });
   };
-  return choose(worth_trying(mask), Odds::Even, some, [&] { return other; });
+  return choose(worth_trying(), Odds::Even, some, [&] { return other; });
 }
 
 Operand Access::load_masked(const Operand& mask, const Operand& other) {
   const std::string function = "@llvm.masked.load." + type_suffix(kind_, lanes_) + ".p0";
-  const Operands operands = {pointer_to(address_), Writer::integer(Kind::I32, 1), mask, other};
+  const Operands operands = {pointer_to(address_), Writer::integer(Kind::I32, 1),
+                             w_.splat(mask, lanes_), other};
   return w_.here(kind_, lanes_, w_.call(other.type(), function, operands));
 }
 
@@ -189,9 +192,9 @@ void Access::store_run(const Operand& value, int alignment) {
 }
 
 void Access::store_part(const Operand& value) {
-  const Operand mask = facts_.narrowed(op_.operands[kMask], index_);
-  w_.when(worth_trying(mask), Odds::Even, [&] {
-    if (mask.lanes == 1) return scatter(value, mask);
+  w_.when(worth_trying(), Odds::Even, [&] {
+    const Operand mask = facts_.narrowed(op_.operands[kMask], index_);
+    if (mask.lanes == 1 && !dense_.is(1)) return scatter(value, mask);
     choose(
         dense_, Odds::Even, [&] { return store_masked(value, mask), Operand{}; },
         [&] { return scatter(value, mask), Operand{}; });
@@ -200,8 +203,9 @@ void Access::store_part(const Operand& value) {
 
 void Access::store_masked(const Operand& value, const Operand& mask) {
   const std::string function = "@llvm.masked.store." + type_suffix(kind_, lanes_) + ".p0";
-  w_.effect(w_.call("void", function,
-                    {value, pointer_to(address_), Writer::integer(Kind::I32, 1), mask}));
+  w_.effect(w_.call(
+      "void", function,
+      {value, pointer_to(address_), Writer::integer(Kind::I32, 1), w_.splat(mask, lanes_)}));
 }
 
 void Access::scatter(const Operand& value, const Operand& mask) {

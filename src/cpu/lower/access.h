@@ -35,7 +35,7 @@ class Access {
   Operand choose(const Operand& condition, Writer::Odds odds, const Arm& if_true,
                  const Arm& if_false);
   Operand whole_or_part(const Arm& whole, const Arm& part);
-  Operand worth_trying(const Operand& mask);
+  Operand worth_trying();
   Operand pointer_to(const Operand& address);
   Operand harmless_pointers(const Operand& mask, const Operand& addresses);
 

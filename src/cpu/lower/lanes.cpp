@@ -57,7 +57,7 @@ Operand Lanes::narrowed(Value value, const Index& index) {
 }
 
 /// For a comparison of a rising sequence with a bound, one lane speaks for all.
-std::optional<Operand> Lanes::all_ordered(const Op& compare, const Index& index) {
+std::optional<Operand> Lanes::test_order(const Op& compare, const Index& index, bool all) {
   const auto predicate = compare.attribute<Predicate>(0);
   const bool bound_first = is_uniform(compare.operands[0], index);
   const Value rising = compare.operands[bound_first ? 1 : 0];
@@ -69,30 +69,34 @@ std::optional<Operand> Lanes::all_ordered(const Op& compare, const Index& index)
   }
   const bool less = predicate == Predicate::Lt || predicate == Predicate::Le ||
                     predicate == Predicate::LtU || predicate == Predicate::LeU;
-  const Operand worst = elements_.at(compare.result(), at_lane(index, less != bound_first));
-  if (k_.facts[rising].divisibility_of_runs(*axis, lanes_) >= lanes_) return worst;
+  const bool last_is_worst = less != bound_first;
+  const Operand answer = elements_.at(compare.result(), at_lane(index, last_is_worst == all));
+  if (k_.facts[rising].divisibility_of_runs(*axis, lanes_) >= lanes_) return answer;
   const Operand first = elements_.at(rising, at_lane(index));
   const Operand last = elements_.at(rising, at_lane(index, true));
-  const char* no_wrap = predicate >= Predicate::LtU ? "icmp ult" : "icmp slt";
-  return w_.binary("and", worst, w_.compare(no_wrap, first, last));
+  const Operand wraps =
+      w_.compare(predicate >= Predicate::LtU ? "icmp ugt" : "icmp sgt", first, last);
+  return all ? w_.binary("and", answer, w_.binary("xor", wraps, 1))
+             : w_.binary("or", answer, wraps);
 }
 
-Operand Lanes::all_true(Value mask, const Index& index) {
+Operand Lanes::test(Value mask, const Index& index, bool all) {
   if (is_uniform(mask, index)) return elements_.at(mask, at_lane(index));
   if (!k_.tiles[mask.id]) {
     const Op& op = k_.definition(mask);
     if (op.code == Opcode::And) {
-      const Operand first = all_true(op.operands[0], index);
-      return w_.binary("and", first, all_true(op.operands[1], index));
+      const Operand first = test(op.operands[0], index, all);
+      return w_.binary("and", first, test(op.operands[1], index, all));
     }
     if (is_view(op.code) && op.code != Opcode::Join) {
-      return all_true(op.operands[0], operand_index(k_.function, op, mask, index));
+      return test(op.operands[0], operand_index(k_.function, op, mask, index), all);
     }
     if (op.code == Opcode::Cmp) {
-      if (const std::optional<Operand> all = all_ordered(op, index)) return *all;
+      if (const std::optional<Operand> answer = test_order(op, index, all)) return *answer;
     }
   }
-  return w_.all_lanes(elements_.at(mask, index));
+  const Operand vector = elements_.at(mask, index);
+  return all ? w_.all_lanes(vector) : w_.any_lane(vector);
 }
 
 /// Like the analysis of accesses, this takes it that an offset of 32 bits or more never overflows.
