@@ -14,11 +14,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from despina._native import cpu as native
-from despina._native import runtime as native_runtime
 
 from benchmarks.cpu_cases import CASES, Contest
 from benchmarks.problem import worst_error
+from despina._native import cpu as native
+from despina._native import runtime as native_runtime
 
 ROUNDS = 5
 #: Longer than either side's threads go on spinning after their work.
