@@ -44,7 +44,7 @@ struct Code {
 
   explicit Code(std::string_view object)
       : image(object),
-        program(reinterpret_cast<Program>(image.symbol(kProgramSymbol).data())),
+        program(reinterpret_cast<Program>(const_cast<char*>(image.symbol(kProgramSymbol).data()))),
         manifest(Manifest::decode(image.symbol(kManifestSymbol))) {
     for (const Site& site : manifest.sites) {
       std::optional<ir::LibraryCall>& call = library.emplace_back();

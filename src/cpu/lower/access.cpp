@@ -56,23 +56,18 @@ void Access::stream(const Operand& condition, int least_alignment) {
   least_alignment_ = least_alignment;
 }
 
-/// A store's arms give nothing.
+/// A branch on a value, which may stay a scalar if the condition is known.
 Operand Access::choose(const Operand& condition, Odds odds, const Arm& if_true,
                        const Arm& if_false) {
   if (condition.constant) return condition.is(0) ? if_false() : if_true();
-  const auto spread = [&](const Arm& arm) {
-    const Operand result = arm();
-    return result ? Operands{w_.splat(result, lanes_)} : Operands{};
-  };
-  const Operands results = w_.branch(
-      condition, odds, [&] { return spread(if_true); }, [&] { return spread(if_false); });
-  return results.empty() ? Operand{} : results[0];
+  return w_.branch(
+      condition, odds, [&] { return Operands{w_.splat(if_true(), lanes_)}; },
+      [&] { return Operands{w_.splat(if_false(), lanes_)}; })[0];
 }
 
-Operand Access::whole_or_part(const Arm& whole, const Arm& part) {
-  if (dense_.is(0)) return part();
-  const Operand interior = facts_.all_true(op_.operands[kMask], index_);
-  return choose(w_.binary("and", interior, dense_), Odds::Likely, whole, part);
+Operand Access::is_plain() {
+  if (dense_.is(0)) return dense_;
+  return w_.binary("and", facts_.all_true(op_.operands[kMask], index_), dense_);
 }
 
 /// Whether the part that is not a plain access has anything to do.
@@ -105,7 +100,9 @@ Operand Access::load() {
         facts_.all_true(op_.operands[kMask], index_), Odds::Likely,
         [&] { return load_strided(stride); }, [&] { return load_part(); });
   }
-  return whole_or_part([&] { return load_run(address_, lanes_); }, [&] { return load_part(); });
+  return choose(
+      is_plain(), Odds::Likely, [&] { return load_run(address_, lanes_); },
+      [&] { return load_part(); });
 }
 
 Operand Access::load_run(const Operand& address, int lanes) {
@@ -171,33 +168,31 @@ Operand Access::gather(const Operand& mask, const Operand& other) {
 void Access::store(const Operand& value) {
   const Operand vector = w_.splat(value, lanes_);
   const int widest = std::min(k_.target.vector_bytes, lanes_ * bits_in(kind_) / 8);
-  const Arm cached = [&] { return w_.store(vector, pointer_to(address_), 1), Operand{}; };
-  const Arm streamed = [&] { return store_run(vector, widest), Operand{}; };
-  whole_or_part([&] { return choose(streams_, Odds::Unlikely, streamed, cached); },
-                [&] { return store_part(vector), Operand{}; });
+  const auto streamed = [&] { store_streamed(vector, widest); };
+  const auto cached = [&] { w_.store(vector, pointer_to(address_), 1); };
+  const auto plain = [&] { w_.when(streams_, Odds::Unlikely, streamed, cached); };
+  w_.when(is_plain(), Odds::Likely, plain, [&] { store_part(vector); });
 }
 
 /// Bypasses the caches with the widest stores that the address is aligned for.
-void Access::store_run(const Operand& value, int alignment) {
+void Access::store_streamed(const Operand& value, int alignment) {
   const Operand pointer = pointer_to(address_);
   if (alignment < least_alignment_) return w_.store(value, pointer, 1);
-  const Arm streamed = [&] {
+  const auto streamed = [&] {
     w_.effect("store " + value.typed() + ", " + pointer.typed() + ", align " +
               std::to_string(alignment) + ", !nontemporal !{i32 1}");
-    return Operand{};
   };
   const int narrower = alignment > least_alignment_ ? least_alignment_ : 0;
-  choose(w_.compare("icmp eq", w_.binary("and", address_, alignment - 1), 0), Odds::Even, streamed,
-         [&] { return store_run(value, narrower), Operand{}; });
+  const Operand aligned = w_.compare("icmp eq", w_.binary("and", address_, alignment - 1), 0);
+  w_.when(aligned, Odds::Even, streamed, [&] { store_streamed(value, narrower); });
 }
 
 void Access::store_part(const Operand& value) {
   w_.when(worth_trying(), Odds::Even, [&] {
     const Operand mask = facts_.narrowed(op_.operands[kMask], index_);
     if (mask.lanes == 1 && !dense_.is(1)) return scatter(value, mask);
-    choose(
-        dense_, Odds::Even, [&] { return store_masked(value, mask), Operand{}; },
-        [&] { return scatter(value, mask), Operand{}; });
+    w_.when(
+        dense_, Odds::Even, [&] { store_masked(value, mask); }, [&] { scatter(value, mask); });
   });
 }
 

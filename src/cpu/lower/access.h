@@ -34,7 +34,7 @@ class Access {
 
   Operand choose(const Operand& condition, Writer::Odds odds, const Arm& if_true,
                  const Arm& if_false);
-  Operand whole_or_part(const Arm& whole, const Arm& part);
+  Operand is_plain();
   Operand worth_trying();
   Operand pointer_to(const Operand& address);
   Operand harmless_pointers(const Operand& mask, const Operand& addresses);
@@ -45,7 +45,7 @@ class Access {
   Operand load_masked(const Operand& mask, const Operand& other);
   Operand gather(const Operand& mask, const Operand& other);
 
-  void store_run(const Operand& value, int alignment);
+  void store_streamed(const Operand& value, int alignment);
   void store_part(const Operand& value);
   void store_masked(const Operand& value, const Operand& mask);
   void scatter(const Operand& value, const Operand& mask);

@@ -453,12 +453,15 @@ Operands Writer::branch(const Operand& condition, Odds odds, const Arm& if_true,
   return results;
 }
 
-void Writer::when(const Operand& condition, Odds odds, const std::function<void()>& body) {
-  const auto arm = [&] {
-    body();
-    return Operands{};
+void Writer::when(const Operand& condition, Odds odds, const std::function<void()>& body,
+                  const std::function<void()>& otherwise) {
+  const auto arm = [](const std::function<void()>& effects) {
+    return [&effects] {
+      effects();
+      return Operands{};
+    };
   };
-  branch(condition, odds, arm, [] { return Operands{}; });
+  branch(condition, odds, arm(body), arm(otherwise));
 }
 
 void Writer::leave(const Operand& result) {

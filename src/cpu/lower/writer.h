@@ -107,7 +107,9 @@ class Writer {
   /// Runs `body` at least once. Nothing is moved out of it, nor out of the arms of a branch.
   Operands repeat(const Operands& initial, const std::function<Round(const Operands&)>& body);
   Operands branch(const Operand& condition, Odds odds, const Arm& if_true, const Arm& if_false);
-  void when(const Operand& condition, Odds odds, const std::function<void()>& body);
+  void when(
+      const Operand& condition, Odds odds, const std::function<void()>& body,
+      const std::function<void()>& otherwise = [] {});
   /// Returns from the function.
   void leave(const Operand& result);
 
