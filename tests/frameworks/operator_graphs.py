@@ -1,4 +1,4 @@
-"""Small graphs for torch.compile. Each takes two float tensors and indices below 24, all 24 x 40."""
+"""Graphs for torch.compile. Each takes two float tensors and indices below 24, all 24 x 40."""
 
 import torch
 import torch.nn.functional as F

@@ -11,6 +11,7 @@ import despina.language as tl
 from despina import Config
 from despina._native import runtime as native
 from despina.errors import AutotunerError, CompileTimeAssertionFailure
+from despina.runtime import tuning
 
 needs_cpu = pytest.mark.skipif(
     bool(despina.runtime.available_devices()["cpu"]), reason="timings are kept only with LLVM"
@@ -135,7 +136,8 @@ def test_timings_in_format_1_are_read(tmp_path, monkeypatch):
     kernel, x = tuned([32, 64], cache_results=True), np.ones(100, "f4")
     key = ["100", "'float32'", "'float32'", "'cpu'"]
     config = [["'BLOCK'", "64"], ["'num_ctas'", "1"], ["'num_stages'", "3"], ["'num_warps'", "4"]]
-    name = json.dumps(["tuning", 1, kernel.fn.cache_key, native.cpu_key(), key, config])
+    source = "4f909221410749d45337009a34e042dbb9a8753f4ca95aa0082ea3e8f01314a1"
+    name = json.dumps(["tuning", 1, source, tuning.processor_name(), key, config])
     native.cache_store(name, b'{"format": 1, "milliseconds": [0.5, 0.4, 0.6]}')
     kernel[grid](x.copy(), x, 100)
     assert (kernel.do_bench.timed, kernel.best_config.kwargs["BLOCK"]) == ([32], 64)

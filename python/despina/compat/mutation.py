@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from despina.compiler import ASTSource, KernelOptions
-from despina.compiler.kernel import accesses_by_parameter, leaves, words_of
+from despina.compiler.plans import accesses_by_parameter, leaves, words_of
 from despina.compiler.stages import Stages
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from despina._native import opencl
 from despina._native import runtime as native
 from despina.compiler.options import KernelOptions
+from despina.compiler.plans import Access, accesses_by_parameter, general_type, leaves, words_of
 from despina.compiler.source import ASTSource
 from despina.compiler.stages import STAGES, Stages
-from despina.runtime import arguments, devices, settings
+from despina.runtime import devices, settings
 from despina.runtime.devices import HOST, Engine, GPUTarget
 from despina.runtime.settings import hooks
-from despina.runtime.specialisation import Path
 
 
 class KernelMetadata(NamedTuple):
@@ -36,13 +36,6 @@ class KernelMetadata(NamedTuple):
     num_ctas: int = 1
     warp_size: int = 32
     cluster_dims: tuple[int, int, int] = (1, 1, 1)
-
-
-class Access(NamedTuple):
-    """What a kernel may do to the memory behind one parameter."""
-
-    reads: bool
-    writes: bool
 
 
 class LazyDict:
@@ -189,7 +182,7 @@ class CompiledKernel:
         given = iter(values)
         for position, (name, entry) in enumerate(zip(signature, self._plan, strict=True)):
             value = next(given, None)
-            signature[name] = _general_type((position,), signature[name], entry, value, constants)
+            signature[name] = general_type((position,), signature[name], entry, value, constants)
         key = repr(signature)
         if key not in self._handles:
             source = ASTSource(self.src.fn, signature, constants)
@@ -230,38 +223,3 @@ class CompiledKernel:
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         self._init_handles()
         return functools.partial(self._call, grid)
-
-
-def leaves(entry: Any) -> Iterator[str]:
-    """The types in one entry of a launch plan, in order."""
-    if isinstance(entry, list):
-        for item in entry:
-            yield from leaves(item)
-    else:
-        yield entry[0]
-
-
-def words_of(kind: str) -> int:
-    """How many parameters of the IR stand for one value of this type."""
-    if kind.startswith("tensordesc"):
-        return 2 * (kind.partition("]")[0].count(",") + 1)
-    return 0 if kind in ("constexpr", "1") else 1
-
-
-def accesses_by_parameter(effects: Any, plan: list[Any]) -> Iterator[Access]:
-    flags = zip(effects.reads, effects.writes, strict=True)
-    for entry in plan:
-        used = [next(flags) for kind in leaves(entry) for _ in range(words_of(kind))]
-        yield Access(any(read for read, _ in used), any(write for _, write in used))
-
-
-def _general_type(path: Path, kind: Any, entry: Any, value: Any, constants: dict[Path, Any]) -> Any:
-    """The type that fits `value`. An integer that was taken to be 1 leaves `constants`."""
-    if isinstance(entry, list):
-        parts = enumerate(zip(kind, entry, value, strict=True))
-        kinds = [_general_type((*path, index), *part, constants) for index, part in parts]
-        return kind._make(kinds) if hasattr(kind, "_fields") else tuple(kinds)
-    if entry[0] == "1" and isinstance(value, int) and value != 1:
-        del constants[path]
-        return "i32" if -(2**31) <= value < 2**31 else "i64"
-    return arguments.flatten_descriptor(value)[3] if kind.startswith("tensordesc") else kind

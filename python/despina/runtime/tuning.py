@@ -88,7 +88,7 @@ class Records:
         source = tuner.fn
         while not isinstance(source, FunctionSource):
             source = source.fn
-        hardware = native.cpu_key() if device == HOST else native.cuda.device_name(device)
+        hardware = processor_name() if device == HOST else native.cuda.device_name(device)
         self._subject = ["tuning", self.FORMAT, source.cache_key, hardware, _spelt(key)]
 
     def _name(self, config: Config) -> str:
@@ -103,6 +103,14 @@ class Records:
         if _ran(timing):
             entry = json.dumps({"format": self.FORMAT, "milliseconds": timing}, default=float)
             native.cache_store(self._name(config), entry.encode())
+
+
+def processor_name() -> str:
+    with open("/proc/cpuinfo", encoding="utf-8") as description:
+        model = next(
+            (line for line in description if line.startswith(("model name", "CPU part"))), ""
+        )
+    return f"{model.partition(':')[2].strip()}, {native.cpu_threads()} threads"
 
 
 def _spelt(value: Any) -> Any:
