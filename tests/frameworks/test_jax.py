@@ -1,11 +1,15 @@
 """Kernels under jax.jit, on JAX's default backend."""
 
+import os
+
 import numpy as np
 import pytest
 
 import despina
 import despina.language as tl
 
+# Or else JAX takes most of the GPU's memory from the tests that run beside these.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 

@@ -136,8 +136,9 @@ def test_a_gpu_export_needs_only_the_driver(export, tmp_path):
     (tmp_path / "main.c").write_text(CALLER)
     driver = ["-shared", "-fPIC", "-w", HERE / "fake_cuda.c", "-Wl,-soname,libcuda.so.1"]
     compile_c(tmp_path, *driver, "-o", "libcuda.so.1")
-    compile_c(tmp_path, "main.c", "out/ops.c", "libcuda.so.1", f"-Wl,-rpath,{tmp_path}")
-    status, *state = map(int, subprocess.check_output([tmp_path / "a.out"]).split())
+    compile_c(tmp_path, "main.c", "out/ops.c", "libcuda.so.1")
+    printed = subprocess.check_output([tmp_path / "a.out"], env={"LD_LIBRARY_PATH": tmp_path})
+    status, *state = map(int, printed.split())
     assert (status, state[:6]) == (0, [3, 2, 1, 64, 0, 7])
     assert state[13:] == [256, 512, 1000, 0x3F800000]
 

@@ -133,7 +133,7 @@ def test_a_compiled_kernel_stays_right_when_its_assumptions_fail(device):
     assert out.tolist() == [0, 90, 90, 90, 90, 0, 0, 0]
 
 
-def test_warmup_takes_dtypes_and_launches_nothing():
+def test_warmup_takes_dtypes_and_launches_nothing(device):
     put, out = fresh_put(), np.zeros(4, "f4")
     compiled = put.warmup(np.dtype("f4"), 2.0, grid=(1,))
     assert put.warmup(out, 2.0, grid=(1,)) is compiled
@@ -251,7 +251,8 @@ def test_an_unused_kernel_is_freed():
 
 
 def test_import_brings_in_nothing_heavy():
-    loaded = python("-c", "import sys, despina; print(*sys.modules)").stdout.split()
+    program = "import sys; before = {*sys.modules}; import despina; print(*{*sys.modules} - before)"
+    loaded = python("-c", program).stdout.split()
     assert not {"numpy", "torch", "inspect", "json", "despina.compiler"} & set(loaded)
 
 
