@@ -56,6 +56,18 @@ import triton.experimental.gluon
     assert "Gluon" in despina("run", "-c", program, status=1).stderr
 
 
+def test_a_worker_that_cannot_start_the_driver_still_compiles_for_the_gpu():
+    program = """
+import sys, triton, runtime_support
+from types import SimpleNamespace
+sys.modules["torch"] = SimpleNamespace(cuda=SimpleNamespace(is_available=lambda: True))
+assert isinstance(triton.runtime.driver.active, triton.backends.backends["nvidia"].driver)
+source = triton.ASTSource(runtime_support.fresh_put(), {"out": "*i32", "value": "i32"})
+print(triton.compile(source, triton.GPUTarget("cuda", 90, 32)).asm["ptx"])
+"""
+    assert ".entry put" in despina("run", "-c", program, DESPINA_LIBCUDA="none").stdout
+
+
 def test_run_refuses_to_be_ignored():
     assert "PYTHONPATH" in despina("run", "-uI", "-c", "pass", status=1).stderr
 

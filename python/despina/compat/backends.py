@@ -113,7 +113,10 @@ class DriverBase:
 class CudaDriver(DriverBase):
     @staticmethod
     def is_active() -> bool:
-        return bool(native.cuda.device_count())
+        # Inductor's compile workers are forked, so that the driver will not start in them; PyTorch
+        # remembers what their parent saw.
+        torch = sys.modules.get("torch")
+        return bool((torch and torch.cuda.is_available()) or native.cuda.device_count())
 
 
 class CpuDriver(DriverBase):
