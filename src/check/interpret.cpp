@@ -26,18 +26,24 @@ class Scheduler {
 
   void run() {
     while (next_ < count_ || !waiting_.empty()) {
-      const bool started = start_next();
-      if (!resume_waiting() && !started) waiting_.front()->report_deadlock();
+      start_until_one_ends();
+      if (!resume_waiting() && !can_start() && !waiting_.empty()) {
+        waiting_.front()->report_deadlock();
+      }
     }
   }
 
  private:
-  bool start_next() {
-    if (next_ == count_ || waiting_.size() == kMostWaitingPrograms) return false;
-    if (!spare_) spare_ = std::make_unique<Program>(launch_);
-    spare_->start(next_++);
-    if (!spare_->run()) waiting_.push_back(std::move(spare_));
-    return true;
+  bool can_start() const { return next_ < count_ && waiting_.size() < kMostWaitingPrograms; }
+
+  /// So at a barrier of the whole grid, all arrive before any looks again.
+  void start_until_one_ends() {
+    while (can_start()) {
+      if (!spare_) spare_ = std::make_unique<Program>(launch_);
+      spare_->start(next_++);
+      if (spare_->run()) return;
+      waiting_.push_back(std::move(spare_));
+    }
   }
 
   /// Gives a turn to each that can use one, and returns whether any could.

@@ -124,6 +124,17 @@ def test_a_program_may_wait(how):
     assert run(WAITS[how], programs=4)[:4].tolist() == [4, 3, 2, 1]
 
 
+def test_thousands_of_programs_can_meet_at_a_barrier():
+    body = """
+        tl.store(out + 1, 7, mask=pid == 0)
+        tl.atomic_add(flag, 1)
+        while tl.atomic_add(flag, 0) < tl.num_programs(0):
+            pass
+        tl.atomic_add(out, tl.load(out + 1))
+        """
+    assert run(body, programs=4000)[0] == 28000
+
+
 @despina.jit
 def shift(source, target, N: tl.constexpr):
     offsets = tl.program_id(0) * N + tl.arange(0, N)

@@ -87,7 +87,7 @@ Races::AccessId Races::record(const History& history, const Site& site) {
 }
 
 void Races::acquire(History& history, Epoch epoch) {
-  if (epoch == 0 || !history.found.insert(epoch).second) return;
+  if (epoch == 0 || !history.found.emplace(epoch, epoch).second) return;
   history.unexplored.push(epoch);
   history.current = add_epoch(history.program, history.current, epoch);
 }
@@ -108,15 +108,22 @@ void Races::finish_atomic(History& history) {
 }
 
 bool Races::comes_after(History& history, Epoch epoch) {
-  if (epochs_[epoch].program == history.program) return true;
+  if (epochs_[epoch].program == history.program || history.found.contains(epoch)) return true;
   while (!history.unexplored.empty() && history.unexplored.top() > epoch) {
-    const Node& node = epochs_[history.unexplored.top()];
+    const Epoch latest = history.unexplored.top();
+    const Epoch root = history.found[latest];
     history.unexplored.pop();
-    for (const Epoch earlier : node.after) {
-      if (earlier != 0 && history.found.insert(earlier).second) history.unexplored.push(earlier);
+    for (const Epoch earlier : epochs_[latest].after) {
+      if (earlier != 0 && history.found.emplace(earlier, root).second) {
+        history.unexplored.push(earlier);
+      }
+    }
+    if (history.found.contains(epoch)) {
+      epochs_[root].after[2] = epoch;
+      return true;
     }
   }
-  return history.found.contains(epoch);
+  return false;
 }
 
 void Races::require_order(const Touch& touch, AccessId earlier) {
@@ -217,7 +224,9 @@ void Races::atomic(History& history, const Site& site, size_t lane, uint64_t add
       acquire(history, releases_.get(cell));
     }
   }
-  if (changes) write({history, site, lane, address}, record(history, site), true);
+  // Nobody can tell that it has happened unless it changes the cell.
+  if (!changes) return;
+  write({history, site, lane, address}, record(history, site), true);
   if (anyone_listens_ && (ordering == Ordering::Release || ordering == Ordering::AcquireRelease)) {
     release(history, cell);
   }

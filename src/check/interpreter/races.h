@@ -26,7 +26,8 @@ struct History {
   ProgramNumber program = 0;
   Epoch current = 0;
   /// The search for earlier epochs, which is continued only as far back as a question needs.
-  std::unordered_set<Epoch> found;
+  /// With each is the acquired epoch from which it was reached.
+  std::unordered_map<Epoch, Epoch> found;
   std::priority_queue<Epoch> unexplored;
 };
 
@@ -56,13 +57,14 @@ class Races {
 
   struct Node {
     ProgramNumber program = 0;
-    std::array<Epoch, 2> after{};
+    /// The third is a short cut that a search has left, since the next program often asks the same.
+    std::array<Epoch, 3> after{};
   };
 
   /// One number for each cell of memory, in pages that exist once they are written.
   class Plane {
    public:
-    static constexpr uint64_t kPageCells = 4096;
+    static constexpr uint64_t kPageCells = 1024;
 
     uint32_t get(uint64_t cell) { return turn_to(cell) ? open_[cell % kPageCells] : 0; }
     uint32_t& operator[](uint64_t cell);
