@@ -62,7 +62,9 @@ def listed_in_pyproject(key):
 def test_the_derivation_follows_pyproject_and_patches_nothing():
     package = evaluate("true")
     assert (package["pname"], package["version"]) == ("despina", despina.release)
-    assert sorted(package["dependencies"]) == listed_in_pyproject("dependencies")
+    assert sorted(package["dependencies"]) == listed_in_pyproject(
+        "dependencies"
+    ) + listed_in_pyproject("zstd")
     assert sorted(package["build-system"]) == listed_in_pyproject("requires")
     assert not [name for name in package if "patch" in name.lower()]
 

@@ -36,8 +36,12 @@ def describe_driver(path: str) -> dict[str, Any]:
         fault = "sees no GPU" if status == _NO_DEVICE else f"does not start: error {status}"
         return {"cuda": cuda, "gpus": [], "fault": fault}
     count = ctypes.c_int()
-    driver.cuDeviceGetCount(ctypes.byref(count))
-    return {"cuda": cuda, "gpus": [_describe_gpu(driver, index) for index in range(count.value)]}
+    try:
+        driver.cuDeviceGetCount(ctypes.byref(count))
+        gpus = [_describe_gpu(driver, index) for index in range(count.value)]
+    except AttributeError as error:
+        return {"cuda": cuda, "gpus": [], "fault": f"is not a whole driver: {error}"}
+    return {"cuda": cuda, "gpus": gpus}
 
 
 def _describe_gpu(driver: ctypes.CDLL, index: int) -> dict[str, str]:
