@@ -40,7 +40,7 @@ Operand Elements::loaded(const Op& op, const Index& index) {
     return Access(k_, op, *this, index).load();
   }
   Step half = step_;
-  const IndexBit top{IndexBit::Source::Lane, static_cast<uint8_t>(--half.lane_bits)};
+  const IndexBit top = IndexBit::lane(--half.lane_bits);
   Operands halves;
   for (const IndexBit::Source side : {IndexBit::Source::Zero, IndexBit::Source::One}) {
     Index part = index;

@@ -19,6 +19,8 @@ struct IndexBit {
   Source source = Source::Zero;
   uint8_t bit = 0;  ///< Of the lane's number, or of the inner or outer loop's counter.
 
+  static IndexBit lane(int bit) { return {Source::Lane, static_cast<uint8_t>(bit)}; }
+
   bool is_lane() const { return source == Source::Lane; }
   bool is_fixed() const { return source < Source::Lane; }
   friend auto operator<=>(const IndexBit&, const IndexBit&) = default;

@@ -42,8 +42,8 @@ std::optional<int> Lanes::rising_axis(Value value, const Index& index) const {
   const int lane_bits = elements_.step().lane_bits;
   const auto first = std::ranges::find_if(index, &IndexBit::is_lane);
   if (first == index.end() || index.end() - first < lane_bits) return std::nullopt;
-  for (uint8_t bit = 0; bit < lane_bits; ++bit) {
-    if (first[bit] != IndexBit{IndexBit::Source::Lane, bit}) return std::nullopt;
+  for (int bit = 0; bit < lane_bits; ++bit) {
+    if (first[bit] != IndexBit::lane(bit)) return std::nullopt;
   }
   const ir::Type& type = k_.type(value);
   const int axis = axis_of_bit(type, static_cast<int>(first - index.begin()));

@@ -267,15 +267,16 @@ void Scratch::copy(const Tile& from, const Tile& to) {
       registers[i] = w_.load(kind, lanes, pointer, alignment_of(kind, lanes));
     }
     Index held(from.order.size());  // Which bit of a lane's number each bit of the index is.
-    for (uint8_t place = 0; place < lane_bits; ++place)
-      held[read_lanes[place]] = {Source::Lane, place};
+    for (int place = 0; place < lane_bits; ++place) {
+      held[read_lanes[place]] = IndexBit::lane(place);
+    }
     for (int i = 0; i < std::ssize(arriving); ++i) {
       exchange(registers, i, held[leaving[i]].bit);
       std::swap(held[arriving[i]], held[leaving[i]]);
     }
     Index wanted(lane_bits);
-    for (uint8_t place = 0; place < lane_bits; ++place) {
-      wanted[held[written_lanes[place]].bit] = {Source::Lane, place};
+    for (int place = 0; place < lane_bits; ++place) {
+      wanted[held[written_lanes[place]].bit] = IndexBit::lane(place);
     }
     const std::vector<int64_t> picks = lane_offsets(wanted, lane_bits);
     for (size_t i = 0; i < registers.size(); ++i) {
