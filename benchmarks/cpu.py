@@ -1,6 +1,6 @@
 """Times Despina's CPU code against PyTorch's, with the same threads, and checks the results.
 
-python -m benchmarks.cpu [--threads N] [--compile] [WORD ...]
+python -m benchmarks.cpu [--threads N | --cpu-time] [--compile] [WORD ...]
 """
 
 import argparse
@@ -25,6 +25,8 @@ ROUNDS = 5
 SETTLE_SECONDS = 0.02
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
+Clock = Callable[[], float]
+
 
 def recycle_memory() -> None:
     """Spares PyTorch the page faults where an operator can only allocate its result."""
@@ -33,24 +35,24 @@ def recycle_memory() -> None:
     libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def seconds_for(action: Callable[[], Any], calls: int = 1) -> float:
-    start = time.perf_counter()
+def seconds_for(clock: Clock, action: Callable[[], Any], calls: int = 1) -> float:
+    start = clock()
     for _ in range(calls):
         action()
-    return (time.perf_counter() - start) / calls
+    return (clock() - start) / calls
 
 
-def race(actions: dict[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
+def race(clock: Clock, actions: dict[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
     """The best time of each. They take turns, so that a busy spell slows them all."""
     best = dict.fromkeys(actions, float("inf"))
     for _ in range(ROUNDS):
         for name, action in actions.items():
             time.sleep(SETTLE_SECONDS)
-            end = time.perf_counter() + seconds / ROUNDS
-            calls = max(1, int(1e-4 / seconds_for(action)))
-            best[name] = min(best[name], seconds_for(action, calls))
-            while time.perf_counter() < end:
-                best[name] = min(best[name], seconds_for(action, calls))
+            end = clock() + seconds / ROUNDS
+            calls = max(1, int(1e-4 / seconds_for(clock, action)))
+            best[name] = min(best[name], seconds_for(clock, action, calls))
+            while clock() < end:
+                best[name] = min(best[name], seconds_for(clock, action, calls))
     return best
 
 
@@ -66,7 +68,8 @@ def on_threads(count: int, action: Callable[[], Any]) -> Callable[[], Any]:
 
 def measure(name: str, contest: Contest, options: argparse.Namespace) -> float:
     """Prints one row of the table, and returns the time that compiling took."""
-    compiling = seconds_for(contest.ours) - seconds_for(contest.ours)
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    compiling = seconds_for(clock, contest.ours) - seconds_for(clock, contest.ours)
     actions = {
         "ours": contest.ours,
         "eager": contest.eager or (lambda: contest.formula(*contest.inputs)),
@@ -83,7 +86,7 @@ def measure(name: str, contest: Contest, options: argparse.Namespace) -> float:
     if contest.flops and options.threads > 1:
         actions["alone"] = on_threads(1, contest.ours)
 
-    times = race(actions, options.seconds)
+    times = race(clock, actions, options.seconds)
     ours = times["ours"]
     cells = [
         name,
@@ -102,7 +105,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=native_runtime.cpu_threads())
     parser.add_argument("--seconds", type=float, default=0.5, help="for each side of each case")
     parser.add_argument("--compile", action="store_true", help="time torch.compile as well")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for a busy machine: one thread, by its own clock"
+    )
     options = parser.parse_args()
+    if options.cpu_time:
+        options.threads = 1
     if reason := native_runtime.cpu_unavailable_reason():
         raise SystemExit(reason)
 
