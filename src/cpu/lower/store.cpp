@@ -71,10 +71,27 @@ std::optional<int> streaming_alignment(const Lowering& k, const Op& store, const
   }
   const std::optional<int> axis = contiguous_axis(k, store);
   if (!axis) return std::nullopt;
-  const int64_t run = int64_t{element_bytes(k, store)} << contiguous_bits(k, store, *axis);
+  const int64_t length = int64_t{1} << contiguous_bits(k, store, *axis);
+  // Streaming only those rows that happen to be aligned is slower than streaming none.
+  if (k.facts[store.operands[0]].divisibility_of_runs(*axis, length) < kNarrowestStream) {
+    return std::nullopt;
+  }
+  const int64_t run = length * element_bytes(k, store);
   if (run >= kLongRun) return kNarrowestStream;
   const bool whole_lines = run >= kCacheLine && k.target.vector_bytes == kCacheLine;
   return whole_lines && lane_bytes >= kCacheLine ? std::optional(kCacheLine) : std::nullopt;
+}
+
+/// It is very slow to write one line both past the caches and into them, as the masked end of a
+/// row would if its vectors straddled lines.
+Operand has_clean_edge(Lowering& k, const Op& store) {
+  Writer& w = k.writer;
+  Elements elements(k, {});
+  const size_t bits = k.type(store.operands[0]).index_bits();
+  const Operand start = elements.at(store.operands[0], Index(bits));
+  const Operand aligned = w.compare("icmp eq", w.binary("and", start, kCacheLine - 1), 0);
+  const Operand last_is_on = elements.at(store.operands[1], Index(bits, {IndexBit::Source::One}));
+  return w.binary("or", aligned, last_is_on);
 }
 
 }  // namespace
@@ -113,6 +130,7 @@ void lower_store(Lowering& k, const Op& store) {
   if (alignment) {
     streams = report_output(k, type.size() * element_bytes(k, store));
     streams = w.binary("and", streams, w.binary("xor", overlaps, 1));
+    streams = w.binary("and", streams, has_clean_edge(k, store));
   }
 
   k.scratch.begin_phase();
