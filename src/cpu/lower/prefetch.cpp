@@ -17,28 +17,32 @@ constexpr int64_t kFewestLines = 16;
 /// More than this would push out of the second-level cache what is still needed.
 constexpr int64_t kMostLines = 2048;
 /// A loop must do this much for each line, or it would only wait for the memory itself.
-constexpr int64_t kWorkPerLine = 10;
+constexpr int64_t kWorkPerLine = 6;
 
-/// The words that a load notes, which outlast a program.
+/// The words that an access notes, which outlast a program.
 enum Note : uint8_t { kLast, kNext, kPitch, kNotes };
 
 Operand note(Lowering& k, const Tile& notes, Note which) {
   return k.writer.offset(k.scratch.base(notes), Writer::integer(Kind::I64, int64_t{8} * which));
 }
 
-int row_axis(const Lowering& k, const Op& load) {
-  return contiguous_axis(k, load).value_or(k.type(load.result()).rank() - 1);
+const ir::Type& tile_type(const Lowering& k, const Op& access) {
+  return k.type(access.operands[2]);
+}
+
+int row_axis(const Lowering& k, const Op& access) {
+  return contiguous_axis(k, access).value_or(tile_type(k, access).rank() - 1);
 }
 
 /// The base-2 logarithm of the cache lines in one row; negative if a row is shorter than one.
-int row_bits(const Lowering& k, const Op& load) {
-  const ir::Type& type = k.type(load.result());
-  return type.axis_bits(row_axis(k, load)) + size_shift(type.scalar()) - kLineBits;
+int row_bits(const Lowering& k, const Op& access) {
+  const ir::Type& type = tile_type(k, access);
+  return type.axis_bits(row_axis(k, access)) + size_shift(type.scalar()) - kLineBits;
 }
 
-int64_t line_count(const Lowering& k, const Op& load) {
-  const ir::Type& type = k.type(load.result());
-  return type.size() / type.dim(row_axis(k, load)) << std::max(row_bits(k, load), 0);
+int64_t line_count(const Lowering& k, const Op& access) {
+  const ir::Type& type = tile_type(k, access);
+  return type.size() / type.dim(row_axis(k, access)) << std::max(row_bits(k, access), 0);
 }
 
 }  // namespace
@@ -50,7 +54,8 @@ std::vector<const Op*> Prefetcher::enter(Lowering& k, const ir::Region& region) 
   };
   if (!holds(Opcode::Dot) && !holds(Opcode::Reduce)) return outer;
   for (const Op& op : region.ops) {
-    if (op.code != Opcode::Load || !k.type(op.result()).is_tile()) continue;
+    const bool fits = op.code == Opcode::Load || (op.code == Opcode::Store && !holds(Opcode::Dot));
+    if (!fits || !tile_type(k, op).is_tile()) continue;
     // The operand of a dot nearly always has contiguous rows, even where that is not known.
     if (!contiguous_axis(k, op) && !holds(Opcode::Dot)) continue;
     const int64_t lines = line_count(k, op);
@@ -61,35 +66,38 @@ std::vector<const Op*> Prefetcher::enter(Lowering& k, const ir::Region& region) 
   return outer;
 }
 
-void Prefetcher::observe(Lowering& k, const Op& load) const {
-  const auto found = notes_.find(&load);
+void Prefetcher::observe(Lowering& k, const Op& access, const Operand& bypasses) const {
+  const auto found = notes_.find(&access);
   if (found == notes_.end()) return;
   Writer& w = k.writer;
   const Tile& notes = found->second;
-  const ir::Type& type = k.type(load.result());
+  const ir::Type& type = tile_type(k, access);
   Elements elements(k, {});
   Index index(type.index_bits());
-  const Operand start = elements.at(load.operands[0], index);
+  const Operand start = elements.at(access.operands[0], index);
   const Operand last = w.load(Kind::I64, 1, note(k, notes, kLast), 8);
   w.store(start, note(k, notes, kLast), 8);
-  w.store(w.binary("add", start, w.binary("sub", start, last)), note(k, notes, kNext), 8);
+  const Operand next = w.binary("add", start, w.binary("sub", start, last));
+  const Operand cached = w.cast("ptrtoint", k.scratch.base(notes), Kind::I64);
+  w.store(w.select(bypasses, cached, next), note(k, notes, kNext), 8);
 
-  const int axis = row_axis(k, load);
+  const int axis = row_axis(k, access);
   if (type.size() == type.dim(axis)) return;
   index[axis_first(type, axis)[type.axis_bits(axis)]] = {IndexBit::Source::One};
-  w.store(w.binary("sub", elements.at(load.operands[0], index), start), note(k, notes, kPitch), 8);
+  const Operand pitch = w.binary("sub", elements.at(access.operands[0], index), start);
+  w.store(w.select(bypasses, Writer::integer(Kind::I64, 0), pitch), note(k, notes, kPitch), 8);
 }
 
 Prefetcher::Streams Prefetcher::claim(Lowering& k, int64_t work) {
   Streams streams;
-  std::erase_if(unclaimed_, [&](const Op* load) {
-    const int64_t lines = line_count(k, *load);
+  std::erase_if(unclaimed_, [&](const Op* access) {
+    const int64_t lines = line_count(k, *access);
     if (lines * kWorkPerLine > work) return false;
     work -= lines * kWorkPerLine;
-    const Tile& notes = notes_[load];
+    const Tile& notes = notes_[access];
     streams.push_back({k.writer.load(Kind::I64, 1, note(k, notes, kNext), 8),
                        k.writer.load(Kind::I64, 1, note(k, notes, kPitch), 8),
-                       std::max(row_bits(k, *load), 0), lines});
+                       std::max(row_bits(k, *access), 0), lines});
     return true;
   });
   return streams;

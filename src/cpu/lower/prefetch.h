@@ -11,9 +11,9 @@ namespace despina::cpu {
 
 struct Lowering;
 
-/// Overlaps loads with arithmetic. Each large load guesses that it will next move as far as it last
-/// did, be that in the next round of a loop or in the next program. The first loop nearby that only
-/// computes fetches that memory into the cache, a little in each step.
+/// Overlaps accesses with arithmetic. Each large one guesses that it will next move as far as it
+/// last did, be that in the next round of a loop or in the next program. The first loop nearby that
+/// only computes fetches that memory into the cache, a little in each step.
 class Prefetcher {
  public:
   /// What a loop has to fetch.
@@ -25,12 +25,13 @@ class Prefetcher {
   };
   using Streams = std::vector<Stream>;
 
-  /// Finds the loads of a region that are worth it, and returns those of the region around it.
+  /// Finds the accesses of a region that are worth it, and returns those of the region around it.
   std::vector<const ir::Op*> enter(Lowering& k, const ir::Region& region);
   void leave(std::vector<const ir::Op*> outer) { unclaimed_ = std::move(outer); }
 
-  /// Call before the loop of a load.
-  void observe(Lowering& k, const ir::Op& load) const;
+  /// Call before the loop of a load or store. Nothing is fetched for one that bypasses the caches.
+  void observe(Lowering& k, const ir::Op& access,
+               const Operand& bypasses = Writer::integer(Kind::I1, 0)) const;
 
   /// Call before a loop that does this much work and touches no global memory.
   Streams claim(Lowering& k, int64_t work);

@@ -126,12 +126,14 @@ void lower_store(Lowering& k, const Op& store) {
       has_loads ? may_overwrite(k, store, sweep.loads()) : Writer::integer(Kind::I1, 0);
   const Tile held = k.scratch.allocate(type, sweep.order());
   const std::optional<int> alignment = streaming_alignment(k, store, sweep);
-  Operand streams;
+  Operand streams = Writer::integer(Kind::I1, 0);
   if (alignment) {
     streams = report_output(k, type.size() * element_bytes(k, store));
     streams = w.binary("and", streams, w.binary("xor", overlaps, 1));
     streams = w.binary("and", streams, has_clean_edge(k, store));
   }
+
+  k.prefetcher.observe(k, store, streams);
 
   k.scratch.begin_phase();
   sweep.run([&](Elements& elements) {
