@@ -30,10 +30,15 @@ std::string_view source_type(Scalar scalar, bool is_signed) {
 
 // ---- Floats ----
 
+// Hardware can widen the e4m3 in either half of a register. But when ptxas finds late that the
+// register is constant, as after a load that is always masked off, it puts garbage in place of the
+// high half. So the operand is always the result of arithmetic, or a whole 16-bit load.
+
 Operand fp8_as_f16(Kernel& kernel, Operand operand, Scalar scalar) {
   if (scalar == Scalar::F8E5) return kernel.compute(Width::B16, "shl.b16", operand, 8);
   if (converts_fp8(kernel)) {
-    const Operand pair = kernel.compute(Width::B32, "cvt.rn.f16x2.e4m3x2", operand);
+    const Operand byte = kernel.compute(Width::B16, "and.b16", operand, 0xff);
+    const Operand pair = kernel.compute(Width::B32, "cvt.rn.f16x2.e4m3x2", byte);
     return kernel.compute(Width::B16, "cvt.u16.u32", pair);
   }
   // The same fields as an f16 make a number 256 times too small, subnormals included.
@@ -203,20 +208,34 @@ void write_pack(Kernel& kernel, const Op& op) {
   kernel.line("prmt.b32 #,#,#,0x5410", result, low, high);
 }
 
+/// An i32 is taken apart into i16 on the way to WidenPair, which must not see a high half.
+bool unpacks_by_shifting(const Kernel& kernel, const Op& unpack) {
+  return unpack.results.size() == 2 && kernel.scalar(unpack.result()) == Scalar::I16;
+}
+
+bool may_be_high_half(const Kernel& kernel, ir::Value value) {
+  if (const Op* unpack = kernel.match(value, Opcode::Unpack))
+    return !unpacks_by_shifting(kernel, *unpack);
+  const Op* load = kernel.match(value, Opcode::LoadGlobal);
+  if (load == nullptr) load = kernel.match(value, Opcode::LoadShared);
+  return load == nullptr || load->results.size() > 1;
+}
+
 void write_unpack(Kernel& kernel, const Op& op) {
   const Operand whole = kernel.in_register(op.operands[0]);
   const Operands parts = kernel.outs(op);
-  if (ir::bit_width(kernel.scalar(op.result())) > 8) {
+  const int bits = ir::bit_width(kernel.scalar(op.result()));
+  if (bits > 8 && !unpacks_by_shifting(kernel, op)) {
     return kernel.line("mov.# #,#", name_of(whole.width), parts, whole);
   }
-  if (parts.size() == 2) {
+  if (whole.width == Width::B16) {
     kernel.move(parts[0], whole);
     return kernel.line("shr.u16 #,#,8", parts[1], whole);
   }
   for (size_t i = 0; i < parts.size(); ++i) {
     if (!kernel.is_used(op.results[i])) continue;
-    const Operand byte = i == 0 ? whole : kernel.compute(Width::B32, "shr.u32", whole, 8 * i);
-    kernel.line("cvt.u16.u32 #,#", parts[i], byte);
+    const Operand shifted = i == 0 ? whole : kernel.compute(Width::B32, "shr.u32", whole, bits * i);
+    kernel.line("cvt.u16.u32 #,#", parts[i], shifted);
   }
 }
 
@@ -240,7 +259,11 @@ void write_widen_pair(Kernel& kernel, const Op& op) {
     const Operand word = kernel.compute(Width::B32, "cvt.u32.u16", pair);
     return kernel.line("prmt.b32 #,#,0,0x1404", kernel.out(op), word);
   }
-  if (converts_fp8(kernel)) return kernel.line("cvt.rn.f16x2.e4m3x2 #,#", kernel.out(op), pair);
+  if (converts_fp8(kernel)) {
+    const bool needs_copy = may_be_high_half(kernel, op.operands[0]);
+    const Operand own = needs_copy ? kernel.compute(Width::B16, "and.b16", pair, 0xffff) : pair;
+    return kernel.line("cvt.rn.f16x2.e4m3x2 #,#", kernel.out(op), own);
+  }
   const Operand low = fp8_as_f16(kernel, pair, from);
   const Operand high = fp8_as_f16(kernel, kernel.compute(Width::B16, "shr.u16", pair, 8), from);
   kernel.line("mov.b32 #,{#,#}", kernel.out(op), low, high);
