@@ -58,10 +58,12 @@ def wait_for_gpu() -> None:
             raise TimeoutError("a kernel does not end")
 
 
-def options_of(compiler: str, config: Config) -> dict[str, Any]:
-    """When Triton is held to mma.sync, Despina compiles as it would for an A100."""
-    is_held = compiler == "despina" and os.environ.get("DISABLE_MMA_V3") == "1"
-    return {**config, "arch": "sm80"} if is_held else config
+def options_of(compiler: str, problem: Problem, config: Config) -> dict[str, Any]:
+    """When Triton is held to mma.sync, Despina compiles for the oldest card with the same types."""
+    if compiler != "despina" or os.environ.get("DISABLE_MMA_V3") != "1":
+        return config
+    has_fp8 = any(array.type.startswith("fp8") for array in problem.arrays.values())
+    return {**config, "arch": "sm89" if has_fp8 else "sm80"}
 
 
 def configs_of(name: str, tune: bool) -> Sequence[Config]:
@@ -72,7 +74,8 @@ def compile_ahead(job: tuple[str, str, int]) -> None:
     """Fills the compiler's disk cache."""
     name, compiler, position = job
     case = CASES[name]
-    problem, config = case.problem(*case.full), options_of(compiler, case.configs[position])
+    problem = case.problem(*case.full)
+    config = options_of(compiler, problem, case.configs[position])
     device.prepare()
     kernel = load_kernel(case.kernel, compiler)
     kernel.warmup(**device.stand_ins(problem), **config, grid=(1,))._init_handles()
@@ -133,7 +136,9 @@ def measure(name: str, tune: bool) -> dict[str, Any]:
     for compiler in ("triton", "despina"):
         kernel = load_kernel(case.kernel, compiler)
         for position, config in enumerate(configs):
-            contest.enter_kernel((compiler, position), kernel, options_of(compiler, config))
+            contest.enter_kernel(
+                (compiler, position), kernel, options_of(compiler, problem, config)
+            )
         if not contest.expected:
             raise RuntimeError(f"Triton gave nothing to check against: {contest.details}")
     if problem.library is not None:
