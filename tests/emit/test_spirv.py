@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 import test_atomics
-import test_control_flow
+import test_branches_and_loops
 import test_faults
 import test_module
 from test_scalar_ops import FAMILIES, check_against_the_simulator, kernel_for
@@ -83,16 +83,16 @@ def test_atomics_and_diagnostics_are_valid():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_random_control_flow(seed, device_run):
-    test_control_flow.test_hardware_computes_what_the_simulator_does(seed, device_run)
+    test_branches_and_loops.test_hardware_computes_what_the_simulator_does(seed, device_run)
 
 
 def test_control_flow_is_valid():
     for seed in range(10):
-        validate(opencl.spirv(test_control_flow.RandomProgram(seed).k.function()))
+        validate(opencl.spirv(test_branches_and_loops.RandomProgram(seed).k.function()))
 
 
 def test_exits(device_run):
-    test_control_flow.test_some_lanes_exit_from_inside_a_loop(device_run)
+    test_branches_and_loops.test_some_lanes_exit_from_inside_a_loop(device_run)
 
 
 def test_parameters(device_run):
