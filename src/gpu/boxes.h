@@ -44,9 +44,13 @@ struct Box {
   ir::TensorMap map;
 };
 
-std::optional<Box> find_box(const ir::Function& function,
-                            const std::vector<const ir::Op*>& definitions,
-                            const opt::AccessAnalysis& facts, const ir::Op& access);
+struct BoxSearch {
+  std::optional<Box> box;
+  std::string_view refusal;  ///< Why there is none, for the user.
+};
+
+BoxSearch find_box(const ir::Function& function, const std::vector<const ir::Op*>& definitions,
+                   const opt::AccessAnalysis& facts, const ir::Op& access);
 
 /// One instruction's share of a box.
 struct BoxPiece {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "gpu/combine.h"
+#include "gpu/describe.h"
 #include "gpu/global_memory.h"
 #include "gpu/tile_table.h"
 #include "gpu/uncommon.h"
@@ -25,8 +26,9 @@ bool is_symmetric(const Region& combiner) {
 
 class Distributor {
  public:
-  Distributor(const Function& tiles, const Staging& staging, ThreadBuilder& out)
-      : tiles_(tiles),
+  Distributor(const Function& tiles, const Staging& staging, ThreadBuilder& out, Remarks* remarks)
+      : remarks_(remarks),
+        tiles_(tiles),
         staging_(staging),
         facts_(tiles),
         uses_(use_counts(tiles)),
@@ -186,6 +188,12 @@ class Distributor {
     const TileAccess access{op, layout,
                             vector_registers(tiles_.type(op.operands[0]), shape, layout),
                             table_.get(op.operands[0], layout), table_.get(op.operands[1], layout)};
+    if (remarks_ != nullptr && tiles_.type(op.operands[0]).is_tile()) {
+      const Type tile = op.code == Opcode::StageAsync ? staging_[op.attribute(0)].type
+                                                      : tiles_.type(op.operands[2]);
+      remark(op,
+             describe_access(op, tile, shape, facts_, static_cast<int64_t>(access.vector.size())));
+    }
     if (op.code == Opcode::StageAsync) {
       copying_buffers_.insert(op.attribute<int>(0));
       copying_footprints_.push_back(mark(op, layout));
@@ -197,6 +205,12 @@ class Distributor {
     table_.define(op.result(), layout,
                   op.code == Opcode::Load ? load_global(out_, access, values[0])
                                           : apply_atomics(out_, access, values, is_used(op)));
+  }
+
+  /// A pipeline's prologue repeats its loop's copies.
+  void remark(const Op& op, std::string text) {
+    Remark fresh{op.location, std::move(text)};
+    if (std::ranges::count(*remarks_, fresh) == 0) remarks_->push_back(std::move(fresh));
   }
 
   bool is_used(const Op& op) const { return uses_[op.result().id] != 0; }
@@ -248,6 +262,7 @@ class Distributor {
   }
 
   void lower_dot(const Op& op) {
+    if (remarks_ != nullptr) remark(op, describe_dot(tiles_, op));
     Product product{DotShape(tiles_, op), dot_layouts(tiles_, op, out_.block)};
     const auto engine = op.attribute<Engine>(kDotEngine);
     product.c = table_.get(op.operands[2], product.layouts.c);
@@ -343,6 +358,7 @@ class Distributor {
     out_.add({.code = Opcode::Assert, .operands = {holds}, .text = op.text}, {});
   }
 
+  Remarks* const remarks_;
   const Function& tiles_;
   const Staging& staging_;
   const opt::AccessAnalysis facts_;
@@ -361,7 +377,7 @@ class Distributor {
 }  // namespace
 
 Distributed distribute(const Function& tiles, const Staging& staging, const Target& target,
-                       Block block) {
+                       Block block, Remarks* remarks) {
   Distributed result;
   Function& threads = result.threads;
   threads.name = tiles.name;
@@ -373,7 +389,7 @@ Distributed distribute(const Function& tiles, const Staging& staging, const Targ
     threads.add_parameter(tiles.parameters[i], tiles.scalar(tiles.body.arguments[i]));
   }
   ThreadBuilder out(threads, target, block);
-  result.footprints = Distributor(tiles, staging, out).run();
+  result.footprints = Distributor(tiles, staging, out, remarks).run();
   return result;
 }
 

@@ -13,6 +13,6 @@ struct Distributed {
 
 /// Gives each thread its share of every operation. The staged buffers keep their numbers.
 Distributed distribute(const ir::Function& tiles, const Staging& staging, const Target& target,
-                       Block block);
+                       Block block, Remarks* remarks);
 
 }  // namespace despina::gpu

@@ -26,10 +26,11 @@ class BoxFinder {
             const opt::AccessAnalysis& facts)
       : function_(function), definitions_(definitions), facts_(facts) {}
 
-  std::optional<Box> find(const Op& access) {
+  BoxSearch find(const Op& access) {
+    const auto refuse = [](std::string_view why) { return BoxSearch{.refusal = why}; };
     box_.pointer = access.operands[0];
     const Type type = function_.type(access.operands[2]);
-    if (!type.is_tile()) return std::nullopt;
+    if (!type.is_tile()) return refuse("it is a scalar");
     const AccessShape shape = access_shape(function_, facts_, access);
     box_.element_bytes = shape.element_bytes;
     const uint32_t columns = type.axis_mask(shape.axis);
@@ -38,29 +39,48 @@ class BoxFinder {
       box_.axes[axis].size = int64_t{1} << std::popcount(bits[axis]);
     }
     const int row_bytes = swizzled_row_bytes(type, shape.axis);
-    const int64_t tile_bytes = type.size() * shape.element_bytes;
-    const int64_t panel_bytes = row_bytes * box_.axes[1].size;
-    const bool is_aligned = facts_[box_.pointer].axes[shape.axis].divisibility >= kVectorBytes;
-    // Each panel takes an instruction, so many thin ones are far slower than plain copies.
-    const bool has_fair_panels = box_.axes[1].size >= 8 ||
-                                 (box_.axes[1].size == 1 && tile_bytes <= 4 * panel_bytes) ||
-                                 panel_bytes == tile_bytes;
-    if (!is_aligned || row_bytes < kVectorBytes || !has_fair_panels) return std::nullopt;
-
-    const auto column_stride = stride_of(box_.pointer, bits[0]);
-    const auto row_stride = stride_of(box_.pointer, bits[1]);
-    if (!column_stride || !column_stride->is(shape.element_bytes) || !row_stride)
-      return std::nullopt;
-    box_.row_stride = row_stride->constant;
-    box_.row_factors = row_stride->factors;
-    if (!read_mask(access.operands[1], bits)) return std::nullopt;
-    const bool mask_is_aligned = shape.vector_bytes() == kVectorBytes;
-    if (!describe_map(row_bytes, mask_is_aligned, access.code == Opcode::Store))
-      return std::nullopt;
-    return box_;
+    if (facts_[box_.pointer].axes[shape.axis].divisibility < kVectorBytes) {
+      return refuse("a pointer, offset or stride is not known to be a multiple of 16 bytes");
+    }
+    if (!has_fair_panels(row_bytes)) return refuse("its rows are too short or too few");
+    if (!read_strides(bits)) return refuse("its rows are not contiguous and evenly spaced");
+    if (!read_mask(access.operands[1], bits))
+      return refuse("its mask does more than cut off edges");
+    if (!find_base()) return refuse("it does not derive from one aligned argument");
+    if (!describe_map(row_bytes, shape.vector_bytes() == kVectorBytes,
+                      access.code == Opcode::Store)) {
+      return refuse("its stride or an unaligned bound does not follow from the arguments alone");
+    }
+    return {box_};
   }
 
  private:
+  /// Each panel takes an instruction, so many thin ones are far slower than plain copies.
+  bool has_fair_panels(int row_bytes) const {
+    const int64_t panels = box_.axes[0].size * box_.element_bytes / row_bytes;
+    const int64_t rows = box_.axes[1].size;
+    return row_bytes >= kVectorBytes && (rows >= 8 || panels == 1 || (rows == 1 && panels <= 4));
+  }
+
+  bool read_strides(AxisBits bits) {
+    const auto columns = stride_of(box_.pointer, bits[0]);
+    const auto rows = stride_of(box_.pointer, bits[1]);
+    if (!columns || !columns->is(box_.element_bytes) || !rows) return false;
+    box_.row_stride = rows->constant;
+    box_.row_factors = rows->factors;
+    return true;
+  }
+
+  /// The engine touches the base when a box lies wholly outside the extents, so it must be real.
+  bool find_base() {
+    const uint64_t origins = facts_[box_.pointer].origins;
+    const auto origin = static_cast<size_t>(std::countr_zero(origins));
+    if (!std::has_single_bit(origins) || origin == opt::kLastOrigin) return false;
+    box_.base = function_.body.arguments[origin];
+    box_.map.base = LaunchValue::parameter(origin);
+    return function_.parameters[origin].divisibility >= kVectorBytes;
+  }
+
   std::optional<int64_t> constant_of(Value value) const {
     return opt::constant_of(function_, definitions_, value);
   }
@@ -256,16 +276,7 @@ class BoxFinder {
     const auto rows = extent_of(1, true, stores);
     const auto stride = row_stride();
     if (!columns || !rows || !stride) return false;
-    // The engine touches the base when a box lies wholly outside the extents, so it must be real.
-    const uint64_t origins = facts_[box_.pointer].origins;
-    const auto origin = static_cast<size_t>(std::countr_zero(origins));
-    if (!std::has_single_bit(origins) || origin == opt::kLastOrigin ||
-        function_.parameters[origin].divisibility < kVectorBytes) {
-      return false;
-    }
-    box_.base = function_.body.arguments[origin];
     TensorMap& map = box_.map;
-    map.base = LaunchValue::parameter(origin);
     map.element_bytes = box_.element_bytes;
     map.swizzle_bytes = row_bytes > kVectorBytes ? row_bytes : 0;
     map.axes = {{*columns, box_.element_bytes, row_bytes / box_.element_bytes},
@@ -288,8 +299,8 @@ class BoxFinder {
 
 }  // namespace
 
-std::optional<Box> find_box(const Function& function, const std::vector<const Op*>& definitions,
-                            const opt::AccessAnalysis& facts, const Op& access) {
+BoxSearch find_box(const Function& function, const std::vector<const Op*>& definitions,
+                   const opt::AccessAnalysis& facts, const Op& access) {
   return BoxFinder(function, definitions, facts).find(access);
 }
 

@@ -49,14 +49,15 @@ bool has_barrier_among_turns(const Function& threads) {
 
 /// All that depends on the depth of pipelines.
 Function finish(Function tiles, Staging staging, const Target& target, Block block,
-                const PipelineOptions& options) {
-  pipeline_loops(tiles, staging, target, block, options);
+                const PipelineOptions& options, Remarks* remarks) {
+  if (remarks != nullptr) remarks->clear();
+  pipeline_loops(tiles, staging, target, block, options, remarks);
   if (!staging.empty()) {
-    if (target.copy_engine) store_boxes(tiles, staging, block);
+    if (target.copy_engine) store_boxes(tiles, staging, block, remarks);
     if (target.async_copy) stage_directly(tiles, staging);
     place_waits(tiles);
   }
-  auto [threads, footprints] = distribute(tiles, staging, target, block);
+  auto [threads, footprints] = distribute(tiles, staging, target, block, remarks);
   carry_addresses(threads);
   pair_halves(threads);
   opt::remove_dead_code(threads);
@@ -70,7 +71,8 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
 
 }  // namespace
 
-Function lower(Function tiles, const Target& full_target, const Options& options) {
+Function lower(Function tiles, const Target& full_target, const Options& options,
+               Remarks* remarks) {
   Target target = full_target;
   // A kernel's own barrier promises an order that the copy engine does not keep.
   target.copy_engine &= !contains(tiles, Opcode::Barrier) && options.tensor_maps;
@@ -83,15 +85,15 @@ Function lower(Function tiles, const Target& full_target, const Options& options
     stage_operands(tiles, staging);
   }
   PipelineOptions pipelines{.stages = options.num_stages};
-  Function threads = finish(tiles, staging, target, block, pipelines);
+  Function threads = finish(tiles, staging, target, block, pipelines, remarks);
   if (has_barrier_among_turns(threads)) {
     pipelines.takes_turns = false;
-    threads = finish(tiles, staging, target, block, pipelines);
+    threads = finish(tiles, staging, target, block, pipelines, remarks);
   }
   if (threads.shared_bytes() <= target.shared_limit) return threads;
   // Triton keeps one stage in registers on some targets, so configurations are tuned to that.
   pipelines = {.stages = options.num_stages, .is_frugal = true, .takes_turns = false};
-  Function frugal = finish(std::move(tiles), staging, target, block, pipelines);
+  Function frugal = finish(std::move(tiles), staging, target, block, pipelines, remarks);
   return std::move(frugal.shared_bytes() <= target.shared_limit ? frugal : threads);
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "gpu/layout.h"
+#include "gpu/remarks.h"
 #include "gpu/target.h"
 #include "opt/access.h"
 
@@ -100,13 +101,13 @@ struct PipelineOptions {
 
 /// Makes loops fetch their tiles several iterations ahead, into rings of buffers.
 void pipeline_loops(ir::Function& function, Staging& staging, const Target& target, Block block,
-                    const PipelineOptions& options);
+                    const PipelineOptions& options, Remarks* remarks);
 
 /// Copies tiles that are loaded only to be staged straight to shared memory.
 void stage_directly(ir::Function& function, const Staging& staging);
 
 /// Hands the results of pipelined loops to the copy engine, where they are stored as boxes.
-void store_boxes(ir::Function& function, Staging& staging, Block block);
+void store_boxes(ir::Function& function, Staging& staging, Block block, Remarks* remarks);
 
 /// Waits for each asynchronous dot as late as its uses allow.
 void place_waits(ir::Function& function);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "gpu/describe.h"
 #include "gpu/dot_plan.h"
 #include "gpu/pipeline_plan.h"
 #include "gpu/ring.h"
@@ -41,8 +42,9 @@ struct Pipeline {
 class Pipeliner final : public opt::Rewriter {
  public:
   Pipeliner(Function& function, Staging& staging, const Target& target, Block block,
-            const PipelineOptions& options)
+            const PipelineOptions& options, Remarks* remarks)
       : Rewriter(function),
+        remarks_(remarks),
         staging_(staging),
         block_(block),
         uses_(use_counts(function)),
@@ -64,6 +66,7 @@ class Pipeliner final : public opt::Rewriter {
   void rewrite(const Op& op) override {
     if (op.code != Opcode::For) return copy(op);
     Pipeline pipeline{op, plan_pipeline(context_, op)};
+    if (remarks_ != nullptr) describe_pipeline(op, pipeline.plan, *remarks_);
     if (pipeline.plan.streams.empty()) return copy(op);
     make_rings(pipeline);
     emit_prologue(pipeline);
@@ -262,6 +265,7 @@ class Pipeliner final : public opt::Rewriter {
     if (pipeline.signals) pipeline.signals->close();
   }
 
+  Remarks* const remarks_;
   Staging& staging_;
   const Block block_;
   const std::vector<int> uses_;
@@ -272,8 +276,8 @@ class Pipeliner final : public opt::Rewriter {
 }  // namespace
 
 void pipeline_loops(Function& function, Staging& staging, const Target& target, Block block,
-                    const PipelineOptions& options) {
-  Pipeliner(function, staging, target, block, options).run();
+                    const PipelineOptions& options, Remarks* remarks) {
+  Pipeliner(function, staging, target, block, options, remarks).run();
   opt::remove_dead_code(function);
 }
 

@@ -32,9 +32,12 @@ class Planner {
   PipelinePlan plan() {
     const int stated = loop_.attribute<int>(kLoopStages);
     plan_.stages = (stated != 0 ? stated : in_.options.stages) - (in_.options.is_frugal ? 1 : 0);
-    if (plan_.stages < 2 || !survey()) return {};
+    if (plan_.stages < 2 || (!has_dot(body_) && !is_requested())) return {};
+    if (!survey()) return {.refusal = "it holds a loop of dots, an exit or a wait for others"};
     choose_streams();
-    if (plan_.streams.empty()) return {};
+    if (plan_.streams.empty()) {
+      return {.refusal = "no load is aligned to 4 bytes and independent of the loop's results"};
+    }
     schedule();
     if (!in_.options.is_frugal) adjust_depth();
     return std::move(plan_);
@@ -71,7 +74,7 @@ class Planner {
         default: break;
       }
     });
-    return is_plain && (has_dot(body_) || is_requested());
+    return is_plain;
   }
 
   static bool has_dot(const Region& region) {
@@ -132,16 +135,25 @@ class Planner {
     return type.size() * byte_width(type.scalar()) <= kSmallTileBytes;
   }
 
+  BoxSearch search_box(const Op& load) const {
+    if (!in_.target.copy_engine) {
+      return {.refusal = "that takes sm_90, the option tensor_maps, and no debug_barrier"};
+    }
+    if ((in_.facts[load.operands[0]].origins & in_.written_anywhere) != 0) {
+      return {.refusal = "the kernel may also write that memory"};
+    }
+    return find_box(in_.function, in_.definitions, in_.facts, load);
+  }
+
   std::optional<Stream> stream_of(const Op& load) const {
     if (!in_.function.type(load.result()).is_tile() || !may_run_early(load)) return std::nullopt;
     if (!is_requested() && !is_small(load) && !feeds_dot(load)) return std::nullopt;
     const AccessShape shape = access_shape(in_.function, in_.facts, load);
     Stream stream{.load = &load, .inner_axis = shape.axis};
     stream.fills_with_zero = opt::constant_of(in_.function, in_.definitions, load.operands[2]) == 0;
-    if (in_.target.copy_engine &&
-        (in_.facts[load.operands[0]].origins & in_.written_anywhere) == 0) {
-      stream.box = find_box(in_.function, in_.definitions, in_.facts, load);
-    }
+    BoxSearch search = search_box(load);
+    stream.box = std::move(search.box);
+    stream.refusal = search.refusal;
     if (!stream.box && (shape.vector_bytes() < 4 || !in_.target.async_copy)) return std::nullopt;
     for (const Op& op : body_.ops) {
       if (op.code == Opcode::Stage && op.operands[0] == load.result() && stream.fills_with_zero &&
@@ -213,7 +225,6 @@ class Planner {
   /// displaces no program that matters is free.
   void adjust_depth() {
     constexpr int kEnoughPrograms = 4;
-    if (plan_.crossing.empty()) return;
     int& stages = plan_.stages;
     const int resident = resident_programs(stages);
     if (plan_.running_at_refill == 0) {
@@ -222,7 +233,7 @@ class Planner {
         --stages;
     } else if (resident == 1 && stages > 3 && resident_programs(stages - 1) > 1) {
       --stages;
-    } else if (resident > 0 && stages < 4 &&
+    } else if (!plan_.crossing.empty() && resident > 0 && stages < 4 &&
                resident_programs(stages + 1) >= std::min(resident, kEnoughPrograms)) {
       ++stages;
     }

@@ -14,7 +14,8 @@ struct Stream {
   int inner_axis;
   const ir::Op* stage = nullptr;  ///< The Stage whose buffer becomes the ring, if there is one.
   bool fills_with_zero = true;
-  std::optional<Box> box;  ///< Without one, all threads share the copying.
+  std::optional<Box> box;    ///< Without one, all threads share the copying.
+  std::string_view refusal;  ///< Why there is no box.
 };
 
 /// The part of a loop's body that some values depend on.
@@ -26,6 +27,7 @@ struct Slice {
 struct PipelinePlan {
   int stages = 1;
   std::vector<Stream> streams;
+  std::string_view refusal;  ///< Why there are none, if the user would have expected some.
   /// Computes the streams' addresses. A second copy of it runs ahead.
   Slice producer;
   /// The slot that the previous iteration read is refilled after this, or else first of all.

@@ -15,8 +15,8 @@ namespace {
 
 class BoxStorer final : public opt::Rewriter {
  public:
-  BoxStorer(Function& function, Staging& staging, Block block)
-      : Rewriter(function), staging_(staging), block_(block), facts_(function) {
+  BoxStorer(Function& function, Staging& staging, Block block, Remarks* remarks)
+      : Rewriter(function), remarks_(remarks), staging_(staging), block_(block), facts_(function) {
     for (const StagedBuffer& buffer : staging) {
       if (buffer.is_pipelined)
         largest_ring_ = std::max(largest_ring_, buffer.slots * buffer.slot_bytes());
@@ -59,7 +59,13 @@ class BoxStorer final : public opt::Rewriter {
 
   void rewrite(const Op& op) override {
     if (op.code == Opcode::Store && is_private(op) && is_worthwhile(op)) {
-      if (const auto box = find_box(function, definitions, facts_, op)) return store(op, *box);
+      const BoxSearch search = find_box(function, definitions, facts_, op);
+      if (remarks_ != nullptr) {
+        remarks_->push_back(
+            {op.location, search.box ? "store: by TMA"
+                                     : "store: not by TMA, as " + std::string(search.refusal)});
+      }
+      if (search.box) return store(op, *search.box);
     }
     const int opened = is_pipelined(op) ? 1 : 0;
     open_pipelines_ += opened;
@@ -89,6 +95,7 @@ class BoxStorer final : public opt::Rewriter {
     });
   }
 
+  Remarks* const remarks_;
   Staging& staging_;
   const Block block_;
   const opt::AccessAnalysis facts_;
@@ -101,8 +108,8 @@ class BoxStorer final : public opt::Rewriter {
 
 }  // namespace
 
-void store_boxes(Function& function, Staging& staging, Block block) {
-  BoxStorer(function, staging, block).run();
+void store_boxes(Function& function, Staging& staging, Block block, Remarks* remarks) {
+  BoxStorer(function, staging, block, remarks).run();
 }
 
 }  // namespace despina::gpu

@@ -1,0 +1,76 @@
+#include "gpu/describe.h"
+
+#include "gpu/dot_plan.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+std::string_view access_name(Opcode code) {
+  switch (code) {
+    case Opcode::Load: return "load";
+    case Opcode::Store: return "store";
+    case Opcode::StageAsync: return "cp.async";
+    default: return "atomic";
+  }
+}
+
+std::string_view why_narrow(const Op& access, const AccessShape& shape,
+                            const opt::AccessAnalysis& facts, int64_t moved) {
+  if (moved < shape.vector) return "that is the run which a thread holds";
+  if (shape.contiguous == 1) return "the addresses are not known to be contiguous";
+  if (shape.contiguous == shape.vector)
+    return "only runs of that length are known to be contiguous";
+  if (facts[access.operands[0]].axes[shape.axis].divisibility <= shape.vector_bytes()) {
+    return "a pointer, offset or stride is not known to be a multiple of 16 bytes";
+  }
+  return "the mask's bound is not known to be a multiple of 16 bytes";
+}
+
+}  // namespace
+
+std::string describe_access(const Op& access, Type tile, const AccessShape& shape,
+                            const opt::AccessAnalysis& facts, int64_t moved) {
+  const int64_t bytes = moved * shape.element_bytes;
+  std::string text = std::string(access_name(access.code)) + " of " + tile.text() + ": " +
+                     std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes") + " at a time";
+  if (bytes < kVectorBytes) text.append(", as ").append(why_narrow(access, shape, facts, moved));
+  return text;
+}
+
+std::string describe_dot(const Function& function, const Op& dot) {
+  const DotShape shape(function, dot);
+  const Scalar element = function.scalar(dot.operands[0]);
+  std::string text = "dot of " + std::string(name_of(element)) + ", " + std::to_string(shape.m) +
+                     "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k) + ": ";
+  const auto engine = dot.attribute<Engine>(kDotEngine);
+  if (engine == Engine::Fma) {
+    return text + "no tensor cores, which need 32 bytes of K and take f32 only as tf32, and no f64";
+  }
+  text += engine == Engine::Group ? "wgmma" : "mma.sync";
+  if (element == Scalar::F32) text += " in tf32, which drops 13 bits of each operand";
+  if (dot.attribute<bool>(kDotKeepsA)) text += ", left operand from registers";
+  if (dot.attribute<bool>(kDotCrosses)) text += ", running on into the next iteration";
+  return text;
+}
+
+void describe_pipeline(const Op& loop, const PipelinePlan& plan, Remarks& remarks) {
+  if (plan.streams.empty()) {
+    if (plan.refusal.empty()) return;
+    return remarks.push_back(
+        {loop.location, "loop: not pipelined, as " + std::string(plan.refusal)});
+  }
+  std::string text = "loop: " + std::to_string(plan.stages) + " stages";
+  if (plan.turn_starts_at != nullptr) text += ", two warp groups taking turns";
+  remarks.push_back({loop.location, text});
+  for (const Stream& stream : plan.streams) {
+    remarks.push_back(
+        {stream.load->location,
+         stream.box ? "load: fetched ahead by TMA"
+                    : "load: fetched ahead, but not by TMA, as " + std::string(stream.refusal)});
+  }
+}
+
+}  // namespace despina::gpu
