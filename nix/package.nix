@@ -6,6 +6,7 @@
   nanobind,
   scikit-build-core,
   packaging,
+  zstandard,
   # Loaded at run time to compile for the CPU. Any LLVM from 15 on will do, so pass the one that
   # the closure has already. With null there is none, and NVIDIA's GPUs need none.
   libllvm,
@@ -30,6 +31,7 @@ buildPythonPackage {
   ];
   dependencies = [
     packaging
+    zstandard
   ];
 
   # scikit-build-core runs CMake itself.
