@@ -92,8 +92,7 @@ class DotPlanner final : public opt::Rewriter {
     if (!is_fp8 || !fills(2)) return {.widens = is_fp8};
     a.is_loaded = b.is_loaded = false;
     Plan wide = group_plan(dot, a, b);
-    // Several warps need each element of an operand, and only one should convert it.
-    if (wide.engine != Engine::Group) wide = {.engine = Engine::Warp};
+    if (wide.engine != Engine::Group) wide = {.engine = Engine::Warp, .keeps_a = is_computed(a)};
     wide.widens = true;
     return wide;
   }
