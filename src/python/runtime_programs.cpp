@@ -9,6 +9,7 @@
 #include "cpu/image.h"
 #include "cpu/kernel.h"
 #include "despina/ir/text.h"
+#include "gpu/lower.h"
 #include "python/bindings.h"
 #include "python/runtime_launcher.h"
 #include "runtime/assembler.h"
@@ -95,6 +96,26 @@ nb::list cpu_listings(const Program& program) {
   return listings;
 }
 
+/// The lowering's remarks, and one for each buffer in shared memory.
+nb::list remarks_on(const Program& program, int capability, int ptx_limit) {
+  gpu::Remarks remarks;
+  const ir::Function threads = gpu::lower(
+      program.optimised(), gpu::nvidia_target(capability, ptx_limit), program.options(), &remarks);
+  for (const ir::SharedBuffer& buffer : threads.buffers) {
+    remarks.push_back({buffer.location, std::to_string(buffer.bytes) +
+                                            " bytes of shared memory for " + buffer.purpose});
+  }
+  nb::list listed;
+  for (const gpu::Remark& remark : remarks) {
+    nb::list frames;
+    for (const SourceFrame& frame : threads.frames(remark.location)) {
+      frames.append(nb::make_tuple(frame.file, frame.line));
+    }
+    listed.append(nb::make_tuple(frames, remark.text));
+  }
+  return listed;
+}
+
 void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", construct_program)
@@ -108,6 +129,7 @@ void bind_program(nb::module_& module) {
            [](const Program& self, int capability, int ptx_limit) {
              return ir::print(self.threads(gpu::nvidia_target(capability, ptx_limit)));
            })
+      .def("remarks", remarks_on)
       .def("gpu_code", &Program::gpu_code, Unlocked())
       .def("llvm", &Program::llvm)
       .def("cpu_listing", [](const Program& self) { return cpu::assembly_listing(self.llvm()); })
@@ -138,6 +160,7 @@ void bind_gpu_code(nb::module_& module) {
       .def_prop_ro("tensor_map_count", [](const GpuCode& self) { return self.tensor_maps.size(); })
       .def_ro("threads", &GpuCode::threads)
       .def_ro("shared_bytes", &GpuCode::shared_bytes)
+      .def("ptxas_report", runtime::ptxas_report, Unlocked())
       .def("has_ptxas", runtime::has_ptxas_for, Unlocked())
       .def("cubin",
            [](const GpuCode& self) { return unlocked_bytes([&] { return runtime::cubin(self); }); })

@@ -36,7 +36,12 @@ std::vector<std::string> ptxas_flags(const GpuCode& code) {
   return flags;
 }
 
-std::string run_ptxas(std::vector<std::string> command, const GpuCode& code) {
+struct Assembled {
+  std::string image;
+  std::string report;
+};
+
+Assembled run_ptxas(std::vector<std::string> command, const GpuCode& code) {
   const ScratchFile input;
   const ScratchFile output;
   if (!output || !input.write(code.ptx)) throw ToolError("cannot make a file for ptxas to read");
@@ -48,7 +53,7 @@ std::string run_ptxas(std::vector<std::string> command, const GpuCode& code) {
                         std::to_string(result.status) + "):\n" + result.output);
   }
   if (environment_flag("TRITON_DUMP_PTXAS_LOG")) std::fputs(result.output.c_str(), stdout);
-  return image;
+  return {std::move(image), result.output};
 }
 
 std::string assemble_with(const toolchain::Candidate& ptxas, const GpuCode& code) {
@@ -57,7 +62,7 @@ std::string assemble_with(const toolchain::Candidate& ptxas, const GpuCode& code
   Hasher key;
   key.add("ptxas").add(ptxas.version.str()).add(code.ptx);
   for (const std::string& word : command) key.add(word);
-  return cache::load_or_make(key.finish(), [&] { return run_ptxas(command, code); });
+  return cache::load_or_make(key.finish(), [&] { return run_ptxas(command, code).image; });
 }
 
 int driver_version() {
@@ -126,6 +131,12 @@ std::string cubin(const GpuCode& code) {
   const Digest key =
       Hasher().add("driver").add(driver_version()).add(code.architecture).add(code.ptx).finish();
   return cache::load_or_make(key, [&] { return link_with_driver(code, *device); });
+}
+
+std::string ptxas_report(const GpuCode& code) {
+  const toolchain::Search search = toolchain::find_ptxas(code.architecture);
+  return run_ptxas({search.require().path, "--gpu-name=" + code.architecture, "--verbose"}, code)
+      .report;
 }
 
 JitOptions::JitOptions(const GpuCode& code)

@@ -31,6 +31,9 @@ std::string cubin(const GpuCode& code);
 /// and a share of the GPU's memory.
 bool has_ptxas_for(const GpuCode& code);
 
+/// What ptxas says of the code's registers and spills.
+std::string ptxas_report(const GpuCode& code);
+
 /// The options of one run of the driver's assembler, and its complaints.
 class JitOptions {
  public:

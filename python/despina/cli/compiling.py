@@ -1,4 +1,4 @@
-"""`despina compile`: print or write any stage of one kernel."""
+"""`despina compile` and `despina explain`: any stage of one kernel, and the choices behind it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,20 @@ from typing import Any
 from despina.cli import kernels
 from despina.compiler import compile
 from despina.compiler.stages import STAGES
+from despina.runtime.arguments import NON_NEGATIVE
+from despina.runtime.specialisation import ATTRIBUTES
+
+
+def _add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kernel", metavar="FILE.py:KERNEL")
+    parser.add_argument("-s", "--signature", default="", help=kernels.SIGNATURE_HELP)
+    parser.add_argument(
+        "-t", "--target", help="sm_80, sm_90, ..., opencl or cpu (default: this GPU, or else sm_90)"
+    )
+    parser.add_argument("-w", "--num-warps", type=int)
+    parser.add_argument("--num-stages", type=int)
+    parser.add_argument("--maxnreg", type=int)
+    parser.add_argument("--debug", action="store_true", default=None, help="keep assertions")
 
 
 def add_command(commands: Any) -> None:
@@ -19,34 +33,44 @@ def add_command(commands: Any) -> None:
         description="Compiles one kernel, with no need of a GPU. "
         "An autotuned kernel takes what is not given from its first configuration.",
     )
-    parser.add_argument("kernel", metavar="FILE.py:KERNEL")
-    parser.add_argument("-s", "--signature", default="", help=kernels.SIGNATURE_HELP)
-    parser.add_argument(
-        "-t", "--target", help="sm_80, sm_90, ..., opencl or cpu (default: this GPU, or else sm_90)"
-    )
+    _add_kernel_arguments(parser)
     parser.add_argument(
         "--stage",
         help="; ".join(f"for {name} one of {', '.join(stages)}" for name, stages in STAGES.items())
         + " (default: the output's suffix, or else ptx, llvm or spirv)",
     )
     parser.add_argument("-o", "--output", type=Path, help="a file to write instead of printing")
-    parser.add_argument("-w", "--num-warps", type=int)
-    parser.add_argument("--num-stages", type=int)
-    parser.add_argument("--maxnreg", type=int)
-    parser.add_argument("--debug", action="store_true", default=None, help="keep assertions")
     parser.set_defaults(run=run)
 
+    parser = commands.add_parser(
+        "explain",
+        help="say what the compiler chose for each line of a kernel",
+        description="For each line: vector widths, copies, tensor-core instructions, stages and "
+        "shared memory, and what prevented better. It needs no GPU.",
+    )
+    _add_kernel_arguments(parser)
+    parser.set_defaults(run=explain)
 
-def _compiled(arguments: argparse.Namespace) -> Any:
+
+def _compiled(arguments: argparse.Namespace, non_negative: bool = False) -> Any:
     target = kernels.parse_target(arguments.target)
     kernel = kernels.load_kernel(arguments.kernel)
     source, options = kernels.parse_signature(kernel, arguments.signature)
+    for position, name in enumerate(source.fn.arg_names):
+        if non_negative and source.signature[name] in ("i32", "i64"):
+            source.attrs[(position,)].append(ATTRIBUTES[NON_NEGATIVE])
     names = ("num_warps", "num_stages", "maxnreg", "debug")
     given = {name: vars(arguments)[name] for name in names if vars(arguments)[name] is not None}
     try:
         return compile(source, target, {"tensor_maps": True} | options | given)
     except ValueError as error:
         raise kernels.UsageError(error) from error
+
+
+def explain(arguments: argparse.Namespace) -> int:
+    # A launch compiles for its integers' signs, and sizes and strides are seldom negative.
+    print(_compiled(arguments, non_negative=True).explain())
+    return 0
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -125,6 +125,12 @@ class CompiledKernel:
         found = accesses_by_parameter(self.asm.program.effects(), self._plan)
         return dict(zip(self.src.fn.arg_names, found, strict=True))
 
+    def explain(self) -> str:
+        """For each source line, what was chosen and what prevented better."""
+        from despina.compiler.explanation import explain
+
+        return explain(self)
+
     def result(self) -> CompiledKernel:
         """Finishes a compilation that AsyncCompileMode began."""
         self._generate()

@@ -69,6 +69,10 @@ class Stages(Mapping[str, Any]):
             self._made["code"] = code
         return self._made["code"]
 
+    def remarks(self) -> Any:
+        """(frames, text) for each, where a frame is (file, line) and the innermost comes first."""
+        return self.program.remarks(self._options.capability, self._ptx_limit)
+
     def made(self, stage: str) -> Any:
         """The stage if it exists already, or else None."""
         return self._made.get(stage)
