@@ -199,7 +199,9 @@ class Autotuner(KernelInterface[Any]):
 
     def _key_of(self, named: dict[str, Any]) -> tuple[Any, ...]:
         key = [named[name] for name in self.keys if name in named and name in self.arg_names]
-        arrays = [value for value in map(named.get, self.arg_names) if hasattr(value, "dtype")]
+        arrays: list[Any] = [
+            value for value in map(named.get, self.arg_names) if hasattr(value, "dtype")
+        ]
         key += [_dtype_name(array.dtype) for array in arrays]
         # What is best on a GPU is not on the CPU, and what runs on the CPU may not fit a GPU.
         if arrays and _is_on_host(arrays[0]):
