@@ -28,6 +28,8 @@ $(VENV)/installed: $(VENV)/tools pyproject.toml $(NATIVE_SOURCES)
 	$(BIN)/pip install $(IN_PLACE) --editable '.[test]'
 	touch $@
 
+# With a fixed date, the same sources give the same wheel.
+wheel: export SOURCE_DATE_EPOCH ?= 315532800
 wheel: setup
 	$(BIN)/pip wheel $(IN_PLACE) --no-deps --wheel-dir dist .
 

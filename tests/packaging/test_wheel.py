@@ -53,7 +53,7 @@ def test_auditwheel_accepts_it(wheel):
 def test_it_holds_one_stripped_library_and_no_llvm(wheel, extension):
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if ".dist-info/" not in name]
-    others = [name for name in names if not name.endswith((".py", ".pyi", ".typed", "/"))]
+    others = [name for name in names if not name.endswith((".py", ".pyi", ".c", "/"))]
     assert others == [f"despina/{extension.name}"]
     sections = output_of("readelf", "--sections", "--wide", extension)
     assert ".symtab" not in sections and ".debug_" not in sections
