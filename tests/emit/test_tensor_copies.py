@@ -91,15 +91,24 @@ def test_a_box_is_swizzled_and_padded_with_zeros(row_bytes, swizzle, row, column
     np.testing.assert_array_equal(y.view(np.uint8).ravel()[: k.box_bytes], tiled(box, row_bytes))
 
 
-@pytest.mark.parametrize("columns", [96, 100])
-def test_a_store_is_clipped(columns, run):
+def round_trip():
     k = Copier()
     k.fetch()
     k.await_box()
     k.send()
+    return k
+
+
+def test_a_store_is_clipped(run):
     expected = np.zeros_like(X)
-    expected[30:40, 56:columns] = X[30:40, 56:columns]
-    np.testing.assert_array_equal(launch(k, run, columns=columns, row=30, column=56), expected)
+    expected[30:40, 56:96] = X[30:40, 56:96]
+    y = launch(round_trip(), run, columns=96, row=30, column=56)
+    np.testing.assert_array_equal(y, expected)
+
+
+def test_a_store_cannot_be_clipped_within_16_bytes():
+    with pytest.raises(KernelFault, match="rows end within 16 bytes"):
+        launch(round_trip(), columns=100, row=30, column=56)
 
 
 def addressing_kernel(base, is_inside=True):

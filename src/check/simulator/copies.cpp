@@ -218,6 +218,9 @@ void run_tensor_store(Program& program, Warp& warp, const Op& op, int lane) {
   for (uint32_t offset = 0; offset < box.bytes(); offset += kChunk) {
     const std::span<uint8_t> place = box.global(offset);
     if (place.empty()) continue;
+    // An H100 would write the whole chunk, and so elements beyond the extent.
+    if (place.size() < kChunk)
+      throw KernelFault("bad tensor copy: a store's rows end within 16 bytes");
     PendingStore store{place.data(), static_cast<uint32_t>(place.size())};
     std::memcpy(store.bytes.data(), program.shared.read_chunk_async(box.shared(offset), access),
                 kChunk);
