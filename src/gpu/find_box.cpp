@@ -47,9 +47,11 @@ class BoxFinder {
     if (!read_mask(access.operands[1], bits))
       return refuse("its mask does more than cut off edges");
     if (!find_base()) return refuse("it does not derive from one aligned argument");
-    if (!describe_map(row_bytes, shape.vector_bytes() == kVectorBytes,
-                      access.code == Opcode::Store)) {
-      return refuse("its stride or an unaligned bound does not follow from the arguments alone");
+    const bool mask_is_aligned = shape.vector_bytes() == kVectorBytes;
+    if (access.code == Opcode::Store && !can_be_stored(mask_is_aligned))
+      return refuse("its rows may end within 16 bytes, or an index may be negative");
+    if (!describe_map(row_bytes, mask_is_aligned)) {
+      return refuse("its stride or an unaligned 32-bit bound does not follow from the arguments");
     }
     return {box_};
   }
@@ -247,7 +249,23 @@ class BoxFinder {
     return stride;
   }
 
-  std::optional<LaunchValue> extent_of(size_t which, bool mask_is_aligned, bool stores) {
+  /// A store writes whole groups of 16 bytes even where its map's extent ends within one, and it
+  /// cannot start at a negative coordinate.
+  bool can_be_stored(bool mask_is_aligned) const {
+    return (mask_is_aligned || box_.axes[0].limits.empty()) && not_negative_[0].empty() &&
+           not_negative_[1].empty();
+  }
+
+  /// Whether a bound is known to be in reach of the engine's 32-bit coordinates.
+  bool fits_a_coordinate(Value bound) const {
+    if (bit_width(function_.scalar(bound)) <= 32) return true;
+    if (const auto constant = constant_of(bound)) return *constant <= kMostCoordinate;
+    const Op* op = definitions_[bound.id];
+    return op != nullptr && (op->code == Opcode::Broadcast || op->code == Opcode::SExt) &&
+           fits_a_coordinate(op->operands[0]);
+  }
+
+  std::optional<LaunchValue> extent_of(size_t which, bool mask_is_aligned) {
     using Kind = LaunchValue::Kind;
     BoxAxis& axis = box_.axes[which];
     const Values& guarded = not_negative_[which];
@@ -256,12 +274,13 @@ class BoxFinder {
     if (axis.limits.size() != 1 || axis.limits[0].inclusive) return std::nullopt;
     const Limit& limit = axis.limits[0];
     const opt::Facts& index = facts_[limit.index];
-    const bool stays_positive = index.non_negative || (!guarded.empty() && !stores);
+    const bool stays_positive = index.non_negative || !guarded.empty();
     const bool is_aligned = std::ranges::any_of(index.axes, [&](const opt::AxisFacts& along) {
       return along.contiguity > 1 && along.divisibility * box_.element_bytes >= kVectorBytes;
     });
     const auto bound = launch_value(limit.bound);
-    if (!bound || !stays_positive || (which == 0 && !is_aligned) ||
+    if (!bound || !fits_a_coordinate(limit.bound) || !stays_positive ||
+        (which == 0 && !is_aligned) ||
         std::ranges::count(guarded, limit.index) != std::ssize(guarded)) {
       return std::nullopt;
     }
@@ -270,10 +289,10 @@ class BoxFinder {
                                 kMostCoordinate);
   }
 
-  bool describe_map(int row_bytes, bool mask_is_aligned, bool stores) {
+  bool describe_map(int row_bytes, bool mask_is_aligned) {
     constexpr int64_t kMostRows = 256;
-    const auto columns = extent_of(0, mask_is_aligned, stores);
-    const auto rows = extent_of(1, true, stores);
+    const auto columns = extent_of(0, mask_is_aligned);
+    const auto rows = extent_of(1, true);
     const auto stride = row_stride();
     if (!columns || !rows || !stride) return false;
     TensorMap& map = box_.map;
