@@ -1,0 +1,39 @@
+"""Exact test data, and what the lowering chose for a kernel."""
+
+import re
+
+import numpy as np
+
+UNTOUCHED = 99
+
+
+def whole_numbers(*shape, dtype=np.float16, seed=0):
+    """Small enough for every sum of products to be exact, so results are compared for equality."""
+    return np.random.default_rng([seed, *shape]).integers(-2, 3, shape).astype(dtype)
+
+
+def untouched(*shape, dtype=np.float32):
+    return np.full(shape, UNTOUCHED, dtype)
+
+
+def product(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32)
+
+
+def is_hopper(kernel):
+    return kernel.target.backend == "cuda" and kernel.target.arch == 90
+
+
+def operations(kernel, name):
+    """The attributes of each Thread IR operation with this name."""
+    pattern = rf"(?:^ *|= ){re.escape(name)}(?= |$)[^\[\n]*(?:\[(.*?)\])?"
+    return [found.split(", ") for found in re.findall(pattern, kernel.asm["threads"], re.MULTILINE)]
+
+
+def assert_boxes(kernel, *, loads, stores=None):
+    """On Hopper, this many tiles must be loaded, and stored, by the copy engine."""
+    if not is_hopper(kernel):
+        return
+    for name, expected in (("tensor.load", loads), ("tensor.store", stores)):
+        buffers = {attributes[0] for attributes in operations(kernel, name)}
+        assert expected is None or len(buffers) == expected, name

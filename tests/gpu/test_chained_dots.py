@@ -1,0 +1,105 @@
+"""Loops shaped like attention: scaled maxima, warp groups that take turns, a steady operand."""
+
+import re
+
+import numpy as np
+import pytest
+from gpu_support import is_hopper, operations, product, untouched, whole_numbers
+
+import despina
+import despina.language as tl
+
+
+@despina.jit
+def tile_at(base, first_row, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    rows = first_row + tl.arange(0, ROWS)
+    return base + rows[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize("scale", [0.5, -0.5, 0.0, np.inf])
+def test_the_maximum_of_scaled_scores(device, scale, is_constant):
+    @despina.jit
+    def scaled_maximum(q, k, out, scale, KNOWN: tl.constexpr):
+        scores = tl.dot(tl.load(tile_at(q, 0, 64, 16)), tl.load(tile_at(k, 0, 16, 16)))
+        factor = scale if KNOWN is None else KNOWN
+        tl.store(out + tl.arange(0, 64), tl.max(scores * factor, 1))
+
+    q, k, out = whole_numbers(64, 16), whole_numbers(16, 16), untouched(64)
+    # This row's largest score is zero, which an infinite scale turns into a NaN to be skipped.
+    q[0], k[0] = np.eye(16)[0], -(np.arange(16) % 2)
+    scaled_maximum[(1,)](q, k, out, scale, scale if is_constant else None)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(out, np.fmax.reduce(product(q, k) * scale, axis=1))
+
+
+@despina.jit
+def attend(q, k, v, out, length, MIXES_WARPS: tl.constexpr):
+    queries = tl.load(tile_at(q, 0, 128, 64))
+    total = tl.zeros([128, 64], tl.float32)
+    for start in range(0, length, 64):
+        scores = tl.dot(queries, tl.load(tile_at(k, start, 64, 64)).T)
+        scores -= tl.max(scores, 0)[None, :] if MIXES_WARPS else tl.max(scores, 1)[:, None]
+        total = tl.dot(scores.to(tl.float16), tl.load(tile_at(v, start, 64, 64)), total * -1)
+    tl.store(tile_at(out, 0, 128, 64), total)
+
+
+def check_attend(iterations, mixes_warps=False):
+    q, k, v = whole_numbers(128, 64), whole_numbers(448, 64), whole_numbers(448, 64, seed=1)
+    out = untouched(128, 64)
+    kernel = attend[(1,)](q, k, v, out, 64 * iterations, mixes_warps, num_warps=8, num_stages=3)
+    expected = np.zeros_like(out)
+    for start in range(0, 64 * iterations, 64):
+        scores = product(q, k[start : start + 64].T)
+        scores -= scores.max(0 if mixes_warps else 1, keepdims=True)
+        expected = product(scores, v[start : start + 64]) - expected
+    np.testing.assert_array_equal(out, expected)
+    return kernel
+
+
+def takes_turns(kernel):
+    """Only the mbarriers of turns count the four warps of one group."""
+    return any(arrivals == "4" for _, _, arrivals in operations(kernel, "mbar.init"))
+
+
+@pytest.mark.parametrize("iterations", [0, 1, 2, 7])
+def test_warp_groups_take_turns(device, iterations):
+    kernel = check_attend(iterations)
+    assert not is_hopper(kernel) or takes_turns(kernel)
+
+
+def test_no_turns_around_a_barrier(device):
+    kernel = check_attend(3, mixes_warps=True)
+    assert not is_hopper(kernel) or not takes_turns(kernel)
+
+
+def register_operands_are_made_in_their_loop(kernel):
+    """The assembler mishandles a wgmma's left operand if the loop does not change its registers."""
+    text = kernel.asm["threads"]
+    products = re.findall(r"^( +).* = group\.mma ((?:%\d+, ){4}).* \[-1,", text, re.MULTILINE)
+    assert products
+    return all(
+        re.search(rf"^{indent}(?:%.*)?{word}: .*= ", text, re.MULTILINE)
+        for indent, words in products
+        for word in re.findall(r"%\d+", words)
+    )
+
+
+def test_a_left_operand_in_registers_that_is_partly_steady(device):
+    @despina.jit
+    def half_steady(q, k, v, out, length):
+        steady = tl.load(tile_at(q, 0, 64, 16))
+        total = tl.zeros([64, 32], tl.float32)
+        for start in range(0, length, 32):
+            changing = steady + (start // 32).to(tl.float16)
+            left = tl.join(steady, changing).permute(0, 2, 1).reshape(64, 32)
+            scores = tl.dot(left, tl.load(tile_at(k, start, 32, 32)))
+            total = tl.dot(scores.to(tl.float16), tl.load(tile_at(v, start, 32, 32)), total)
+        tl.store(tile_at(out, 0, 64, 32), total)
+
+    q, k, v = whole_numbers(64, 16), whole_numbers(4, 32, 32), whole_numbers(4, 32, 32, seed=1)
+    out = untouched(64, 32)
+    kernel = half_steady[(1,)](q, k, v, out, 128)
+    expected = sum(product(product(np.hstack([q, q + i]), k[i]), v[i]) for i in range(4))
+    np.testing.assert_array_equal(out, expected)
+    assert not is_hopper(kernel) or register_operands_are_made_in_their_loop(kernel)

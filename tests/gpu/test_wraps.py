@@ -1,0 +1,94 @@
+"""`index % bound` in an address becomes a mask, unless the wrapped elements can be noticed."""
+
+import numpy as np
+import pytest
+from gpu_support import UNTOUCHED, assert_boxes, product, untouched, whole_numbers
+
+import despina
+import despina.language as tl
+
+M, N, K = 37, 48, 96
+
+
+@despina.jit
+def wrapped_product(a, b, out, m, n, k, USE: tl.constexpr):
+    rows = tl.program_id(0) * 64 + tl.arange(0, 64)
+    columns = tl.program_id(1) * 64 + tl.arange(0, 64)
+    depth = tl.arange(0, 32)
+    lefts = a + (rows % m)[:, None] * k + depth[None, :]
+    rights = b + depth[:, None] * n + (columns % n)[None, :]
+    total = tl.zeros([64, 64], tl.float32)
+    for _ in range(0, k, 32):
+        total = tl.dot(tl.load(lefts), tl.load(rights), total)
+        lefts += 32
+        rights += 32 * n
+    bound = m
+    if USE == "sum along rows":
+        total += tl.sum(total, 0)[None, :]
+    elif USE == "sum along columns":
+        total += tl.sum(total, 1)[:, None]
+    elif USE == "scan":
+        total = tl.cumsum(total, 0, reverse=True)
+    elif USE == "transpose":
+        total = total.T
+    elif USE == "looser mask":
+        bound = m + 5
+    elif USE == "no mask":
+        bound = 64
+    inside = (rows[:, None] < bound) & (columns[None, :] < n)
+    tl.store(out + rows[:, None] * 64 + columns[None, :], total, inside)
+
+
+@pytest.mark.parametrize(
+    ("use", "result", "rows", "boxes"),
+    [
+        ("plain", lambda total: total, M, 2),
+        ("sum along rows", lambda total: total + total.sum(0), M, 1),
+        ("sum along columns", lambda total: total + total.sum(1, keepdims=True), M, 1),
+        ("scan", lambda total: total[::-1].cumsum(0)[::-1], M, 0),
+        ("transpose", lambda total: total.T, M, 0),
+        ("looser mask", lambda total: total, M + 5, 1),
+        ("no mask", lambda total: total, 64, 1),
+    ],
+)
+def test_wrapped_operands(device, use, result, rows, boxes):
+    a, b, out = whole_numbers(M, K), whole_numbers(K, N), untouched(64, 64)
+    assert_boxes(wrapped_product[(1, 1)](a, b, out, M, N, K, use), loads=boxes)
+    expected = untouched(64, 64)
+    total = product(a[np.arange(64) % M], b[:, np.arange(64) % N])
+    expected[:rows, :N] = result(total)[:rows, :N]
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_a_wrap_along_the_depth_of_a_dot(device):
+    @despina.jit
+    def repeated(a, b, out, k):
+        edge = tl.arange(0, 32)
+        left = tl.load(a + edge[:, None] * k + (edge % k)[None, :])
+        right = tl.load(b + edge[:, None] * 32 + edge[None, :])
+        tl.store(out + edge[:, None] * 32 + edge[None, :], tl.dot(left, right), edge[None, :] < k)
+
+    a, b, out = whole_numbers(32, 20), whole_numbers(32, 32), untouched(32, 32)
+    repeated[(1,)](a, b, out, 20)
+    total = product(a[:, np.arange(32) % 20], b)
+    np.testing.assert_array_equal(out, np.where(np.arange(32) < 20, total, UNTOUCHED))
+
+
+@despina.jit
+def from_quotient(x, out, n, dividend, divisor):
+    lanes = tl.arange(0, 64)
+    tl.store(out + lanes, tl.load(x + 256 + (dividend // divisor * 64 + lanes) % n))
+
+
+def test_an_index_made_from_a_quotient(device):
+    x, out = np.arange(512, dtype=np.float32), untouched(64)
+    from_quotient[(1,)](x, out, 144, 7, 3)
+    np.testing.assert_array_equal(out, 256 + (128 + np.arange(64)) % 144)
+
+
+@pytest.mark.parametrize("device", ["sm_80", "sm_90"], indirect=True)
+def test_a_negative_quotient_traps_rather_than_wrap_otherwise(device):
+    x, out = np.arange(512, dtype=np.float32), untouched(64)
+    with pytest.raises(despina.errors.KernelFault, match="trap"):
+        from_quotient[(1,)](x, out, 144, 7, -3)
+    np.testing.assert_array_equal(out, UNTOUCHED)
