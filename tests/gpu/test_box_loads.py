@@ -78,15 +78,15 @@ def test_tensor_maps_can_be_turned_off(device):
         assert operations(kernel, "copy.async")
 
 
-@pytest.mark.parametrize("a_row", [200 + 1, -208])
-def test_rows_at_a_distance_that_no_map_can_state(device, a_row):
+@pytest.mark.parametrize(("a_row", "boxes"), [(201, 1), (-208, 1), (16, 2), (0, 2)])
+def test_rows_that_are_unaligned_reversed_or_overlapping(device, a_row, boxes):
     @despina.jit
     def from_row(a, first, b, out, k, a_row):
         masked_product(a + first * 208, b, out, TILE, TILE, k, a_row, 1, TILE, 1)
 
     a, b, out = whole_numbers(64 * 208), whole_numbers(96, 64), untouched(64, 64)
     first = 63 if a_row < 0 else 0
-    assert_boxes(from_row[(1,)](a, first, b, out, 96, a_row), loads=1)
+    assert_boxes(from_row[(1,)](a, first, b, out, 96, a_row), loads=boxes)
     rows = first * 208 + np.arange(64) * a_row
     np.testing.assert_array_equal(out, product(a[rows[:, None] + np.arange(96)], b))
 
