@@ -1,6 +1,7 @@
 #include "gpu/target.h"
 
 #include <algorithm>
+#include <charconv>
 #include <string>
 
 #include "despina/error.h"
@@ -16,7 +17,19 @@ int shared_limit(int capability) {
   return 99 * kKiB;
 }
 
+struct AmdProcessor {
+  std::string_view name;
+  int lane_bits;
+  int wave_i8_bytes;  ///< Zero if it has no v_mfma.
+};
+
+constexpr AmdProcessor kAmdProcessors[] = {{"gfx90a", 6, 4}, {"gfx942", 6, 8}, {"gfx1100", 5, 0}};
+
 }  // namespace
+
+std::string Target::name() const {
+  return processor.empty() ? "sm_" + std::to_string(capability) : std::string(processor);
+}
 
 int Target::resident_programs(int threads, int64_t registers, int64_t shared_bytes) const {
   constexpr int64_t kRegisterFile = 65536;
@@ -43,6 +56,35 @@ Target nvidia_target(int capability, int ptx_limit) {
   target.store_matrix = capability >= 90;
   target.fp8_mma = capability >= 89 && capability != 90 && accepts(84);
   return target;
+}
+
+Target amd_target(std::string_view processor) {
+  constexpr int kLocalDataShare = 64 * 1024;
+  const auto* known = std::ranges::find(kAmdProcessors, processor, &AmdProcessor::name);
+  if (known == std::end(kAmdProcessors)) {
+    throw CompileError("Despina supports the AMD GPUs gfx90a, gfx942 and gfx1100, not " +
+                       std::string(processor));
+  }
+  return {.capability = 0,
+          .processor = known->name,
+          .lane_bits = known->lane_bits,
+          .shared_limit = kLocalDataShare,
+          .warp_mma = false,
+          .load_matrix = false,
+          .async_copy = false,
+          .wave_mma = known->wave_i8_bytes != 0,
+          .wave_i8_bytes = known->wave_i8_bytes};
+}
+
+Target target_named(std::string_view name) {
+  if (name.starts_with("gfx")) return amd_target(name);
+  int capability = 0;
+  const std::string_view digits = name.starts_with("sm_") ? name.substr(3) : "";
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), capability);
+  if (error != std::errc() || end != digits.end()) {
+    throw CompileError("'" + std::string(name) + "' names no GPU, as sm_90 and gfx90a do");
+  }
+  return nvidia_target(capability);
 }
 
 }  // namespace despina::gpu

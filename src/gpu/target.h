@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 
 namespace despina::gpu {
 
 /// What the lowering needs to know of a GPU.
 struct Target {
-  int capability = 80;   ///< NVIDIA's compute capability, times ten.
-  int lane_bits = 5;     ///< A warp has 2^lane_bits lanes.
+  int capability = 80;         ///< NVIDIA's compute capability, times ten; zero for other vendors.
+  std::string_view processor;  ///< AMD's name for it, such as "gfx90a"; empty for other vendors.
+  int lane_bits = 5;           ///< A warp has 2^lane_bits lanes.
   int shared_limit = 0;  ///< For one program; a multiprocessor has 1 KiB more, which each needs.
   int ptx_limit = 0;     ///< As `nvidia_target` takes it.
   bool warp_mma = true;  ///< Each warp has tensor cores, as mma.sync has.
@@ -17,15 +20,25 @@ struct Target {
   bool group_mma = false;    ///< Four warps multiply together, from shared memory.
   bool store_matrix = false;
   bool fp8_mma = false;
+  bool wave_mma = false;  ///< Each warp of 64 lanes has a matrix core, as v_mfma has.
+  int wave_i8_bytes = 0;  ///< How many 8-bit integers of an operand each lane gives that core.
 
   /// How many programs fit on a multiprocessor.
   int resident_programs(int threads, int64_t registers, int64_t shared_bytes) const;
 
+  /// Such as "sm_90" or "gfx90a".
+  std::string name() const;
   int lanes() const { return 1 << lane_bits; }
 };
 
 /// `ptx_limit` is the newest PTX that the assembler takes, times ten, or zero for no limit.
 /// Throws CompileError for a GPU older than sm_80.
 Target nvidia_target(int capability, int ptx_limit = 0);
+
+/// Throws CompileError for a processor other than gfx90a, gfx942 and gfx1100.
+Target amd_target(std::string_view processor);
+
+/// Either vendor's target, by its `name`. Throws CompileError for any other text.
+Target target_named(std::string_view name);
 
 }  // namespace despina::gpu

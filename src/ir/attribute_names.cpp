@@ -67,6 +67,7 @@ constexpr Row kRows[] = {
     {Opcode::Shuffle, 0, kShuffles},
     {Opcode::Mma, 0, kScalars},
     {Opcode::Mma, 1, kScalars},
+    {Opcode::WaveMma, 0, kScalars},
     {Opcode::GroupMma, kMmaScalarA, kScalars},
     {Opcode::GroupMma, kMmaScalarB, kScalars},
 };

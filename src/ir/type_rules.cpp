@@ -408,6 +408,7 @@ class Rules {
       case LoadMatrix: check_vector(out_); break;
       case StoreMatrix: check_vector(TypeSpan(in_).subspan(1)); break;
       case Mma: require(bit_width(out_[0].scalar()) == 32, "it sums in 32 bits"); break;
+      case WaveMma: check_wave_mma(); break;
       case GroupMma: check_group_mma(); break;
       case GroupMmaFence:
       case GroupMmaWait: require(in_ == out_, "it passes its operands on"); break;
@@ -446,6 +447,17 @@ class Rules {
     require(is_one_of(std::ssize(words), {1, 2, 4}) &&
                 std::ssize(words) * byte_width(words[0].scalar()) <= 16,
             "a vector is 1, 2 or 4 words of at most 16 bytes");
+  }
+
+  void check_wave_mma() {
+    if (!require(is_one_of(std::ssize(out_), {4, 16}), "it gives 4 or 16 values")) return;
+    const auto element = op_.attribute<Scalar>(0);
+    const int64_t bits = op_.attribute(1) * bit_width(element) / (out_.size() == 4 ? 4 : 2);
+    if (!require(bits == 32 || (bits == 64 && element != Scalar::F32), "wrong K")) return;
+    const Types sums(out_.size(), is_float(element) ? Scalar::F32 : Scalar::I32);
+    Types expected(2, element == Scalar::F32 ? element : integer_of_width(static_cast<int>(bits)));
+    expected.insert(expected.end(), sums.begin(), sums.end());
+    require(in_ == expected && out_ == sums, "the operands have the wrong types");
   }
 
   void check_group_mma() {
