@@ -81,6 +81,26 @@ void Contest::offer_in(const Places& folders, std::string_view name) {
   for (const Place& folder : folders) offer({join_path(folder.path, name), folder.origin});
 }
 
+void Contest::offer_versions(const Place& folder, std::string_view name) {
+  if (!open()) return;
+  for (const std::string& file : newest_first(folder.path, concat({name, "."}))) {
+    offer({join_path(folder.path, file), folder.origin});
+  }
+  offer({join_path(folder.path, name), folder.origin});
+}
+
+void Contest::offer_loaded(std::string_view prefix) {
+  if (!environment_.this_process || !open()) return;
+  for (const std::string& path : loaded_libraries(prefix)) offer({path, "loaded already"});
+}
+
+void Contest::offer_cached(std::string_view prefix) {
+  if (!open()) return;
+  for (const std::string& path : cached_libraries(prefix, environment_)) {
+    offer_named({path, "loader cache"});
+  }
+}
+
 std::string library_fault(const ElfFile& library, const Strings& symbols) {
   if (library.machine() != host_machine()) {
     return concat(

@@ -31,6 +31,13 @@ class Contest {
   void offer(const Place& file);
   void offer_in(const Places& folders, std::string_view name);
 
+  /// Every version of a library such as "libnvrtc.so" in the folder, the newest first.
+  void offer_versions(const Place& folder, std::string_view name);
+
+  // Libraries whose names start with `prefix`: those in this process, or in the loader's cache.
+  void offer_loaded(std::string_view prefix);
+  void offer_cached(std::string_view prefix);
+
   Search finish() { return std::move(search_); }
 
  private:

@@ -1,7 +1,5 @@
 // The searches for NVIDIA's driver, assembler and compiler libraries.
 
-#include <algorithm>
-
 #include "toolchain/contest.h"
 #include "toolchain/cuda_releases.h"
 #include "toolchain/judges.h"
@@ -9,15 +7,6 @@
 
 namespace despina::toolchain {
 namespace {
-
-/// The names that start with `prefix`, with the highest version behind it first.
-Strings newest_first(const std::string& folder, std::string_view prefix) {
-  Strings names = names_in(folder, prefix);
-  std::stable_sort(names.begin(), names.end(), [prefix](const auto& left, const auto& right) {
-    return version_after(left, prefix) > version_after(right, prefix);
-  });
-  return names;
-}
 
 /// Folders laid out like a toolkit. NVIDIA's CUDA 12 wheels have one for each `component`.
 Places toolkit_roots(std::string_view component, const Environment& environment) {
@@ -49,38 +38,19 @@ Places toolkit_roots(std::string_view component, const Environment& environment)
   return roots;
 }
 
-void offer_loaded(Contest& contest, std::string_view prefix, const Environment& environment) {
-  if (!environment.this_process || !contest.open()) return;
-  for (const std::string& path : loaded_libraries(prefix)) contest.offer({path, "loaded already"});
-}
-
-void offer_cached(Contest& contest, std::string_view prefix, const Environment& environment) {
-  if (!contest.open()) return;
-  for (const std::string& path : cached_libraries(prefix, environment)) {
-    contest.offer_named({path, "loader cache"});
-  }
-}
-
 /// Offers every version of a library, such as "libnvrtc.so", that a toolkit or the loader has.
 void offer_toolkit_library(Contest& contest, std::string_view name, std::string_view component,
                            const Environment& environment) {
-  const auto offer_versions = [&](const std::string& folder, const std::string& origin) {
-    if (!contest.open()) return;
-    for (const std::string& file : newest_first(folder, concat({name, "."}))) {
-      contest.offer({join_path(folder, file), origin});
-    }
-    contest.offer({join_path(folder, name), origin});
-  };
-  offer_loaded(contest, name, environment);
+  contest.offer_loaded(name);
   for (const Place& folder : folders_in("LD_LIBRARY_PATH", environment)) {
-    offer_versions(folder.path, folder.origin);
+    contest.offer_versions(folder, name);
   }
   for (const Place& root : toolkit_roots(component, environment)) {
     for (const char* folder : {"lib64", "lib", "nvvm/lib64"}) {
-      offer_versions(join_path(root.path, folder), root.origin);
+      contest.offer_versions({join_path(root.path, folder), root.origin}, name);
     }
   }
-  offer_cached(contest, name, environment);
+  contest.offer_cached(name);
 }
 
 /// The variable by which the user chose an assembler for the target. Empty if there is none.
@@ -102,11 +72,11 @@ Search find_libcuda(const Environment& environment) {
                   environment, judge_libcuda);
   contest.offer_override("DESPINA_LIBCUDA");
   // A second driver in one process would know nothing of the first one's memory and streams.
-  offer_loaded(contest, "libcuda.so", environment);
+  contest.offer_loaded("libcuda.so");
   contest.offer_in(folders_in("TRITON_LIBCUDA_PATH", environment), kName);
   contest.offer_in(folders_in("LD_LIBRARY_PATH", environment), kName);
   contest.offer({environment.root + "/usr/lib/wsl/lib/libcuda.so.1", "WSL's driver folder"});
-  offer_cached(contest, kName, environment);
+  contest.offer_cached(kName);
   contest.offer_in(system_library_folders(environment), kName);
   const std::string& root = environment.root;
   contest.offer_in(

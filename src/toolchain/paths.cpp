@@ -70,6 +70,14 @@ Strings names_in(const std::string& folder, std::string_view prefix) {
   return names;
 }
 
+Strings newest_first(const std::string& folder, std::string_view prefix) {
+  Strings names = names_in(folder, prefix);
+  std::stable_sort(names.begin(), names.end(), [prefix](const auto& left, const auto& right) {
+    return version_after(left, prefix) > version_after(right, prefix);
+  });
+  return names;
+}
+
 std::string file_fault(const std::string& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) {

@@ -25,6 +25,9 @@ bool is_folder(const std::string& path);
 /// The sorted names that start with `prefix`. Empty if the folder cannot be read.
 Strings names_in(const std::string& folder, std::string_view prefix = "");
 
+/// The same names, with the highest version behind the prefix first.
+Strings newest_first(const std::string& folder, std::string_view prefix);
+
 /// Why the path is not a readable file, in words that follow its name. Empty if it is one.
 std::string file_fault(const std::string& path);
 
