@@ -54,7 +54,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return
         body = (server.folder / name).read_bytes()
         start = int(self.headers["Range"][6:].split("-")[0]) if self.headers["Range"] else 0
-        start = start if server.knows_ranges else 0
+        # As at Azure, which holds Triton's LLVM.
+        start = start if server.knows_ranges and self.headers["x-ms-version"] else 0
         if start >= len(body):
             self.send_error(416)
             return

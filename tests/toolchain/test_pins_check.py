@@ -107,9 +107,34 @@ setup(extras_require={"tests": ["torch"]})
     assert "dependency-cycle" not in outcome.faults
 
 
+def test_a_commit_and_tools_that_only_the_script_names(tmp_path):
+    script = """
+rev = "b1115f8c"
+store = "https://tritonlang.blob.core.windows.net/llvm-builds/", "LLVM_SYSPATH"
+tool(src_path='bin/ptxas', version='12.1.105', url="https://anaconda.org/nvidia/")
+tool(src_path='bin/cuobjdump', version='12.1.111', url="https://anaconda.org/nvidia/")
+json = "https://github.com/nlohmann/json/releases/download/v3.11.3/json.tar.xz"
+"""
+    assert fetched(tmp_path, {"python/setup.py": script})[0] == {
+        "llvm-b1115f8c-ubuntu-x64.tar.gz": True,
+        "cuda-nvcc-12.1.105-0.tar.bz2": False,
+        "cuda-cuobjdump-12.1.111-0.tar.bz2": False,
+        "json.tar.xz": True,
+        "googletest.git": False,
+    }
+
+
+def test_a_fork_that_publishes_its_own_llvm(tmp_path):
+    releases = "https://github.com/intel/intel-xpu-backend-for-triton/releases/download"
+    script = f'url = f"{releases}/llvm-{{rev}}/{{name}}.tar.gz"'
+    _, outcome = fetched(tmp_path, {"python/setup.py": script, "cmake/llvm-hash.txt": COMMIT})
+    assert outcome.messages("build-downloads")[0].endswith(f"{releases}/llvm-5e5a22ca/{LLVM}")
+
+
 def test_main_and_the_intel_fork(tmp_path):
     llvm = {"llvm_hash": COMMIT, "build_number": 2, "sha256sum": {"ubuntu-arm64": "0" * 64}}
     nvidia = {"ptxas": "12.9.86", "ptxas-blackwell": "13.3.33", "cudacrt": "13.1.80"}
+    nvidia["cuda-stdlib"] = "13.1.115"
     files = {
         "cmake/llvm-info.json": json.dumps(llvm),
         "cmake/llvm-build-info.json": json.dumps(llvm | {"llvm_hash": "f" * 40}),
@@ -123,6 +148,7 @@ def test_main_and_the_intel_fork(tmp_path):
         "cuda_nvcc-linux-sbsa-12.9.86-archive.tar.xz": True,
         "cuda_nvcc-linux-sbsa-13.3.33-archive.tar.xz": True,
         "cuda_crt-linux-sbsa-13.1.80-archive.tar.xz": True,
+        "cuda_cccl-linux-sbsa-13.1.115-archive.tar.xz": True,
         "googletest.git": True,
         "SPIRV-LLVM-Translator.git@e640c567": False,
     }

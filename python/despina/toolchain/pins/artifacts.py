@@ -48,7 +48,7 @@ class Artifact:
         stem = re.sub(r"\.(zip|tar\.\w+)$", "", self.file_name)
         if not self.platform:
             return f"{self.name.replace('/', '-')}-{self.url.split('/')[-2]}-{stem}"
-        if "/download/" in self.url or "/label/" in self.url:
+        if self.url.endswith(".tar.bz2"):  # conda's names leave the platform out.
             return f"{stem}-{self.url.split('/')[-2]}"
         return stem
 
@@ -71,9 +71,8 @@ def offline_variables(checkout: Checkout) -> dict[str, str]:
 def _llvm(checkout: Checkout, platform: Platform) -> list[Artifact]:
     if checkout.has("cmake/llvm-info.json"):
         llvm = _numbered_build(checkout, "cmake/llvm-info.json", "LLVM", "llvm", platform)
-    elif checkout.has("cmake/llvm-hash.txt"):
-        commit = checkout.pin(checkout.text("cmake/llvm-hash.txt"), "cmake/llvm-hash.txt", _COMMIT)
-        url = f"{_llvm_store(checkout)}/llvm-{commit[:8]}-{platform}.tar.gz"
+    elif commit := _llvm_commit(checkout):
+        url = f"{_llvm_store(checkout, commit)}/llvm-{commit}-{platform}.tar.gz"
         llvm = Artifact("LLVM", url, platform=str(platform))
     else:
         llvm = _github_llvm(checkout, platform)
@@ -88,7 +87,18 @@ def _llvm(checkout: Checkout, platform: Platform) -> list[Artifact]:
     return [llvm, amd]
 
 
-def _llvm_store(checkout: Checkout) -> str:
+def _llvm_commit(checkout: Checkout) -> str:
+    """The eight digits that name the build. Empty before Triton took LLVM from a store."""
+    source = "cmake/llvm-hash.txt"
+    if checkout.has(source):
+        return checkout.pin(checkout.text(source), source, _COMMIT)[:8]
+    return checkout.search(r"""\brev\s*=\s*["']([0-9a-f]{8})["']""")
+
+
+def _llvm_store(checkout: Checkout, commit: str) -> str:
+    # Until late 2024 Intel's fork published its own builds, as a release for each commit.
+    if releases := checkout.search(r"""(https?://[^\s"'{}]+/releases/download)/llvm-\{rev\}/"""):
+        return f"{releases}/llvm-{commit}"
     if named := checkout.search(r"""(https?://[^\s"'{}]+/llvm-builds)\b"""):
         return named
     is_recent = any(checkout.root.glob("cmake/nvidia-toolchain-version.*"))
@@ -100,9 +110,9 @@ def _numbered_build(
     checkout: Checkout, source: str, name: str, prefix: str, platform: Platform
 ) -> Artifact:
     pins = checkout.json(source)
-    commit = checkout.pin(pins.get("llvm_hash"), source, _COMMIT)
+    commit = checkout.pin(pins.get("llvm_hash"), source, _COMMIT)[:8]
     number = checkout.pin(pins.get("build_number"), source)
-    url = f"{_llvm_store(checkout)}/{prefix}-{commit[:8]}-{platform}-{number}.tar.gz"
+    url = f"{_llvm_store(checkout, commit)}/{prefix}-{commit}-{platform}-{number}.tar.gz"
     artifact = Artifact(name, url, platform=str(platform))
     checksums = pins.get("sha256sum") or {}
     if not isinstance(checksums, dict):
@@ -148,7 +158,10 @@ def _nvidia_versions(checkout: Checkout) -> dict[str, str]:
     usual = {"cuobjdump": checkout.has("cmake/llvm-hash.txt"), "cudacrt": checkout.has(source)}
     usual |= {"nvdisasm": usual["cuobjdump"], "cudart": usual["cudacrt"], "cupti": usual["cudacrt"]}
     others = [name for name in usual if checkout.honours(f"TRITON_{name.upper()}_", usual[name])]
-    return dict.fromkeys(["ptxas", *others], version)
+    versions = dict.fromkeys(["ptxas", *others], version)
+    # Before any variable named them, each program had a line and a version of its own.
+    own_line = r"""src_path=["']bin/(\w+)["'], version=["'](\d+\.\d+\.\d+)"""
+    return versions | dict(re.findall(own_line, checkout.scripts))
 
 
 def _uses_redist(checkout: Checkout, versions: dict[str, str]) -> bool:
@@ -165,6 +178,8 @@ def _nvidia_variables(checkout: Checkout, component: str, top: str) -> dict[str,
     """`top` is the folder within the archive that holds include/ and lib/."""
     if component == "cupti-blackwell":
         variables = {"TRITON_CUPTI_LIB_BLACKWELL_PATH": f"{top}lib"}
+    elif component == "cuda-stdlib":
+        variables = {"TRITON_CUDA_STDLIB_PATH": f"{top}include/cccl"}
     elif component == "cupti":
         is_split = checkout.has("cmake/nvidia-toolchain-version.json")
         if not checkout.honours("TRITON_CUPTI_INCLUDE_PATH", usually=is_split):
@@ -183,7 +198,7 @@ def _redist_url(component: str, version: str, platform: Platform) -> str:
     package = component.removesuffix("-blackwell")
     if package == "ptxas" or (package == "cudacrt" and int(version.split(".")[0]) < 13):
         package = "nvcc"
-    package = "cuda_crt" if package == "cudacrt" else f"cuda_{package}"
+    package = {"cudacrt": "cuda_crt", "cuda-stdlib": "cuda_cccl"}.get(package, f"cuda_{package}")
     system, ending = ("windows", "zip") if platform.system == "windows" else ("linux", "tar.xz")
     target = f"{system}-{'sbsa' if platform.is_arm else 'x86_64'}"
     return f"{NVIDIA_REDIST}/{package}/{target}/{package}-{target}-{version}-archive.{ending}"
@@ -232,7 +247,8 @@ def _headers(checkout: Checkout) -> list[Artifact]:
     artifacts = []
     version = checkout.pin_in("cmake/json-version.txt")
     if version := version or checkout.search(r"nlohmann/json/releases/download/(v[\d.]+)/"):
-        url = f"https://github.com/nlohmann/json/releases/download/{version}/include.zip"
+        name = "json.tar.xz" if "/json.tar.xz" in checkout.scripts else "include.zip"
+        url = f"https://github.com/nlohmann/json/releases/download/{version}/{name}"
         artifacts.append(Artifact("nlohmann/json", url, {"JSON_SYSPATH": ""}))
     version = checkout.pin_in("cmake/pybind11-version.txt")
     if version := version or checkout.search(r"pybind11/archive/refs/tags/v([\d.]+)\.tar"):

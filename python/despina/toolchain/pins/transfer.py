@@ -31,6 +31,8 @@ _VERDICTS = {
     451: Availability.FORBIDDEN,
 }
 _RANGE_NOT_SATISFIABLE = 416
+# Azure's stores ignore an open-ended range unless the request names a version of their API.
+_HEADERS = {"x-ms-version": "2011-08-18"}
 
 
 class Unavailable(Exception):
@@ -80,7 +82,7 @@ class Source:
             shutil.copyfile(location, part)
 
     def _open(self, url: str, method: str, headers: dict[str, str]) -> Any:
-        request = urllib.request.Request(url, headers=headers, method=method)
+        request = urllib.request.Request(url, headers=_HEADERS | headers, method=method)
         return urllib.request.urlopen(request, timeout=self._timeout)
 
     def _probe_url(self, url: str) -> None:
