@@ -39,6 +39,26 @@ def test_run_replaces_triton_in_a_process_and_its_children(script):
     assert result.stdout == "7 7 0 --help -I\ndespina 3.6.0\n"
 
 
+WORKER = """
+import os, subprocess, sys
+from despina.compat import become_triton
+become_triton()
+path = os.pathsep.join([sys.argv[1], *sys.path[:2], sys.argv[2], *sys.path[2:]])
+program = "import sitecustomize, triton; print(sitecustomize.OWNER, triton.__name__)"
+subprocess.run([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": path}, check=True)
+"""
+
+
+@pytest.mark.parametrize("launcher", [["-m", "despina", "run"], []])
+def test_a_worker_that_is_given_an_installed_triton_first(tmp_path, launcher):
+    installed, users = tmp_path / "installed", tmp_path / "users"
+    (installed / "triton").mkdir(parents=True)
+    (installed / "triton/__init__.py").touch()
+    users.mkdir()
+    (users / "sitecustomize.py").write_text("OWNER = 'user'")
+    assert python(*launcher, "-c", WORKER, installed, users).stdout == "user despina\n"
+
+
 def test_both_names_give_the_same_modules():
     program = """
 import importlib, triton, despina

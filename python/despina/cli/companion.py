@@ -59,9 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
     version += "" if "+" in version else "+despina"
     about = f"triton-{version}.dist-info"
     files = {
-        "triton/__init__.py": (
-            Path(compat.__file__).parent / "site/triton/__init__.py"
-        ).read_text(),
+        "triton/__init__.py": Path(compat.SITE, "triton/__init__.py").read_text(),
         f"{about}/METADATA": f"Metadata-Version: 2.1\nName: triton\nVersion: {version}\n"
         "Summary: Despina, under the name that programs look for\nRequires-Dist: despina\n",
         f"{about}/WHEEL": "Wheel-Version: 1.0\nGenerator: despina\n"

@@ -53,6 +53,5 @@ def run_python(arguments: Sequence[str]) -> int:
             f"-{refused.pop()} makes Python ignore PYTHONPATH, by which `run` replaces Triton; "
             "leave it out, or call despina.compat.become_triton() in the program"
         )
-    site = os.path.join(os.path.dirname(os.path.abspath(compat.__file__)), "site")
-    path = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
+    path = os.pathsep.join(filter(None, [compat.SITE, os.environ.get("PYTHONPATH")]))
     os.execve(sys.executable, [sys.executable, *arguments], os.environ | {"PYTHONPATH": path})

@@ -6,10 +6,14 @@ No module here is part of Despina's own interface.
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
+"""The folder that, on a process's path, makes `import triton` mean Despina."""
 
 _HOMES = {
     "_C": "compat.libtriton",
@@ -90,10 +94,13 @@ def add_triton_paths() -> None:
 
 
 def become_triton() -> None:
-    """Makes `import triton` mean Despina in this process."""
+    """Makes `import triton` mean Despina in this process and in its workers."""
     present = sys.modules.get("triton")
     if hasattr(present, "jit") and present is not sys.modules["despina"]:
         raise ImportError("Triton itself has been imported already, so Despina cannot replace it")
+    if present is None:
+        # The workers of Inductor and of multiprocessing inherit the path.
+        sys.path.insert(0, SITE)
     _paths.packages.add("triton")
     sys.modules["triton"] = sys.modules["despina"]
     _rename_language()
