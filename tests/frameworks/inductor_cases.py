@@ -207,6 +207,8 @@ out = torch.zeros(4)
 put[(1,)](out, torch.distributed.get_rank())
 torch.distributed.all_reduce(out)
 assert out.tolist() == [10, 11, 12, 13]
+# Or else gloo's threads may abort the process as it exits.
+torch.distributed.destroy_process_group()
 """
 
 

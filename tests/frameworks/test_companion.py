@@ -22,9 +22,13 @@ def test_it_meets_the_requirement_of_the_torch_that_is_installed(tmp_path):
         command, variables = [sys.executable, *arguments], os.environ | {"PYTHONPATH": path}
         return subprocess.run(command, env=variables, capture_output=True, text=True).stdout.strip()
 
-    assert "torch 2.12.0" in python("-m", "pip", "check")
+    def complaints_of_torch():
+        lines = python("-m", "pip", "check").splitlines()
+        return [line for line in lines if line.startswith("torch ")]
+
+    assert "triton" in complaints_of_torch()[0]
     wheel = python("-m", "despina", "companion", "-o", tmp_path)
     assert wheel.endswith("triton-3.7.1+despina-py3-none-any.whl")
     python("-m", "pip", "install", "--no-index", "--no-deps", "--target", site, wheel)
-    assert "torch 2.12.0" not in python("-m", "pip", "check")
+    assert not complaints_of_torch()
     assert python("-c", "import triton.language as tl; print(tl.__name__)") == "despina.language"

@@ -16,7 +16,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import zstandard
+import pytest
 
 from despina.cli import main
 
@@ -239,7 +239,9 @@ def tar_bytes(files, compression="gz", top="", modes=None):
             contents = contents.encode() if isinstance(contents, str) else contents
             entry.size = len(contents)
             archive.addfile(entry, io.BytesIO(contents))
-    return zstandard.compress(buffer.getvalue()) if compression == "zst" else buffer.getvalue()
+    if compression == "zst":
+        return pytest.importorskip("zstandard").compress(buffer.getvalue())
+    return buffer.getvalue()
 
 
 def zip_bytes(files, mode=0o755):

@@ -10,8 +10,8 @@ from despina.language.core import active_translation, operation
 @operation
 def current_target() -> Any:
     """The target being compiled for; outside a kernel, that of the active device."""
+    from despina.compat.driver import driver
     from despina.compiler import GPUTarget
-    from despina.runtime import driver
 
     compiling = active_translation.get(None)
     arch = str(getattr(compiling and compiling.options, "arch", ""))
