@@ -44,10 +44,10 @@ struct Family {
   Type type;
   std::optional<Layout> layout;
   std::vector<const Op*> accesses;
-  std::vector<const Op*> links;  ///< Views and reductions that lead to other families.
-  Values wanted;                 ///< Formulas that members use.
-  uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced or scanned.
-  int staged_axis = -1;
+  std::vector<const Op*> links;          ///< Views and reductions that lead to other families.
+  Values wanted;                         ///< Formulas that members use.
+  uint32_t combined_bits = 0;            ///< Flat bits along which members are reduced or scanned.
+  const StagedBuffer* staged = nullptr;  ///< Where a member is put.
 };
 
 class Assigner {
@@ -204,7 +204,7 @@ class Assigner {
     if (!op_nodes_.contains(&op)) return;
     Family& own = family(op);
     if (is_access(op.code)) own.accesses.push_back(&op);
-    if (op.code == Opcode::Stage) own.staged_axis = staging_[op.attribute(0)].inner_axis;
+    if (op.code == Opcode::Stage) own.staged = &staging_[op.attribute(0)];
     if (op.code == Opcode::Reduce) {
       own.combined_bits |= axis_bits(op);
       if (type(op.results[0]).is_tile()) own.links.push_back(&op);
@@ -309,8 +309,8 @@ class Assigner {
 
   Layout own_layout(const Family& family) const {
     const Type tile = family.type;
-    int axis = family.staged_axis >= 0 ? family.staged_axis : last_long_axis(tile);
-    int64_t vector = family.staged_axis >= 0 ? 8 : 4;
+    int axis = family.staged != nullptr ? family.staged->inner_axis : last_long_axis(tile);
+    int64_t vector = family.staged != nullptr ? 8 : 4;
     if (const auto lead = leading_shape(family)) {
       axis = lead->axis;
       vector = lead->vector;
@@ -323,8 +323,17 @@ class Assigner {
         vector = std::min(vector, shape.vector);
       }
     }
-    return blocked_layout(block_, tile, axis, std::min(vector, share_of(tile)),
-                          family.combined_bits);
+    vector = std::min(vector, share_of(tile));
+    return blocked_layout(block_, tile, axis, vector, family.combined_bits,
+                          turned_bits(family, axis, share_of(tile) / vector));
+  }
+
+  /// A thread that transposes a tile takes its `runs` from neighbouring rows, to write wide words.
+  static uint32_t turned_bits(const Family& family, int axis, int64_t runs) {
+    const StagedBuffer* buffer = family.staged;
+    if (buffer == nullptr || !buffer->is_turned || buffer->inner_axis == axis) return 0;
+    const int64_t rows = std::min<int64_t>(runs, kVectorBytes / byte_width(buffer->type.scalar()));
+    return deposit(static_cast<uint32_t>(rows - 1), buffer->type.axis_mask(buffer->inner_axis));
   }
 
   /// The bytes that lie side by side among those that a warp moves together.

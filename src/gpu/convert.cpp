@@ -193,8 +193,8 @@ class Transfer {
       return int64_t{byte_width(stored)} << std::popcount(flat_bits & ~round_bits_);
     };
     std::vector<int> separable = bits_of(from.registers & to.registers & ~planner.held_together());
-    for (; bytes() > int64_t{out.block.threads()} * kBytesPerThread && !separable.empty();
-         separable.pop_back()) {
+    const int most = std::min(out.block.threads() * kBytesPerThread, out.target.shared_limit / 2);
+    for (; bytes() > most && !separable.empty(); separable.pop_back()) {
       round_bits_ |= mask_of(separable.back());
     }
     const int buffer = out.new_buffer("an exchange between threads", bytes(), kVectorBytes);

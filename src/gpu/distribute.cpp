@@ -271,9 +271,15 @@ class Distributor {
     }
     if (engine == Engine::Group) return lower_group_dot(op, product);
     product.b = table_.get(op.operands[1], product.layouts.b);
-    table_.define(op.result(), product.layouts.c,
-                  engine == Engine::Warp ? multiply_by_warps(out_, product)
-                                         : multiply_by_threads(out_, product));
+    table_.define(op.result(), product.layouts.c, multiply_in_registers(op, product));
+  }
+
+  Values multiply_in_registers(const Op& op, const Product& product) {
+    switch (op.attribute<Engine>(kDotEngine)) {
+      case Engine::Warp: return multiply_by_warps(out_, product);
+      case Engine::Wave: return multiply_by_waves(out_, product, wave_size(tiles_, op, out_.block));
+      default: return multiply_by_threads(out_, product);
+    }
   }
 
   void lower_group_dot(const Op& op, const Product& product) {

@@ -65,10 +65,31 @@ Steps fma_steps(const DotShape& shape, Block block) {
   return steps;
 }
 
-Steps tensor_core_steps(const DotShape& shape, Block block, bool prefers_rows) {
-  constexpr uint32_t kRows = 16;
-  constexpr uint32_t kColumns = 8;
-  Steps steps = {{{0, 0, 2}, {0, 0, 4}, {0, 1, 0}, {0, 2, 0}, {0, 4, 0}}};
+/// The result of one matrix instruction.
+struct Patch {
+  uint32_t rows;
+  uint32_t columns;
+  Steps lanes;
+};
+
+constexpr Patch kTensorCorePatch = {
+    16, 8, {{{0, 0, 2}, {0, 0, 4}, {0, 1, 0}, {0, 2, 0}, {0, 4, 0}}}};
+
+/// A lane of a matrix core sums runs of this many rows. It is given the transposed product, so that
+/// they are columns, which suits stores and the left operand of a next dot.
+constexpr uint32_t kWaveSums = 4;
+
+Patch wave_patch(uint32_t size, Block block) {
+  Patch patch{size, size};
+  for (int t = 0; t < block.lane_bits; ++t) {
+    const uint32_t lane = 1U << t;
+    patch.lanes[t] = lane < size ? Position{0, lane, 0} : Position{0, 0, lane / size * kWaveSums};
+  }
+  return patch;
+}
+
+Steps patch_steps(const DotShape& shape, Block block, const Patch& patch, bool prefers_rows) {
+  Steps steps = patch.lanes;
   int t = block.lane_bits;
   for (uint32_t batch = 1; batch < shape.batches && t < block.thread_bits; batch *= 2) {
     steps[t++].batch = batch;
@@ -78,13 +99,13 @@ Steps tensor_core_steps(const DotShape& shape, Block block, bool prefers_rows) {
   for (int spare = block.thread_bits - t; spare > 0; --spare) {
     const uint32_t rows = shape.m / row_warps;
     const uint32_t columns = shape.n / column_warps;
-    if (rows > kRows && (prefers_rows || rows >= columns || columns <= kColumns)) {
+    if (rows > patch.rows && (prefers_rows || rows >= columns || columns <= patch.columns)) {
       row_warps *= 2;
-    } else if (columns > kColumns) {
+    } else if (columns > patch.columns) {
       column_warps *= 2;
     }
   }
-  for (uint32_t i = 1; i < row_warps; i *= 2) steps[t++].row = kRows * i;
+  for (uint32_t i = 1; i < row_warps; i *= 2) steps[t++].row = patch.rows * i;
   for (uint32_t i = 1; i < column_warps; i *= 2) steps[t++].column = shape.n / column_warps * i;
   return steps;
 }
@@ -104,14 +125,44 @@ void shape_fragments(DotLayouts& layouts, const DotShape& shape, uint32_t elemen
   layouts.b.fragment = {bit_of(shape.b_index(0, 4 * word, 0)), bit_of(shape.b_index(0, 0, 8))};
 }
 
+/// The low lane bits pick a row of A or a column of B, and the others a run along K. Any length of
+/// run gives the same sum, as long as both operands have it.
+void shape_wave_operands(DotLayouts& layouts, const DotShape& shape, Block block, uint32_t size,
+                         uint32_t longest_run) {
+  const uint32_t run = std::min(longest_run, shape.k * size >> block.lane_bits);
+  for (int t = 0; t < block.lane_bits; ++t) {
+    const uint32_t across = (1U << t) % size;
+    const uint32_t depth = (1U << t) / size * run;
+    layouts.a.thread[t] = bit_of(shape.a_index(0, across, depth));
+    layouts.b.thread[t] = bit_of(shape.b_index(0, depth, across));
+  }
+}
+
+Steps steps_of(const Function& function, const Op& dot, Block block) {
+  const DotShape shape(function, dot);
+  const auto engine = dot.attribute<Engine>(kDotEngine);
+  if (engine == Engine::Fma) return fma_steps(shape, block);
+  const Patch patch = engine == Engine::Wave ? wave_patch(wave_size(function, dot, block), block)
+                                             : kTensorCorePatch;
+  return patch_steps(shape, block, patch,
+                     engine == Engine::Group || dot.attribute<bool>(kDotChained));
+}
+
 }  // namespace
+
+uint32_t wave_size(const Function& function, const Op& dot, Block block) {
+  constexpr uint32_t kLarge = 32;
+  const DotShape shape(function, dot);
+  // Chained dots must agree, so only their rows, which they share, have a say.
+  const uint32_t patches = shape.batches * (shape.m / kLarge) *
+                           (dot.attribute<bool>(kDotChained) ? 1 : shape.n / kLarge);
+  return patches >> block.warp_bits() != 0 ? kLarge : kLarge / 2;
+}
 
 DotLayouts dot_layouts(const Function& function, const Op& dot, Block block) {
   const DotShape shape(function, dot);
   const auto engine = dot.attribute<Engine>(kDotEngine);
-  const bool prefers_rows = engine == Engine::Group || dot.attribute<bool>(kDotChained);
-  const Steps steps = engine == Engine::Fma ? fma_steps(shape, block)
-                                            : tensor_core_steps(shape, block, prefers_rows);
+  const Steps steps = steps_of(function, dot, block);
   DotLayouts layouts;
   for (int t = 0; t < block.thread_bits; ++t) {
     const auto [batch, row, column] = steps[t];
@@ -119,8 +170,14 @@ DotLayouts dot_layouts(const Function& function, const Op& dot, Block block) {
     layouts.b.thread[t] = bit_of(shape.b_index(batch, 0, column));
     layouts.c.thread[t] = bit_of(shape.c_index(batch, row, column));
   }
-  if (engine != Engine::Fma) {
-    shape_fragments(layouts, shape, byte_width(function.scalar(dot.operands[0])));
+  const auto element_bytes = static_cast<uint32_t>(byte_width(function.scalar(dot.operands[0])));
+  if (engine == Engine::Wave) {
+    const bool takes_sums = dot.attribute<bool>(kDotChained) && dot.attribute<bool>(kDotKeepsA) &&
+                            function.scalar(dot.operands[0]) != Scalar::I8;
+    shape_wave_operands(layouts, shape, block, wave_size(function, dot, block),
+                        takes_sums ? kWaveSums : kVectorBytes / element_bytes);
+  } else if (engine != Engine::Fma) {
+    shape_fragments(layouts, shape, element_bytes);
   }
   layouts.a.fill_registers(function.type(dot.operands[0]).index_bits());
   layouts.b.fill_registers(function.type(dot.operands[1]).index_bits());

@@ -9,6 +9,7 @@ enum class Engine : uint8_t {
   Fma,    ///< Each thread multiplies and adds.
   Warp,   ///< Each warp uses a tensor core, with operands in registers.
   Group,  ///< Four warps use tensor cores together, asynchronously, from shared memory.
+  Wave,   ///< Each warp of 64 lanes uses a matrix core, with operands in registers.
 };
 
 /// A Dot's attributes. `plan_dots` adds all but the first two.
@@ -37,6 +38,9 @@ struct DotLayouts {
   Layout b;
   Layout c;
 };
+
+/// The rows and columns of each instruction of the Wave engine: 16 or 32.
+uint32_t wave_size(const ir::Function& function, const ir::Op& dot, Block block);
 
 DotLayouts dot_layouts(const ir::Function& function, const ir::Op& dot, Block block);
 

@@ -106,12 +106,13 @@ Layout Layout::without(uint32_t flat_bits) const {
   return result;
 }
 
-Layout blocked_layout(Block block, Type type, int axis, int64_t vector, uint32_t avoided) {
+Layout blocked_layout(Block block, Type type, int axis, int64_t vector, uint32_t avoided,
+                      uint32_t kept) {
   Layout layout;
   if (!type.is_tile()) return layout;
   const uint32_t along = type.axis_mask(axis);
   const auto in_vector = static_cast<uint32_t>(vector - 1) << type.axis_shift(axis) & along;
-  uint32_t spare = static_cast<uint32_t>(type.size() - 1) & ~in_vector;
+  uint32_t spare = static_cast<uint32_t>(type.size() - 1) & ~in_vector & ~kept;
   const auto take = [&](std::initializer_list<uint32_t> preferences) {
     for (const uint32_t preferred : preferences) {
       if ((spare & preferred) == 0) continue;
@@ -167,6 +168,17 @@ SharedLayout swizzled_layout(Type type, int inner_axis) {
       layout.offset[bit] = plain ^ ((plain >> 3) & pieces);
       plain *= 2;
     }
+  }
+  return layout;
+}
+
+SharedLayout twice_swizzled_layout(Type type, int inner_axis) {
+  constexpr uint32_t kPieces = 0x70;
+  const auto row_bytes = static_cast<uint32_t>(swizzled_row_bytes(type, inner_axis));
+  SharedLayout layout = swizzled_layout(type, inner_axis);
+  for (uint32_t& offset : layout.offset) {
+    const uint32_t row = std::bit_floor(offset) / row_bytes;
+    offset ^= row / 8 * kVectorBytes & kPieces & (std::bit_floor(offset) - 1);
   }
   return layout;
 }

@@ -93,8 +93,10 @@ struct Block {
 };
 
 /// Gives each thread runs of `vector` neighbours along `axis`, and neighbouring runs to
-/// neighbouring lanes. Warps keep off the flat bits in `avoided` if they can.
-Layout blocked_layout(Block block, ir::Type type, int axis, int64_t vector, uint32_t avoided = 0);
+/// neighbouring lanes. Warps keep off the flat bits in `avoided` if they can, and no thread bit
+/// selects one in `kept`.
+Layout blocked_layout(Block block, ir::Type type, int axis, int64_t vector, uint32_t avoided = 0,
+                      uint32_t kept = 0);
 
 /// The last axis that is longer than one, or else 0.
 int last_long_axis(ir::Type type);
@@ -114,5 +116,8 @@ int swizzled_row_bytes(ir::Type type, int inner_axis);
 /// The arrangement that tensor cores and the copy engine share. The tile is cut along `inner_axis`
 /// into panels of at most 128 bytes, and each row's 16-byte pieces are permuted by its number.
 SharedLayout swizzled_layout(ir::Type type, int inner_axis);
+
+/// A `swizzled_layout` in which rows that are eight apart differ in their banks too.
+SharedLayout twice_swizzled_layout(ir::Type type, int inner_axis);
 
 }  // namespace despina::gpu

@@ -51,14 +51,18 @@ bool has_barrier_among_turns(const Function& threads) {
 Function finish(Function tiles, Staging staging, const Target& target, Block block,
                 const PipelineOptions& options, Remarks* remarks) {
   if (remarks != nullptr) remarks->clear();
-  pipeline_loops(tiles, staging, target, block, options, remarks);
+  if (target.async_copy) {
+    pipeline_loops(tiles, staging, target, block, options, remarks);
+  } else {
+    prefetch_loops(tiles, staging, target, block, options);
+  }
   if (!staging.empty()) {
     if (target.copy_engine) store_boxes(tiles, staging, block, remarks);
     if (target.async_copy) stage_directly(tiles, staging);
     place_waits(tiles);
   }
   auto [threads, footprints] = distribute(tiles, staging, target, block, remarks);
-  carry_addresses(threads);
+  (target.async_copy ? carry_addresses : carry_words)(threads);
   pair_halves(threads);
   opt::remove_dead_code(threads);
   allocate_shared_memory(threads, target.shared_limit);

@@ -21,6 +21,8 @@ struct StagedBuffer {
   bool needs_fence = false;  ///< Tensor cores or the copy engine read it.
   /// A pipeline orders the accesses to its own buffers, so they need no further barrier.
   bool is_pipelined = false;
+  /// Threads transpose the tile in their registers as they write it, and only threads read it.
+  bool is_turned = false;
 
   int64_t slot_bytes() const;
   int alignment() const;
@@ -102,6 +104,10 @@ struct PipelineOptions {
 /// Makes loops fetch their tiles several iterations ahead, into rings of buffers.
 void pipeline_loops(ir::Function& function, Staging& staging, const Target& target, Block block,
                     const PipelineOptions& options, Remarks* remarks);
+
+/// Makes loops load their tiles one iteration ahead, into registers.
+void prefetch_loops(ir::Function& function, const Staging& staging, const Target& target,
+                    Block block, const PipelineOptions& options);
 
 /// Copies tiles that are loaded only to be staged straight to shared memory.
 void stage_directly(ir::Function& function, const Staging& staging);

@@ -5,10 +5,9 @@
 
 #include "gpu/describe.h"
 #include "gpu/dot_plan.h"
-#include "gpu/pipeline_plan.h"
 #include "gpu/ring.h"
+#include "gpu/run_ahead.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
@@ -34,38 +33,23 @@ struct Pipeline {
   PipelinePlan plan;
   std::vector<int> buffers;  ///< One for each stream.
   std::optional<RingSignals> signals;
-  /// The index of the iteration to fetch next, and then its carried values that addresses need.
-  Values ahead;
+  Values ahead;  ///< The state of the iteration to fetch next.
   Cursor cursor;
 };
 
-class Pipeliner final : public opt::Rewriter {
+class Pipeliner final : public RunAhead {
  public:
   Pipeliner(Function& function, Staging& staging, const Target& target, Block block,
             const PipelineOptions& options, Remarks* remarks)
-      : Rewriter(function),
+      : RunAhead(function, staging, target, block, options),
         remarks_(remarks),
         staging_(staging),
-        block_(block),
-        uses_(use_counts(function)),
-        facts_(function),
-        context_{function, definitions, uses_,   facts_,           staging,
-                 target,   block,       options, written_origins()} {}
+        block_(block) {}
 
  private:
-  uint64_t written_origins() const {
-    uint64_t origins = 0;
-    walk(function.body, [&](const Op& op) {
-      if (op.code == Opcode::Store || op.code == Opcode::Atomic || op.code == Opcode::AtomicCas) {
-        origins |= facts_[op.operands[0]].origins;
-      }
-    });
-    return origins;
-  }
-
   void rewrite(const Op& op) override {
     if (op.code != Opcode::For) return copy(op);
-    Pipeline pipeline{op, plan_pipeline(context_, op)};
+    Pipeline pipeline{op, plan_pipeline(context(), op)};
     if (remarks_ != nullptr) describe_pipeline(op, pipeline.plan, *remarks_);
     if (pipeline.plan.streams.empty()) return copy(op);
     make_rings(pipeline);
@@ -96,11 +80,7 @@ class Pipeliner final : public opt::Rewriter {
   }
 
   void emit_prologue(Pipeline& pipeline) {
-    const Values operands = renamed(pipeline.loop.operands);
-    pipeline.ahead = {operands[0]};
-    for (const size_t i : pipeline.plan.producer.carried) {
-      pipeline.ahead.push_back(operands[kLoopBounds + i]);
-    }
+    pipeline.ahead = first_state(pipeline.loop, pipeline.plan.producer);
     Op loop{.code = Opcode::For,
             .operands = {out.i32(0), out.i32(pipeline.plan.stages - 1), out.i32(1)},
             .attributes = {0, 1, 0}};
@@ -170,12 +150,9 @@ class Pipeliner final : public opt::Rewriter {
       const Attributes buffer = {pipeline.buffers[i]};
       if (&op == stream.stage) return;
       if (&op != stream.load && (op.code != Opcode::Staged || op.attributes != buffer)) continue;
-      Value tile =
+      const Value tile =
           out.make(Opcode::Staged, function.type(op.result()), {pipeline.cursor.slot}, buffer);
-      if (!stream.fills_with_zero) {
-        tile = out.select(renamed(op.operands[1]), tile, renamed(op.operands[2]));
-      }
-      return bind(op.result(), tile);
+      return bind(op.result(), filled(stream, tile));
     }
     if (!pipeline.plan.crossing.contains(&op)) return rewrite(op);
     Op dot = op;
@@ -197,37 +174,11 @@ class Pipeliner final : public opt::Rewriter {
 
   /// Starts fetching the iteration `pipeline.ahead` into `slot`, and moves on to the next.
   void produce(Pipeline& pipeline, Value slot, bool awaits_arrivals) {
-    const Op& loop = pipeline.loop;
-    const Region& body = loop.regions[0];
-    const Slice& slice = pipeline.plan.producer;
-    Values borrowed = {body.arguments[0]};
-    for (const size_t i : slice.carried) borrowed.push_back(body.arguments[i + 1]);
-    for (const Op* op : slice.ops)
-      borrowed.insert(borrowed.end(), op->results.begin(), op->results.end());
-    const Values consumers = renamed(borrowed);
-    bind(std::span(borrowed).first(pipeline.ahead.size()), pipeline.ahead);
-
-    const Value index = pipeline.ahead[0];
-    const Value exists =
-        out.compare(loop.attribute<bool>(kLoopCountsDown) ? Predicate::Gt : Predicate::Lt, index,
-                    renamed(loop.operands[1]));
-    for (const Op* op : slice.ops) {
-      out.set_location(op->location);
-      Values operands = renamed(op->operands);
-      if (op->code == Opcode::Load) operands[1] = only_if(exists, operands[1]);
-      copy_with(*op, std::move(operands));
-    }
-    start_copies(pipeline, slot, exists);
-    start_boxes(pipeline, slot, exists, awaits_arrivals);
-
-    const Value next = out.binary(Opcode::Add, index, renamed(loop.operands[2]));
-    pipeline.ahead = {out.select(exists, next, index)};
-    for (const size_t i : slice.carried) pipeline.ahead.push_back(renamed(body.yielded()[i]));
-    bind(borrowed, consumers);
-  }
-
-  Value only_if(Value condition, Value mask) {
-    return out.binary(Opcode::And, mask, out.broadcast(condition, out.type(mask)));
+    pipeline.ahead =
+        advance(pipeline.loop, pipeline.plan.producer, pipeline.ahead, [&](Value exists) {
+          start_copies(pipeline, slot, exists);
+          start_boxes(pipeline, slot, exists, awaits_arrivals);
+        });
   }
 
   void start_copies(const Pipeline& pipeline, Value slot, Value exists) {
@@ -268,9 +219,6 @@ class Pipeliner final : public opt::Rewriter {
   Remarks* const remarks_;
   Staging& staging_;
   const Block block_;
-  const std::vector<int> uses_;
-  const opt::AccessAnalysis facts_;
-  const PipelineContext context_;
 };
 
 }  // namespace

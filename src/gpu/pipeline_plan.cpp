@@ -38,6 +38,7 @@ class Planner {
     if (plan_.streams.empty()) {
       return {.refusal = "no load is aligned to 4 bytes and independent of the loop's results"};
     }
+    if (!in_.target.async_copy) return std::move(plan_);
     schedule();
     if (!in_.options.is_frugal) adjust_depth();
     return std::move(plan_);
@@ -154,12 +155,12 @@ class Planner {
     BoxSearch search = search_box(load);
     stream.box = std::move(search.box);
     stream.refusal = search.refusal;
-    if (!stream.box && (shape.vector_bytes() < 4 || !in_.target.async_copy)) return std::nullopt;
+    if (!stream.box && shape.vector_bytes() < 4) return std::nullopt;
     for (const Op& op : body_.ops) {
-      if (op.code == Opcode::Stage && op.operands[0] == load.result() && stream.fills_with_zero &&
-          in_.staging[op.attribute(0)].inner_axis == shape.axis) {
-        stream.stage = &op;
-      }
+      if (op.code != Opcode::Stage || op.operands[0] != load.result()) continue;
+      const bool can_be_ring =
+          stream.fills_with_zero && in_.staging[op.attribute(0)].inner_axis == shape.axis;
+      if (can_be_ring || !in_.target.async_copy) stream.stage = &op;
     }
     return stream;
   }

@@ -8,11 +8,13 @@
 
 namespace despina::gpu {
 
-/// A load that runs ahead of its loop, into a ring of slots.
+/// A load that runs ahead of its loop, into a ring of slots or, with no asynchronous copies, into
+/// registers.
 struct Stream {
   const ir::Op* load;
   int inner_axis;
-  const ir::Op* stage = nullptr;  ///< The Stage whose buffer becomes the ring, if there is one.
+  const ir::Op* stage =
+      nullptr;  ///< The Stage that takes it as it is; its buffer becomes the ring.
   bool fills_with_zero = true;
   std::optional<Box> box;    ///< Without one, all threads share the copying.
   std::string_view refusal;  ///< Why there is no box.

@@ -74,6 +74,7 @@ class DotPlanner final : public opt::Rewriter {
     const DotShape shape(function, dot);
     const Scalar element = function.scalar(dot.operands[0]);
     const bool is_fp8 = is_float(element) && bit_width(element) == 8;
+    if (target_.wave_mma) return wave_plan(dot, is_fp8);
     const bool has_tensor_core =
         element == Scalar::F32
             ? dot.attribute<DotPrecision>(kDotPrecision) == DotPrecision::Tf32
@@ -99,6 +100,16 @@ class DotPlanner final : public opt::Rewriter {
 
   static bool is_computed(const Supply& supply) {
     return !supply.is_loaded && !supply.is_invariant;
+  }
+
+  /// These matrix cores lack our 8-bit floats, which become f16 on their way from shared memory.
+  Plan wave_plan(const Op& dot, bool is_fp8) const {
+    constexpr uint32_t kMostRuns = 4;
+    const uint32_t run = target_.wave_run(is_fp8 ? Scalar::F16 : function.scalar(dot.operands[0]));
+    if (run == 0 || DotShape(function, dot).k < run * kMostRuns) return {.widens = is_fp8};
+    // Registers are plentiful here and shared memory is not, so a loop holds an invariant operand.
+    const Supply a = supply_of(dot, 0);
+    return {.engine = Engine::Wave, .keeps_a = !a.is_loaded || a.is_invariant};
   }
 
   /// Only the left operand can come from registers, and only the right can be narrow. Transposing

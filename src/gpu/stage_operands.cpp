@@ -44,16 +44,29 @@ class OperandStager final : public opt::Rewriter {
     return op.attribute<bool>(kDotKeepsA) ? std::vector<size_t>{1} : std::vector<size_t>{0, 1};
   }
 
+  int natural_axis(Value tile) const {
+    const Op* load = defined_by(tile, Opcode::Load);
+    return load != nullptr ? access_shape(function, facts_, *load).axis
+                           : last_long_axis(function.type(tile));
+  }
+
   Key key_of(const Op& dot, size_t side, const MatrixSource& source) const {
     const Type tile = function.type(source.value);
-    const Op* load = defined_by(source.value, Opcode::Load);
-    const int natural =
-        load != nullptr ? access_shape(function, facts_, *load).axis : last_long_axis(tile);
-    const bool is_flexible =
-        byte_width(tile.scalar()) == 2 && swizzled_row_bytes(tile, natural) >= kMmaDepthBytes;
-    if (!is_group_dot(dot) || is_flexible) return {source.value, natural};
-    const uint32_t k = function.type(dot.operands[side]).axis_mask(side == 0 ? 1 : 0);
+    const int natural = natural_axis(source.value);
+    if (!needs_rows_along_k(dot, tile, natural)) return {source.value, natural};
+    const Type operand = function.type(dot.operands[side]);
+    const uint32_t k = operand.axis_mask(operand.rank() - 1 - static_cast<int>(side));
     return {source.value, axis_with_bits(tile, source.bits.apply(k))};
+  }
+
+  static bool needs_rows_along_k(const Op& dot, Type tile, int natural) {
+    const int bytes = byte_width(tile.scalar());
+    switch (dot.attribute<Engine>(kDotEngine)) {
+      case Engine::Group: return bytes != 2 || swizzled_row_bytes(tile, natural) < kMmaDepthBytes;
+      // No instruction transposes while it reads, and a narrow element is too little to read alone.
+      case Engine::Wave: return bytes < 4;
+      default: return false;
+    }
   }
 
   void request(const Op& dot, size_t side) {
@@ -65,7 +78,10 @@ class OperandStager final : public opt::Rewriter {
       staging_.push_back(
           {function.type(key.first), key.second, (is_load ? *source : dot).location});
     }
-    staging_[home->second.buffer].needs_fence |= is_group_dot(dot);
+    StagedBuffer& buffer = staging_[home->second.buffer];
+    buffer.needs_fence |= is_group_dot(dot);
+    buffer.is_turned =
+        dot.attribute<Engine>(kDotEngine) == Engine::Wave && key.second != natural_axis(key.first);
   }
 
   void stage(std::span<const Value> tiles) {

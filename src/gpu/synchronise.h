@@ -41,6 +41,9 @@ std::vector<SharedUse> shared_uses(const ir::Op& op);
 /// Makes loops advance the addresses of their asynchronous copies in place.
 void carry_addresses(ir::Function& function);
 
+/// Makes loops carry whole the words whose parts they would carry.
+void carry_words(ir::Function& function);
+
 /// Gives each buffer an offset, overlapping those that are never live together. With room to spare
 /// below `limit`, it keeps small ones apart, which saves barriers.
 void allocate_shared_memory(ir::Function& function, int limit);

@@ -31,6 +31,17 @@ std::string Target::name() const {
   return processor.empty() ? "sm_" + std::to_string(capability) : std::string(processor);
 }
 
+int Target::wave_run(ir::Scalar element) const {
+  if (!wave_mma) return 0;
+  switch (element) {
+    case ir::Scalar::I8: return wave_i8_bytes;
+    case ir::Scalar::F16:
+    case ir::Scalar::BF16: return 4;
+    case ir::Scalar::F32: return 1;
+    default: return 0;
+  }
+}
+
 int Target::resident_programs(int threads, int64_t registers, int64_t shared_bytes) const {
   constexpr int64_t kRegisterFile = 65536;
   constexpr int64_t kMostThreads = 2048;

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "despina/ir/type.h"
+
 namespace despina::gpu {
 
 /// What the lowering needs to know of a GPU.
@@ -26,6 +28,8 @@ struct Target {
   /// How many programs fit on a multiprocessor.
   int resident_programs(int threads, int64_t registers, int64_t shared_bytes) const;
 
+  /// How many elements of an operand each lane gives one WaveMma; zero if it takes no such type.
+  int wave_run(ir::Scalar element) const;
   /// Such as "sm_90" or "gfx90a".
   std::string name() const;
   int lanes() const { return 1 << lane_bits; }

@@ -142,8 +142,10 @@ uint32_t TileTable::repeated_bits(const Op& op) const {
 SharedTile TileTable::slot_of(int buffer, Value slot) {
   const StagedBuffer& staged = staging_[buffer];
   const Value offset = out_.binary(Opcode::Mul, scalar(slot), staged.slot_bytes());
-  return {buffer, out_.binary(Opcode::Add, out_.buffer_base(buffer), offset),
-          swizzled_layout(staged.type, staged.inner_axis), staged.type.scalar()};
+  return {
+      buffer, out_.binary(Opcode::Add, out_.buffer_base(buffer), offset),
+      (staged.is_turned ? twice_swizzled_layout : swizzled_layout)(staged.type, staged.inner_axis),
+      staged.type.scalar()};
 }
 
 SharedMatrix TileTable::matrix_of(Value value) {

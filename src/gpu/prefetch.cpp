@@ -1,0 +1,101 @@
+// Without asynchronous copies, a loop carries its next tiles in registers. Each is asked for as
+// soon as the one before it has gone to shared memory, and arrives while the dots run.
+
+#include <algorithm>
+
+#include "gpu/run_ahead.h"
+#include "opt/passes.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+using opt::kLoopBounds;
+
+namespace {
+
+class Prefetcher final : public RunAhead {
+ public:
+  Prefetcher(Function& function, const Staging& staging, const Target& target, Block block,
+             const PipelineOptions& options)
+      : RunAhead(function, staging, target, block, options) {}
+
+ private:
+  /// For each stream, the pointers and the mask of the tile to fetch.
+  using Requests = std::vector<std::pair<Value, Value>>;
+
+  void rewrite(const Op& op) override {
+    const PipelinePlan plan =
+        op.code == Opcode::For ? plan_pipeline(context(), op) : PipelinePlan{};
+    if (plan.streams.empty()) return copy(op);
+
+    Op loop{.code = Opcode::For, .operands = renamed(op.operands), .attributes = op.attributes};
+    Values state = first_state(op, plan.producer);
+    const Requests first = request_next(op, plan, state);
+    loop.operands.insert(loop.operands.end(), state.begin(), state.end());
+    for (size_t i = 0; i < first.size(); ++i)
+      loop.operands.push_back(load(plan.streams[i], first[i]));
+
+    const std::vector<Type> types = out.types_of(std::span(loop.operands).subspan(kLoopBounds - 1));
+    const Values arguments = out.open_region(opt::Folder::RegionKind::Loop, types);
+    loop.regions.push_back(out.close_region(emit_body(op, plan, arguments)));
+    out.set_location(op.location);
+    bind(op.results, out.add(std::move(loop), std::span(types).subspan(1)));
+  }
+
+  /// `arguments` are the old loop's, the state, and the streams' tiles. Returns their next values.
+  Values emit_body(const Op& loop, const PipelinePlan& plan, const Values& arguments) {
+    const Region& body = loop.regions[0];
+    bind(body.arguments, arguments);
+    const auto first_tile = arguments.end() - std::ssize(plan.streams);
+    Values state(arguments.begin() + std::ssize(body.arguments), first_tile);
+    Values tiles(first_tile, arguments.end());
+    const Requests requests = request_next(loop, plan, state);
+
+    for (const Op& op : std::span(body.ops).first(body.ops.size() - 1)) {
+      out.set_location(op.location);
+      const auto stream = std::ranges::find(plan.streams, &op, &Stream::load);
+      if (stream == plan.streams.end()) {
+        rewrite(op);
+      } else {
+        bind(op.result(), filled(*stream, tiles[stream - plan.streams.begin()]));
+      }
+      for (size_t i = 0; i < tiles.size(); ++i) {
+        const Stream& each = plan.streams[i];
+        if (&op == (each.stage != nullptr ? each.stage : each.load))
+          tiles[i] = load(each, requests[i]);
+      }
+    }
+    Values yielded = renamed(body.yielded());
+    yielded.insert(yielded.end(), state.begin(), state.end());
+    yielded.insert(yielded.end(), tiles.begin(), tiles.end());
+    return yielded;
+  }
+
+  Requests request_next(const Op& loop, const PipelinePlan& plan, Values& state) {
+    Requests requests;
+    state = advance(loop, plan.producer, state, [&](Value exists) {
+      for (const Stream& stream : plan.streams) {
+        const Values& operands = stream.load->operands;
+        requests.emplace_back(renamed(operands[0]), only_if(exists, renamed(operands[1])));
+      }
+    });
+    return requests;
+  }
+
+  Value load(const Stream& stream, std::pair<Value, Value> request) {
+    const Type type = function.type(stream.load->result());
+    out.set_location(stream.load->location);
+    return out.make(Opcode::Load, type, {request.first, request.second, out.constant(type, 0)},
+                    stream.load->attributes);
+  }
+};
+
+}  // namespace
+
+void prefetch_loops(Function& function, const Staging& staging, const Target& target, Block block,
+                    const PipelineOptions& options) {
+  Prefetcher(function, staging, target, block, options).run();
+  opt::remove_dead_code(function);
+}
+
+}  // namespace despina::gpu
