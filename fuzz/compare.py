@@ -22,7 +22,8 @@ from fuzz.values import INPUT_BOUND
 ANALYSIS = "analysis"
 #: Nor is this: the PTX for one of the simulated targets must assemble.
 PTXAS = "ptxas"
-DEVICES = (ANALYSIS, "cpu", "sm_80", "sm_90", "cuda", PTXAS, "opencl")
+AMD = ("gfx90a", "gfx942", "gfx1100")
+DEVICES = (ANALYSIS, "cpu", "sm_80", "sm_90", "cuda", PTXAS, "opencl", *AMD)
 #: What outputs hold at first. It is within every bound, and unlike the zero of a masked lane.
 UNWRITTEN = 1
 

@@ -20,9 +20,15 @@ bool target_has(const gpu::Target& target, const ir::Op& op) {
   switch (op.code) {
     case Opcode::GroupMma: return target.group_mma;
     case Opcode::StoreMatrix: return target.store_matrix;
+    case Opcode::LoadMatrix: return target.load_matrix;
+    case Opcode::CopyAsync: return target.async_copy;
     case Opcode::Mma:
-      return target.fp8_mma || !ir::is_float(op.attribute<ir::Scalar>(0)) ||
-             ir::bit_width(op.attribute<ir::Scalar>(0)) > 8;
+      return target.warp_mma && (target.fp8_mma || !ir::is_float(op.attribute<ir::Scalar>(0)) ||
+                                 ir::bit_width(op.attribute<ir::Scalar>(0)) > 8);
+    case Opcode::WaveMma: {
+      const int64_t run = op.attribute(1) / (op.results.size() == 4 ? 4 : 2);
+      return target.wave_mma && run == target.wave_run(op.attribute<ir::Scalar>(0));
+    }
     case Opcode::FenceShared:
     case Opcode::MbarExpect:
     case Opcode::TensorLoad:
@@ -39,8 +45,7 @@ void check_supported(const ir::Function& function, const gpu::Target& target, co
                        function.frames(op.location));
   }
   if (target_has(target, op)) return;
-  throw CompileError("sm_" + std::to_string(target.capability) + " cannot run " +
-                         simulator::describe(function, op),
+  throw CompileError(target.name() + " cannot run " + simulator::describe(function, op),
                      function.frames(op.location));
 }
 
@@ -93,12 +98,11 @@ class Scheduler {
 }  // namespace
 
 void simulate(const ir::Function& threads, const gpu::Target& target, const HostLaunch& launch) {
-  ensure(target.lanes() == simulator::kLanes, "the simulator's warps have 32 lanes");
-  ensure(threads.threads > 0 && threads.threads % simulator::kLanes == 0 && threads.threads <= 1024,
-         "a program has from 1 to 32 whole warps");
+  ensure(threads.threads > 0 && threads.threads % target.lanes() == 0 && threads.threads <= 1024,
+         "a program has whole warps, of at most 1024 threads in all");
   ensure(launch.arguments.size() == threads.body.arguments.size(), "wrong number of arguments");
 
-  Launch state{threads, launch, {threads, launch}, evaluate_maps(threads, launch)};
+  Launch state{threads, launch, target.lanes(), {threads, launch}, evaluate_maps(threads, launch)};
   ir::walk(threads.body, [&](const ir::Op& op) {
     check_supported(threads, target, op);
     if (op.code == Opcode::GroupMma) state.has_group_mma = true;

@@ -67,7 +67,7 @@ nb::dict properties_of(int device) {
   properties["max_shared_mem"] = cuda::attribute(device, Attribute::SharedMemoryOptIn);
   properties["max_num_regs"] = cuda::attribute(device, Attribute::RegistersPerBlock);
   properties["multiprocessor_count"] = cuda::attribute(device, Attribute::Multiprocessors);
-  properties["warpSize"] = 32;
+  properties["warpSize"] = cuda::attribute(device, Attribute::WarpSize);
   properties["sm_clock_rate"] = cuda::attribute(device, Attribute::ClockRate);
   properties["mem_clock_rate"] = cuda::attribute(device, Attribute::MemoryClockRate);
   properties["mem_bus_width"] = cuda::attribute(device, Attribute::MemoryBusWidth);
@@ -85,6 +85,7 @@ void bind_cuda(nb::module_& module) {
   gpus.def("current_device", cuda::current_device);
   gpus.def("capability", cuda::capability);
   gpus.def("device_name", cuda::device_name);
+  gpus.def("amd_processor", cuda::amd_processor);
   gpus.def("properties", properties_of);
   gpus.def("synchronize", cuda::synchronize, Unlocked());
   gpus.def("copy_now", cuda::copy_now, Unlocked());

@@ -171,7 +171,7 @@ void bind_gpu_code(nb::module_& module) {
       });
   module.def("ptx_limit", runtime::ptx_limit, Unlocked());
   module.def("shared_limit",
-             [](int capability) { return gpu::nvidia_target(capability).shared_limit; });
+             [](std::string_view name) { return gpu::target_named(name).shared_limit; });
 }
 
 /// (module, function, registers, spilled words, most threads)
@@ -194,14 +194,21 @@ void bind_kernels(nb::module_& module) {
               const nb::bytes& image) {
              new (self) CudaKernel(code, {cooperative, dependent}, std::string(view_of(image)));
            })
+      .def("__init__",
+           [](CudaKernel* self, const runtime::AmdCode& code, bool cooperative, bool dependent,
+              const nb::bytes& object) {
+             runtime::AmdCode whole = code;
+             whole.object = view_of(object);
+             new (self) CudaKernel(whole, {cooperative, dependent});
+           })
       .def("load", load_on);
   module.def("cpu_kernel", [](const nb::bytes& object) -> SharedKernel {
     return runtime::cpu_kernel(view_of(object));
   });
   module.def(
       "simulated_kernel",
-      [](const Program& program, int capability) -> SharedKernel {
-        return runtime::simulated_kernel(program, capability);
+      [](const Program& program, std::string_view gpu) -> SharedKernel {
+        return runtime::simulated_kernel(program, gpu::target_named(gpu));
       },
       Unlocked());
   module.def("interpreted_kernel",

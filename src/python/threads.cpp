@@ -41,10 +41,10 @@ struct HostArguments {
   std::vector<Storage> storage;
 };
 
-void simulate(const ir::Function& threads, int capability, Grid grid, const SizedArguments& given) {
+void simulate(const ir::Function& threads, const std::string& gpu, Grid grid,
+              const SizedArguments& given) {
   const HostArguments arguments(given);
-  check::simulate(threads, gpu::nvidia_target(capability),
-                  {grid, arguments.words, arguments.storage});
+  check::simulate(threads, gpu::target_named(gpu), {grid, arguments.words, arguments.storage});
 }
 
 void run_on_opencl(const ir::Function& threads, Grid grid, const SizedArguments& given) {

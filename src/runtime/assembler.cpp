@@ -65,12 +65,6 @@ std::string assemble_with(const toolchain::Candidate& ptxas, const GpuCode& code
   return cache::load_or_make(key.finish(), [&] { return run_ptxas(command, code).image; });
 }
 
-int driver_version() {
-  int version = 0;
-  if (cuda::installed_driver() != nullptr) cuda::installed_driver()->version(&version);
-  return version;
-}
-
 std::string link_with_driver(const GpuCode& code, int device) {
   const cuda::Driver& api = cuda::driver();
   const cuda::ContextScope scope(device);
@@ -89,7 +83,7 @@ std::string link_with_driver(const GpuCode& code, int device) {
 
 std::optional<int> device_for(const GpuCode& code) {
   const int wanted = std::stoi(code.architecture.substr(3));
-  if (cuda::device_count() == 0) return std::nullopt;
+  if (cuda::driver_version() == 0 || cuda::device_count() == 0) return std::nullopt;
   if (cuda::capability(cuda::current_device()) == wanted) return cuda::current_device();
   for (int device = 0; device < cuda::device_count(); ++device) {
     if (cuda::capability(device) == wanted) return device;
@@ -122,14 +116,19 @@ bool has_ptxas_for(const GpuCode& code) {
   const toolchain::Search search = toolchain::find_ptxas(code.architecture);
   if (search.winner() == nullptr) return false;
   // A driver loads no cubin from a later major release than its own.
-  return driver_version() == 0 || search.winner()->version.major <= driver_version() / 1000;
+  return cuda::driver_version() == 0 ||
+         search.winner()->version.major <= cuda::driver_version() / 1000;
 }
 
 std::string cubin(const GpuCode& code) {
   const std::optional<int> device = has_ptxas_for(code) ? std::nullopt : device_for(code);
   if (!device) return assemble_with(toolchain::find_ptxas(code.architecture).require(), code);
-  const Digest key =
-      Hasher().add("driver").add(driver_version()).add(code.architecture).add(code.ptx).finish();
+  const Digest key = Hasher()
+                         .add("driver")
+                         .add(cuda::driver_version())
+                         .add(code.architecture)
+                         .add(code.ptx)
+                         .finish();
   return cache::load_or_make(key, [&] { return link_with_driver(code, *device); });
 }
 

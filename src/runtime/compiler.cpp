@@ -52,7 +52,8 @@ std::unique_ptr<runtime::Kernel> load(const runtime::Program& program, Device de
   switch (device.kind) {
     case Device::Kind::Cpu: return runtime::cpu_kernel(program.cpu_object());
     case Device::Kind::Interpreter: return runtime::interpreted_kernel(program, false);
-    case Device::Kind::Simulator: return runtime::simulated_kernel(program, device.number);
+    case Device::Kind::Simulator:
+      return runtime::simulated_kernel(program, gpu::nvidia_target(device.number));
     case Device::Kind::Gpu: break;
   }
   const int capability = cuda::capability(device.number);

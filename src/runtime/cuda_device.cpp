@@ -57,6 +57,12 @@ std::string device_name(int device) {
   return name.data();
 }
 
+std::string amd_processor(int device) {
+  std::string name;
+  if (driver().is_amd()) check(driver().amd_processor(&name, device), "ask a GPU its processor");
+  return name;
+}
+
 ContextScope::ContextScope(int device) {
   const Driver& api = driver();
   check(api.current_context(&context_), "use the GPU (a forked process never can)");

@@ -18,6 +18,8 @@ int current_device();
 int attribute(int device, DeviceAttribute which);
 int capability(int device);
 std::string device_name(int device);
+/// Such as "gfx90a"; empty for an NVIDIA GPU.
+std::string amd_processor(int device);
 
 /// Makes a context of the device current for its lifetime: the thread's own if that is one, and
 /// else the primary context, which every framework shares.

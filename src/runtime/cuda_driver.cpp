@@ -5,12 +5,15 @@
 #include <algorithm>
 
 #include "despina/error.h"
+#include "runtime/hip_driver.h"
 #include "toolchain/find.h"
+#include "toolchain/loader.h"
 
 namespace despina::runtime::cuda {
 namespace {
 
 struct Library {
+  std::string title;
   Driver driver;
   std::string problem;
 };
@@ -21,9 +24,23 @@ bool resolve(void* handle, const char* symbol, Pointer& pointer) {
   return pointer != nullptr;
 }
 
-Library open_library() {
-  Library library;
-  const toolchain::Search search = toolchain::find_libcuda();
+/// Returns a symbol that is missing, if any.
+std::string adapt_nvidia(void* handle, Driver& driver) {
+  std::string missing;
+  const auto require = [&](const char* symbol, auto& pointer) {
+    if (!resolve(handle, symbol, pointer)) missing = symbol;
+  };
+#define DESPINA_RESOLVE(name, symbol, parameters) require(#symbol, driver.name);
+  DESPINA_CUDA_FUNCTIONS(DESPINA_RESOLVE)
+#undef DESPINA_RESOLVE
+  resolve(handle, "cuLaunchKernelEx", driver.launch_with);
+  resolve(handle, "cuTensorMapEncodeTiled", driver.encode_tensor_map);
+  return missing;
+}
+
+Library open_winner(const toolchain::Search& search, const std::string& title,
+                    std::string (*adapt)(void*, Driver&)) {
+  Library library{.title = title};
   if (search.winner() == nullptr) {
     library.problem = search.explain();
     return library;
@@ -31,18 +48,23 @@ Library open_library() {
   const std::string& path = search.winner()->path;
   void* handle = ::dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
   if (handle == nullptr) {
-    library.problem = "NVIDIA's driver cannot be loaded: " + std::string(::dlerror());
-    return library;
+    library.problem = title + " cannot be loaded: " + ::dlerror();
+  } else if (const std::string missing = adapt(handle, library.driver); !missing.empty()) {
+    library.problem = path + " lacks " + missing;
   }
-  const auto require = [&](const char* symbol, auto& pointer) {
-    if (!resolve(handle, symbol, pointer)) library.problem = path + " lacks " + symbol;
-  };
-#define DESPINA_RESOLVE(name, symbol, parameters) require(#symbol, library.driver.name);
-  DESPINA_CUDA_FUNCTIONS(DESPINA_RESOLVE)
-#undef DESPINA_RESOLVE
-  resolve(handle, "cuLaunchKernelEx", library.driver.launch_with);
-  resolve(handle, "cuTensorMapEncodeTiled", library.driver.encode_tensor_map);
   return library;
+}
+
+Library open_library() {
+  const toolchain::Search nvidia = toolchain::find_libcuda();
+  const bool uses_hip = !toolchain::loaded_libraries("libamdhip64").empty();
+  if (uses_hip || nvidia.winner() == nullptr) {
+    const toolchain::Search amd = toolchain::find_hip();
+    if (amd.winner() != nullptr || amd.bad_override) {
+      return open_winner(amd, "AMD's HIP runtime", adapt_hip);
+    }
+  }
+  return open_winner(nvidia, "NVIDIA's driver", adapt_nvidia);
 }
 
 const Library& library() {
@@ -61,10 +83,10 @@ constexpr const char* kFaultAdvice =
 std::string start_driver() {
   if (!library().problem.empty()) return library().problem;
   const Result result = library().driver.init(0);
-  if (result != kSuccess) return "NVIDIA's driver does not start: " + describe(result);
+  if (result != kSuccess) return library().title + " does not start: " + describe(result);
   int count = 0;
   library().driver.device_count(&count);
-  return count > 0 ? "" : "NVIDIA's driver sees no GPU";
+  return count > 0 ? "" : library().title + " sees no GPU";
 }
 
 }  // namespace
@@ -83,9 +105,16 @@ const Driver& driver() {
   return library().driver;
 }
 
-int driver_ptx_limit() {
+int driver_version() {
   int version = 0;
-  if (installed_driver() == nullptr || installed_driver()->version(&version) != kSuccess) return 0;
+  if (installed_driver() != nullptr && !installed_driver()->is_amd())
+    installed_driver()->version(&version);
+  return version;
+}
+
+int driver_ptx_limit() {
+  const int version = driver_version();
+  if (version == 0) return 0;
   const int major = version / 1000;
   const int minor = version % 1000 / 10;
   // PTX follows CUDA's numbering, but for 12.6, which brought no new version.
@@ -98,7 +127,7 @@ std::string describe(Result result) {
   const char* text = nullptr;
   library().driver.error_name(result, &name);
   library().driver.error_text(result, &text);
-  if (name == nullptr || text == nullptr) return "CUDA error " + std::to_string(result);
+  if (name == nullptr || text == nullptr) return "error " + std::to_string(result);
   return std::string(text) + " (" + name + ")" + (is_kernel_fault(result) ? kFaultAdvice : "");
 }
 

@@ -7,7 +7,8 @@
 #include <string_view>
 
 /// The part of NVIDIA's driver interface that Despina calls, declared here so that building needs
-/// no CUDA headers. The numbers are those of cuda.h, which never change between releases.
+/// no CUDA headers. The numbers are those of cuda.h, which never change between releases. On a
+/// machine for AMD, HIP stands behind the same interface.
 namespace despina::runtime::cuda {
 
 using Result = int;
@@ -23,6 +24,7 @@ enum : Result { kSuccess = 0, kInvalidPtx = 218 };
 
 // NOLINTBEGIN(performance-enum-size): the driver takes each of these as an int.
 enum class DeviceAttribute : int {
+  WarpSize = 10,
   RegistersPerBlock = 12,
   ClockRate = 13,
   Multiprocessors = 16,
@@ -117,9 +119,16 @@ struct Driver {
                               const uint64_t* extents, const uint64_t* strides, const uint32_t* box,
                               const uint32_t* steps, int interleave, int swizzle, int promotion,
                               int fill) = nullptr;
+  /// Null unless it is AMD's.
+  Result (*amd_processor)(std::string* name, int device) = nullptr;
+
+  bool is_amd() const {
+    return amd_processor != nullptr;
+  }
 };
 
 /// The library, loaded but not started, so that the process may still fork. Null if there is none.
+/// A process has one: HIP if that is loaded already, as by PyTorch for ROCm, or NVIDIA's is absent.
 const Driver* installed_driver();
 
 /// Why no GPU can be used, or empty if one can. This starts the driver.
@@ -128,7 +137,10 @@ const std::string& unavailable_reason();
 /// The started driver. Throws ToolError with `unavailable_reason()`.
 const Driver& driver();
 
-/// The newest PTX that the installed driver assembles, times ten; zero if there is no driver.
+/// The CUDA release of NVIDIA's driver, times 1000; zero if there is none.
+int driver_version();
+
+/// The newest PTX that the installed driver assembles, times ten; zero if it has no assembler.
 int driver_ptx_limit();
 
 std::string describe(Result result);

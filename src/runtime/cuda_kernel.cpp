@@ -21,10 +21,27 @@ int function_attribute(cuda::Function function, cuda::FunctionAttribute which) {
   return value;
 }
 
+/// PTX may suit a later GPU, which its driver decides. A code object suits one processor.
+void require_same_kind(const GpuCode& code, int device) {
+  const std::string processor = cuda::amd_processor(device);
+  if (processor.empty() ? code.architecture.starts_with("sm_") : processor == code.architecture)
+    return;
+  throw ToolError(code.entry + " was compiled for " + code.architecture + ", but GPU " +
+                  std::to_string(device) + " is " +
+                  (processor.empty() ? "NVIDIA's" : "a " + processor));
+}
+
 }  // namespace
 
 CudaKernel::CudaKernel(GpuCode code, LaunchFlags flags, std::string image)
     : code_(std::move(code)), flags_(flags), image_(std::move(image)) {}
+
+CudaKernel::CudaKernel(const AmdCode& code, LaunchFlags flags)
+    : CudaKernel({.entry = code.entry,
+                  .architecture = code.processor,
+                  .threads = code.threads,
+                  .parameter_types = code.parameter_types},
+                 flags, code.object) {}
 
 CudaKernel::~CudaKernel() {
   for (const Loaded* loaded = loaded_; loaded != nullptr;) {
@@ -52,6 +69,7 @@ const CudaKernel::Loaded& CudaKernel::loaded_in(cuda::Context context, int devic
 CudaKernel::Loaded CudaKernel::load_module(cuda::Context context, int device) const {
   using cuda::FunctionAttribute;
   const cuda::Driver& api = cuda::driver();
+  require_same_kind(code_, device);
   require_shared_memory(code_.shared_bytes,
                         cuda::attribute(device, cuda::DeviceAttribute::SharedMemoryOptIn),
                         code_.shared_uses);
@@ -125,6 +143,11 @@ cuda::Result CudaKernel::launch_with_flags(cuda::Function function, const Launch
 }
 
 void CudaKernel::explain_failure(cuda::Result result, const Launch& launch) const {
+  if (cuda::driver().is_amd() && int64_t{launch.grid[0]} * code_.threads > UINT32_MAX) {
+    throw std::invalid_argument("an AMD GPU's grid has fewer than 2^32 threads along axis 0, but " +
+                                code_.entry + " was given " + std::to_string(launch.grid[0]) +
+                                " programs of " + std::to_string(code_.threads));
+  }
   const int tallest = std::max(launch.grid[1], launch.grid[2]);
   if (tallest > kMaxGridHeight) {
     throw std::invalid_argument("a GPU's grid has at most 65535 programs along axes 1 and 2, but " +

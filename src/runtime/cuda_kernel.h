@@ -3,6 +3,7 @@
 #include <atomic>
 #include <string>
 
+#include "runtime/amd_code.h"
 #include "runtime/cuda_driver.h"
 #include "runtime/kernel.h"
 
@@ -13,12 +14,13 @@ struct LaunchFlags {
   bool dependent = false;    ///< It may start before the stream's previous kernel has ended.
 };
 
-/// A kernel for NVIDIA GPUs. It loads itself into each context that launches it, and stays there,
-/// since a captured graph may outlive it.
+/// A kernel for GPUs of either vendor. It loads itself into each context that launches it, and
+/// stays there, since a captured graph may outlive it.
 class CudaKernel final : public Kernel {
  public:
   /// With no `image`, the code's PTX is assembled.
   explicit CudaKernel(GpuCode code, LaunchFlags flags = {}, std::string image = {});
+  explicit CudaKernel(const AmdCode& code, LaunchFlags flags = {});
   ~CudaKernel() override;
 
   struct Loaded {

@@ -19,8 +19,8 @@ class CpuKernel final : public Kernel {
 
 class SimulatedKernel final : public Kernel {
  public:
-  SimulatedKernel(const Program& program, int capability)
-      : target_(gpu::nvidia_target(capability)), threads_(program.threads(target_)) {
+  SimulatedKernel(const Program& program, const gpu::Target& target)
+      : target_(target), threads_(program.threads(target_)) {
     require_shared_memory(threads_.shared_bytes(), target_.shared_limit,
                           describe_shared_memory(threads_));
   }
@@ -52,8 +52,8 @@ std::unique_ptr<Kernel> cpu_kernel(std::string_view object) {
   return std::make_unique<CpuKernel>(object);
 }
 
-std::unique_ptr<Kernel> simulated_kernel(const Program& program, int capability) {
-  return std::make_unique<SimulatedKernel>(program, capability);
+std::unique_ptr<Kernel> simulated_kernel(const Program& program, const gpu::Target& target) {
+  return std::make_unique<SimulatedKernel>(program, target);
 }
 
 std::unique_ptr<Kernel> interpreted_kernel(const Program& program, bool checked,

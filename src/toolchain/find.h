@@ -58,7 +58,7 @@ void set_python_folders(std::vector<std::string> package_folders, std::string pr
 /// then TRITON_LIBCUDA_PATH (a folder). The version is the driver's (580.65.6) if its name says.
 Search find_libcuda(const Environment& environment = Environment::current());
 
-/// AMD's HIP runtime, libamdhip64, of release 5, 6 or 7. Override: TRITON_LIBHIP_PATH (a file, or
+/// AMD's HIP runtime, libamdhip64, of release 6 or 7. Override: TRITON_LIBHIP_PATH (a file, or
 /// "none"). The version is HIP's, if the file's name or soname says.
 Search find_hip(const Environment& environment = Environment::current());
 

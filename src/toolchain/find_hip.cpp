@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::string_view kLibrary = "libamdhip64.so";
 // The soname changes when the interface does, so a release outside these cannot be trusted.
-constexpr int kOldestRelease = 5;
+constexpr int kOldestRelease = 6;
 constexpr int kNewestRelease = 7;
 
 std::string judge_hip(Candidate& candidate) {

@@ -176,7 +176,7 @@ def on_host(arguments):
 def simulate(function, *arguments, capability=90, programs=1):
     """Returns the arguments, with the arrays as the kernel leaves copies of them."""
     values, words = on_host(arguments)
-    threads.simulate(function, capability, (programs, 1, 1), words)
+    threads.simulate(function, f"sm_{capability}", (programs, 1, 1), words)
     return values
 
 

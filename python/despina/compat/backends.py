@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from despina._native import runtime as native
 from despina.compiler import KernelOptions, parse_options
 from despina.runtime import devices
-from despina.runtime.devices import CPU_TARGET, HOST, GPUTarget
+from despina.runtime.devices import HOST, GPUTarget
 from despina.testing import timing
 
 compiler = driver = nvidia = sys.modules[__name__]
@@ -57,10 +57,10 @@ class _Utilities:
             return dict(native.cuda.properties(devices.current_gpu() if index is None else index))
         target = devices.current_target()
         return {
-            "max_shared_mem": native.shared_limit(target.arch if target != CPU_TARGET else 90),
+            "max_shared_mem": native.shared_limit(devices.gpu_name(target) or "sm_90"),
             "max_num_regs": 65536,
             "multiprocessor_count": native.cpu_threads(),
-            "warpSize": 32,
+            "warpSize": target.warp_size or 32,
         }
 
 
@@ -92,6 +92,8 @@ class DriverBase:
 
     def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
         target = self.get_current_target() if device is None else devices.gpu_target(device)
+        if target.backend == "hip":
+            return int(target.arch[3:-2]), int(target.arch[-2], 16)
         return divmod(target.arch, 10)
 
     def set_current_device(self, device: int) -> None:

@@ -53,7 +53,7 @@ def explain(kernel: CompiledKernel) -> str:
         source = linecache.getline(file, number).strip()
         lines += ["", f"{file}:{number}: {source}" if number else "The whole kernel:"]
         lines += [f"    {text}" for text in texts]
-    limit = native.shared_limit(options.capability)
+    limit = native.shared_limit(f"sm_{options.capability}")
     lines += ["", f"Shared memory: {code.shared_bytes} of {limit} bytes"]
     lines += [f"Registers: {_registers(kernel)}"]
     return "\n".join(lines)

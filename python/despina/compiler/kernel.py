@@ -151,7 +151,9 @@ class CompiledKernel:
             return opencl.kernel(program)
         if self.engine is Engine.SIMULATOR:
             self.asm.require_few_threads()
-            return native.simulated_kernel(program, options.capability)
+            is_amd = self.target.backend == "hip"
+            gpu = options.arch if is_amd else f"sm_{options.capability}"
+            return native.simulated_kernel(program, gpu)
         if self.engine is not Engine.GPU:
             is_checked = self.engine is not Engine.INTERPRETER
             warns = self.engine is Engine.LENIENT_CHECKER

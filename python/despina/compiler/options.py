@@ -73,9 +73,11 @@ def _whole_number(name: str, value: Any, lowest: int, highest: int) -> int:
 def _architecture(target: GPUTarget, asked: str | None) -> str:
     if target.backend in ("cpu", "opencl"):
         return target.backend
+    if target.backend == "hip":
+        return str(asked or os.environ.get("TRITON_OVERRIDE_ARCH") or target.arch)
     if target.backend != "cuda":
         raise ValueError(
-            f"Despina compiles for 'cuda', 'cpu' and 'opencl', not for {target.backend!r}"
+            f"Despina compiles for 'cuda', 'hip', 'cpu' and 'opencl', not for {target.backend!r}"
         )
     name = asked or os.environ.get("TRITON_OVERRIDE_ARCH") or f"sm{target.arch}"
     digits = name.removeprefix("sm").lstrip("_").rstrip("af")

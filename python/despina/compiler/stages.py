@@ -17,6 +17,7 @@ MAX_THREADS = 1024
 # For each backend. The third is the lowered IR, and the last the binary.
 STAGES = {
     "cuda": ("tiles", "optimised", "threads", "ptx", "cubin"),
+    "hip": ("tiles", "optimised", "threads"),
     "cpu": ("tiles", "optimised", "llvm", "assembly", "object"),
     "opencl": ("tiles", "optimised", "threads", "spirv"),
 }

@@ -22,7 +22,7 @@ def _row(variant: Variant, target: GPUTarget) -> str:
     code, options = kernel.asm.gpu_code(), kernel.options
     if options.launch_cooperative_grid:
         raise ExportError(f"{kernel.name} needs a cooperative launch, which exports do not make")
-    if code.shared_bytes > (limit := native.shared_limit(target.arch)):
+    if code.shared_bytes > (limit := native.shared_limit(f"sm_{target.arch}")):
         detail = f"{kernel.name} does not fit sm_{target.arch}; leave that target out."
         raise OutOfResources(code.shared_bytes, limit, "shared memory", detail)
     newest = target.arch if code.architecture.endswith("a") else "INT32_MAX"

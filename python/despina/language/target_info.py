@@ -12,11 +12,14 @@ def current_target() -> Any:
     """The target being compiled for; outside a kernel, that of the active device."""
     from despina.compat.driver import driver
     from despina.compiler import GPUTarget
+    from despina.runtime.devices import amd_target
 
     compiling = active_translation.get(None)
     arch = str(getattr(compiling and compiling.options, "arch", ""))
     if arch.startswith("sm"):
         return GPUTarget("cuda", int(arch.strip("sm_af")), 32)
+    if arch.startswith("gfx"):
+        return amd_target(arch)
     if arch == "opencl":
         return GPUTarget("opencl", 0, 32)
     return GPUTarget("cpu", 0, 1) if arch == "cpu" else driver.active.get_current_target()

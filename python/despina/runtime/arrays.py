@@ -36,8 +36,9 @@ ELEMENT_TYPES.update({name: name for name in ELEMENT_TYPES.values()})
 
 _DLPACK_FAMILIES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
 _DLPACK_FAMILIES |= {10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2"}
-_DLPACK_HOST = (1, 3)
-_DLPACK_GPU = (2, 13)
+_DLPACK_HOST = (1, 3, 11)
+_DLPACK_NVIDIA = (2, 13)
+_DLPACK_AMD = 10
 _DLPACK_READ_ONLY = 1
 _DLPACK_COPIED = 2
 
@@ -159,7 +160,7 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 def require_known_torch_device(tensor: Any) -> None:
     if tensor.device.type not in ("cpu", "cuda", "meta"):
-        raise ValueError(f"it is on {tensor.device}; Despina runs on NVIDIA GPUs and on the CPU")
+        raise ValueError(f"it is on {tensor.device}; Despina takes tensors on cuda and on the CPU")
 
 
 def _inspect_torch(tensor: Any) -> Array:
@@ -180,13 +181,13 @@ def _inspect_pointer(array: Any) -> Array:
 
 def _inspect_dlpack(array: Any) -> Array:
     kind, device = array.__dlpack_device__()
-    if kind in _DLPACK_GPU:
-        # The producer makes our stream wait for its own. DLPack calls the default stream 1.
-        stream = current_stream(device) or 1
+    if kind in _DLPACK_NVIDIA or kind == _DLPACK_AMD:
+        # The producer makes our stream wait for its own. DLPack calls NVIDIA's default stream 1.
+        stream = current_stream(device) or int(kind != _DLPACK_AMD)
     elif kind in _DLPACK_HOST:
         stream, device = None, HOST
     else:
-        raise ValueError(f"it is on a device of DLPack's type {kind}, neither NVIDIA nor the CPU")
+        raise ValueError(f"it is on a device of DLPack's type {kind}, which Despina cannot use")
     try:
         capsule = array.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
     except TypeError:  # The protocol's own way to find a producer from before version 1.

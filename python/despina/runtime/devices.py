@@ -17,7 +17,6 @@ from despina._native import runtime as native
 from despina.runtime import log, settings
 
 HOST = -1
-SIMULATED = {f"sm_{number}": number for number in (80, 86, 87, 89, 90, 100, 103, 120, 121)}
 
 
 class GPUTarget(NamedTuple):
@@ -30,6 +29,21 @@ class GPUTarget(NamedTuple):
 
 CPU_TARGET = GPUTarget("cpu", 0, 0)
 OPENCL_TARGET = GPUTarget("opencl", 0, 32)
+
+
+def amd_target(processor: str) -> GPUTarget:
+    return GPUTarget("hip", processor, 64 if processor.startswith("gfx9") else 32)
+
+
+def gpu_name(target: GPUTarget) -> str | None:
+    """Such as "sm_90" or "gfx90a", for a GPU of NVIDIA or AMD."""
+    return {"cuda": f"sm_{target.arch}", "hip": target.arch}.get(target.backend)
+
+
+SIMULATED = {
+    f"sm_{number}": GPUTarget("cuda", number, 32)
+    for number in (80, 86, 87, 89, 90, 100, 103, 120, 121)
+} | {processor: amd_target(processor) for processor in ("gfx90a", "gfx942", "gfx1100")}
 
 
 class Engine(Enum):
@@ -59,8 +73,9 @@ def _require_known(name: str) -> None:
 class use_device:
     """Sends this process's launches on host arrays to `name`, within a `with` block.
 
-    The names are "cpu", "interpreter" (checked), a simulated GPU such as "sm_80" or "sm_90", and
-    "cuda" or "opencl", for which the arrays are copied there and back around each launch.
+    The names are "cpu", "interpreter" (checked), a simulated GPU such as "sm_90" or "gfx90a", and
+    "cuda" or "opencl", for which the arrays are copied there and back around each launch. As in
+    PyTorch, "cuda" is the GPU of either vendor.
     """
 
     def __init__(self, name: str) -> None:
@@ -152,6 +167,8 @@ def default_device() -> int:
 
 @functools.cache
 def gpu_target(device: int) -> GPUTarget:
+    if processor := native.cuda.amd_processor(device):
+        return amd_target(processor)
     return GPUTarget("cuda", native.cuda.capability(device), 32)
 
 
@@ -164,7 +181,7 @@ def target_of(device: int) -> GPUTarget:
         return gpu_target(current_gpu())
     if chosen == "opencl":
         return OPENCL_TARGET
-    return GPUTarget("cuda", SIMULATED[chosen], 32) if chosen in SIMULATED else CPU_TARGET
+    return SIMULATED.get(chosen or "", CPU_TARGET)
 
 
 def current_target() -> GPUTarget:
@@ -181,7 +198,7 @@ def engine_for(target: GPUTarget, device: int = HOST) -> Engine:
         return Engine.CHECKER
     if target.backend == "opencl":
         return Engine.OPENCL
-    if target.backend == "cuda":
+    if target.backend in ("cuda", "hip"):
         return Engine.SIMULATOR if chosen in SIMULATED else Engine.GPU
     if reason := native.cpu_unavailable_reason():
         log.notice_once(f"kernels will run in the interpreter, which is slow. {reason}")

@@ -18,16 +18,20 @@ constexpr int kIdleTurns = 4;
 /// Moves all values at once in the given lanes, and returns whether any bit changed.
 bool move_all(Program& program, Warp& warp, Values to, Values from, Lanes lanes) {
   if (program.scratch.size() < to.size()) program.scratch.resize(to.size());
-  for (size_t i = 0; i < to.size(); ++i) program.scratch[i] = {warp[from[i]], warp.note(from[i])};
+  for (size_t i = 0; i < to.size(); ++i) {
+    std::ranges::copy(warp[from[i]], program.scratch[i].first.begin());
+    program.scratch[i].second = warp.note(from[i]);
+  }
 
   bool changed = false;
   for (size_t i = 0; i < to.size(); ++i) {
-    Row& row = warp[to[i]];
-    auto& [moved, note] = program.scratch[i];
-    for (const int lane : Lanes::all().without(lanes)) moved[lane] = row[lane];
-    if (lanes != Lanes::all()) note.origin = kNoOrigin;
-    changed = changed || moved != row;
-    row = moved;
+    const Row row = warp[to[i]];
+    auto& [cells, note] = program.scratch[i];
+    const Row moved(cells.data(), warp.width);
+    for (const int lane : warp.all().without(lanes)) moved[lane] = row[lane];
+    if (lanes != warp.all()) note.origin = kNoOrigin;
+    changed = changed || !std::ranges::equal(moved, row);
+    row.assign(moved);
     warp.note(to[i]) = note;
   }
   return changed;
@@ -51,8 +55,8 @@ void begin_turn(Program& program, Warp& warp, const Op& loop, bool is_first) {
   const ir::Region& body = loop.regions.front();
   const ir::Scalar scalar = program.function.scalar(loop.operands[0]);
   const bool counts_down = loop.attribute<bool>(ir::kLoopCountsDown);
-  Row& index = warp[body.arguments.front()];
-  Row continues{};
+  const Row index = warp[body.arguments.front()];
+  Cells continues{};
   for (const int lane : warp.active) {
     const auto number = [&](const Row& row) { return ir::sign_extended(row[lane], scalar); };
     int64_t next = number(warp[loop.operands[0]]);
@@ -64,9 +68,9 @@ void begin_turn(Program& program, Warp& warp, const Op& loop, bool is_first) {
     index[lane] = ir::truncated(next, scalar);
   }
 
-  const Lanes lanes = warp.active.where(continues);
+  const Lanes lanes = warp.active.where({continues.data(), warp.width});
   if (!lanes.empty()) return enter(warp, body, lanes);
-  move_all(program, warp, loop.results, Values(body.arguments).subspan(1), Lanes::all());
+  move_all(program, warp, loop.results, Values(body.arguments).subspan(1), warp.all());
   leave(warp);
 }
 
@@ -84,7 +88,7 @@ void end_while_region(Program& program, Warp& warp, const Op& loop) {
   }
   const Lanes lanes = warp.active.where(warp[test.yielded().front()]);
   move_all(program, warp, lanes.empty() ? loop.results : body.arguments, test.arguments,
-           Lanes::all());
+           warp.all());
   if (lanes.empty()) return leave(warp);
   enter(warp, body, lanes);
 }
@@ -115,7 +119,7 @@ void run_yield(Program& program, Warp& warp, const Op& yield) {
 void run_exit(Warp& warp) {
   warp.exited = warp.exited.with(warp.active);
   warp.active = {};
-  if (warp.exited == Lanes::all()) warp.state = Warp::State::Ended;
+  if (warp.exited == warp.all()) warp.state = Warp::State::Ended;
   warp.frames.back().next = warp.frames.back().region->ops.size() - 1;
 }
 
@@ -134,7 +138,7 @@ void run_control_op(Program& program, Warp& warp, const Op& op) {
   }
   const size_t count = op.results.size();
   move_all(program, warp, Values(first.arguments).last(count), Values(op.operands).last(count),
-           Lanes::all());
+           warp.all());
   if (op.code == Opcode::While) return enter(warp, first, warp.active);
   begin_turn(program, warp, op, true);
 }

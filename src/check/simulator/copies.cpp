@@ -57,8 +57,9 @@ void run_wait_copies(Program& program, Warp& warp, const Op& op) {
 Mbarrier& use_mbarrier(Program& program, uint32_t address, const Access& access) {
   const auto found = program.mbarriers.find(address);
   if (found == program.mbarriers.end()) {
-    throw KernelFault("bad mbarrier: " + access.who() + " uses one in shared buffer " +
-                      std::to_string(access.buffer) + " that is not initialised");
+    throw KernelFault("bad mbarrier: " + program.shared.who(access) +
+                      " uses one in shared buffer " + std::to_string(access.buffer) +
+                      " that is not initialised");
   }
   Mbarrier& mbarrier = found->second;
   program.shared.require_order(mbarrier.initialised, access, address);

@@ -12,13 +12,13 @@ using ir::Opcode;
 using ir::Scalar;
 
 void run_elementwise(const Program& program, Warp& warp, const Op& op) {
-  Row& result = warp[op.result()];
+  const Row result = warp[op.result()];
   if (op.code == Opcode::Constant) return result.fill(op.attribute<uint64_t>(0));
 
   std::array<const uint64_t*, 4> operands{};
   for (size_t i = 0; i < op.operands.size(); ++i) operands.at(i) = warp[op.operands[i]].data();
   ir::evaluate_each(program.function, op, std::span(operands).first(op.operands.size()),
-                    result.data(), kLanes);
+                    result.data(), warp.width);
 
   if (op.code == Opcode::AddPtr) warp.note(op.result()).origin = warp.note(op.operands[0]).origin;
   if (op.code == Opcode::Select) {
@@ -29,33 +29,33 @@ void run_elementwise(const Program& program, Warp& warp, const Op& op) {
 
 void run_pack(const Program& program, Warp& warp, const Op& op) {
   const int bits = ir::bit_width(program.function.scalar(op.operands[0]));
-  Row& whole = warp[op.result()];
-  whole = warp[op.operands[0]];
+  const Row whole = warp[op.result()];
+  whole.assign(warp[op.operands[0]]);
   for (size_t i = 1; i < op.operands.size(); ++i) {
-    const Row& part = warp[op.operands[i]];
-    for (int lane = 0; lane < kLanes; ++lane) whole[lane] |= part[lane] << (i * bits);
+    const Row part = warp[op.operands[i]];
+    for (int lane = 0; lane < warp.width; ++lane) whole[lane] |= part[lane] << (i * bits);
   }
 }
 
 void run_unpack(const Program& program, Warp& warp, const Op& op) {
   const Scalar scalar = program.function.scalar(op.result());
-  const Row& whole = warp[op.operands[0]];
+  const Row whole = warp[op.operands[0]];
   for (size_t i = 0; i < op.results.size(); ++i) {
-    Row& part = warp[op.results[i]];
+    const Row part = warp[op.results[i]];
     const size_t shift = i * ir::bit_width(scalar);
-    for (int lane = 0; lane < kLanes; ++lane)
+    for (int lane = 0; lane < warp.width; ++lane)
       part[lane] = ir::truncated(whole[lane] >> shift, scalar);
   }
 }
 
 /// Applies `scalar_op` to two sets of operands, and packs the two results.
-void evaluate_pair(const ir::ScalarOp& scalar_op, std::span<const Row, 3> low,
-                   std::span<const Row, 3> high, Row& result) {
-  Row upper;
-  ir::evaluate_each(scalar_op, low[0].data(), low[1].data(), low[2].data(), result.data(), kLanes);
-  ir::evaluate_each(scalar_op, high[0].data(), high[1].data(), high[2].data(), upper.data(),
-                    kLanes);
-  for (int lane = 0; lane < kLanes; ++lane) {
+void evaluate_pair(const ir::ScalarOp& scalar_op, std::span<const Cells, 3> low,
+                   std::span<const Cells, 3> high, const Row& result) {
+  const int width = result.width();
+  Cells upper;
+  ir::evaluate_each(scalar_op, low[0].data(), low[1].data(), low[2].data(), result.data(), width);
+  ir::evaluate_each(scalar_op, high[0].data(), high[1].data(), high[2].data(), upper.data(), width);
+  for (int lane = 0; lane < width; ++lane) {
     result[lane] |= upper[lane] << ir::bit_width(scalar_op.result);
   }
 }
@@ -71,15 +71,15 @@ ir::ScalarOp scalar_op_of_pair(const Op& op) {
 
 void run_pair(Warp& warp, const Op& op) {
   const ir::ScalarOp scalar_op = scalar_op_of_pair(op);
-  std::array<Row, 3> low{};
-  std::array<Row, 3> high{};
+  std::array<Cells, 3> low{};
+  std::array<Cells, 3> high{};
   if (op.code == Opcode::ConvertPair) {
-    low[0] = warp[op.operands[0]];
-    high[0] = warp[op.operands[1]];
+    std::ranges::copy(warp[op.operands[0]], low[0].begin());
+    std::ranges::copy(warp[op.operands[1]], high[0].begin());
     return evaluate_pair(scalar_op, low, high, warp[op.result()]);
   }
   for (size_t i = 0; i < op.operands.size(); ++i) {
-    for (int lane = 0; lane < kLanes; ++lane) {
+    for (int lane = 0; lane < warp.width; ++lane) {
       const uint64_t pair = warp[op.operands[i]][lane];
       low.at(i)[lane] = ir::truncated(pair, scalar_op.operand);
       high.at(i)[lane] = pair >> ir::bit_width(scalar_op.operand);
@@ -91,8 +91,8 @@ void run_pair(Warp& warp, const Op& op) {
 void run_shuffle(Warp& warp, const Op& op) {
   require_whole_warp(warp);
   const auto kind = op.attribute<ir::ShuffleKind>(0);
-  for (int lane = 0; lane < kLanes; ++lane) {
-    int source = static_cast<int>(warp[op.operands[1]][lane] % kLanes);
+  for (int lane = 0; lane < warp.width; ++lane) {
+    int source = static_cast<int>(warp[op.operands[1]][lane] % warp.width);
     if (kind == ir::ShuffleKind::Xor) source ^= lane;
     if (kind == ir::ShuffleKind::Up) source = lane >= source ? lane - source : lane;
     warp[op.result()][lane] = warp[op.operands[0]][source];
@@ -100,14 +100,15 @@ void run_shuffle(Warp& warp, const Op& op) {
 }
 
 void run_thread_id(Warp& warp, const Op& op) {
-  for (int lane = 0; lane < kLanes; ++lane) warp[op.result()][lane] = warp.index * kLanes + lane;
+  for (int lane = 0; lane < warp.width; ++lane)
+    warp[op.result()][lane] = warp.index * warp.width + lane;
 }
 
 void run_elect(Warp& warp, const Op& op) {
   require_whole_warp(warp);
   // Not the first, so that code which counts on that is caught.
   constexpr int kElected = 5;
-  warp[op.result()] = {};
+  warp[op.result()].fill(0);
   warp[op.result()][kElected] = 1;
 }
 
@@ -122,7 +123,7 @@ void run_check(const Warp& warp, const Op& op) {
   const Lanes where_true = warp.active.where(warp[op.operands[0]]);
   const Lanes failed = op.code == Opcode::TrapIf ? where_true : warp.active.without(where_true);
   if (failed.empty()) return;
-  const std::string thread = "thread " + std::to_string(warp.index * kLanes + *failed);
+  const std::string thread = "thread " + std::to_string(warp.index * warp.width + *failed);
   if (op.code == Opcode::TrapIf) throw KernelFault(thread + " stopped the launch with a trap");
   throw KernelFault("assertion failed: " + op.text + " (" + thread + ")");
 }
@@ -174,6 +175,7 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::StoreShared:
     case Opcode::AddShared: return run_memory_op(program, warp, op);
 
+    case Opcode::WaveMma: return run_wave_mma(warp, op);
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::Mma:

@@ -17,6 +17,7 @@ using ir::Opcode;
 using ir::Scalar;
 using Values = std::span<const ir::Value>;
 
+constexpr int kLanes = 32;
 constexpr int kRows = 16;
 constexpr int kBytesOfK = 32;
 constexpr int kMostColumns = 256;
@@ -282,7 +283,7 @@ void run_group_mma(Program& program, Warp& warp, const Op& op) {
 
 void pass_through(Warp& warp, const Op& op) {
   for (size_t i = 0; i < op.results.size(); ++i) {
-    warp[op.results[i]] = warp[op.operands[i]];
+    warp[op.results[i]].assign(warp[op.operands[i]]);
     warp.note(op.results[i]) = warp.note(op.operands[i]);
   }
 }

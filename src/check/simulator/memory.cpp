@@ -57,7 +57,8 @@ uint8_t* reach(Program& program, Warp& warp, const Op& op, int lane, uint32_t si
 }
 
 void run_load_global(Program& program, Warp& warp, const Op& op) {
-  for (size_t i = 0; i < op.results.size(); ++i) warp[op.results[i]] = warp[op.operands[2 + i]];
+  for (size_t i = 0; i < op.results.size(); ++i)
+    warp[op.results[i]].assign(warp[op.operands[2 + i]]);
   Vector vector(program, warp, op.results);
   for (const int lane : enabled(warp, op)) {
     vector.set(lane, reach(program, warp, op, lane, vector.size()));
@@ -80,7 +81,7 @@ void run_atomic(Program& program, Warp& warp, const Op& op) {
   const auto kind = op.code == Opcode::Atomic ? op.attribute<ir::AtomicKind>(0)
                     : compares                ? ir::AtomicKind::Exchange
                                               : ir::AtomicKind::FAdd;
-  for (const ir::Value result : op.results) warp[result] = {};
+  for (const ir::Value result : op.results) warp[result].fill(0);
   for (const int lane : enabled(warp, op)) {
     uint8_t* place = reach(program, warp, op, lane, static_cast<uint32_t>(values.size() * bytes));
     for (size_t i = 0; i < values.size(); ++i, place += bytes) {
@@ -95,8 +96,8 @@ void run_atomic(Program& program, Warp& warp, const Op& op) {
 }
 
 void run_load_shared(Program& program, Warp& warp, const Op& op) {
-  if (warp.active != Lanes::all()) {
-    for (const ir::Value result : op.results) warp[result] = {};
+  if (warp.active != warp.all()) {
+    for (const ir::Value result : op.results) warp[result].fill(0);
   }
   Vector vector(program, warp, op.results);
   for (const int lane : warp.active) {

@@ -11,14 +11,8 @@ constexpr uint32_t kStepsBetweenPolls = 1 << 16;
 
 }  // namespace
 
-Lanes Lanes::where(const Row& row) const {
-  uint32_t set = 0;
-  for (int lane = 0; lane < kLanes; ++lane) set |= static_cast<uint32_t>(row[lane] != 0) << lane;
-  return Lanes(bits_ & set);
-}
-
 void require_whole_warp(const Warp& warp) {
-  if (warp.active == Lanes::all()) return;
+  if (warp.active == warp.all()) return;
   throw KernelFault("divergent warp: only " + std::to_string(warp.active.count()) +
                     " lanes of warp " + std::to_string(warp.index) +
                     " reach an operation that needs all");
@@ -27,13 +21,14 @@ void require_whole_warp(const Warp& warp) {
 Program::Program(Launch& launch)
     : launch(launch),
       function(launch.function),
-      shared(function, timeline),
-      warps(function.threads / kLanes) {
+      shared(function, timeline, launch.warp_width),
+      warps(function.threads / launch.warp_width) {
   for (size_t index = 0; index < warps.size(); ++index) {
     Warp& warp = warps[index];
     warp.index = static_cast<int>(index);
+    warp.width = launch.warp_width;
     // NOLINTNEXTLINE(modernize-avoid-c-arrays)
-    warp.rows = std::make_unique_for_overwrite<Row[]>(function.types.size());
+    warp.cells = std::make_unique_for_overwrite<uint64_t[]>(function.types.size() * warp.width);
     warp.notes.resize(function.types.size());
   }
 }
@@ -45,7 +40,7 @@ void Program::start(Grid program_id) {
   mbarriers.clear();
   for (Warp& warp : warps) {
     warp.state = State::Running;
-    warp.active = Lanes::all();
+    warp.active = warp.all();
     warp.exited = {};
     warp.frames.assign(1, {.region = &function.body});
     warp.fences = 0;

@@ -9,40 +9,13 @@
 #include <vector>
 
 #include "check/simulator/global_memory.h"
+#include "check/simulator/lanes.h"
 #include "check/simulator/shared_memory.h"
 #include "check/simulator/timeline.h"
 #include "despina/ir/function.h"
 #include "despina/launch.h"
 
 namespace despina::check::simulator {
-
-/// One value in each lane of a warp, as bit patterns.
-using Row = std::array<uint64_t, kLanes>;
-
-/// A set of a warp's lanes, which iterates over their numbers.
-class Lanes {
- public:
-  constexpr Lanes() = default;
-  constexpr explicit Lanes(uint32_t bits) : bits_(bits) {}
-  static constexpr Lanes all() { return Lanes(UINT32_MAX); }
-
-  bool empty() const { return bits_ == 0; }
-  int count() const { return std::popcount(bits_); }
-  bool has(int lane) const { return (bits_ >> lane & 1) != 0; }
-  Lanes with(Lanes others) const { return Lanes(bits_ | others.bits_); }
-  Lanes without(Lanes others) const { return Lanes(bits_ & ~others.bits_); }
-  /// Those of these lanes in which `row` is not zero.
-  Lanes where(const Row& row) const;
-  friend bool operator==(Lanes, Lanes) = default;
-
-  Lanes begin() const { return *this; }
-  static Lanes end() { return {}; }
-  int operator*() const { return std::countr_zero(bits_); }
-  void operator++() { bits_ &= bits_ - 1; }
-
- private:
-  uint32_t bits_ = 0;
-};
 
 /// What is tracked of a value besides its bits.
 struct Note {
@@ -101,20 +74,22 @@ struct Warp {
   enum class State : uint8_t { Running, AtBarrier, Waiting, Spinning, Ended };
 
   int index = 0;
+  int width = 0;  ///< How many lanes it has.
   State state = State::Running;
   Lanes active;
   Lanes exited;
   std::vector<Frame> frames;
   const ir::Op* current = nullptr;
 
-  std::unique_ptr<Row[]> rows;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
+  std::unique_ptr<uint64_t[]> cells;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
   std::vector<Note> notes;
   uint32_t fences = 0;
   Groups<PendingCopy> copies;
   Groups<PendingStore> stores;
   Groups<bool> products;
 
-  Row& operator[](ir::Value value) const { return rows[value.id]; }
+  Lanes all() const { return Lanes::first(width); }
+  Row operator[](ir::Value value) const { return {&cells[size_t{value.id} * width], width}; }
   Note& note(ir::Value value) { return notes[value.id]; }
 };
 
@@ -135,6 +110,7 @@ struct Mbarrier {
 struct Launch {
   const ir::Function& function;
   const HostLaunch& host;
+  int warp_width;
   GlobalMemory global;
   std::vector<ir::TensorMap::Geometry> maps;
   bool has_group_mma = false;
@@ -166,7 +142,7 @@ class Program {
   std::map<uint32_t, Mbarrier> mbarriers;
   std::vector<Warp> warps;
   /// Room for values that move all at once.
-  std::vector<std::pair<Row, Note>> scratch;
+  std::vector<std::pair<Cells, Note>> scratch;
 
  private:
   /// Returns whether the warp got any further.
@@ -197,6 +173,7 @@ void execute(Program& program, Warp& warp, const ir::Op& op);
 void run_control_op(Program& program, Warp& warp, const ir::Op& op);
 void run_memory_op(Program& program, Warp& warp, const ir::Op& op);
 void run_matrix_op(Program& program, Warp& warp, const ir::Op& op);
+void run_wave_mma(Warp& warp, const ir::Op& op);
 void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
 void run_print(Program& program, Warp& warp, const ir::Op& op);
 

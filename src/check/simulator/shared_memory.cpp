@@ -15,11 +15,6 @@ uint8_t halves_of(uint32_t offset, uint32_t size) {
 
 }  // namespace
 
-std::string Access::who() const {
-  if (lane == kNoLane) return "warp " + std::to_string(warp);
-  return "thread " + std::to_string(warp * kLanes + lane);
-}
-
 std::string describe(const ir::Function& function, const ir::Op& op) {
   std::string text = "'" + std::string(ir::info(op.code).mnemonic) + "'";
   const std::vector<SourceFrame> frames = function.frames(op.location);
@@ -27,10 +22,11 @@ std::string describe(const ir::Function& function, const ir::Op& op) {
   return text;
 }
 
-SharedMemory::SharedMemory(const ir::Function& function, const Timeline& timeline)
+SharedMemory::SharedMemory(const ir::Function& function, const Timeline& timeline, int warp_width)
     : function_(function),
       timeline_(timeline),
-      warps_(function.threads / kLanes),
+      warp_width_(warp_width),
+      warps_(function.threads / warp_width),
       chunks_((function.shared_bytes() + kChunk - 1) / kChunk),
       chunk_reads_(chunks_.size() * warps_) {
   bytes_.resize(chunks_.size() * kChunk);
@@ -40,10 +36,15 @@ void SharedMemory::reset() {
   std::ranges::fill(chunks_, Chunk{});
 }
 
+std::string SharedMemory::who(const Access& access) const {
+  if (access.lane == Access::kNoLane) return "warp " + std::to_string(access.warp);
+  return "thread " + std::to_string(access.warp * warp_width_ + access.lane);
+}
+
 void SharedMemory::fail(const std::string& what, uint32_t address, const Access& access,
                         const std::string& why) const {
   const auto within = static_cast<int32_t>(address - base_of(access.buffer));
-  throw KernelFault(what + ": " + access.who() + " reaches byte " + std::to_string(within) +
+  throw KernelFault(what + ": " + who(access) + " reaches byte " + std::to_string(within) +
                     " of shared buffer " + std::to_string(access.buffer) + " (" +
                     function_.buffers[access.buffer].purpose + "), " + why);
 }
@@ -72,7 +73,7 @@ bool SharedMemory::is_ordered(const Access& earlier, const Access& access) const
 void SharedMemory::require_order(const Access& earlier, const Access& access,
                                  uint32_t address) const {
   if (is_ordered(earlier, access)) return;
-  const std::string other = describe(function_, *earlier.op) + " by " + earlier.who();
+  const std::string other = describe(function_, *earlier.op) + " by " + who(earlier);
   fail("race in shared memory", address, access,
        timeline_.is_finished(earlier.event) ? "with no barrier or wait after " + other
                                             : "while " + other + " is still in flight");
@@ -145,7 +146,7 @@ const uint8_t* SharedMemory::read_chunk_async(uint32_t address, const Access& ac
     if (writer == ir::Opcode::TensorLoad || writer == ir::Opcode::CopyAsync) continue;
     if (timeline_.is_fenced(write.event, access.warp)) continue;
     fail("missing proxy fence", address + i, access,
-         "with no 'fence.shared' after " + describe(function_, *write.op) + " by " + write.who());
+         "with no 'fence.shared' after " + describe(function_, *write.op) + " by " + who(write));
   }
   return bytes;
 }

@@ -9,8 +9,6 @@
 
 namespace despina::check::simulator {
 
-constexpr int kLanes = 32;
-
 struct Access {
   /// For the lane: all of a warp at once, or hardware acting for it.
   static constexpr int16_t kNoLane = -1;
@@ -20,8 +18,6 @@ struct Access {
   int16_t warp = 0;
   int16_t lane = kNoLane;
   int32_t buffer = 0;
-
-  std::string who() const;
 };
 
 /// Such as "'load.shared' at kernel.py:12".
@@ -36,7 +32,7 @@ class SharedMemory {
   /// What the instructions of a whole warp read at a time.
   static constexpr uint32_t kChunk = 16;
 
-  SharedMemory(const ir::Function& function, const Timeline& timeline);
+  SharedMemory(const ir::Function& function, const Timeline& timeline, int warp_width);
 
   void reset();
   uint32_t base_of(size_t buffer) const { return kBase + function_.buffers.at(buffer).offset; }
@@ -55,6 +51,9 @@ class SharedMemory {
   /// Makes 8 bytes an mbarrier, which no other access may touch, or frees them again.
   void reserve(uint32_t address, const Access& access);
   void release(uint32_t address, const Access& access);
+
+  /// Such as "thread 70" or "warp 2".
+  std::string who(const Access& access) const;
 
   /// Throws unless `earlier` is ordered before `access`.
   void require_order(const Access& earlier, const Access& access, uint32_t address) const;
@@ -84,6 +83,7 @@ class SharedMemory {
 
   const ir::Function& function_;
   const Timeline& timeline_;
+  int warp_width_;
   size_t warps_;
   std::vector<uint8_t> bytes_;
   std::vector<Chunk> chunks_;
