@@ -86,9 +86,9 @@ Package package_from(Record record) {
 }
 
 /// Each of `entries` is (path, size, deriver, references). Paths go by their base names, which is
-/// all that the newest formats give.
-Closure closure_from(const nb::list& entries) {
-  Closure closure;
+/// all that the newest formats give. Returns how many references lead to no entry.
+size_t set_store_closure(Inventory& inventory, const nb::list& entries) {
+  Closure& closure = inventory.store_closure = {};
   for (const nb::handle entry : entries) {
     Node node{.path = text(nb::object(entry[0])),
               .deriver = text(nb::object(entry[2])),
@@ -99,15 +99,19 @@ Closure closure_from(const nb::list& entries) {
   std::unordered_map<std::string_view, NodeId> ids(closure.nodes.size());
   for (NodeId id = 0; id < std::ssize(closure.nodes); ++id)
     ids.emplace(base_name(closure.nodes[id].path), id);
+  size_t unlisted = 0;
   for (NodeId id = 0; id < std::ssize(closure.nodes); ++id) {
     const nb::object references = entries[id][3];
     for (const nb::handle reference : references) {
       const auto found = ids.find(base_name(nb::cast<std::string_view>(reference)));
-      if (found != ids.end() && found->second != id)
+      if (found == ids.end()) {
+        ++unlisted;
+      } else if (found->second != id) {
         closure.nodes[id].references.push_back(found->second);
+      }
     }
   }
-  return closure;
+  return unlisted;
 }
 
 Destination destination_from(Record record) {
@@ -230,10 +234,7 @@ void bind_inventory(nb::module_& module) {
            [](Inventory& self, nb::handle package) {
              self.packages.push_back(package_from({package}));
            })
-      .def("set_store_closure",
-           [](Inventory& self, const nb::list& entries) {
-             self.store_closure = closure_from(entries);
-           })
+      .def("set_store_closure", set_store_closure)
       .def("scan_store_closure",
            [](Inventory& self, nb::handle path) {
              self.store_closure = scan_store_closure(text(path));

@@ -73,6 +73,32 @@ def test_split_outputs_and_lookalikes_are_no_second_build(tmp_path):
     assert audit_graph(tmp_path, graph | dict.fromkeys(others, (1, []))).is_clean
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        "llvm-c5dede880d17",
+        "llvm-rocm-5.7",
+        "llvm-for-triton-19",
+        "llvm-project-17",
+        "LLVM17",
+        "llvm",
+    ],
+)
+def test_the_names_that_builds_go_by(tmp_path, other):
+    outputs = {other: (1, []), f"{other}-lib": (1, []), f"{other}-dev": (1, [])}
+    assert audit_graph(tmp_path, {"env": (1, list(outputs))} | outputs).is_clean
+    outputs["llvm-16.0.6-lib"] = (1, [])
+    finding = audit_graph(tmp_path, {"env": (1, list(outputs))} | outputs).only("duplicate-llvm")
+    assert "holds 2 builds" in finding["message"]
+
+
+def test_a_listing_made_without_recursive_does_not_pass(tmp_path):
+    outcome = audit_graph(tmp_path, {"env": (1, ["llvm-16", "llvm-17"])})
+    assert outcome.code == 1 and "--recursive" in outcome.only("bad-input")["fix"]
+    filtered = audit_graph(tmp_path, {"env": (1, ["llvm-16", "zlib"]), "llvm-16": (1, [])})
+    assert filtered.is_clean and "1 of its references" in filtered.only("bad-input")["message"]
+
+
 def test_derivers_tell_outputs_of_different_builds_apart(tmp_path):
     graph = {"env": (1, ["llvm-17", "llvm-17-lib"]), "llvm-17": (1, []), "llvm-17-lib": (1, [])}
     same = {"llvm-17": "llvm-17.drv", "llvm-17-lib": "llvm-17.drv"}

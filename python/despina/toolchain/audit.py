@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import shutil
 import stat
 from typing import IO
 
@@ -102,11 +103,13 @@ class _Auditor:
             if len(contents) > nix.LARGEST_LISTING:
                 raise ValueError(f"it is larger than the limit of {nix.LARGEST_LISTING:,} bytes")
             entries, unknown = nix.read_listing(contents)
-            unit.inventory.set_store_closure(entries)
+            unlisted = unit.inventory.set_store_closure(entries)
         except ValueError as error:
             message = f"{path} is malformed, or not the JSON of `nix path-info`: {error}"
             self._report.trouble(message, path)
             return
+        if unlisted and not unknown:
+            self._report.add([_not_a_closure(path, len(entries), unlisted)])
         for store_path in unknown:
             unit.problem(store_path, f"was not valid in the store that {path} describes")
         self._judge(unit)
@@ -138,6 +141,13 @@ class _Auditor:
         self._report.add(check(inventory, self._destination, environment=environment))
 
 
+def _not_a_closure(path: str, listed: int, unlisted: int) -> Finding:
+    """With only the root listed, nothing has been checked. A filtered listing may be meant."""
+    message = f"{path} is not a whole closure: {unlisted} of its references lead out of it"
+    fix = "Run `nix path-info` with --recursive."
+    return Finding("bad-input", "warning" if listed == 1 else "info", message, (path,), fix)
+
+
 def _destination(arguments: argparse.Namespace) -> Destination:
     destination = Destination(platform=arguments.platform or "", glibc=arguments.glibc or "")
     if arguments.platform is not None and not native.platform_in_name(arguments.platform)[0]:
@@ -158,13 +168,16 @@ def _destination(arguments: argparse.Namespace) -> Destination:
 
 def _name_ptxas(destination: Destination, arguments: argparse.Namespace, report: Report) -> None:
     """One that is itself being audited, or that cannot start here, is read instead of run."""
-    path = os.path.abspath(arguments.ptxas)
+    named = arguments.ptxas
+    path = os.path.abspath(named if os.path.lexists(named) else shutil.which(named) or named)
     fault = native.program_fault(path)
     if fault and not fault.startswith("is built for"):
         message = f"--ptxas names {path}, which {fault}"
         report.add([Finding("broken-tool", "error", message, (path,), "Name a working ptxas.")])
-    if not os.path.isfile(path):
+    if os.path.isdir(path) or not os.path.lexists(path):
         raise Trouble(f"there is no assembler at {path} to check against")
+    if not os.path.isfile(path) or os.path.getsize(path) == 0:
+        return
     real = os.path.realpath(path) + "/"
     targets = (os.path.join(os.path.realpath(target), "") for target in arguments.targets)
     destination.ptxas = path

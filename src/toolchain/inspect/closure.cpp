@@ -106,6 +106,15 @@ bool is_digit(char letter) {
   return letter >= '0' && letter <= '9';
 }
 
+/// A digit, as in Nix, or a commit's hash, which stands in for the version of a pinned build.
+bool starts_version(std::string_view text) {
+  constexpr size_t kShortestHash = 7;
+  const std::string_view word = until(text, "-");
+  const bool is_hash = word.size() >= kShortestHash &&
+                       word.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  return is_hash || (!word.empty() && is_digit(word[0]));
+}
+
 }  // namespace
 
 NodeIds Chains::to(NodeId node) const {
@@ -207,20 +216,20 @@ PackageLabel::PackageLabel(std::string_view label) {
     const std::string_view rest = after(label, "-");
     if (!rest.empty() && !is_digit(rest[0])) label = rest;
   }
-  // As in Nix, the version starts at the first dash that a digit follows.
-  size_t dash = label.find('-');
-  while (dash < label.size() - 1 && !is_digit(label[dash + 1])) dash = label.find('-', dash + 1);
-  name = label.substr(0, dash);
-  if (dash >= label.size()) return;
-  version = label.substr(dash + 1);
-  const size_t last = version.rfind('-');
-  if (last == std::string_view::npos) return;
-  const std::string_view ending = version.substr(last + 1);
-  if (is_one_of(ending, {"bin", "debug", "dev", "dist", "doc", "info", "lib", "man", "out",
-                         "python", "static"})) {
-    output = ending;
-    version = version.substr(0, last);
+  if (const size_t last = label.rfind('-'); last != std::string_view::npos) {
+    const std::string_view ending = label.substr(last + 1);
+    if (is_one_of(ending, {"bin", "debug", "dev", "dist", "doc", "info", "lib", "man", "out",
+                           "python", "share", "static"})) {
+      output = ending;
+      label = label.substr(0, last);
+    }
   }
+  size_t dash = label.find('-');
+  while (dash < label.size() && !starts_version(label.substr(dash + 1))) {
+    dash = label.find('-', dash + 1);
+  }
+  name = label.substr(0, dash);
+  if (dash < label.size()) version = label.substr(dash + 1);
 }
 
 std::string_view store_label(std::string_view path) {

@@ -10,27 +10,40 @@ namespace {
 
 constexpr size_t kMostDescribed = 16;
 
-/// True of llvm-17.0.6-lib, rocm-llvm-llvm-5.7.1 and triton-llvm-19.1, but not of llvmlite, of
+/// True of llvm, libllvm, llvm17 and llvm_17.
+bool names_llvm(std::string_view word) {
+  return is_one_of(word.substr(0, word.find_last_not_of("_0123456789") + 1), {"llvm", "libllvm"});
+}
+
+/// A word that says whose LLVM it is or how it was built, as opposed to naming a part or a tool.
+bool is_flavour(std::string_view word) {
+  return is_one_of(word,
+                   {"amd",   "amdgpu",  "cuda",   "custom",  "for",      "full",      "git",
+                    "intel", "minimal", "openai", "patched", "pinned",   "prebuilt",  "project",
+                    "rocm",  "shared",  "static", "triton",  "unstable", "unwrapped", "xpu"});
+}
+
+/// True of llvm-17.0.6-lib, rocm-llvm-llvm-5.7.1 and llvm-for-triton-19.1, but not of llvmlite, of
 /// rocm-llvm-clang, or of LLVM's sources, patches and manuals.
 bool is_llvm(std::string_view label) {
-  if (!contains(label, "llvm")) return false;
+  if (!contains(label, "llvm") && !contains(label, "LLVM")) return false;
   for (const std::string_view ending :
-       {".drv", ".patch", ".diff", ".sh", ".gz", ".xz", ".zst", "-src", "-source"}) {
+       {".drv", ".patch", ".diff", ".sh", ".gz", ".xz", ".zst", ".src", "-src", "-source"}) {
     if (label.ends_with(ending)) return false;
   }
   const PackageLabel package(label);
   if (is_one_of(package.output, {"doc", "info", "man"})) return false;
-  auto words = split(package.name, "-");
-  while (!words.empty() && is_one_of(words.back(), {"unstable", "git", "static", "lib", "dev"}))
-    words.pop_back();
+  const std::string name = lower_case(package.name);
+  auto words = split(name, "-");
   // Cross builds carry their triple behind the name.
   const auto is_machine = [](std::string_view word) {
     return machine_of_word(word) != Machine::kOther;
   };
   words.erase(std::find_if(words.begin(), words.end(), is_machine), words.end());
+  while (!words.empty() && is_flavour(words.back())) words.pop_back();
   if (words.size() > 1 && is_one_of(words[words.size() - 2], {"spirv", "with", "using"}))
     return false;
-  return !words.empty() && is_one_of(words.back(), {"llvm", "libllvm"});
+  return !words.empty() && names_llvm(words.back());
 }
 
 /// Sorts store paths into builds. A build has one name and version, and each output at most once.
