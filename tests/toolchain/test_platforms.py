@@ -40,6 +40,13 @@ def test_one_host_tool_among_right_files(tmp_path, compression):
     assert "x86-64" in finding["message"] and "aarch64" in finding["message"]
 
 
+def test_a_renamed_archive_is_held_to_its_top_folder(tmp_path):
+    for machine, faults in (("aarch64", []), ("x86_64", ["wrong-architecture"])):
+        contents = tar_bytes(llvm_files(machine), top="./llvm-5e5a22ca-ubuntu-arm64/")
+        outcome = audit(write(tmp_path / "download.tar.gz", contents))
+        assert [rule for rule in outcome.faults if rule != "default-triple"] == faults
+
+
 def test_inside_a_static_library(tmp_path):
     members = {"Right.cpp.o": object_file("aarch64"), "AVeryLongWrongName.o": object_file("x86_64")}
     files = llvm_files("aarch64") | {"lib/libMLIRIR.a": static_library(members)}

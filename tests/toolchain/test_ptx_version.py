@@ -42,6 +42,12 @@ def test_triton_writes_more_than_xla_reads(machine):
     assert audit(machine.prefix).is_clean and machine.doctor().is_clean
 
 
+def test_the_variable_that_the_remedy_names_mends_it(machine, monkeypatch):
+    machine.install(triton_files(ptxas_script("12.4.99")) | jax_files(ptxas_script("12.3.107")))
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(machine.site / JAX_PTXAS))
+    assert audit(machine.prefix).is_clean and machine.doctor().is_clean
+
+
 def test_the_incident_with_real_releases(machine):
     if not {(12, 3), (12, 4)} <= real_assemblers().keys():
         pytest.skip("DESPINA_TEST_PTXAS does not list ptxas 12.3 and 12.4")
@@ -81,6 +87,17 @@ def test_what_ptxas_says_beats_the_table(tmp_path):
     assert audit(path, "--ptxas", ptxas).faults == ["ptx-version"]
     ptxas.chmod(0o644)
     assert audit(path, "--ptxas", ptxas).faults == ["broken-tool"]
+
+
+def test_the_assembler_by_name_by_a_dangling_link_or_not_at_all(tmp_path, monkeypatch):
+    ptxas = write(tmp_path / "bin/ptxas", ptxas_script("12.3.107"), 0o755)
+    path = write(tmp_path / "k.ptx", KERNEL.format("8.4", "sm_80"))
+    monkeypatch.setenv("PATH", str(ptxas.parent))
+    assert audit(path, "--ptxas", "ptxas").faults == ["ptx-version"]
+    (tmp_path / "link").symlink_to("gone")
+    dangling = audit(path, "--ptxas", tmp_path / "link")
+    assert (dangling.code, dangling.faults) == (1, ["broken-tool"])
+    assert "--ptxas" in audit(path).only("ptx-version")["fix"] and audit(path).is_clean
 
 
 def test_versions_that_cannot_be_read_are_not_passed_over(tmp_path):

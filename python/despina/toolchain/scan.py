@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import os
 import posixpath
 import stat
@@ -74,9 +75,8 @@ class Scanner:
         self._platform = platform
 
     def add_folder(self, unit: Unit, top: str) -> None:
-        # A folder's name is a promise only if it names a system too: "x64" alone means little.
         name = os.path.basename(top)
-        container = unit.container(top, [name] if all(native.platform_in_name(name)) else [])
+        container = unit.container(top, [name] if _promises_platform(name) else [])
         inside = os.path.realpath(top) + "/"
         folders, links = [top], list[str]()
         while folders or links:
@@ -114,11 +114,15 @@ class Scanner:
         name = posixpath.basename(path)
         names = (name, *outer_names)
         project = name.partition("-")[0].lower() if name.endswith(".whl") else ""
-        container = unit.container(path, list(names), project)
+        members = archives.read_members(file, allowance)
+        first = list(itertools.islice(members, 1))
+        # A download is often saved under another name, but its top folder keeps the real one.
+        tops = [posixpath.normpath(each.name).partition("/")[0] for each in first]
+        container = unit.container(path, [*names, *filter(_promises_platform, tops)], project)
         modes: dict[str, int] = {}
         links: dict[str, str] = {}
         with tempfile.TemporaryFile() as spool:
-            for member in archives.read_members(file, allowance):
+            for member in itertools.chain(first, members):
                 inner = posixpath.normpath(member.name).lstrip("/")
                 origin = Origin(f"{path}!/{inner}", container, bool(member.mode & 0o111))
                 if member.escapes:
@@ -230,6 +234,11 @@ class Scanner:
         finally:
             if inner is not unit:
                 self._on_unit(inner)
+
+
+def _promises_platform(folder_name: str) -> bool:
+    """It must name a system too: "x64" alone means little."""
+    return all(native.platform_in_name(folder_name))
 
 
 def _is_environment(folder: str) -> bool:

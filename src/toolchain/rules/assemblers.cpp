@@ -48,13 +48,28 @@ const Tool* first_working(const Inventory& inventory,
   return nullptr;
 }
 
-/// The choices that the frameworks would make among the audited files alone.
-Assemblers shipped_in(const Inventory& inventory) {
+/// The ptxas that the variable names. It is read, not run, as it may be among the audited files.
+std::optional<Ptxas> named_by(std::string_view variable, const Facts& facts) {
+  if (facts.environment == nullptr) return std::nullopt;
+  try {
+    return read_ptxas(std::string(facts.environment->variable(variable)));
+  } catch (const ToolError&) {
+    return std::nullopt;
+  }
+}
+
+/// The choices that the frameworks would make among the audited files, and Triton's variables.
+Assemblers shipped_in(const Facts& facts) {
+  const Inventory& inventory = facts.inventory;
   Assemblers assemblers;
   const auto add = [&](const char* user, const Tool* tool) {
     if (tool == nullptr) return;
-    assemblers.push_back(
-        {user, ptxas_of_release(tool->path, tool->release), tool->path.ends_with("blackwell")});
+    Assembler assembler{user, ptxas_of_release(tool->path, tool->release),
+                        tool->path.ends_with("blackwell")};
+    if (assembler.serves_triton()) {
+      assembler.ptxas = named_by(assembler.variable(), facts).value_or(assembler.ptxas);
+    }
+    assemblers.push_back(std::move(assembler));
   };
   const auto ending_in = [&](const std::string& ending) {
     return first_working(inventory,
@@ -86,8 +101,7 @@ bool is_used_for(const Assembler& assembler, std::string_view gpu, const Assembl
 /// Those that the GPUs would need, or those for GPUs before Blackwell if none is known.
 /// PyTorch's is left out where it is Triton's.
 Assemblers in_use(const Facts& facts) {
-  const Assemblers all =
-      facts.host != nullptr ? chosen_on(facts.host->survey) : shipped_in(facts.inventory);
+  const Assemblers all = facts.host != nullptr ? chosen_on(facts.host->survey) : shipped_in(facts);
   const Strings gpus = facts.destination.gpus.empty() ? Strings{"sm_80"} : facts.destination.gpus;
   Assemblers used;
   for (const Assembler& assembler : all) {
@@ -174,8 +188,13 @@ void note_unknown_versions(const Facts& facts, Report& report) {
     report.add(Severity::kInfo, tool.path + " does not say its release, so it was not compared",
                {tool.path}, "`despina doctor` runs it to ask.");
   }
-  if (readers_at(facts.destination).empty()) return;
-  for (const PtxFile& file : facts.inventory.ptx_files) {
+  const std::vector<PtxFile>& files = facts.inventory.ptx_files;
+  if (!files.empty() && readers_at(facts.destination).empty()) {
+    report.add(Severity::kInfo, files[0].path + " is PTX, and nothing was named that must read it",
+               {files[0].path}, "Give --ptxas or --driver to have all PTX files compared with it.");
+    return;
+  }
+  for (const PtxFile& file : files) {
     if (file.version.known()) continue;
     report.add(Severity::kWarning, file.path + " has no .version directive", {file.path},
                "Generate it again; no assembler accepts it as it is.");
