@@ -16,9 +16,11 @@ bool belongs_to_llvm(std::string_view symbol) {
   for (const std::string_view prefix : {"_ZN4llvm", "_ZNK4llvm", "_ZN4mlir", "_ZNK4mlir"}) {
     if (symbol.starts_with(prefix)) return true;
   }
-  // The C interface, as opposed to llvmlite's LLVMPY_ wrappers and a fuzzer's entry points.
+  // The C interface, as opposed to llvmlite's LLVMPY_ wrappers, a fuzzer's entry points and the
+  // few functions of libRemarks.
   return symbol.starts_with("LLVM") && !symbol.starts_with("LLVMPY_") &&
-         !symbol.starts_with("LLVMFuzzer") && !symbol.starts_with("LLVM_");
+         !symbol.starts_with("LLVMFuzzer") && !symbol.starts_with("LLVM_") &&
+         !symbol.starts_with("LLVMRemark");
 }
 
 void add_once(Strings& list, std::string_view item) {

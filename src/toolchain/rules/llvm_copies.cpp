@@ -1,6 +1,7 @@
 // More than one copy of LLVM among shared libraries, judged by their contents.
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "toolchain/paths.h"
@@ -14,14 +15,31 @@ using Copies = std::vector<const BinaryFile*>;
 /// Comparing every pair takes quadratic time, and no real environment comes near this many.
 constexpr size_t kMostCompared = 256;
 
+/// The libraries that hold some of LLVM, by the name that others need them by.
+using Holders = std::map<std::string_view, const BinaryFile*>;
+
+/// A package's modules repeat parts of the LLVM in its main library, as TensorFlow's do. They come
+/// from one build and are never loaded without it.
+bool is_module_of_a_holder(const BinaryFile& file, const Holders& holders) {
+  for (const std::string& name : file.linkage.needed) {
+    const auto holder = holders.find(name);
+    if (holder == holders.end() || name.starts_with("libLLVM")) continue;
+    if (parent_of(file.path).starts_with(concat({parent_of(holder->second->path), "/"}))) {
+      return true;
+    }
+  }
+  return false;
+}
+
 /// Leaves out libraries that only extend an LLVM which another one holds: libMLIR, libclang-cpp,
 /// the parts of a split build, and passes that a compiler loads on request.
 Copies llvm_copies(const Inventory& inventory) {
-  std::set<std::string_view> holders;
+  Holders holders;
   std::set<std::string_view> parts_of_holders;
   for (const BinaryFile& file : inventory.binaries) {
     if (!file.llvm) continue;
-    holders.insert(file.linkage.soname.empty() ? base_name(file.path) : file.linkage.soname);
+    holders.emplace(file.linkage.soname.empty() ? base_name(file.path) : file.linkage.soname,
+                    &file);
     if (file.llvm->has_option_registry)
       parts_of_holders.insert(file.linkage.needed.begin(), file.linkage.needed.end());
   }
@@ -33,7 +51,7 @@ Copies llvm_copies(const Inventory& inventory) {
     if (!file.llvm) continue;
     const bool is_whole =
         file.linkage.soname.starts_with("libLLVM-") || file.linkage.soname.starts_with("libLLVM.");
-    if (file.llvm->is_pass_plugin && !is_whole) continue;
+    if (!is_whole && (file.llvm->is_pass_plugin || is_module_of_a_holder(file, holders))) continue;
     const Strings& needed = file.linkage.needed;
     const bool is_part = std::any_of(needed.begin(), needed.end(), holds_llvm) ||
                          parts_of_holders.contains(file.linkage.soname);
