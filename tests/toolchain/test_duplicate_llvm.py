@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from toolchain_support import (
@@ -239,6 +240,30 @@ def test_libraries_that_extend_llvm_are_no_copies(tmp_path):
         "pass.so": library(OPTION_REGISTRY + shared + "void llvmGetPassPluginInfo(void) {}"),
     }
     assert audit(write_tree(tmp_path, files)).findings == []
+
+
+def test_a_packages_modules_share_the_llvm_of_its_main_library(tmp_path):
+    files = {
+        "flow/libflow.so": library(LLVM_SOURCE, "-Wl,-soname,libflow.so"),
+        "flow/ops/_ops.so": library_needing("libflow.so", "flow", source=LLVM_SOURCE),
+        "libRemarks.so": library("int LLVMRemarkVersion(void) { return 1; }"),
+    }
+    assert audit(write_tree(tmp_path, files)).findings == []
+    write(tmp_path / "tile/_C.so", files["flow/ops/_ops.so"])
+    assert audit(tmp_path).faults == ["duplicate-llvm"]
+
+
+def test_a_linked_library_goes_by_its_name_in_the_store(tmp_path):
+    store = str(tmp_path / "store")
+    labels = ("env", "step", "user", "llvm-17", "llvm-17#2")
+    env, step, user, first, second = (Path(store_path(label, store)) for label in labels)
+    for build in (first, second):
+        write(build / "libLLVM.so", llvm_library())
+    write(env / "references", f"{first} {second} {step}")
+    write(step / "references", str(user))
+    user.mkdir()
+    (user / "libLLVM.so").symlink_to(first / "libLLVM.so")
+    assert "holds 2 builds" in audit(env).only("duplicate-llvm")["message"]
 
 
 def test_copies_that_never_meet(tmp_path):

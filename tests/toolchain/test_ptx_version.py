@@ -77,7 +77,8 @@ def test_triton_against_the_driver(tmp_path, driver, severities):
 def test_a_ptx_file_as_people_save_it(tmp_path):
     text = "\ufeff/* .version 7.0 */" + KERNEL.format("\t8.4", "sm_80").replace("\n", "\r\n")
     path = write(tmp_path / "noyau é.PTX", text)
-    assert audit(path, "--driver", "545.23.06").faults == ["ptx-version"]
+    outcome = audit(path, "--driver", "545.23.06")
+    assert outcome.code == 1 and "driver 545.23.06" in outcome.only("ptx-version")["message"]
     assert audit(path, "--driver", "550.54.14").is_clean
 
 

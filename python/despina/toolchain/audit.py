@@ -51,7 +51,7 @@ class _Auditor:
             elif is_folder:
                 os.scandir(path).close()
                 unit = self._new_unit()
-                self._scanner.add_folder(unit, path)
+                self._scanner.add_folders(unit, path)
                 self._judge(unit)
             else:
                 with open(path, "rb") as file:
@@ -120,12 +120,13 @@ class _Auditor:
             unit.inventory.set_store_closure(entries)
         else:
             unit.inventory.scan_store_closure(path)
-        # Those that others link to come first, so that each file goes by its own name.
-        for member in reversed(unit.inventory.finish_store_closure()):
+        folders = []
+        for member in unit.inventory.finish_store_closure():
             if os.path.isdir(member):
-                self._scanner.add_folder(unit, member)
+                folders.append(member)
             else:
                 self._scanner.add_file(unit, member, unit.container(member, []))
+        self._scanner.add_folders(unit, *folders)
         self._judge(unit)
 
     def _judge(self, unit: Unit) -> None:

@@ -102,9 +102,11 @@ class Report:
         serious = sum(finding.severity != "info" for finding in self.findings)
         if self.as_json:
             findings = [vars(finding) for finding in self.findings]
-            print(json.dumps({"version": FORMAT_VERSION, "findings": findings}, indent=2))
+            print(
+                json.dumps({"version": FORMAT_VERSION, "findings": findings}, indent=2), flush=True
+            )
         elif not serious and not self.had_trouble and not self.findings_to_stderr:
-            print("No faults found.")
+            self.show("No faults found.\n")
         if self.had_trouble:
             return TROUBLE
         return FINDINGS if serious else CLEAN
@@ -125,16 +127,19 @@ def run_command(
     allowed = frozenset(rule for listed in arguments.allow for rule in listed.split(","))
     report = Report(arguments.json, allowed)
     try:
-        _check_rule_names(allowed)
-        command(arguments, report)
+        try:
+            _check_rule_names(allowed)
+            command(arguments, report)
+        except BrokenPipeError:
+            raise
+        except (Trouble, DespinaError, OSError) as error:
+            report.findings_to_stderr = True
+            report.trouble(str(error))
+        return report.finish()
     except BrokenPipeError:
         # Whoever read the output, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return TROUBLE
-    except (Trouble, DespinaError, OSError) as error:
-        report.findings_to_stderr = True
-        report.trouble(str(error))
-    return report.finish()
 
 
 def _check_rule_names(names: frozenset[str]) -> None:

@@ -67,6 +67,17 @@ class Unit:
         return self.inventory
 
 
+class _Walk:
+    """What is left to visit below one folder."""
+
+    def __init__(self, unit: Unit, top: str) -> None:
+        name = os.path.basename(top)
+        self.container = unit.container(top, [name] if _promises_platform(name) else [])
+        self.inside = os.path.realpath(top) + "/"
+        self.folders = [top]
+        self.links: list[str] = []
+
+
 class Scanner:
     """Gives each unit to `on_unit` as soon as it is whole, so that memory does not pile up."""
 
@@ -74,17 +85,18 @@ class Scanner:
         self._on_unit = on_unit
         self._platform = platform
 
-    def add_folder(self, unit: Unit, top: str) -> None:
-        name = os.path.basename(top)
-        container = unit.container(top, [name] if _promises_platform(name) else [])
-        inside = os.path.realpath(top) + "/"
-        folders, links = [top], list[str]()
-        while folders or links:
-            # Links come last, so that a file goes by its own name.
-            if folders:
-                self._list(unit, container, folders.pop(), folders, links)
-            else:
-                self._follow(unit, container, links.pop(), inside, folders)
+    def add_folders(self, unit: Unit, *tops: str) -> None:
+        walks = [_Walk(unit, top) for top in tops]
+        # Links come last, so that a file goes by its own name.
+        for walk in walks:
+            while walk.folders:
+                self._list(unit, walk, walk.folders.pop())
+        for walk in walks:
+            while walk.folders or walk.links:
+                if walk.folders:
+                    self._list(unit, walk, walk.folders.pop())
+                else:
+                    self._follow(unit, walk, walk.links.pop())
 
     def add_file(self, unit: Unit, path: str, container: int, borrowed: bool = False) -> None:
         try:
@@ -137,9 +149,7 @@ class Scanner:
                     links[inner] = member.link
         _add_archive_links(unit, path, container, modes, links)
 
-    def _list(
-        self, unit: Unit, container: int, folder: str, folders: list[str], links: list[str]
-    ) -> None:
+    def _list(self, unit: Unit, walk: _Walk, folder: str) -> None:
         try:
             if not unit.is_new(os.stat(folder)):
                 return
@@ -153,20 +163,18 @@ class Scanner:
         for entry in entries:
             unit.add_name(entry.path)
             if entry.is_symlink():
-                links.append(entry.path)
+                walk.links.append(entry.path)
             elif not entry.is_dir():
-                self.add_file(unit, entry.path, container)
+                self.add_file(unit, entry.path, walk.container)
             elif _is_environment(entry.path):
                 inner = Unit(self._platform)
-                self.add_folder(inner, entry.path)
+                self.add_folders(inner, entry.path)
                 self._on_unit(inner)
             elif not (is_conda_root and entry.name == "pkgs"):  # conda's cache of downloads
                 below.append(entry.path)
-        folders.extend(reversed(below))
+        walk.folders.extend(reversed(below))
 
-    def _follow(
-        self, unit: Unit, container: int, link: str, inside: str, folders: list[str]
-    ) -> None:
+    def _follow(self, unit: Unit, walk: _Walk, link: str) -> None:
         try:
             status = os.stat(link)
         except OSError as error:
@@ -176,11 +184,11 @@ class Scanner:
             return
         target = os.path.realpath(link)
         # A Nix environment is links into the store, and ships what they lead to.
-        is_shipped = target.startswith(inside) or bool(nix.enclosing_store_path(target))
+        is_shipped = target.startswith(walk.inside) or bool(nix.enclosing_store_path(target))
         if not stat.S_ISDIR(status.st_mode):
-            self.add_file(unit, link, container, borrowed=not is_shipped)
-        elif is_shipped and not target.startswith(inside):
-            folders.append(link)
+            self.add_file(unit, link, walk.container, borrowed=not is_shipped)
+        elif is_shipped and not target.startswith(walk.inside):
+            walk.folders.append(link)
 
     def _read_file(self, unit: Unit, origin: Origin, file: IO[bytes], size: int) -> None:
         if is_metadata(origin.path):

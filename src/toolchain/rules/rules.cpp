@@ -16,6 +16,15 @@ void bad_input(const Facts& facts, Report& report) {
   }
 }
 
+/// Such as 545.23.06.
+std::string as_nvidia_writes(Version driver) {
+  std::string text = std::to_string(driver.major);
+  for (const int part : {driver.minor, driver.patch}) {
+    if (part != 0) text += concat({part < 10 ? ".0" : ".", std::to_string(part)});
+  }
+  return text;
+}
+
 struct Row {
   std::string_view name;
   rules::Rule* check;
@@ -61,7 +70,7 @@ constexpr std::array kRules = std::to_array<Row>({
 void Destination::set_driver(Version version, Version cuda) {
   driver_cuda = cuda.known() ? cuda.without_patch() : cuda_of_driver(version);
   const std::string release = "CUDA " + driver_cuda.str();
-  driver_name = version.known() ? concat({"driver ", version.str(), " (", release, ")"})
+  driver_name = version.known() ? concat({"driver ", as_nvidia_writes(version), " (", release, ")"})
                                 : "the driver for " + release;
 }
 
