@@ -49,7 +49,7 @@ gpu::Target spirv_target() {
 
 Spirv spirv(ir::Function threads, const Options& options, bool divides_exactly) {
   ensure(threads.threads > 0, "SPIR-V is written from Thread IR");
-  expand_to_portable(threads, spv::kLanes);
+  expand_to_portable(threads, {.lanes = spv::kLanes});
   Kernel kernel(threads, divides_exactly);
   for (const ir::Value argument : threads.body.arguments) {
     kernel.bind(argument, add_parameter(kernel, threads.scalar(argument)));

@@ -71,7 +71,9 @@ void bind_threads(nb::module_ module) {
       .def_ro("version", &emit::Ptx::version);
   module.def("parse", [](const std::string& text) { return ir::parse(text); });
   module.def("pair_halves", gpu::pair_halves);
-  module.def("expand_to_portable", emit::expand_to_portable);
+  module.def("expand_to_portable", [](ir::Function& threads, int lanes) {
+    emit::expand_to_portable(threads, {.lanes = lanes});
+  });
   module.def("ptx", write_ptx, "threads"_a, "capability"_a, "ptx_limit"_a = 0, "fp_fusion"_a = true,
              "max_registers"_a = 0);
   module.def("simulate", simulate);

@@ -4,7 +4,9 @@
 #include <array>
 #include <functional>
 
+#include "emit/portable/library.h"
 #include "emit/portable/soft_floats.h"
+#include "ir/library.h"
 #include "opt/rewriter.h"
 
 namespace despina::emit {
@@ -36,7 +38,8 @@ bool reads_signed(const Op& op) {
 
 class Expander : public opt::Rewriter {
  public:
-  Expander(ir::Function& function, int lanes) : Rewriter(function), lanes_(lanes) {}
+  Expander(ir::Function& function, const Hardware& hardware)
+      : Rewriter(function), hardware_(hardware) {}
 
  protected:
   void rewrite(const Op& op) override {
@@ -54,10 +57,13 @@ class Expander : public opt::Rewriter {
       case Opcode::Unpack: return unpack(in[0], result);
       case Opcode::ConvertPair:
       case Opcode::WidenPair:
-      case Opcode::OnPairs: return {pack(halves_of_result(op, in), result)};
+      case Opcode::OnPairs:
+        if (is_native(static_cast<Scalar>(op.attributes.back()))) return {};
+        return {pack(halves_of_result(op, in), result)};
       case Opcode::Elect: {
         const Value thread = out.make(Opcode::ThreadId, Scalar::I32, {});
-        return {out.compare(Predicate::Eq, out.binary(Opcode::And, thread, lanes_ - 1), 0)};
+        return {
+            out.compare(Predicate::Eq, out.binary(Opcode::And, thread, hardware_.lanes - 1), 0)};
       }
       case Opcode::Atomic: return atomic(op, in);
       case Opcode::AtomicCas: return compare_and_swap(op, in);
@@ -71,6 +77,7 @@ class Expander : public opt::Rewriter {
 
   Value elementwise(const Op& op, const Values& in, Scalar result) {
     if (in.empty() || op.code == Opcode::Select || op.code == Opcode::Bitcast) return {};
+    if (op.code == Opcode::LibCall) return library_call(op, in, result);
     const Scalar operand = out.scalar(in[0]);
     if (is_narrow_float(operand) || is_narrow_float(result)) {
       return on_narrow_floats(op.code, result, in, op.attributes);
@@ -86,12 +93,46 @@ class Expander : public opt::Rewriter {
     return out.resize(out.make(op.code, Scalar::I32, words, op.attributes), Scalar::I1);
   }
 
+  Value library_call(const Op& op, const Values& in, Scalar result) {
+    try {
+      // This refuses an unknown name, or the wrong number of operands.
+      const ir::LibraryCall known(function, op);
+    } catch (CompileError& error) {
+      error.frames = function.frames(op.location);
+      throw;
+    }
+    return spell_out_library_call(out, op.text, in, result);
+  }
+
   // ---- Narrow floats ----
+
+  bool is_native(Scalar scalar) const { return hardware_.has_f16 && scalar == Scalar::F16; }
+
+  Value converted(Value value, Scalar to, ir::Rounding rounding = ir::Rounding::NearestEven) {
+    const Scalar from = out.scalar(value);
+    if (from == to) return value;
+    if (hardware_.has_f16 && ir::bit_width(from) == 8) {
+      return converted(widened_to_f16(out, value), to, rounding);
+    }
+    const bool is_nearest = rounding == ir::Rounding::NearestEven;
+    const bool has_instruction =
+        to == Scalar::F32 ? is_native(from) : from == Scalar::F32 && is_native(to) && is_nearest;
+    if (has_instruction || (from == Scalar::F32 && to == Scalar::F64)) {
+      return out.make(Opcode::FConvert, to, {value}, {ir::attribute(ir::Rounding::NearestEven)});
+    }
+    if (!is_narrow_float(from)) return narrowed(out, value, to, rounding);
+    if (to == Scalar::F32) return widened(out, value);
+    return converted(converted(value, Scalar::F32), to, rounding);
+  }
 
   Value on_narrow_floats(Opcode code, Scalar result, Values in,
                          const ir::Attributes& attributes = {}) {
+    if (code == Opcode::FConvert)
+      return converted(in[0], result, static_cast<ir::Rounding>(attributes[0]));
     if (code == Opcode::SToF || code == Opcode::UToF)
-      return narrow_from_integer(out, code, in[0], result);
+      return converted(f32_from_integer(out, code, in[0], result), result);
+    if (is_native(out.scalar(in[0])) && code != Opcode::FToS && code != Opcode::FToU)
+      return out.make(code, result, in, attributes);
     if (code == Opcode::FAbs || code == Opcode::FNeg) {
       const int64_t sign = int64_t{1} << (ir::bit_width(result) - 1);
       const Value bits = out.cast(Opcode::Bitcast, in[0], integer_like(result));
@@ -99,13 +140,8 @@ class Expander : public opt::Rewriter {
                                                  : out.binary(Opcode::Xor, bits, sign);
       return out.cast(Opcode::Bitcast, changed, result);
     }
-    for (Value& operand : in) {
-      if (is_narrow_float(out.scalar(operand))) operand = widened(out, operand);
-    }
-    if (result == Scalar::F32) return in[0];
+    for (Value& operand : in) operand = converted(operand, Scalar::F32);
     if (!is_narrow_float(result)) return out.make(code, result, in, attributes);
-    if (code == Opcode::FConvert)
-      return narrowed(out, in[0], result, static_cast<ir::Rounding>(attributes[0]));
     // f32 has more than twice their bits, so rounding a sum or a product twice does no harm.
     const Value wide = code == Opcode::Fma ? fma_rounded_to_odd(out, in[0], in[1], in[2])
                                            : out.make(code, Scalar::F32, in);
@@ -119,13 +155,13 @@ class Expander : public opt::Rewriter {
     Values halves;
     for (size_t half = 0; half < 2; ++half) {
       if (op.code == Opcode::ConvertPair) {
-        halves.push_back(narrowed(out, in[half], scalar));
+        halves.push_back(converted(in[half], scalar));
         continue;
       }
       Values operands;
       for (const Value pair : in) operands.push_back(unpack(pair, scalar)[half]);
       halves.push_back(op.code == Opcode::WidenPair
-                           ? narrowed(out, widened(out, operands[0]), Scalar::F16)
+                           ? converted(operands[0], Scalar::F16)
                            : on_narrow_floats(kinds.at(op.attribute(0)), scalar, operands));
     }
     return halves;
@@ -143,6 +179,7 @@ class Expander : public opt::Rewriter {
   }
 
   Value pack(const Values& parts, Scalar whole) {
+    if (hardware_.has_f16) return out.make(Opcode::Pack, whole, parts);
     Value packed = out.constant(whole, 0);
     int shift = 0;
     for (const Value part : parts) {
@@ -154,6 +191,11 @@ class Expander : public opt::Rewriter {
   }
 
   Values unpack(Value whole, Scalar part) {
+    if (hardware_.has_f16) {
+      const int count = ir::bit_width(out.scalar(whole)) / ir::bit_width(part);
+      return out.add({.code = Opcode::Unpack, .operands = {whole}},
+                     std::vector<ir::Type>(count, part));
+    }
     Values parts;
     for (int shift = 0; shift < ir::bit_width(out.scalar(whole)); shift += ir::bit_width(part)) {
       parts.push_back(low_part(out.binary(Opcode::ShrU, whole, shift), part));
@@ -203,6 +245,13 @@ class Expander : public opt::Rewriter {
 
   Value add_float(const Op& op, Value pointer, Value predicate, Value amount) {
     const Scalar scalar = out.scalar(amount);
+    const int64_t scope = op.attributes.back();
+    if (hardware_.adds_floats && !is_narrow_float(scalar) &&
+        scope != ir::attribute(ir::Scope::System)) {
+      const int64_t ordering = op.attribute(op.attributes.size() - 2);
+      return out.make(Opcode::Atomic, scalar, {pointer, predicate, amount},
+                      {ir::attribute(AtomicKind::FAdd), ordering, scope});
+    }
     return update_by_swapping(op, {pointer, predicate, scalar}, [&](Value old) {
       if (is_narrow_float(scalar)) return on_narrow_floats(Opcode::FAdd, scalar, {old, amount});
       return out.binary(Opcode::FAdd, old, amount);
@@ -246,13 +295,13 @@ class Expander : public opt::Rewriter {
     return olds;
   }
 
-  int lanes_;
+  Hardware hardware_;
 };
 
 }  // namespace
 
-void expand_to_portable(ir::Function& threads, int lanes) {
-  Expander(threads, lanes).run();
+void expand_to_portable(ir::Function& threads, const Hardware& hardware) {
+  Expander(threads, hardware).run();
 }
 
 }  // namespace despina::emit

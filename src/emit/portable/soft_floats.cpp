@@ -77,7 +77,32 @@ Value rebased(Folder& out, Value size, Format from, Format to, ir::Rounding roun
   return shifted_to_nearest_even(out, size, shift);
 }
 
+/// With equal exponents, the carry of the rounding reaches infinity by itself.
+Value nearest_bf16(Folder& out, Value wide) {
+  const Value number = shifted_to_nearest_even(out, bits_of(out, wide), out.i32(16));
+  const Value is_nan =
+      out.make(Opcode::FCmp, Scalar::I1, {wide, wide}, {ir::attribute(Predicate::Ne)});
+  const Value any = out.select(is_nan, out.i32(format_of(Scalar::BF16).size_mask()), number);
+  return out.cast(Opcode::Bitcast, out.resize(any, Scalar::I16), Scalar::BF16);
+}
+
 }  // namespace
+
+Value widened_to_f16(Folder& out, Value narrow) {
+  const auto as_f16 = [&](Value bits) { return out.cast(Opcode::Bitcast, bits, Scalar::F16); };
+  const Value at_top =
+      out.binary(Opcode::Shl, out.cast(Opcode::ZExt, bits_of(out, narrow), Scalar::I16), 8);
+  if (out.scalar(narrow) == Scalar::F8E5) return as_f16(at_top);
+
+  // One bit further down, the fields read as the number over 256, subnormal or not.
+  constexpr int64_t kSignAndFields = 0xBF80;
+  constexpr int64_t kFields = 0x3F80;
+  constexpr int64_t k256 = 0x5C00;
+  const Value moved = out.binary(Opcode::And, out.binary(Opcode::ShrS, at_top, 1), kSignAndFields);
+  const Value is_nan = out.compare(Predicate::Eq, out.binary(Opcode::And, moved, kFields), kFields);
+  return out.select(is_nan, out.constant(Scalar::F16, format_of(Scalar::F16).size_mask()),
+                    out.binary(Opcode::FMul, as_f16(moved), out.constant(Scalar::F16, k256)));
+}
 
 Value widened(Folder& out, Value narrow) {
   const Scalar scalar = out.scalar(narrow);
@@ -103,6 +128,10 @@ Value widened(Folder& out, Value narrow) {
 }
 
 Value narrowed(Folder& out, Value wide, Scalar to, ir::Rounding rounding) {
+  if (out.scalar(wide) == Scalar::F32 && to == Scalar::BF16 &&
+      rounding == ir::Rounding::NearestEven) {
+    return nearest_bf16(out, wide);
+  }
   const Format source = format_of(out.scalar(wide));
   const Format target = format_of(to);
   const Value bits = bits_of(out, wide);
@@ -127,7 +156,7 @@ Value narrowed(Folder& out, Value wide, Scalar to, ir::Rounding rounding) {
   return out.cast(Opcode::Bitcast, result, to);
 }
 
-Value narrow_from_integer(Folder& out, Opcode code, Value integer, Scalar to) {
+Value f32_from_integer(Folder& out, Opcode code, Value integer, Scalar to) {
   // An integer too long for f32 would be rounded twice, and bf16 reaches such numbers. Its low bits
   // are first merged into one, which leaves from 12 to 24 that count.
   constexpr int kStep = 12;
@@ -141,7 +170,7 @@ Value narrow_from_integer(Folder& out, Opcode code, Value integer, Scalar to) {
         compare_floats(out, Predicate::Ge, size, std::ldexp(1.0F, dropped + kStep));
     integer = out.select(is_long, merged, integer);
   }
-  return narrowed(out, out.cast(code, integer, Scalar::F32), to);
+  return out.cast(code, integer, Scalar::F32);
 }
 
 Value fma_rounded_to_odd(Folder& out, Value a, Value b, Value c) {

@@ -13,12 +13,15 @@ inline bool is_narrow_float(ir::Scalar scalar) {
 /// A narrow float, exactly, as an f32.
 ir::Value widened(opt::Folder& out, ir::Value narrow);
 
+/// An 8-bit float, exactly, as an f16, for a machine that multiplies those.
+ir::Value widened_to_f16(opt::Folder& out, ir::Value narrow);
+
 /// Rounds an f32 or f64 to a narrow float, as FConvert does.
 ir::Value narrowed(opt::Folder& out, ir::Value wide, ir::Scalar to,
                    ir::Rounding rounding = ir::Rounding::NearestEven);
 
-/// SToF or UToF to f16 or bf16.
-ir::Value narrow_from_integer(opt::Folder& out, ir::Opcode code, ir::Value integer, ir::Scalar to);
+/// SToF or UToF to an f32 that rounds to `to`, f16 or bf16, as the integer itself would.
+ir::Value f32_from_integer(opt::Folder& out, ir::Opcode code, ir::Value integer, ir::Scalar to);
 
 /// a * b + c of widened 16-bit floats, as an f32 that `narrowed` rounds as it would the exact one.
 ir::Value fma_rounded_to_odd(opt::Folder& out, ir::Value a, ir::Value b, ir::Value c);

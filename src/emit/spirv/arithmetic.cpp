@@ -91,16 +91,15 @@ Id exactly(Kernel& kernel, Scalar scalar, Words operands) {
 /// OpenCL's function for one of libdevice, which names those on f32 with a final 'f'.
 Id call_by_name(Kernel& kernel, const Op& op, const Words& operands) {
   static constexpr std::pair<std::string_view, uint32_t> kFunctions[] = {
-      {"acos", 0},       {"acosh", 1},  {"asin", 3},     {"asinh", 4},      {"atan", 6},
-      {"atan2", 7},      {"atanh", 8},  {"cbrt", 11},    {"copysign", 13},  {"cos", 14},
-      {"cosh", 15},      {"cospi", 16}, {"erfc", 17},    {"erf", 18},       {"exp", 19},
-      {"exp2", 20},      {"exp10", 21}, {"expm1", 22},   {"fdim", 24},      {"fmod", 29},
-      {"hypot", 32},     {"ilogb", 33}, {"ldexp", 34},   {"scalbn", 34},    {"lgamma", 35},
-      {"log", 37},       {"log2", 38},  {"log10", 39},   {"log1p", 40},     {"logb", 41},
-      {"nextafter", 47}, {"pow", 48},   {"powi", 49},    {"remainder", 51}, {"round", 55},
-      {"rsqrt", 56},     {"sin", 57},   {"sinh", 59},    {"sinpi", 60},     {"sqrt", 61},
-      {"tan", 62},       {"tanh", 63},  {"tgamma", 65},  {"clz", 151},      {"mulhi", 160},
-      {"mul64hi", 160},  {"popc", 166}, {"umulhi", 203}, {"umul64hi", 203}};
+      {"acos", 0},       {"acosh", 1},  {"asin", 3},    {"asinh", 4},      {"atan", 6},
+      {"atan2", 7},      {"atanh", 8},  {"cbrt", 11},   {"copysign", 13},  {"cos", 14},
+      {"cosh", 15},      {"cospi", 16}, {"erfc", 17},   {"erf", 18},       {"exp", 19},
+      {"exp2", 20},      {"exp10", 21}, {"expm1", 22},  {"fdim", 24},      {"fmod", 29},
+      {"hypot", 32},     {"ilogb", 33}, {"ldexp", 34},  {"scalbn", 34},    {"lgamma", 35},
+      {"log", 37},       {"log2", 38},  {"log10", 39},  {"log1p", 40},     {"logb", 41},
+      {"nextafter", 47}, {"pow", 48},   {"powi", 49},   {"remainder", 51}, {"round", 55},
+      {"rsqrt", 56},     {"sin", 57},   {"sinh", 59},   {"sinpi", 60},     {"sqrt", 61},
+      {"tan", 62},       {"tanh", 63},  {"tgamma", 65}, {"clz", 151},      {"popc", 166}};
   std::string_view name = op.text;
   if (kernel.scalar(op.operands[0]) == Scalar::F32 && name.ends_with('f')) name.remove_suffix(1);
   if (name.starts_with("fast_")) name.remove_prefix(std::string_view("fast_").size());
