@@ -1,13 +1,13 @@
 #include "runtime/program.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "cpu/kernel.h"
 #include "emit/ptx.h"
 #include "gpu/lower.h"
 #include "opt/optimise.h"
 #include "runtime/cache.h"
+#include "runtime/record.h"
 
 namespace despina::runtime {
 namespace {
@@ -51,30 +51,6 @@ Digest digest_of(const ir::Function& function, const Options& options) {
   }
   hash_region(hasher, function, function.body);
   return hasher.finish();
-}
-
-/// A record is a run of fields, each its length, a colon and its bytes.
-void put_field(std::string& record, std::string_view field) {
-  record.append(std::to_string(field.size())).append(":").append(field);
-}
-
-std::string take_field(std::string_view& record) {
-  size_t size = 0;
-  const auto parsed = std::from_chars(record.data(), record.data() + record.size(), size);
-  const auto start = static_cast<size_t>(parsed.ptr - record.data()) + 1;
-  ensure(parsed.ec == std::errc() && start + size <= record.size(), "a record is cut short");
-  std::string field(record.substr(start, size));
-  record.remove_prefix(start + size);
-  return field;
-}
-
-void put_number(std::string& record, int64_t number) {
-  put_field(record, std::to_string(number));
-}
-
-template <typename Number>
-Number take_number(std::string_view& record) {
-  return static_cast<Number>(std::stoll(take_field(record)));
 }
 
 void put_launch_value(std::string& record, const ir::LaunchValue& value) {

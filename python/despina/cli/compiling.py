@@ -18,7 +18,9 @@ def _add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kernel", metavar="FILE.py:KERNEL")
     parser.add_argument("-s", "--signature", default="", help=kernels.SIGNATURE_HELP)
     parser.add_argument(
-        "-t", "--target", help="sm_80, sm_90, ..., opencl or cpu (default: this GPU, or else sm_90)"
+        "-t",
+        "--target",
+        help="sm_90, gfx90a, ..., opencl or cpu (default: this GPU, or else sm_90)",
     )
     parser.add_argument("-w", "--num-warps", type=int)
     parser.add_argument("--num-stages", type=int)

@@ -76,14 +76,18 @@ def parse_target(name: str | None) -> GPUTarget:
     """With no name, this machine's GPU, or else sm_90."""
     if name is None:
         current = devices.current_target()
-        return current if current.backend == "cuda" else GPUTarget("cuda", 90, 32)
+        return current if devices.gpu_name(current) else GPUTarget("cuda", 90, 32)
     if name == "cpu":
         return devices.CPU_TARGET
     if name == "opencl":
         return devices.OPENCL_TARGET
+    if match := re.fullmatch(r"(?:hip:)?(gfx\w+)(?::\d+)?", name):
+        return devices.amd_target(match[1])
     match = re.fullmatch(r"(?:sm_?|cuda:)?(\d+)[af]?(?::32)?", name)
     if not match:
-        raise UsageError(f"a target is 'cpu', 'opencl' or such as 'sm_90', not {name!r}")
+        raise UsageError(
+            f"a target is 'cpu', 'opencl' or such as 'sm_90' or 'gfx90a', not {name!r}"
+        )
     return GPUTarget("cuda", int(match[1]), 32)
 
 

@@ -47,7 +47,8 @@ def compile(
     parsed = parse_options({"tensor_maps": False, **(options or {})}, target)
     kernel = CompiledKernel(src, target, parsed, devices.engine_for(target))
     kernel._generate()
-    if kernel.engine is devices.Engine.GPU and "torch._inductor" in sys.modules:
+    is_nvidia = kernel.engine is devices.Engine.GPU and target.backend == "cuda"
+    if is_nvidia and "torch._inductor" in sys.modules:
         from despina.compat.cache import offer_to_inductor
 
         offer_to_inductor(kernel)

@@ -27,7 +27,7 @@ class KernelMetadata(NamedTuple):
     num_warps: int
     num_stages: int
     shared: int
-    """Bytes of dynamic shared memory."""
+    """Bytes of shared memory: dynamic on NVIDIA's GPUs, and part of the binary on AMD's."""
     maxnreg: int | None
     debug: bool
     enable_fp_fusion: bool
@@ -35,6 +35,7 @@ class KernelMetadata(NamedTuple):
     launch_pdl: bool
     num_ctas: int = 1
     warp_size: int = 32
+    waves_per_eu: int = 0
     cluster_dims: tuple[int, int, int] = (1, 1, 1)
 
 
@@ -95,9 +96,10 @@ class CompiledKernel:
     @property
     def metadata(self) -> KernelMetadata:
         name, warps, shared = self.name, self.options.num_warps, 1
-        if self.target.backend == "cuda" and self.engine in (Engine.GPU, Engine.SIMULATOR):
+        if self.engine in (Engine.GPU, Engine.SIMULATOR):
             code = self.asm.gpu_code()
-            name, warps, shared = code.entry, code.threads // 32, code.shared_bytes
+            name, shared = code.entry, code.shared_bytes
+            warps = code.threads // self.options.warp_size
         chosen = {key: v for key, v in vars(self.options).items() if key in KernelMetadata._fields}
         found: dict[str, Any] = {"name": name, "num_warps": warps, "shared": shared}
         return KernelMetadata(hash=self.hash, target=self.target, **chosen | found)
@@ -159,7 +161,8 @@ class CompiledKernel:
             warns = self.engine is Engine.LENIENT_CHECKER
             return native.interpreted_kernel(program, is_checked, warns)
         flags = bool(options.launch_cooperative_grid), bool(options.launch_pdl)
-        kernel = native.CudaKernel(self.asm.gpu_code(), *flags, self.asm.made("cubin") or b"")
+        binary = self.asm["hsaco"] if self.target.backend == "hip" else self.asm.made("cubin")
+        kernel = native.CudaKernel(self.asm.gpu_code(), *flags, binary or b"")
         device = self._handles.get("device", HOST)
         loaded = kernel.load(devices.current_gpu() if device == HOST else device)
         self.module, self.function, self.n_regs, self.n_spills, self.n_max_threads = loaded

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from despina._native import amd
 from despina.language.values import plain
 from despina.runtime import devices, settings
 from despina.runtime.devices import GPUTarget
@@ -32,6 +33,8 @@ class KernelOptions:
     tensor_maps: bool = True
     """Whether the kernel may take parameters that only Despina's launcher knows to pass."""
     backend_name: str = "cuda"
+    waves_per_eu: int = 0
+    """On an AMD GPU, how many waves each SIMD should hold, which limits their registers."""
 
     # These are accepted and have no effect: they tune parts of Triton that Despina does not have.
     num_ctas: int = 1
@@ -40,17 +43,37 @@ class KernelOptions:
     extern_libs: Any = None
     ptx_options: str | None = None
     instrumentation_mode: str = ""
+    matrix_instr_nonkdim: int = 0
+    kpack: int = 1
+    allow_flush_denorm: bool = False
+    schedule_hint: str = "none"
 
     @property
     def capability(self) -> int:
         return int(self.arch.removeprefix("sm"))
+
+    @property
+    def most_registers(self) -> int:
+        """For each thread; zero leaves it to the assembler."""
+        if self.backend_name == "hip" and self.waves_per_eu:
+            return int(amd.register_file(self.arch)) // self.waves_per_eu
+        return self.maxnreg or 0
 
     def hash(self) -> str:
         return repr(self)
 
 
 _NAMES = frozenset(field.name for field in fields(KernelOptions))
-_INERT = ("num_ctas", "warp_size", "enable_reflect_ftz", "extern_libs", "ptx_options")
+_INERT = (
+    *("num_ctas", "warp_size", "enable_reflect_ftz", "extern_libs", "ptx_options"),
+    *("matrix_instr_nonkdim", "kpack", "allow_flush_denorm", "schedule_hint"),
+)
+_LIMITS = {
+    "num_warps": (1, 1024),
+    "num_stages": (0, 1024),
+    "maxnreg": (0, 256),
+    "waves_per_eu": (0, 32),
+}
 
 
 def require_known_options(given: Mapping[str, Any], kernel: str) -> None:
@@ -74,7 +97,8 @@ def _architecture(target: GPUTarget, asked: str | None) -> str:
     if target.backend in ("cpu", "opencl"):
         return target.backend
     if target.backend == "hip":
-        return str(asked or os.environ.get("TRITON_OVERRIDE_ARCH") or target.arch)
+        # Code that names no features runs with any, such as those of "gfx90a:sramecc+:xnack-".
+        return str(asked or os.environ.get("TRITON_OVERRIDE_ARCH") or target.arch).split(":")[0]
     if target.backend != "cuda":
         raise ValueError(
             f"Despina compiles for 'cuda', 'hip', 'cpu' and 'opencl', not for {target.backend!r}"
@@ -98,13 +122,15 @@ def parse_options(given: Mapping[str, Any], target: GPUTarget) -> KernelOptions:
     }
     chosen["arch"] = _architecture(target, chosen.get("arch"))
     chosen["backend_name"] = target.backend
+    if target.backend == "hip":
+        chosen = {"num_stages": 2, "default_dot_input_precision": "ieee"} | chosen
+        chosen["warp_size"] = devices.amd_target(str(chosen["arch"])).warp_size
     if devices.forced_checker():
         # The checker tells overflow that matters from overflow that is meant.
         chosen |= {"debug": True, "sanitize_overflow": False}
     chosen["debug"] = bool(chosen.get("debug")) or settings.flag("TRITON_DEBUG")
-    limits = {"num_warps": (1, 1024), "num_stages": (0, 1024), "maxnreg": (0, 256)}
-    for name in limits.keys() & chosen.keys():
-        chosen[name] = _whole_number(name, chosen[name], *limits[name])
+    for name in _LIMITS.keys() & chosen.keys():
+        chosen[name] = _whole_number(name, chosen[name], *_LIMITS[name])
     options = KernelOptions(**chosen)
     if (given.get("num_ctas") or 1) > 1 and target.backend == "cuda" and options.capability < 90:
         raise ValueError(f"num_ctas > 1 requires NVIDIA SM90+ (Hopper), not {options.arch}")

@@ -7,17 +7,17 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from despina._native import opencl
+from despina._native import amd, opencl
 from despina._native import runtime as native
 from despina.compiler.options import KernelOptions
 from despina.errors import OutOfResources
 
 MAX_THREADS = 1024
 
-# For each backend. The third is the lowered IR, and the last the binary.
+# For each backend. The last is the binary.
 STAGES = {
     "cuda": ("tiles", "optimised", "threads", "ptx", "cubin"),
-    "hip": ("tiles", "optimised", "threads"),
+    "hip": ("tiles", "optimised", "threads", "llvm", "amdgcn", "hsaco"),
     "cpu": ("tiles", "optimised", "llvm", "assembly", "object"),
     "opencl": ("tiles", "optimised", "threads", "spirv"),
 }
@@ -39,14 +39,16 @@ class Stages(Mapping[str, Any]):
             tiles,
             options.num_warps,
             options.num_stages,
-            options.maxnreg or 0,
+            options.most_registers,
             bool(options.enable_fp_fusion),
             bool(options.line_info),
             bool(options.tensor_maps),
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"program": self.program.source()}
+        state = vars(self) | {"program": self.program.source()}
+        state.pop("_amd_code", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -57,11 +59,23 @@ class Stages(Mapping[str, Any]):
         return self._options.ptx_version or int(native.ptx_limit(self._options.capability))
 
     def require_few_threads(self) -> None:
-        threads = self._options.num_warps * 32
+        lanes = self._options.warp_size
+        threads = self._options.num_warps * lanes
         if threads > MAX_THREADS:
-            raise OutOfResources(threads, MAX_THREADS, "threads", "Use at most 32 warps.")
+            advice = f"Use at most {MAX_THREADS // lanes} warps."
+            raise OutOfResources(threads, MAX_THREADS, "threads", advice)
+
+    @functools.cached_property
+    def _amd_code(self) -> Any:
+        if self._options.ir_override:
+            raise ValueError(f"ir_override takes PTX, which {self._options.arch} cannot run")
+        self.require_few_threads()
+        return amd.source(self.program, self._options.arch)
 
     def gpu_code(self) -> Any:
+        """The code as text, and what a launch must know of it."""
+        if self._options.backend_name == "hip":
+            return self._amd_code
         if "code" not in self._made:
             self.require_few_threads()
             code = self.program.gpu_code(self._options.capability, self._ptx_limit)
@@ -81,7 +95,12 @@ class Stages(Mapping[str, Any]):
     def _threads(self) -> Any:
         if self._options.backend_name == "opencl":
             return opencl.threads(self.program)
+        if self._options.backend_name == "hip":
+            return amd.threads(self.program, self._options.arch)
         return self.program.threads(self._options.capability, self._ptx_limit)
+
+    def _llvm(self) -> Any:
+        return self._amd_code.llvm if self._options.backend_name == "hip" else self.program.llvm()
 
     def _makers(self) -> dict[str, Callable[[], Any]]:
         program = self.program
@@ -92,14 +111,16 @@ class Stages(Mapping[str, Any]):
             "ptx": lambda: self.gpu_code().ptx,
             "cubin": lambda: self.gpu_code().cubin(),
             "spirv": lambda: opencl.spirv(program),
-            "llvm": program.llvm,
+            "llvm": self._llvm,
+            "amdgcn": lambda: self._amd_code.assembly(),
+            "hsaco": lambda: self._amd_code.object(),
             "assembly": program.cpu_listing,
             "object": program.cpu_object,
         }
 
     def _names(self) -> dict[str, str]:
         own = {name: name for name in self._order}
-        return own | _TRITON_NAMES | {"llir": self._order[2]}
+        return own | _TRITON_NAMES | {"llir": "llvm" if "llvm" in own else "threads"}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self:

@@ -28,6 +28,8 @@ def export(
     backends = {target.backend for target in targets}
     if len(backends) != 1:
         raise ExportError("one export is for GPUs or for the CPU; make one of each")
+    if not backends <= {"cuda", "cpu"}:
+        raise ExportError(f"exports are for NVIDIA's GPUs or the CPU, not for {backends.pop()}")
     if not variants:
         raise ExportError("there is nothing to export: no kernel was launched")
     if unknown := grids.keys() - {variant.source.name for variant in variants}:

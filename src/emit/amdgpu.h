@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "despina/ir/function.h"
+#include "despina/options.h"
+#include "gpu/target.h"
+
+namespace despina::emit {
+
+constexpr const char* kAmdTriple = "amdgcn-amd-amdhsa";
+
+struct Amdgpu {
+  /// A module of LLVM IR with one kernel, for a code object of version 4. Functions that it only
+  /// declares, and that are not LLVM's own, come from ROCm's device library.
+  std::string text;
+  std::string entry;
+};
+
+/// The 32-bit registers that each lane of one SIMD has, for all of its waves together.
+int amd_register_file(const gpu::Target& target);
+
+/// Each parameter has its type's width, an i1 one byte. `options.max_registers` is met by asking
+/// for as many waves on a SIMD as leave each that many.
+///
+/// Throws CompileError for what the target lacks.
+Amdgpu amdgpu(ir::Function threads, const gpu::Target& target, const Options& options);
+
+bool calls_amd_device_library(std::string_view module);
+
+/// The constants by which that library knows the GPU, and how exact to be. A module that calls it
+/// must define them.
+std::string amd_device_library_settings(const gpu::Target& target);
+
+}  // namespace despina::emit

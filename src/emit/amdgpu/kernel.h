@@ -1,0 +1,129 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "despina/ir/function.h"
+#include "despina/options.h"
+#include "emit/amdgpu/metadata.h"
+#include "emit/amdgpu/text.h"
+#include "gpu/target.h"
+
+namespace despina::emit::gcn {
+
+using Operands = std::vector<Operand>;
+using Values = std::span<const ir::Value>;
+
+/// The one array that holds every shared buffer.
+constexpr std::string_view kSharedMemory = "@despina.shared";
+
+/// One kernel, while its instructions are being written.
+class Kernel {
+ public:
+  Kernel(const ir::Function& function, const gpu::Target& target, const Options& options);
+
+  ir::Scalar scalar(ir::Value value) const { return function.scalar(value); }
+  Type type(ir::Value value) const { return type_of(scalar(value)); }
+
+  // A value that is an element of a vector is taken out at each use, so these may write.
+  Operand in(ir::Value value);
+  Operands in(Values values);
+  /// The values as one vector, unless there is just one.
+  Operand joined(Values values);
+
+  void bind(ir::Value value, Operand operand) { bindings_[value.id] = {operand}; }
+  void bind(Values values, const Operands& operands);
+  /// The reverse of `joined`.
+  void bind_elements(Values values, Operand vector);
+
+  Operand fresh(Type type) { return {type, Operand::Kind::Register, registers_++}; }
+
+  /// Writes an instruction, with a format as Text takes it.
+  template <typename... Pieces>
+  void line(std::string_view format, const Pieces&... pieces) {
+    body.add("  ");
+    body.add(format, pieces...);
+    body.add("#\n", location_);
+  }
+
+  /// Writes an instruction that has a result.
+  template <typename... Pieces>
+  Operand compute(Type type, std::string_view format, const Pieces&... pieces) {
+    const Operand result = fresh(type);
+    body.add("  $ = ", result);
+    body.add(format, pieces...);
+    body.add("#\n", location_);
+    return result;
+  }
+
+  /// Such as "zext" or "bitcast"; nothing if the type is already `to`.
+  Operand cast(std::string_view instruction, Operand operand, Type to);
+  Operand select(Operand condition, Operand a, Operand b);
+  /// Declares the function as well. A result of "void" gives no operand.
+  Operand call(Type result, std::string_view name, const Operands& arguments = {});
+  /// A pointer to the bytes, with a zero after them.
+  Operand string(const std::string& bytes);
+
+  int new_block() { return blocks_++; }
+  int block() const { return block_; }
+  void start(int block);
+  void jump(int block) { line("br label %b#", block); }
+  void branch(Operand condition, int if_true, int if_false);
+  /// Writes what `write` writes so that it runs only where the condition is true.
+  void when(Operand condition, const std::function<void()>& write);
+
+  void locate(ir::Location location);
+
+  std::string declarations() const;
+
+  const ir::Function& function;
+  const gpu::Target& target;
+  const Options& options;
+  Text body;
+  Metadata metadata;
+
+ private:
+  struct Binding {
+    Operand whole;
+    int element = -1;
+  };
+
+  std::vector<Binding> bindings_;
+  int registers_ = 0;
+  int blocks_ = 1;
+  int block_ = 0;
+  ir::Location located_ = ir::Location::Unknown;
+  std::string_view location_;
+  std::map<std::string, std::string, std::less<>> functions_;
+  std::map<std::string, size_t> strings_;
+};
+
+void write_region(Kernel& kernel, const ir::Region& region);
+
+Operand write_elementwise(Kernel& kernel, const ir::Op& op);
+/// Pack, Unpack, or ConvertPair or OnPairs for f16.
+void write_packed(Kernel& kernel, const ir::Op& op);
+/// Calls one of LLVM's overloaded functions, such as "fma", on operands of the result's type.
+Operand call_overloaded(Kernel& kernel, std::string_view name, const Operands& operands);
+
+Operand write_library_call(Kernel& kernel, const ir::Op& op);
+
+/// Whether it touches memory under a predicate, which is then its second operand.
+bool is_masked_access(const ir::Op& op);
+/// Writes such operations, which share their predicate and use none of each other's results.
+void write_masked_accesses(Kernel& kernel, std::span<const ir::Op* const> accesses);
+void write_load_shared(Kernel& kernel, const ir::Op& op);
+/// Barrier, SyncWarp or Fence.
+void write_ordering(Kernel& kernel, const ir::Op& op);
+
+Operand write_thread_id(Kernel& kernel);
+Operand write_grid_query(Kernel& kernel, const ir::Op& op);
+Operand write_shuffle(Kernel& kernel, const ir::Op& op);
+void write_wave_mma(Kernel& kernel, const ir::Op& op);
+
+void write_diagnostic(Kernel& kernel, const ir::Op& op);
+
+}  // namespace despina::emit::gcn

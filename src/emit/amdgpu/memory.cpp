@@ -1,0 +1,183 @@
+// Global memory and the local data share, and what orders accesses to them.
+
+#include <array>
+
+#include "emit/amdgpu/kernel.h"
+
+namespace despina::emit::gcn {
+namespace {
+
+using ir::CacheHint;
+using ir::Op;
+using ir::Opcode;
+using ir::Ordering;
+using ir::Scope;
+
+Values words_of(const Op& op) {
+  return Values(op.operands).subspan(2);
+}
+
+size_t bytes_of(const Kernel& kernel, Values words) {
+  return words.size() * ir::byte_width(kernel.scalar(words.front()));
+}
+
+Operand offset_by(Kernel& kernel, Operand pointer, Operand bytes) {
+  if (bytes.is_constant() && bytes.number == 0) return pointer;
+  return kernel.compute(pointer.type, "getelementptr i8, #, #", pointer, bytes);
+}
+
+Operand global_pointer(Kernel& kernel, const Op& op) {
+  return offset_by(kernel, kernel.in(op.operands[0]), Operand::constant("i64", op.attribute(0)));
+}
+
+Operand shared_pointer(Kernel& kernel, const Op& op) {
+  constexpr Type kPointer = "ptr addrspace(3)";
+  const Operand base = kernel.compute(kPointer, "getelementptr i8, # #, #", kPointer, kSharedMemory,
+                                      kernel.in(op.operands[0]));
+  return offset_by(kernel, base, Operand::i32(op.attribute(1)));
+}
+
+/// Asks the caches not to keep the line.
+constexpr std::string_view kStreaming = ", !nontemporal !{i32 1}";
+
+Operand load_global(Kernel& kernel, const Op& op) {
+  const auto hint = op.attribute<CacheHint>(1);
+  const bool is_volatile = op.attribute<bool>(3) || hint == CacheHint::Cv;
+  const bool streams = hint == CacheHint::Cs || hint == CacheHint::Cg;
+  const Type type = vector_of(kernel.scalar(op.result()), op.results.size());
+  return kernel.compute(type, "load ##, #, align ##", is_volatile ? "volatile " : "", type,
+                        global_pointer(kernel, op), bytes_of(kernel, op.results),
+                        streams ? kStreaming : "");
+}
+
+void store(Kernel& kernel, const Op& op) {
+  const bool is_global = op.code == Opcode::StoreGlobal;
+  const bool streams = is_global && op.attribute<CacheHint>(1) == CacheHint::Cs;
+  const Operand pointer = is_global ? global_pointer(kernel, op) : shared_pointer(kernel, op);
+  kernel.line("store #, #, align ##", kernel.joined(words_of(op)), pointer,
+              bytes_of(kernel, words_of(op)), streams ? kStreaming : "");
+}
+
+// ---- Atomics. An operation with an Ordering and a Scope has them as its last two attributes. ----
+
+Ordering ordering_of(const Op& op) {
+  return op.attribute<Ordering>(op.attributes.size() - 2);
+}
+
+Scope scope_of(const Op& op) {
+  return static_cast<Scope>(op.attributes.back());
+}
+
+std::string order_of(const Op& op) {
+  static constexpr std::array scopes = {"syncscope(\"workgroup\") ", "syncscope(\"agent\") ", ""};
+  static constexpr std::array orderings = {"monotonic", "acquire", "release", "acq_rel"};
+  return std::string(scopes.at(static_cast<size_t>(scope_of(op)))) +
+         orderings.at(static_cast<size_t>(ordering_of(op)));
+}
+
+Operand update(Kernel& kernel, const Op& op) {
+  static constexpr std::array kinds = {"add", "fadd", "and", "or",   "xor",
+                                       "min", "umin", "max", "umax", "xchg"};
+  // Most atomic instructions do not reach memory outside the GPU. Unless it is promised that none
+  // is meant, LLVM writes a loop of swaps.
+  constexpr std::string_view kOnThisGpu =
+      ", !amdgpu.no.fine.grained.memory !{}, !amdgpu.no.remote.memory !{}, "
+      "!amdgpu.ignore.denormal.mode !{}";
+  return kernel.compute(kernel.type(op.result()), "atomicrmw # #, # ##",
+                        kinds.at(op.attribute<size_t>(0)), kernel.in(op.operands[0]),
+                        kernel.in(op.operands[2]), order_of(op),
+                        scope_of(op) == Scope::System ? "" : kOnThisGpu);
+}
+
+Operand compare_and_swap(Kernel& kernel, const Op& op) {
+  // A swap that fails writes nothing, so it cannot release.
+  const bool acquires =
+      ordering_of(op) == Ordering::Acquire || ordering_of(op) == Ordering::AcquireRelease;
+  const Operands in = kernel.in(op.operands);
+  const Type pair = in[2].type == "i32" ? "{i32, i1}" : "{i64, i1}";
+  const Operand outcome = kernel.compute(pair, "cmpxchg #, #, # # #", in[0], in[2], in[3],
+                                         order_of(op), acquires ? "acquire" : "monotonic");
+  return kernel.compute(in[2].type, "extractvalue #, 0", outcome);
+}
+
+// ---- Masks ----
+
+/// Gives what it reads, if anything.
+Operand access(Kernel& kernel, const Op& op) {
+  kernel.locate(op.location);
+  switch (op.code) {
+    case Opcode::LoadGlobal: return load_global(kernel, op);
+    case Opcode::Atomic: return update(kernel, op);
+    case Opcode::AtomicCas: return compare_and_swap(kernel, op);
+    case Opcode::AddShared:
+      kernel.compute("i32", "atomicrmw add #, # syncscope(\"workgroup\") monotonic",
+                     shared_pointer(kernel, op), kernel.in(op.operands[2]));
+      return {};
+    default: store(kernel, op); return {};
+  }
+}
+
+Operand result_where_masked(Kernel& kernel, const Op& op) {
+  if (op.results.empty()) return {};
+  if (op.code == Opcode::LoadGlobal) return kernel.joined(words_of(op));
+  return Operand::constant(kernel.type(op.result()), 0);
+}
+
+}  // namespace
+
+bool is_masked_access(const Op& op) {
+  switch (op.code) {
+    case Opcode::LoadGlobal:
+    case Opcode::StoreGlobal:
+    case Opcode::StoreShared:
+    case Opcode::AddShared:
+    case Opcode::Atomic:
+    case Opcode::AtomicCas: return true;
+    default: return false;
+  }
+}
+
+void write_masked_accesses(Kernel& kernel, std::span<const Op* const> accesses) {
+  const Operand predicate = kernel.in(accesses.front()->operands[1]);
+  if (predicate == Operand::flag(true)) {
+    for (const Op* op : accesses) kernel.bind_elements(op->results, access(kernel, *op));
+    return;
+  }
+  Operands others;
+  for (const Op* op : accesses) others.push_back(result_where_masked(kernel, *op));
+  const int before = kernel.block();
+  int inside = 0;
+  Operands read;
+  kernel.when(predicate, [&] {
+    inside = kernel.block();
+    for (const Op* op : accesses) read.push_back(access(kernel, *op));
+  });
+  for (size_t i = 0; i < accesses.size(); ++i) {
+    if (!read[i]) continue;
+    kernel.bind_elements(accesses[i]->results,
+                         kernel.compute(read[i].type, "phi # [$, %b#], [$, %b#]", read[i].type,
+                                        read[i], inside, others[i], before));
+  }
+}
+
+void write_load_shared(Kernel& kernel, const Op& op) {
+  const Type type = vector_of(kernel.scalar(op.result()), op.results.size());
+  kernel.bind_elements(op.results,
+                       kernel.compute(type, "load #, #, align #", type, shared_pointer(kernel, op),
+                                      bytes_of(kernel, op.results)));
+}
+
+void write_ordering(Kernel& kernel, const Op& op) {
+  if (op.code == Opcode::Fence) {
+    if (ordering_of(op) != Ordering::Relaxed) kernel.line("fence #", order_of(op));
+    return;
+  }
+  // The instructions only make lanes meet; it is the fences that wait for memory.
+  const bool is_whole = op.code == Opcode::Barrier;
+  const std::string_view scope = is_whole ? "workgroup" : "wavefront";
+  kernel.line("fence syncscope(\"#\") release", scope);
+  kernel.call("void", is_whole ? "llvm.amdgcn.s.barrier" : "llvm.amdgcn.wave.barrier");
+  kernel.line("fence syncscope(\"#\") acquire", scope);
+}
+
+}  // namespace despina::emit::gcn

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "despina/ir/function.h"
+#include "emit/amdgpu/text.h"
+
+namespace despina::emit::gcn {
+
+/// A module's flags, and its table of source lines if it is to have one.
+class Metadata {
+ public:
+  Metadata(const ir::Function& function, bool line_info);
+
+  /// What follows an instruction from there, such as ", !dbg !7". It stays valid.
+  std::string_view attachment_of(ir::Location location);
+  std::string_view attachment_of_kernel() const { return line_info_ ? " !dbg !0" : ""; }
+
+  std::string text() const;
+
+ private:
+  int scope_of(uint32_t file);
+
+  const ir::Function& function_;
+  const bool line_info_;
+  Text nodes_;
+  int count_ = 2;  ///< The kernel is node 0, and its compile unit 1.
+  std::map<uint32_t, int> scopes_;
+  std::map<std::pair<uint32_t, int>, std::string> lines_;
+};
+
+}  // namespace despina::emit::gcn

@@ -1,0 +1,81 @@
+// Code for AMD's GPUs.
+
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "despina/ir/text.h"
+#include "emit/amdgpu.h"
+#include "python/bindings.h"
+#include "runtime/amd_code.h"
+#include "runtime/kernel.h"
+#include "toolchain/find_rocm.h"
+
+namespace despina::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using runtime::AmdCode;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+nb::bytes object_of(const AmdCode& source) {
+  std::string object;
+  {
+    const nb::gil_scoped_release unlocked;
+    object = runtime::amd_object(source);
+  }
+  return nb::bytes(object.data(), object.size());
+}
+
+AmdCode source_of_threads(const ir::Function& threads, std::string_view processor, bool fp_fusion) {
+  return runtime::amd_source_of(threads, gpu::amd_target(processor), {.fp_fusion = fp_fusion});
+}
+
+/// A C function in a GPU's place, by which tests launch emitted code that was built for the host.
+class ForeignKernel final : public runtime::Kernel {
+ public:
+  using Function = int (*)(const uint64_t* arguments, const void* grid);
+
+  explicit ForeignKernel(uintptr_t address)
+      : function_(reinterpret_cast<Function>(address)) {}  // NOLINT(performance-no-int-to-ptr)
+
+  void launch(const runtime::Launch& launch) const override {
+    if (function_(launch.arguments.data(), launch.grid.data()) != 0) {
+      throw KernelFault("the launch was stopped by a trap");
+    }
+  }
+
+ private:
+  Function function_;
+};
+
+}  // namespace
+
+void bind_amd(nb::module_ module) {
+  nb::class_<AmdCode>(module, "Source")
+      .def_ro("processor", &AmdCode::processor)
+      .def_ro("llvm", &AmdCode::llvm)
+      .def_ro("entry", &AmdCode::entry)
+      .def_ro("threads", &AmdCode::threads)
+      .def_ro("shared_bytes", &AmdCode::shared_bytes)
+      .def("assembly", runtime::amd_assembly, Unlocked())
+      .def("object", object_of);
+  module.def("threads", [](const runtime::Program& program, std::string_view processor) {
+    return ir::print(program.threads(gpu::amd_target(processor)));
+  });
+  module.def("source", runtime::amd_source, Unlocked());
+  module.def("source", source_of_threads, "threads"_a, "processor"_a, "fp_fusion"_a = true);
+  module.def("register_file", [](std::string_view processor) {
+    return emit::amd_register_file(gpu::amd_target(processor));
+  });
+  module.def("device_library", [] {
+    const toolchain::Search search = toolchain::find_ocml();
+    return search.winner() == nullptr ? "" : search.winner()->path;
+  });
+  module.def("foreign_kernel", [](uintptr_t address) -> std::shared_ptr<runtime::Kernel> {
+    return std::make_shared<ForeignKernel>(address);
+  });
+}
+
+}  // namespace despina::python
