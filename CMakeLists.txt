@@ -41,8 +41,9 @@ target_link_libraries(despina PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # The disk cache tells one build from another by this.
 target_link_options(despina INTERFACE LINKER:--build-id)
 
-if(CMAKE_BUILD_TYPE STREQUAL "Release")
-  # Most of a clean build would otherwise go to reading the same headers.
+# Most of a clean build would otherwise go to reading the same headers. Compiler caches do better
+# without.
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   target_precompile_headers(despina PRIVATE <algorithm> <array> <bit> <cmath> <functional> <map>
     <memory> <optional> <set> <span> <string> <unordered_map> <unordered_set> <vector>)
 endif()
