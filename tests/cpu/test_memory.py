@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 import pytest
-from processors import matches_interpreter, native, program_of, run_on
+from processors import matches_interpreter, native, program_of, run_on, skip_unless_runnable
 
 import despina as triton
 import despina.language as tl
@@ -128,6 +128,35 @@ def test_an_output_too_large_for_the_caches(compiled, offset):
     shifted[(triton.cdiv(x.size, 1024),)](x, out, 0, x.size - 1, BLOCK=1024)
     np.testing.assert_array_equal(out[:-1], x[:-1] + 1)
     assert np.count_nonzero(memory) == x.size
+
+
+@triton.jit
+def centred_rows(X, Out, width, pitch, ROWS: tl.constexpr, BLOCK: tl.constexpr):
+    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
+    columns = tl.arange(0, BLOCK)[None, :]
+    x = tl.load(X + rows * pitch + columns, mask=columns < width, other=0)
+    for _ in tl.static_range(3):
+        x -= tl.max(x * x, axis=1, keep_dims=True) % 7
+    tl.store(Out + rows * pitch + columns, x, mask=columns < width)
+
+
+@pytest.mark.parametrize("name", ["avx512", "avx2", "sse2"])
+@pytest.mark.parametrize(
+    ("width", "pitch", "offset", "rows"),
+    [(1024, 1024, 4, 1), (781, 784, 0, 1), (781, 784, 4, 4), (781, 781, 0, 1), (592, 1024, 0, 2)],
+)
+def test_rows_that_are_streamed_or_fetched_ahead(name, width, pitch, offset, rows):
+    skip_unless_runnable(name)
+    x = np.arange(6000 * pitch, dtype=np.int32).reshape(-1, pitch) % 1009
+    memory = np.full(x.size + 64, -1, np.int32)
+    out = memory[-memory.ctypes.data % 64 // 4 + offset :][: x.size].reshape(x.shape)
+    run_on(name, centred_rows, (6000 // rows,), x, out, width, pitch, ROWS=rows, BLOCK=1024)
+    padded = np.pad(x[:, :width], ((0, 0), (0, 1024 - width)))
+    for _ in range(3):
+        padded -= (padded * padded).max(axis=1, keepdims=True) % 7
+    assert np.array_equal(out[:, :width], padded[:, :width])
+    out[:, :width] = -1
+    assert (memory == -1).all()
 
 
 @triton.jit

@@ -137,11 +137,17 @@ void lower_store(Lowering& k, const Op& store) {
 
   k.scratch.begin_phase();
   sweep.run([&](Elements& elements) {
-    const Operand result = elements.at(value, index);
-    Access access(k, store, elements, index);
-    if (has_loads) access.divert(overlaps, k.scratch.address(held, index, elements.step()));
-    if (alignment) access.stream(streams, *alignment);
-    access.store(result);
+    // A row is often far shorter than its block, and nothing need be computed for the rest.
+    const Operand is_wanted = sweep.keeps_tiles()
+                                  ? Writer::integer(Kind::I1, 1)
+                                  : Lanes(k, elements).may_be_true(store.operands[1], index);
+    w.skip_unless(is_wanted, [&] {
+      const Operand result = elements.at(value, index);
+      Access access(k, store, elements, index);
+      if (has_loads) access.divert(overlaps, k.scratch.address(held, index, elements.step()));
+      if (alignment) access.stream(streams, *alignment);
+      access.store(result);
+    });
   });
   k.scratch.begin_phase();
   w.when(overlaps, Writer::Odds::Unlikely, [&] {

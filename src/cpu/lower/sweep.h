@@ -60,6 +60,9 @@ class Sweep {
   /// The loads from global memory that happen inside.
   const ir::Values& loads() const { return loads_; }
 
+  /// Whether it leaves in scratch memory a tile that later loops need.
+  bool keeps_tiles() const { return !outputs_.empty(); }
+
   /// Has the sweep write `value`, one of those requested, to scratch memory. If it is pending,
   /// that is where it stays.
   void also_write(ir::Value value, const Tile& tile);

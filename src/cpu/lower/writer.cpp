@@ -150,7 +150,8 @@ size_t Writer::outermost_depth(const Operands& operands) const {
   }
   size_t depth = scopes_.size() - 1;
   while (depth > needed && scopes_[depth].lets_out) --depth;
-  return depth;
+  // To go no further than just before a part that may be skipped would only add work.
+  return depth + 1 < scopes_.size() && scopes_[depth + 1].is_skippable ? depth + 1 : depth;
 }
 
 Operand Writer::define(size_t depth, Kind kind, int lanes) {
@@ -462,6 +463,15 @@ void Writer::when(const Operand& condition, Odds odds, const std::function<void(
     };
   };
   branch(condition, odds, arm(body), arm(otherwise));
+}
+
+void Writer::skip_unless(const Operand& condition, const std::function<void()>& body) {
+  if (condition.constant) return when(condition, Odds::Likely, body);
+  when(condition, Odds::Likely, [&] {
+    scopes_.back().lets_out = true;
+    scopes_.back().is_skippable = true;
+    body();
+  });
 }
 
 void Writer::leave(const Operand& result) {

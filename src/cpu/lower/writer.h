@@ -110,6 +110,9 @@ class Writer {
   void when(
       const Operand& condition, Odds odds, const std::function<void()>& body,
       const std::function<void()>& otherwise = [] {});
+  /// For a `body` that would do no harm if it ran anyway. What a loop around it does not change is
+  /// still moved out of that loop.
+  void skip_unless(const Operand& condition, const std::function<void()>& body);
   /// Returns from the function.
   void leave(const Operand& result);
 
@@ -127,6 +130,7 @@ class Writer {
     std::string last_label = "entry";
     uint32_t serial = 0;
     bool lets_out = false;
+    bool is_skippable = false;
   };
 
   Operand define(size_t depth, Kind kind, int lanes);
