@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "ir/evaluate.h"
+#include "python/runtime_dlpack.h"
 
 namespace despina::python {
 namespace {
@@ -54,6 +55,27 @@ Array read_torch_tensor(nb::handle tensor) {
           .framework = kTorchFramework};
 }
 
+/// A third of the cost of asking Python for the address, the type and the device.
+Array read_plain_torch_tensor(nb::handle tensor) {
+  static const dlpack::Describe describe = dlpack::describer_of(tensor.type());
+  static std::unordered_map<uint32_t, nb::handle> types;
+  dlpack::Tensor found{};
+  if (describe != nullptr && describe(tensor.ptr(), &found) != 0) {
+    PyErr_Clear();
+    return read_torch_tensor(tensor);
+  }
+  const bool on_host = found.device_type == dlpack::DeviceType::Cpu;
+  if (found.data == 0 || !(on_host || found.device_type == dlpack::DeviceType::Cuda)) {
+    return read_torch_tensor(tensor);
+  }
+  nb::handle& type = types[found.element];
+  if (!type.is_valid()) type = pointer_type(tensor);
+  return {.address = found.data + found.byte_offset,
+          .type = type,
+          .device = on_host ? runtime::kHost : found.device_id,
+          .framework = kTorchFramework};
+}
+
 Array read_numpy_array(nb::handle array) {
   const nb::handle type = pointer_type(array);
   Py_buffer view;
@@ -68,6 +90,15 @@ Array read_numpy_array(nb::handle array) {
     raise_error(PyExc_ValueError, "its elements are not aligned to their size; pass a copy");
   }
   return result;
+}
+
+Array read_array(nb::handle array, Kind kind) {
+  switch (kind) {
+    case Kind::PlainTorch: return read_plain_torch_tensor(array);
+    case Kind::Torch: return read_torch_tensor(array);
+    case Kind::NumPy: return read_numpy_array(array);
+    default: return read_any_array(array);
+  }
 }
 
 uint64_t integer_bits(nb::handle value, int width, bool is_signed) {
@@ -148,9 +179,7 @@ Arguments::Arguments(size_t expected) {
 }
 
 Specialised Arguments::add_array(nb::handle array, Kind kind) {
-  const Array read = kind == Kind::Torch   ? read_torch_tensor(array)
-                     : kind == Kind::NumPy ? read_numpy_array(array)
-                                           : read_any_array(array);
+  const Array read = read_array(array, kind);
   arrays.push_back({.array = nb::borrow(array),
                     .word = static_cast<uint32_t>(words.size()),
                     .parameter = parameter_,

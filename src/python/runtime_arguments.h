@@ -31,6 +31,7 @@ enum class Kind : uint8_t {
   Torch,
   NumPy,
   Other,
+  PlainTorch,  ///< A tensor of a class that overrides nothing.
 };
 
 struct KnownType {

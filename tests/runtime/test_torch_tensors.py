@@ -44,6 +44,27 @@ def test_tuning_in_place(place):
     assert x.item() == 2
 
 
+@pytest.mark.parametrize("place", PLACES)
+def test_plain_tensors_and_subclasses_are_read_alike(place):
+    class Subclass(torch.Tensor):
+        pass
+
+    put = fresh_put()
+    names = "bool uint8 int8 int16 uint16 int32 int64 half bfloat16 float double float8_e5m2"
+    for dtype in (getattr(torch, name) for name in names.split()):
+        x = torch.zeros(3, device=place).to(dtype)
+        plain, derived = put[(1,)](x[1:], 1.0), put[(1,)](x[2:].as_subclass(Subclass), 1.0)
+        assert plain.src.signature == derived.src.signature
+        assert x.tolist() == [0, 1, 1]
+
+
+def test_a_store_does_not_reach_the_tensor_that_a_lazy_clone_shares():
+    original = torch.zeros(1)
+    clone = torch._lazy_clone(original)
+    fresh_put()[(1,)](clone, 2.0)
+    assert (original.item(), clone.item()) == (0, 2)
+
+
 def test_a_tensor_with_no_memory_only_compiles():
     meta = torch.empty(4, device="meta")
     assert fresh_put().warmup(meta, 2.0, grid=(1,)).src.signature["out"] == "*fp32"

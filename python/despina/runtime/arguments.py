@@ -35,12 +35,15 @@ class Kind(IntEnum):
     TORCH = 9
     NUMPY = 10
     OTHER = 11
+    PLAIN_TORCH = 12
 
 
 def kind_of(python_type: type) -> int:
     def imported(module: str, name: str) -> Any:
         return getattr(sys.modules.get(module), name, ())
 
+    if python_type in (imported("torch", "Tensor"), imported("torch.nn", "Parameter")):
+        return int(Kind.PLAIN_TORCH)
     bases = {
         Kind.NONE: type(None),
         Kind.BOOL: bool,
