@@ -1,6 +1,8 @@
 """Runs a kernel as each kind of processor would, and compares it with the interpreter."""
 
+import fcntl
 import functools
+import hashlib
 import shutil
 import subprocess
 import tempfile
@@ -41,13 +43,21 @@ def skip_unless_runnable(target):
 
 @functools.cache
 def arm_runner():
-    """Returns the folder, which lives as long as the cache does, and the program in it."""
-    folder = tempfile.TemporaryDirectory()
-    program = Path(folder.name, "runner")
-    flags = ["-std=c++20", "-Iinclude", "-Isrc", "-ffp-contract=off", "-pthread", "-o", program]
-    flags += ["-ffunction-sections", "-Wl,--gc-sections"]
-    subprocess.run(["aarch64-linux-gnu-g++", *flags, *RUNNER_SOURCES], cwd=ROOT, check=True)
-    return folder, program
+    """Built once for each state of the sources, by whichever worker comes first."""
+    headers = sorted([*ROOT.glob("include/**/*.*"), *ROOT.glob("src/**/*.h")])
+    sources = [ROOT / name for name in RUNNER_SOURCES]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in headers + sources)).hexdigest()
+    program = ROOT / "build/neon" / digest[:16]
+    program.parent.mkdir(parents=True, exist_ok=True)
+    with open(program.parent / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not program.exists():
+            unfinished = program.with_suffix(".part")
+            flags = ["-std=c++20", "-Iinclude", "-Isrc", "-ffp-contract=off", "-pthread"]
+            flags += ["-ffunction-sections", "-Wl,--gc-sections", "-o", unfinished]
+            subprocess.run(["aarch64-linux-gnu-g++", *flags, *sources], cwd=ROOT, check=True)
+            unfinished.rename(program)
+    return program
 
 
 def word_of(value):
@@ -77,7 +87,7 @@ def emulate(code, grid, arguments):
                 words.append(str(word_of(value)))
         for name, owner in owners.items():
             Path(folder, name).write_bytes(owner.tobytes())
-        command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", arm_runner()[1], "object"]
+        command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", arm_runner(), "object"]
         subprocess.run([*command, *map(str, grid), *words], cwd=folder, check=True)
         for name, owner in owners.items():
             owner.reshape(-1).view(np.uint8)[:] = np.fromfile(Path(folder, name), np.uint8)
