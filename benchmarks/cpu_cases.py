@@ -12,9 +12,16 @@ from benchmarks.problem import cdiv, next_power_of_2
 
 
 @dataclass
+class Launch:
+    run: Callable[[], Any]
+    #: Compiles and loads the kernel, and runs no program.
+    prepare: Callable[[], Any]
+
+
+@dataclass
 class Contest:
-    #: Launches the kernel, which fills `output`.
-    ours: Callable[[], Any]
+    #: The kernel, which fills `output`.
+    ours: Launch
     output: torch.Tensor
     #: From `inputs` to the same result. `eager` fills `output` too, where PyTorch has an
     #: operator that can.
@@ -25,14 +32,22 @@ class Contest:
     tolerance: float = 5e-5
 
 
-def launcher(name: str, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> Any:
+def launcher(name: str, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> Launch:
     kernel = load_kernel(name, "despina")
-    return lambda: kernel[grid](*arguments, **constants)
+    return Launch(
+        run=lambda: kernel[grid](*arguments, **constants),
+        prepare=lambda: kernel[(0,)](*arguments, **constants),
+    )
 
 
 def add(size: int, dtype: torch.dtype = torch.float32) -> Contest:
     x, y, out = (torch.randn(size).to(dtype) for _ in range(3))
-    ours = launcher("elementwise.add", (cdiv(size, 1024),), x, y, out, size, BLOCK=1024)
+    kernel, grid = load_kernel("elementwise.add", "despina"), (cdiv(size, 1024),)
+    # Written out as a user would, since unpacking the arguments would be a tenth of a launch.
+    ours = Launch(
+        run=lambda: kernel[grid](x, y, out, size, BLOCK=1024),
+        prepare=lambda: kernel[(0,)](x, y, out, size, BLOCK=1024),
+    )
     return Contest(ours, out, torch.add, (x, y), lambda: torch.add(x, y, out=out))
 
 
@@ -139,7 +154,7 @@ def attention(heads: int, length: int, dim: int, causal: bool) -> Contest:
 
 
 CASES: dict[str, Callable[[], Contest]] = {
-    "add 1024": lambda: add(1024),
+    "launch: add 1024": lambda: add(1024),
     "add 2^18": lambda: add(2**18),
     "add 2^24": lambda: add(2**24),
     "add bf16 2^24": lambda: add(2**24, torch.bfloat16),
