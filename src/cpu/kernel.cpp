@@ -18,6 +18,7 @@
 #include "cpu/image.h"
 #include "cpu/openmp.h"
 #include "cpu/pool.h"
+#include "cpu/shares.h"
 #include "ir/library.h"
 
 namespace despina::cpu {
@@ -97,11 +98,12 @@ class Launch final : Job {
       : code_(code),
         host_(host),
         programs_(int64_t{host.grid[0]} * host.grid[1] * host.grid[2]),
-        threads_(static_cast<int>(std::min<int64_t>(thread_count(), programs_))) {}
+        threads_(static_cast<int>(std::min<int64_t>(thread_count(), programs_))),
+        shares_(programs_, threads_, code.manifest.waits) {}
 
   void run() {
     if (programs_ > kInlineWork / (code_.manifest.work + kProgramWork)) recruit();
-    work(true);
+    work(0);
     while (recruited_ && !dismiss(kPollInterval)) poll();
     if (error_) std::rethrow_exception(error_);
   }
@@ -116,7 +118,7 @@ class Launch final : Job {
     Clock::time_point seen{};        ///< and when that was.
   };
 
-  void help() override { work(false); }
+  void help(int number) override { work(number); }
 
   void recruit() {
     if (!std::exchange(recruited_, true)) invite(threads_ - 1);
@@ -149,20 +151,16 @@ class Launch final : Job {
     if (stored > cache_bytes() / programs_) thread.cache_room = 0;
   }
 
-  void work(bool is_caller) {
+  /// The caller's thread has the number 0.
+  void work(int number) {
     Thread thread{
-        {kInlineWork, cache_bytes(), host_.grid, on_tick, on_print, on_library}, this, is_caller};
+        {kInlineWork, cache_bytes(), host_.grid, on_tick, on_print, on_library}, this, number == 0};
     guarded([&] {
       const ScratchLoan scratch(code_.manifest.scratch_bytes);
-      while (!stopped_) {
-        // Shares shrink towards the end. A program that waits must hold back no other.
-        const int64_t left = programs_ - started_.load(std::memory_order_relaxed);
-        const int64_t share =
-            code_.manifest.waits ? 1 : std::max<int64_t>(left / (int64_t{4} * threads_), 1);
-        if (left <= 0) break;
-        const int64_t first = started_.fetch_add(share, std::memory_order_relaxed);
-        run_programs(thread, scratch.memory(), first, std::min(share, programs_ - first));
-      }
+      shares_.deal(number, [&](Shares::Range range) {
+        run_programs(thread, scratch.memory(), range.first, range.count);
+        return !stopped_;
+      });
     });
 #if defined(__x86_64__)
     // Only this orders the stores that bypassed the caches.
@@ -211,7 +209,7 @@ class Launch final : Job {
     if (++thread.spins % kSpinsPerYield != 0) return;
     tick(thread);
     sched_yield();
-    const int64_t started = started_;
+    const int64_t started = shares_.started();
     const Clock::time_point now = Clock::now();
     if (std::exchange(thread.started_when_seen, started) != started) thread.seen = now;
     if (started >= programs_ || now - thread.seen < kStall) return;
@@ -261,6 +259,7 @@ class Launch final : Job {
   const HostLaunch& host_;
   const int64_t programs_;
   const int threads_;
+  Shares shares_;
 
   // The caller's thread alone uses these.
   bool recruited_ = false;
@@ -268,9 +267,8 @@ class Launch final : Job {
 
   std::atomic<bool> stopped_ = false;
   std::exception_ptr error_;
-  alignas(kScratchAlignment) std::atomic<int64_t> started_ = 0;
-  std::atomic<int64_t> helped_at_ =
-      -1;  ///< What `started_` was when a helper was last insisted on.
+  /// How many programs had started when a helper was last insisted on.
+  std::atomic<int64_t> helped_at_ = -1;
 };
 
 }  // namespace

@@ -16,6 +16,7 @@ struct Runtime {
   void (*parallel_start)(void (*)(void*), void*, unsigned);
   void (*parallel_end)();
   int (*max_threads)();
+  int (*thread_number)();
   int (*in_parallel)();
   int (*pause_all)(int);
 };
@@ -49,6 +50,7 @@ const Runtime* open_runtime(void* pytorch) {
   const bool whole = bind(found.parallel_start, pytorch, "GOMP_parallel_start") &&
                      bind(found.parallel_end, pytorch, "GOMP_parallel_end") &&
                      bind(found.max_threads, pytorch, "omp_get_max_threads") &&
+                     bind(found.thread_number, pytorch, "omp_get_thread_num") &&
                      bind(found.in_parallel, pytorch, "omp_in_parallel") &&
                      bind(found.pause_all, pytorch, "omp_pause_resource_all");
   // A forked child would wait for ever on the team that it inherits. So no child borrows, and a
@@ -75,6 +77,10 @@ int start(void (*task)(void*), void* argument) {
   const int size = team->max_threads();
   if (size > 1) team->parallel_start(task, argument, size);
   return size - 1;
+}
+
+int thread_number() {
+  return runtime.load()->thread_number();
 }
 
 void finish() {

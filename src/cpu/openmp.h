@@ -12,6 +12,9 @@ void look_for_pytorch();
 /// will. If that is not zero, the same thread must call `finish`.
 int start(void (*task)(void*), void* argument);
 
+/// The number in its team of a thread that runs a task; never 0, which is the starting thread's.
+int thread_number();
+
 /// Waits until the whole team has returned from the task.
 void finish();
 

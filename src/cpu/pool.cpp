@@ -90,7 +90,7 @@ class Pool {
  private:
   bool add_thread() {
     try {
-      std::thread([this] { serve(); }).detach();
+      std::thread([this, number = threads_ + 1] { serve(number); }).detach();
     } catch (const std::system_error&) {
       return false;  // The process may have no more threads; the job goes on with fewer.
     }
@@ -105,7 +105,7 @@ class Pool {
     for (int i = 0; i < count; ++i) invited_.notify_one();
   }
 
-  void serve() {
+  void serve(int number) {
     pthread_setname_np(pthread_self(), "despina");
     for (;;) {
       spin_until([&] { return open_seats_ > 0; });
@@ -118,7 +118,7 @@ class Pool {
       ++busy_;
       lock.unlock();
 
-      job.help();
+      job.help(number);
 
       lock = acquire(mutex_);
       --busy_;
@@ -144,7 +144,7 @@ void Job::help_as_borrowed(void* self) {
   Job& job = *static_cast<Job*>(self);
   if (--job.borrowed_seats_ < 0) return;
   ++job.helpers_;
-  job.help();
+  job.help(openmp::thread_number());
   Pool::get().see_off(job);
 }
 

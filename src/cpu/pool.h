@@ -11,8 +11,9 @@ class Job {
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
-  /// Runs on a thread of the pool, and does not throw.
-  virtual void help() = 0;
+  /// Runs on a thread of the pool, and does not throw. `number` is positive, and a thread keeps
+  /// it from job to job.
+  virtual void help(int number) = 0;
 
  protected:
   Job() = default;
