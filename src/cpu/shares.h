@@ -46,7 +46,7 @@ class Shares {
 
  private:
   static constexpr int kMostParts = 128;
-  static constexpr int kSharesOfTheRest = 6;
+  static constexpr int kSharesOfTheRest = 3;
 
   /// Not an atomic, whose constructor would make every launch clear every part.
   struct alignas(64) Part {
@@ -54,7 +54,8 @@ class Shares {
     int64_t end;
   };
 
-  /// Shares shrink towards the end, so that the threads finish together.
+  /// Shares shrink towards the end, so that the threads finish together. They are few, since taking
+  /// one waits for all of the thread's stores.
   Range take(Part& part) const {
     const std::atomic_ref next(part.next);
     const int64_t left = part.end - next.load(std::memory_order_relaxed);

@@ -289,6 +289,24 @@ std::string manifest_text(const Manifest& manifest) {
   return text + "\"\n";
 }
 
+/// Whether the kernel does next to nothing between loading words and storing them.
+bool only_moves_memory(const ir::Function& function) {
+  constexpr int kMostOperations = 16;
+  int operations = 0;
+  bool is_plain = true;
+  walk(function.body, [&](const Op& op) {
+    const bool is_access = op.code == Opcode::Load || op.code == Opcode::Store;
+    if (is_access) {
+      const ir::Type& data = function.type(op.operands[2]);
+      is_plain = is_plain && data.rank() <= 1 && byte_width(data.scalar()) >= 4;
+    }
+    is_plain = is_plain && !has(op.code, ir::Costly);
+    const bool makes_tile = !op.results.empty() && function.type(op.results[0]).is_tile();
+    if (makes_tile && !is_view(op.code) && op.code != Opcode::Constant) ++operations;
+  });
+  return is_plain && operations <= kMostOperations;
+}
+
 std::string module_text(Lowering& k) {
   const Scratch::Placement placement = k.scratch.place();
   k.manifest.parameters = std::ssize(k.function.parameters);
@@ -301,10 +319,10 @@ std::string module_text(Lowering& k) {
       "  %sink = alloca i64\n";
   text += placement.definitions + k.writer.body() + "  ret i32 0\n}\n\n";
   text += manifest_text(k.manifest) + k.writer.declarations();
-  text +=
-      "attributes #0 = { nounwind \"no-builtins\" \"min-legal-vector-width\"=\"512\" "
-      "\"prefer-vector-width\"=\"512\" }\n";
-  return text;
+  // Registers as wide as a cache line stream more slowly, by up to a third on Zen 4.
+  const std::string width = only_moves_memory(k.function) ? "\"256\"" : "\"512\"";
+  return text + "attributes #0 = { nounwind \"no-builtins\" \"min-legal-vector-width\"=" + width +
+         " \"prefer-vector-width\"=" + width + " }\n";
 }
 
 }  // namespace
