@@ -62,12 +62,13 @@ def test_exchanges_through_shared_memory(flipped, order):
     test_faults.test_ordered_exchange(flipped, order, with_two_waves)
 
 
-def test_accesses_under_one_mask_keep_their_order():
+@pytest.mark.parametrize("kind", ["plain", "volatile"])
+def test_accesses_under_one_mask_keep_their_order(kind):
     k = Kernel({"x": "ptr"})
     mask, place = k.compare("lt", k.thread, 20), k.element("%x", k.thread, 16)
 
     def load(offset):
-        return k.op("load.global", "i32", place, mask, -1, at=[offset, "none", "normal", "plain"])
+        return k.op("load.global", "i32", place, mask, -1, at=[offset, "none", "normal", kind])
 
     first = load(0)
     k.do("store.global", place, mask, k.int("add", k.thread, 100), at=[0, "none", "normal"])

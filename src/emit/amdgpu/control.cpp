@@ -135,6 +135,7 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::WaveMma: return write_wave_mma(kernel, op);
     case Opcode::SharedBase:
       return give(Operand::i32(kernel.function.buffers.at(op.attribute(0)).offset));
+    case Opcode::LoadGlobal: return write_load_global(kernel, op);
     case Opcode::LoadShared: return write_load_shared(kernel, op);
     case Opcode::Barrier:
     case Opcode::SyncWarp:

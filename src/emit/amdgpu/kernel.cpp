@@ -77,6 +77,11 @@ Operand Kernel::string(const std::string& bytes) {
   return compute("ptr", "addrspacecast ptr addrspace(4) @despina.text.# to ptr", number);
 }
 
+Operand Kernel::zeros() {
+  has_zeros_ = true;
+  return compute(kGlobalPointer, "bitcast # @despina.zeros to #", kGlobalPointer, kGlobalPointer);
+}
+
 void Kernel::start(int block) {
   body.add("b#:\n", block);
   block_ = block;
@@ -104,6 +109,10 @@ void Kernel::locate(ir::Location location) {
 
 std::string Kernel::declarations() const {
   Text text;
+  if (has_zeros_) {
+    text.add(
+        "@despina.zeros = private addrspace(1) constant [16 x i8] zeroinitializer, align 16\n");
+  }
   for (const auto& [bytes, number] : strings_) {
     text.add("@despina.text.# = private addrspace(4) constant [# x i8] c\"#\\00\"\n", number,
              bytes.size() + 1, escaped(bytes));

@@ -66,6 +66,8 @@ class Kernel {
   Operand call(Type result, std::string_view name, const Operands& arguments = {});
   /// A pointer to the bytes, with a zero after them.
   Operand string(const std::string& bytes);
+  /// A global pointer to as many zeros as one access may take.
+  Operand zeros();
 
   int new_block() { return blocks_++; }
   int block() const { return block_; }
@@ -99,6 +101,7 @@ class Kernel {
   std::string_view location_;
   std::map<std::string, std::string, std::less<>> functions_;
   std::map<std::string, size_t> strings_;
+  bool has_zeros_ = false;
 };
 
 void write_region(Kernel& kernel, const ir::Region& region);
@@ -111,10 +114,11 @@ Operand call_overloaded(Kernel& kernel, std::string_view name, const Operands& o
 
 Operand write_library_call(Kernel& kernel, const ir::Op& op);
 
-/// Whether it touches memory under a predicate, which is then its second operand.
+/// Whether it touches memory under a branch on its second operand.
 bool is_masked_access(const ir::Op& op);
 /// Writes such operations, which share their predicate and use none of each other's results.
 void write_masked_accesses(Kernel& kernel, std::span<const ir::Op* const> accesses);
+void write_load_global(Kernel& kernel, const ir::Op& op);
 void write_load_shared(Kernel& kernel, const ir::Op& op);
 /// Barrier, SyncWarp or Fence.
 void write_ordering(Kernel& kernel, const ir::Op& op);

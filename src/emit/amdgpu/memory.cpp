@@ -1,5 +1,6 @@
 // Global memory and the local data share, and what orders accesses to them.
 
+#include <algorithm>
 #include <array>
 
 #include "emit/amdgpu/kernel.h"
@@ -40,14 +41,16 @@ Operand shared_pointer(Kernel& kernel, const Op& op) {
 /// Asks the caches not to keep the line.
 constexpr std::string_view kStreaming = ", !nontemporal !{i32 1}";
 
-Operand load_global(Kernel& kernel, const Op& op) {
+bool is_volatile(const Op& load) {
+  return load.attribute<bool>(3) || load.attribute<CacheHint>(1) == CacheHint::Cv;
+}
+
+Operand load_global(Kernel& kernel, const Op& op, Operand pointer) {
   const auto hint = op.attribute<CacheHint>(1);
-  const bool is_volatile = op.attribute<bool>(3) || hint == CacheHint::Cv;
   const bool streams = hint == CacheHint::Cs || hint == CacheHint::Cg;
   const Type type = vector_of(kernel.scalar(op.result()), op.results.size());
-  return kernel.compute(type, "load ##, #, align ##", is_volatile ? "volatile " : "", type,
-                        global_pointer(kernel, op), bytes_of(kernel, op.results),
-                        streams ? kStreaming : "");
+  return kernel.compute(type, "load ##, #, align ##", is_volatile(op) ? "volatile " : "", type,
+                        pointer, bytes_of(kernel, op.results), streams ? kStreaming : "");
 }
 
 void store(Kernel& kernel, const Op& op) {
@@ -106,7 +109,7 @@ Operand compare_and_swap(Kernel& kernel, const Op& op) {
 Operand access(Kernel& kernel, const Op& op) {
   kernel.locate(op.location);
   switch (op.code) {
-    case Opcode::LoadGlobal: return load_global(kernel, op);
+    case Opcode::LoadGlobal: return load_global(kernel, op, global_pointer(kernel, op));
     case Opcode::Atomic: return update(kernel, op);
     case Opcode::AtomicCas: return compare_and_swap(kernel, op);
     case Opcode::AddShared:
@@ -127,7 +130,7 @@ Operand result_where_masked(Kernel& kernel, const Op& op) {
 
 bool is_masked_access(const Op& op) {
   switch (op.code) {
-    case Opcode::LoadGlobal:
+    case Opcode::LoadGlobal: return is_volatile(op);
     case Opcode::StoreGlobal:
     case Opcode::StoreShared:
     case Opcode::AddShared:
@@ -158,6 +161,21 @@ void write_masked_accesses(Kernel& kernel, std::span<const Op* const> accesses) 
                          kernel.compute(read[i].type, "phi # [$, %b#], [$, %b#]", read[i].type,
                                         read[i], inside, others[i], before));
   }
+}
+
+// Lanes that are masked off read zeros from elsewhere. Under a branch, LLVM would move the first
+// use of each value in with its load, and so wait for every load before it starts the next.
+void write_load_global(Kernel& kernel, const Op& op) {
+  const Operand predicate = kernel.in(op.operands[1]);
+  const bool is_masked = predicate != Operand::flag(true);
+  Operand pointer = global_pointer(kernel, op);
+  if (is_masked) pointer = kernel.select(predicate, pointer, kernel.zeros());
+  Operand words = load_global(kernel, op, pointer);
+  const auto is_zero = [&](Operand other) { return other.is_constant() && other.number == 0; };
+  if (is_masked && !std::ranges::all_of(kernel.in(words_of(op)), is_zero)) {
+    words = kernel.select(predicate, words, kernel.joined(words_of(op)));
+  }
+  kernel.bind_elements(op.results, words);
 }
 
 void write_load_shared(Kernel& kernel, const Op& op) {

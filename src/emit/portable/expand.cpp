@@ -55,8 +55,10 @@ class Expander : public opt::Rewriter {
     switch (op.code) {
       case Opcode::Pack: return {pack(in, result)};
       case Opcode::Unpack: return unpack(in[0], result);
-      case Opcode::ConvertPair:
       case Opcode::WidenPair:
+        if (hardware_.has_f16) return {widened_to_f16(out, unpack(in[0], op.attribute<Scalar>(0)))};
+        [[fallthrough]];
+      case Opcode::ConvertPair:
       case Opcode::OnPairs:
         if (is_native(static_cast<Scalar>(op.attributes.back()))) return {};
         return {pack(halves_of_result(op, in), result)};
@@ -112,7 +114,7 @@ class Expander : public opt::Rewriter {
     const Scalar from = out.scalar(value);
     if (from == to) return value;
     if (hardware_.has_f16 && ir::bit_width(from) == 8) {
-      return converted(widened_to_f16(out, value), to, rounding);
+      return converted(widened_to_f16(out, {value}), to, rounding);
     }
     const bool is_nearest = rounding == ir::Rounding::NearestEven;
     const bool has_instruction =

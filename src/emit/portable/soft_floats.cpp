@@ -88,20 +88,31 @@ Value nearest_bf16(Folder& out, Value wide) {
 
 }  // namespace
 
-Value widened_to_f16(Folder& out, Value narrow) {
-  const auto as_f16 = [&](Value bits) { return out.cast(Opcode::Bitcast, bits, Scalar::F16); };
-  const Value at_top =
-      out.binary(Opcode::Shl, out.cast(Opcode::ZExt, bits_of(out, narrow), Scalar::I16), 8);
-  if (out.scalar(narrow) == Scalar::F8E5) return as_f16(at_top);
+Value widened_to_f16(Folder& out, const ir::Values& narrow) {
+  const bool is_pair = narrow.size() == 2;
+  const Scalar word = is_pair ? Scalar::I32 : Scalar::I16;
+  const auto each = [&](int64_t bits) { return out.constant(word, bits * 0x10001); };
+  ir::Values bytes;
+  for (const Value value : narrow) {
+    bytes.insert(bytes.end(), {out.constant(Scalar::I8, 0), bits_of(out, value)});
+  }
+  const Value at_top = out.make(Opcode::Pack, word, bytes);
+  const auto as_result = [&](Value bits) {
+    return is_pair ? bits : out.cast(Opcode::Bitcast, bits, Scalar::F16);
+  };
+  if (out.scalar(narrow[0]) == Scalar::F8E5) return as_result(at_top);
 
-  // One bit further down, the fields read as the number over 256, subnormal or not.
-  constexpr int64_t kSignAndFields = 0xBF80;
-  constexpr int64_t kFields = 0x3F80;
-  constexpr int64_t k256 = 0x5C00;
-  const Value moved = out.binary(Opcode::And, out.binary(Opcode::ShrS, at_top, 1), kSignAndFields);
-  const Value is_nan = out.compare(Predicate::Eq, out.binary(Opcode::And, moved, kFields), kFields);
-  return out.select(is_nan, out.constant(Scalar::F16, format_of(Scalar::F16).size_mask()),
-                    out.binary(Opcode::FMul, as_f16(moved), out.constant(Scalar::F16, k256)));
+  // One bit further down, the fields read as the number over 256, subnormal or not. Only a NaN's
+  // carry into the exponent's top bit when they are counted up.
+  const Value fields = out.binary(Opcode::And, out.binary(Opcode::ShrU, at_top, 1), each(0x3F80));
+  const Value top =
+      out.binary(Opcode::And, out.binary(Opcode::Add, fields, each(0x80)), each(0x4000));
+  const Value sign = out.binary(Opcode::And, at_top, each(0x8000));
+  const Value scaled = out.binary(Opcode::Or, out.binary(Opcode::Or, fields, top), sign);
+  const Value times_256 = as_result(each(0x5C00));
+  if (!is_pair) return out.binary(Opcode::FMul, as_result(scaled), times_256);
+  return out.make(Opcode::OnPairs, word, {scaled, times_256},
+                  {ir::attribute(ir::PairKind::Mul), ir::attribute(Scalar::F16)});
 }
 
 Value widened(Folder& out, Value narrow) {

@@ -13,8 +13,8 @@ inline bool is_narrow_float(ir::Scalar scalar) {
 /// A narrow float, exactly, as an f32.
 ir::Value widened(opt::Folder& out, ir::Value narrow);
 
-/// An 8-bit float, exactly, as an f16, for a machine that multiplies those.
-ir::Value widened_to_f16(opt::Folder& out, ir::Value narrow);
+/// One 8-bit float as an f16, or two as a pair of them, on a machine that multiplies those.
+ir::Value widened_to_f16(opt::Folder& out, const ir::Values& narrow);
 
 /// Rounds an f32 or f64 to a narrow float, as FConvert does.
 ir::Value narrowed(opt::Folder& out, ir::Value wide, ir::Scalar to,
