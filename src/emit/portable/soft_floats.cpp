@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "ir/evaluate.h"
+
 namespace despina::emit {
 namespace {
 
@@ -50,6 +52,10 @@ Value compare_floats(Folder& out, Predicate predicate, Value a, float b) {
   return out.make(Opcode::FCmp, Scalar::I1, {a, f32(out, b)}, {ir::attribute(predicate)});
 }
 
+Value is_nan(Folder& out, Value x) {
+  return out.make(Opcode::FCmp, Scalar::I1, {x, x}, {ir::attribute(Predicate::Ne)});
+}
+
 Value shifted_to_nearest_even(Folder& out, Value bits, Value shift) {
   const Value one = out.constant(out.type(bits), 1);
   const Value half = out.binary(Opcode::Shl, one, out.binary(Opcode::Sub, shift, one));
@@ -80,10 +86,32 @@ Value rebased(Folder& out, Value size, Format from, Format to, ir::Rounding roun
 /// With equal exponents, the carry of the rounding reaches infinity by itself.
 Value nearest_bf16(Folder& out, Value wide) {
   const Value number = shifted_to_nearest_even(out, bits_of(out, wide), out.i32(16));
-  const Value is_nan =
-      out.make(Opcode::FCmp, Scalar::I1, {wide, wide}, {ir::attribute(Predicate::Ne)});
-  const Value any = out.select(is_nan, out.i32(format_of(Scalar::BF16).size_mask()), number);
+  const Value any =
+      out.select(is_nan(out, wide), out.i32(format_of(Scalar::BF16).size_mask()), number);
   return out.cast(Opcode::Bitcast, out.resize(any, Scalar::I16), Scalar::BF16);
+}
+
+/// Adding a power of two whose last place is the result's has the hardware round, and leaves the
+/// number of such places in the sum's low bits.
+Value nearest_byte(Folder& out, Value wide, Scalar to) {
+  const Format source = format_of(Scalar::F32);
+  const Format target = format_of(to);
+  const int dropped = source.mantissa_bits - target.mantissa_bits;
+  const int64_t least_normal = int64_t{source.bias() - target.bias() + 1} << source.mantissa_bits;
+  const Value largest = f32(out, static_cast<float>(ir::float_value(largest_finite(to), to)));
+  const Value size = out.binary(Opcode::FMin, out.make(Opcode::FAbs, Scalar::F32, {wide}), largest);
+  const Value binade = out.binary(
+      Opcode::MaxU, out.binary(Opcode::And, bits_of(out, size), source.infinity()), least_normal);
+  const Value large = out.binary(Opcode::Add, binade, int64_t{dropped} << source.mantissa_bits);
+  const Value sum = out.binary(Opcode::FAdd, size, out.cast(Opcode::Bitcast, large, Scalar::F32));
+  const Value earlier_places =
+      out.binary(Opcode::ShrU, out.binary(Opcode::Sub, binade, least_normal), dropped);
+  const Value number = out.binary(Opcode::Add, bits_of(out, sum), earlier_places);
+
+  const Value any = out.select(is_nan(out, wide), out.i32(target.size_mask()), number);
+  const Value at_bottom = out.binary(Opcode::ShrU, bits_of(out, wide), source.bits - target.bits);
+  const Value sign = out.binary(Opcode::And, at_bottom, ~target.size_mask());
+  return out.cast(Opcode::Bitcast, out.resize(out.binary(Opcode::Or, any, sign), Scalar::I8), to);
 }
 
 }  // namespace
@@ -139,9 +167,9 @@ Value widened(Folder& out, Value narrow) {
 }
 
 Value narrowed(Folder& out, Value wide, Scalar to, ir::Rounding rounding) {
-  if (out.scalar(wide) == Scalar::F32 && to == Scalar::BF16 &&
-      rounding == ir::Rounding::NearestEven) {
-    return nearest_bf16(out, wide);
+  if (out.scalar(wide) == Scalar::F32 && rounding == ir::Rounding::NearestEven) {
+    if (to == Scalar::BF16) return nearest_bf16(out, wide);
+    if (ir::bit_width(to) == 8) return nearest_byte(out, wide, to);
   }
   const Format source = format_of(out.scalar(wide));
   const Format target = format_of(to);
