@@ -18,7 +18,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--assemble",
         action="store_true",
-        help="also pass each kernel that is simulated through ptxas, which must be installed",
+        help="also assemble each kernel that is simulated; the tools must be installed",
+    )
+    parser.addoption(
+        "--emulate",
+        action="store_true",
+        help="on AMD's devices, run the LLVM IR on this processor in the simulator's place",
     )
 
 
@@ -54,9 +59,10 @@ def assemble_when_loading(monkeypatch):
     load = CompiledKernel._load
 
     def assemble_and_load(kernel):
-        if kernel.target.backend == "cuda":
-            assert kernel.asm["cubin"].startswith(b"\x7fELF")
-        return load(kernel)
+        loaded = load(kernel)
+        if kernel.target.backend in ("cuda", "hip"):
+            assert kernel.kernel.startswith(b"\x7fELF")
+        return loaded
 
     monkeypatch.setattr(CompiledKernel, "_load", assemble_and_load)
 
@@ -68,8 +74,12 @@ def device(request, monkeypatch):
 
     if reason := devices.why_unavailable(request.param):
         pytest.skip(reason.splitlines()[0])
-    if request.param.startswith("sm_") and request.config.getoption("--assemble"):
+    if request.param.startswith(("sm_", "gfx")) and request.config.getoption("--assemble"):
         assemble_when_loading(monkeypatch)
+    if request.param.startswith("gfx") and request.config.getoption("--emulate"):
+        from tests.emit.amd_emulator import emulate_when_loading
+
+        emulate_when_loading(monkeypatch)
     with devices.use_device(request.param):
         yield request.param
 

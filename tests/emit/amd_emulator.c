@@ -283,6 +283,14 @@ ON_EACH(fma_v2f16_, _Float16, 2, fmal(a[i], b[i], c[i]))
 ON_EACH(amdgcn_rcp_f64_, double, 1, 1 / a[i])
 ON_EACH(amdgcn_rsq_f64_, double, 1, 1 / sqrt(a[i]))
 ON_EACH(amdgcn_fmed3_f32_, float, 1, fmaxf(fminf(*a, *b), fminf(fmaxf(*a, *b), *c)))
+#define TAKES_APART(suffix, type)                                       \
+  ON_EACH(amdgcn_frexp_mant_##suffix##_, type, 1, frexp(*a, &(int){0})) \
+  ON_EACH(amdgcn_fract_##suffix##_, type, 1, *a - floor(*a))            \
+  void amdgcn_frexp_exp_i32_##suffix##_(int* exponent, const type* x) { \
+    frexp(*x, exponent);                                                \
+  }
+TAKES_APART(f32, float)
+TAKES_APART(f64, double)
 // Only angles beyond 2^30 need its table of 2/pi.
 ON_EACH(amdgcn_trig_preop_f64_, double, 1, NAN)
 

@@ -13,11 +13,11 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from thread_ir import on_host
 
 from despina._native import amd
 from despina.compiler import CompiledKernel
 from despina.errors import KernelFault
+from tests.emit.thread_ir import on_host
 
 TYPE = r"<\d+ x \w+>|ptr(?: addrspace\(\d\))?|i\d+|half|float|double|void"
 # The host would round a fused f16 sum twice, and answer a signalling NaN in a minimum with a NaN.

@@ -1,0 +1,155 @@
+"""The code for AMD's GPUs beside Triton's, and the time that each emitter takes. It needs no GPU.
+
+python -m benchmarks.amd code gfx942
+python -m benchmarks.amd time
+"""
+
+import argparse
+import collections
+import importlib
+import os
+import re
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import despina
+from benchmarks.amd_loops import Listing
+from benchmarks.cases import CASES
+from benchmarks.compile_time import source_of
+from benchmarks.isolation import Failure, run_isolated
+from benchmarks.loading import COMPILERS, empty_caches, load_kernel
+from benchmarks.problem import Array
+from despina.runtime import devices
+from despina.runtime.arguments import NON_NEGATIVE
+from despina.runtime.specialisation import ATTRIBUTES
+
+PROCESSORS = ("gfx90a", "gfx942", "gfx1100")
+#: The target of each emitter, and the stage that it writes.
+EMITTERS = {
+    "sm_90": (devices.GPUTarget("cuda", 90, 32), "ptx"),
+    **{processor: (devices.amd_target(processor), "llir") for processor in PROCESSORS},
+    "spirv": (devices.OPENCL_TARGET, "spirv"),
+}
+REPEATS = 3
+
+
+def prepared(name: str, compiler: str) -> tuple[Any, dict[str, int]]:
+    """The source and the options of a case's ordinary configuration, as a launch has them."""
+    case = CASES[name]
+    arguments = case.problem(*case.full).arguments | case.configs[0]
+    kernel = load_kernel(case.kernel, compiler)
+    source = source_of(compiler, kernel, arguments)
+    for parameter in kernel.params:
+        value, place = arguments[parameter.name], (parameter.num,)
+        known = source.attrs.get(place, [])
+        if compiler == "triton" and isinstance(value, Array):
+            # It has the buffer instructions address arrays of less than 2 GiB.
+            source.attrs[place] = [*known, ["tt.pointer_range", 32]]
+        if compiler == "despina" and source.signature[parameter.name] == "i32" and value >= 0:
+            source.attrs[place] = [*known, ATTRIBUTES[NON_NEGATIVE]]
+    return source, {key: arguments[key] for key in ("num_warps", "num_stages") if key in arguments}
+
+
+def compiled(name: str, processor: str, compiler: str = "despina") -> Any:
+    source, options = prepared(name, compiler)
+    backends = importlib.import_module(f"{compiler}.backends.compiler")
+    target = backends.GPUTarget(*devices.amd_target(processor))
+    # The cases' deeper pipelines are for a GPU with three times the shared memory.
+    options["num_stages"] = min(options.get("num_stages", 2), 2)
+    return importlib.import_module(compiler).compile(source, target=target, options=options)
+
+
+class Code(NamedTuple):
+    registers: int
+    """For each lane, those of the matrix core included."""
+    spills: int
+    shared_bytes: int
+    instructions: int
+    """Of the longest innermost loop, or of the whole kernel if it has none."""
+    matrix_instructions: int
+
+
+def code_of(job: tuple[str, str, str]) -> Code:
+    kernel = compiled(*job)
+    assembly = kernel.asm["amdgcn"]
+    metadata = dict(re.findall(r"\.(vgpr_count|vgpr_spill_count): +(\d+)", assembly))
+    loop = Listing(assembly).longest_inner_loop()
+    return Code(
+        int(metadata["vgpr_count"]),
+        int(metadata["vgpr_spill_count"]),
+        kernel.metadata.shared,
+        len(loop),
+        sum(each.startswith(("v_mfma", "v_wmma")) for each in loop),
+    )
+
+
+def compare_code(names: Sequence[str], processor: str, workers: int) -> None:
+    print(f"{processor}: Despina / Triton {importlib.import_module('triton').__version__}")
+    print(f"{'':32}", *(f"{field:>20}" for field in Code._fields))
+    jobs = [(name, processor, compiler) for name in names for compiler in COMPILERS]
+    results = dict(run_isolated(code_of, jobs, workers, seconds=600))
+    pairs = collections.defaultdict(list)
+    for name in names:
+        ours, theirs = (results[name, processor, compiler] for compiler in COMPILERS)
+        if isinstance(ours, Failure) or isinstance(theirs, Failure):
+            print(f"{name:32}", *(" ".join(str(each).split())[:150] for each in (ours, theirs)))
+            continue
+        print(f"{name:32}", *(f"{f'{a} / {b}':>20}" for a, b in zip(ours, theirs, strict=True)))
+        pairs[CASES[name].family].append((ours, theirs))
+    for family, both in pairs.items():
+        registers = statistics.geometric_mean(a.registers / b.registers for a, b in both)
+        length = statistics.geometric_mean(a.instructions / b.instructions for a, b in both)
+        spilling = [sum(code.spills > 0 for code in codes) for codes in zip(*both, strict=True)]
+        print(
+            f"{family}, {len(both)} kernels: {registers:.2f} of Triton's registers and "
+            f"{length:.2f} of its instructions; {spilling[0]} / {spilling[1]} spill"
+        )
+
+
+def seconds_to_emit(name: str, emitter: str) -> float:
+    target, stage = EMITTERS[emitter]
+    source, options = prepared(name, "despina")
+    with empty_caches():
+        start = time.process_time()
+        despina.compile(source, target, options | {"tensor_maps": True}).asm[stage]
+        return time.process_time() - start
+
+
+def compare_times(names: Sequence[str]) -> None:
+    others = list(EMITTERS)[1:]
+    print(f"{'':32}{'ms to PTX':>10}", *(f"{emitter:>8}" for emitter in others))
+    ratios = collections.defaultdict(list)
+    for name in names:
+        ptx, *rest = (
+            min(seconds_to_emit(name, emitter) for _ in range(REPEATS)) for emitter in EMITTERS
+        )
+        print(f"{name:32}{1000 * ptx:10.1f}", *(f"{each / ptx:8.2f}" for each in rest), flush=True)
+        ratios[CASES[name].family].append([each / ptx for each in rest])
+    for family, rows in ratios.items():
+        for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", max)):
+            columns = zip(*rows, strict=True)
+            print(f"{f'{family}, {label}':42}", *(f"{summary(column):8.2f}" for column in columns))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.amd", description=__doc__)
+    parser.add_argument("section", choices=("code", "time"))
+    parser.add_argument("processor", nargs="?", choices=PROCESSORS, default="gfx942")
+    parser.add_argument("-k", dest="pattern", default="", help="a regular expression for names")
+    parser.add_argument("--workers", type=int, default=len(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+    names = [
+        name
+        for name, case in CASES.items()
+        if re.search(arguments.pattern, f"{name} {case.family}")
+    ]
+    if arguments.section == "time":
+        compare_times(names)
+    else:
+        compare_code(names, arguments.processor, arguments.workers)
+
+
+if __name__ == "__main__":
+    main()
