@@ -32,7 +32,8 @@ struct Ptx {
 Ptx compile_to_ptx(const ir::Function& function, int capability, Options options = {});
 
 /// Why kernels cannot run on this device, or empty if they can. The devices are "cpu",
-/// "interpreter", "cuda" or "cuda:N", and simulated GPUs such as "sm_80".
+/// "interpreter", "cuda" or "cuda:N" for a GPU of NVIDIA or AMD, and simulated GPUs such as "sm_80"
+/// and "gfx90a".
 std::string unavailable_reason(std::string_view device);
 
 /// A pointer, an integer or a float. A launch converts a number to its parameter's type.
@@ -64,7 +65,7 @@ class CompiledKernel {
                  const Options& options = {});
 
   /// Pointers must be to the device's memory. On a GPU it returns at once, and `stream` is a
-  /// CUstream or a cudaStream_t. Throws KernelFault if an assertion fails on the host.
+  /// cudaStream_t or a hipStream_t. Throws KernelFault if an assertion fails on the host.
   void launch(Grid grid, const std::vector<Argument>& arguments, void* stream = nullptr) const;
 
  private:

@@ -20,13 +20,14 @@ struct Device {
   enum class Kind : uint8_t { Cpu, Interpreter, Gpu, Simulator };
 
   Kind kind;
-  int number = 0;  ///< A GPU's ordinal, or a simulator's capability.
+  int number = 0;  ///< A GPU's ordinal, or the capability of a simulated one of NVIDIA's.
 };
 
 Device device_named(std::string_view name) {
   if (name == "cpu") return {Device::Kind::Cpu};
   if (name == "interpreter") return {Device::Kind::Interpreter};
   if (name == "cuda") return {Device::Kind::Gpu};
+  if (name.starts_with("gfx")) return {Device::Kind::Simulator};
   const bool is_gpu = name.starts_with("cuda:");
   if (is_gpu || name.starts_with("sm_")) {
     Device device{is_gpu ? Device::Kind::Gpu : Device::Kind::Simulator};
@@ -35,7 +36,7 @@ Device device_named(std::string_view name) {
     if (error == std::errc() && end == digits.end() && device.number >= 0) return device;
   }
   throw Error("there is no device '" + std::string(name) +
-              "'; choose cpu, interpreter, cuda, cuda:N or one such as sm_90");
+              "'; choose cpu, interpreter, cuda, cuda:N or one such as sm_90 or gfx90a");
 }
 
 runtime::Program checked_program(const ir::Function& function, const Options& options) {
@@ -48,17 +49,25 @@ runtime::Program checked_program(const ir::Function& function, const Options& op
   return {function, options};
 }
 
-std::unique_ptr<runtime::Kernel> load(const runtime::Program& program, Device device) {
+std::unique_ptr<runtime::CudaKernel> gpu_kernel(const runtime::Program& program, int device) {
+  if (const std::string processor = cuda::amd_processor(device); !processor.empty()) {
+    return std::make_unique<runtime::CudaKernel>(runtime::amd_code(program, processor));
+  }
+  const int capability = cuda::capability(device);
+  return std::make_unique<runtime::CudaKernel>(
+      program.gpu_code(capability, runtime::ptx_limit(capability)));
+}
+
+std::unique_ptr<runtime::Kernel> load(const runtime::Program& program, std::string_view name) {
+  const Device device = device_named(name);
   switch (device.kind) {
     case Device::Kind::Cpu: return runtime::cpu_kernel(program.cpu_object());
     case Device::Kind::Interpreter: return runtime::interpreted_kernel(program, false);
     case Device::Kind::Simulator:
-      return runtime::simulated_kernel(program, gpu::nvidia_target(device.number));
+      return runtime::simulated_kernel(program, gpu::target_named(name));
     case Device::Kind::Gpu: break;
   }
-  const int capability = cuda::capability(device.number);
-  auto kernel = std::make_unique<runtime::CudaKernel>(
-      program.gpu_code(capability, runtime::ptx_limit(capability)));
+  auto kernel = gpu_kernel(program, device.number);
   kernel->load(device.number);
   return kernel;
 }
@@ -118,7 +127,7 @@ CompiledKernel::CompiledKernel(const ir::Function& function, std::string_view de
                                const Options& options) {
   const Device named = device_named(device);
   State state{function.name, function.parameters};
-  state.kernel = load(checked_program(function, options), named);
+  state.kernel = load(checked_program(function, options), device);
   if (named.kind == Device::Kind::Gpu) state.device = named.number;
   for (const ir::Value value : function.body.arguments) {
     state.scalars.push_back(function.scalar(value));

@@ -76,7 +76,7 @@ TEST_P(OnDevice, SumsTheRowsOfAProduct) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Compiler, OnDevice,
-                         testing::Values("interpreter", "cpu", "sm_80", "sm_90"));
+                         testing::Values("interpreter", "cpu", "sm_80", "sm_90", "gfx90a"));
 
 TEST(Compiler, WritesPtxForKernelsWithDotsAndWithControlFlow) {
   for (const std::string_view text : {kProduct, test::kSamples[1], test::kSamples[2]}) {
