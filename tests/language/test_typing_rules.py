@@ -76,6 +76,7 @@ def _note(append, value):
         ("tl.extra.libdevice.isnan(fp64)", "int1"),
         ("tl.extra.libdevice.pow(fp64, i32)", "fp64"),
         ("tl.extra.cuda.libdevice.float2ull_rz(fp32)", "int64"),
+        ("tl.extra.hip.libdevice.llrint(fp32)", "int64"),
     ],
 )
 def test_result_type(expression, expected):

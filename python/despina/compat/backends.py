@@ -49,6 +49,10 @@ class CUDABackend(BaseBackend):
     binary_ext = "cubin"
 
 
+class HIPBackend(BaseBackend):
+    binary_ext = "hsaco"
+
+
 class _Utilities:
     @staticmethod
     def get_device_properties(device: Any = None) -> dict[str, int]:

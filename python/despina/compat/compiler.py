@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from despina.compat.backends import BaseBackend, CUDABackend
+from despina.compat.backends import BaseBackend, CUDABackend, HIPBackend
 from despina.compat.cache import triton_key
 from despina.compiler import ASTSource, CompiledKernel, GPUTarget, LazyDict, compile
 
@@ -10,4 +10,4 @@ __all__ = ["ASTSource", "CompiledKernel", "LazyDict", "compile", "make_backend",
 
 
 def make_backend(target: GPUTarget) -> BaseBackend:
-    return CUDABackend(target) if target.backend == "cuda" else BaseBackend(target)
+    return {"cuda": CUDABackend, "hip": HIPBackend}.get(target.backend, BaseBackend)(target)

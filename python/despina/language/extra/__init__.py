@@ -1,5 +1,5 @@
 """Functions of particular platforms."""
 
-from despina.language.extra import cuda, libdevice
+from despina.language.extra import cuda, hip, libdevice
 
-__all__ = ["cuda", "libdevice"]
+__all__ = ["cuda", "hip", "libdevice"]
