@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "despina/ir/text.h"
 #include "emit/spirv.h"
@@ -32,12 +33,23 @@ std::shared_ptr<runtime::Kernel> kernel_of(const Program& program) {
   return runtime::opencl_kernel(threads_of(program), program.options(), std::move(effects.writes));
 }
 
+/// The loader, the platforms, and the fields of each device.
+nb::tuple listing() {
+  const runtime::opencl::Listing listed = runtime::opencl::list_devices();
+  nb::list devices;
+  for (const auto& device : listed.devices) {
+    devices.append(nb::make_tuple(device.name, device.platform, device.is_gpu, device.lack));
+  }
+  return nb::make_tuple(listed.loader, listed.platforms, devices);
+}
+
 }  // namespace
 
 void bind_opencl(nb::module_ module) {
   module.def("unavailable_reason", runtime::opencl::unavailable_reason, Unlocked());
   module.def(
       "device_name", [] { return runtime::opencl::device().name; }, Unlocked());
+  module.def("listing", listing);
   module.def("threads", [](const Program& program) { return ir::print(threads_of(program)); });
   module.def("spirv", [](const Program& program) {
     return module_of(threads_of(program), program.options());

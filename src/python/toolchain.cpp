@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "cpu/kernel.h"
+#include "gpu/target.h"
 #include "python/bindings.h"
 #include "runtime/cache.h"
 #include "toolchain/inspect/store.h"
@@ -130,7 +131,11 @@ Host host_from(Record record) {
             .has_gpu_device = record.flag("has_gpu_device"),
             .driver_fault = record["driver_fault"],
             .python_headers = record["python_headers"],
-            .compiler_fault = record["compiler_fault"]};
+            .compiler_fault = record["compiler_fault"],
+            .hip_fault = record["hip_fault"],
+            .unsupported_amd_gpus = record.list("unsupported_amd_gpus"),
+            .opencl_fault = record["opencl_fault"],
+            .opencl_crash = record["opencl_crash"]};
   for (const nb::handle item : record.get("caches")) {
     const Record cache{item};
     host.caches.push_back({cache["user"], cache["path"], cache["write_fault"], cache["file_system"],
@@ -266,10 +271,20 @@ nb::list choices_of(const Survey& survey) {
   return choices;
 }
 
-Survey survey(nb::handle record, std::string_view target) {
+Survey survey(nb::handle record, std::string_view target, nb::handle amd_processors) {
   const Environment environment = environment_from({record});
+  Strings processors = texts(amd_processors);
   const nb::gil_scoped_release release;
-  return survey_machine(environment, cpu::llvm_needs(), target);
+  return survey_machine(environment, cpu::llvm_needs(), target, std::move(processors));
+}
+
+nb::object why_unsupported(std::string_view amd_processor) {
+  try {
+    gpu::amd_target(amd_processor);
+    return to_python("");
+  } catch (const CompileError& error) {
+    return to_python(error.what());
+  }
 }
 
 void bind_survey(nb::module_& module) {
@@ -280,6 +295,10 @@ void bind_survey(nb::module_& module) {
   module.def("find_libcuda", [](nb::handle environment) {
     return candidates_of(find_libcuda(environment_from({environment})));
   });
+  module.def("find_hip", [](nb::handle environment) {
+    return candidates_of(find_hip(environment_from({environment})));
+  });
+  module.def("why_unsupported", why_unsupported);
   module.def("load_closure", [](nb::handle libraries, nb::handle environment) {
     return to_python(load_closure(texts(libraries), environment_from({environment})));
   });

@@ -14,6 +14,7 @@ namespace despina::runtime::opencl {
 namespace {
 
 enum Property : uint16_t {
+  kPlatformName = 0x0902,
   kType = 0x1000,
   kMostThreads = 0x1004,
   kAddressBits = 0x100d,
@@ -31,17 +32,18 @@ constexpr uint64_t kAnyType = 0xffffffff;
 constexpr uint64_t kCorrectlyRounded = 1 << 7;
 constexpr size_t kMostListed = 32;
 
-/// Empty if the device has no such property.
+/// Asks a device, or a platform. Empty if it has no such property.
 template <typename Container>
-Container list_of(const Api& api, Handle id, Property which) {
+Container list_of(decltype(Api::device_info) ask, Handle id, Property which) {
   size_t size = 0;
-  if (api.device_info(id, which, 0, nullptr, &size) != 0) return {};
+  if (ask(id, which, 0, nullptr, &size) != 0) return {};
   Container items(size / sizeof(typename Container::value_type), 0);
-  return api.device_info(id, which, size, items.data(), nullptr) == 0 ? items : Container{};
+  return ask(id, which, size, items.data(), nullptr) == 0 ? items : Container{};
 }
 
 std::string text_of(const Api& api, Handle id, Property which) {
-  const auto text = list_of<std::string>(api, id, which);
+  const auto ask = which < kType ? api.platform_info : api.device_info;
+  const auto text = list_of<std::string>(ask, id, which);
   return text.substr(0, text.find('\0'));
 }
 
@@ -61,7 +63,7 @@ std::string lack_of(const Api& api, Handle id) {
   if (number_of(api, id, kAddressBits) != 64) return "64-bit addresses";
   if (number_of(api, id, kSharedVirtualMemory) == 0) return "shared virtual memory";
   if (!has_extension(api, id, "cl_khr_subgroup_shuffle")) return "cl_khr_subgroup_shuffle";
-  const auto sizes = list_of<std::vector<size_t>>(api, id, kSubgroupSizes);
+  const auto sizes = list_of<std::vector<size_t>>(api.device_info, id, kSubgroupSizes);
   return std::ranges::count(sizes, 32) == 0 ? "sub-groups of 32" : "";
 }
 
@@ -88,30 +90,44 @@ Api load_api() {
   return api;
 }
 
-/// GPUs come first.
-std::vector<Handle> all_devices(const Api& api) {
+Listing listing_of(const Api& api) {
+  Listing listing;
+  Dl_info loader{};
+  if (dladdr(reinterpret_cast<void*>(api.platforms), &loader) != 0) {
+    listing.loader = loader.dli_fname;
+  }
   std::array<Handle, kMostListed> platforms{};
   api.platforms(kMostListed, platforms.data(), nullptr);
-  std::vector<Handle> found;
   for (Handle platform : platforms) {
+    if (platform == nullptr) break;
+    const std::string name = text_of(api, platform, kPlatformName);
+    listing.platforms.push_back(name);
     std::array<Handle, kMostListed> ids{};
-    if (platform != nullptr) api.devices(platform, kAnyType, kMostListed, ids.data(), nullptr);
-    found.insert(found.end(), ids.begin(), std::ranges::find(ids, nullptr));
+    api.devices(platform, kAnyType, kMostListed, ids.data(), nullptr);
+    for (Handle id : ids) {
+      if (id == nullptr) break;
+      const bool is_gpu = (number_of(api, id, kType) & kGpu) != 0;
+      listing.devices.push_back({id, text_of(api, id, kName), name, is_gpu, lack_of(api, id)});
+    }
   }
-  std::ranges::stable_partition(found,
-                                [&](Handle id) { return (number_of(api, id, kType) & kGpu) != 0; });
-  return found;
+  std::ranges::stable_partition(listing.devices, &ListedDevice::is_gpu);
+  return listing;
 }
 
 Handle choose_device(const Api& api) {
+  const std::vector<ListedDevice> devices = listing_of(api).devices;
+  if (devices.empty()) throw ToolError("OpenCL lists no device; install a driver for one");
+  const std::string wanted = environment("DESPINA_OPENCL_DEVICE");
   std::string losers;
-  for (Handle id : all_devices(api)) {
-    const std::string lack = lack_of(api, id);
-    if (lack.empty()) return id;
-    losers.append("\n  ").append(text_of(api, id, kName)).append(" lacks ").append(lack);
+  for (size_t index = 0; index < devices.size(); ++index) {
+    const ListedDevice& each = devices[index];
+    if (!wanted.empty() && wanted != std::to_string(index)) continue;
+    if (each.lack.empty()) return each.id;
+    losers.append("\n  ").append(each.name).append(" lacks ").append(each.lack);
   }
-  throw ToolError(losers.empty() ? "OpenCL lists no device; install a driver for one"
-                                 : "no OpenCL device is fit:" + losers);
+  if (!losers.empty()) throw ToolError("no OpenCL device is fit:" + losers);
+  throw ToolError("DESPINA_OPENCL_DEVICE is \"" + wanted + "\", but the devices are 0 to " +
+                  std::to_string(devices.size() - 1));
 }
 
 Device open_device() {
@@ -154,6 +170,10 @@ const Outcome& outcome() {
 }
 
 }  // namespace
+
+Listing list_devices() {
+  return listing_of(load_api());
+}
 
 const std::string& unavailable_reason() {
   return outcome().problem;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 /// The part of OpenCL that Despina calls, declared here so that building needs no headers, and the
 /// one device that it uses. The numbers are those of CL/cl.h.
@@ -15,6 +16,8 @@ using Handle = void*;
 // clang-format off
 #define DESPINA_OPENCL_FUNCTIONS(F)                                                                \
   F(Status, platforms,       clGetPlatformIDs,     (uint32_t room, Handle*, uint32_t* count))      \
+  F(Status, platform_info,   clGetPlatformInfo,    (Handle, uint32_t which, size_t room, void*,    \
+                                                    size_t* size))                                 \
   F(Status, devices,         clGetDeviceIDs,       (Handle platform, uint64_t types,               \
                                                     uint32_t room, Handle*, uint32_t* count))      \
   F(Status, device_info,     clGetDeviceInfo,      (Handle, uint32_t which, size_t room, void*,    \
@@ -68,10 +71,28 @@ struct Device {
   bool divides_exactly = false;  ///< If a program is built with that option.
 };
 
+struct ListedDevice {
+  Handle id = nullptr;
+  std::string name;
+  std::string platform;
+  bool is_gpu = false;
+  std::string lack;  ///< What it would need to be fit. Empty if it is.
+};
+
+struct Listing {
+  std::string loader;
+  std::vector<std::string> platforms;
+  std::vector<ListedDevice> devices;  ///< GPUs first. DESPINA_OPENCL_DEVICE counts in this order.
+};
+
+/// This starts every installed OpenCL driver. Throws ToolError if there is no usable loader.
+Listing list_devices();
+
 /// Why no device can be used, or empty if one can. This starts every installed OpenCL driver.
 const std::string& unavailable_reason();
 
-/// The first fit GPU, or else the first fit device. Throws ToolError with `unavailable_reason()`.
+/// The one that DESPINA_OPENCL_DEVICE names, or else the first fit one in the listing.
+/// Throws ToolError with `unavailable_reason()`.
 const Device& device();
 
 /// Throws ToolError, saying that Despina could not do `action`, unless the status is success.

@@ -13,8 +13,8 @@ from despina.toolchain import doctor as doctor_module
 from despina.toolchain.facts import Environment
 from despina.toolchain.pins import transfer
 
-OUTSIDE_INFLUENCES = ("TRITON_", "CUDA_", "XLA_", "CONDA_", "NIX_")
-OVERRIDES = ("LIBCUDA", "NVRTC", "NVVM", "LIBDEVICE", "LLVM")
+OUTSIDE_INFLUENCES = ("TRITON_", "CUDA_", "XLA_", "CONDA_", "NIX_", "ROCM_", "HIP_")
+OVERRIDES = ("LIBCUDA", "NVRTC", "NVVM", "LIBDEVICE", "LLVM", "COMGR", "LLD", "OCML")
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +39,7 @@ def machine(tmp_path, monkeypatch):
         (programs / name).symlink_to(os.path.realpath(path))
     monkeypatch.setenv("PATH", str(programs))
     monkeypatch.setenv("TRITON_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("DESPINA_OPENCL", "none")
     for name in ("CC", "LD_LIBRARY_PATH", "PYTHONPATH"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import platform
+import re
 import struct
 import subprocess
 import sys
@@ -59,7 +60,7 @@ def test_this_machine_runs_a_kernel_on_each_device():
     trials = outcome.only("trial-kernel")["message"]
     assert "interpreter: right" in trials and "failed" not in trials
     assert ("cpu: right" in trials) == (not despina.runtime.available_devices()["cpu"])
-    assert ("opencl: absent" if why_unavailable("opencl") else "opencl: right") in trials
+    assert bool(re.search(r"opencl:\d+: right", trials)) == (not why_unavailable("opencl"))
 
 
 def test_a_failed_trial_is_an_error(monkeypatch, tmp_path):

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from typing import Any
@@ -45,7 +46,16 @@ def run(command: Sequence[str], limit: float, variables: dict[str, str] | None =
 
 def ask(python: str, probe: str, *arguments: str, limit: float = 60) -> dict[str, Any]:
     """Call a function of probes.py in a new interpreter."""
-    output = run([python, PROBES, probe, *arguments], limit)
+    return _answer_in(run([python, PROBES, probe, *arguments], limit))
+
+
+def list_devices(stack: str, variables: dict[str, str] | None = None) -> dict[str, Any]:
+    command = [sys.executable, "-m", "despina.toolchain.list_devices", stack]
+    same_despina = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    return _answer_in(run(command, 60, same_despina | (variables or {})))
+
+
+def _answer_in(output: str) -> dict[str, Any]:
     for line in reversed(output.splitlines()):
         if line.startswith('{"'):
             return dict(json.loads(line))

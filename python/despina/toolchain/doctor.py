@@ -11,10 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from despina.toolchain import children
+from despina.toolchain.amd import AmdStack, start_hip
 from despina.toolchain.caches import inspect_caches
 from despina.toolchain.children import ChildFailed
 from despina.toolchain.facts import Destination, Environment, Host, Trouble, native
 from despina.toolchain.installed import take_inventory
+from despina.toolchain.opencl import OpenClStack, start_opencl
 from despina.toolchain.report import Report, check
 from despina.toolchain.survey import (
     Candidate,
@@ -40,21 +42,27 @@ def doctor(arguments: argparse.Namespace, report: Report) -> None:
     environment = Environment(package_folders=about["folders"], prefix=about["prefix"])
     with ThreadPoolExecutor() as pool:
         starting_driver = pool.submit(_start_driver, environment)
+        starting_hip = pool.submit(start_hip, environment)
+        starting_opencl = pool.submit(start_opencl, environment)
         taking_inventory = pool.submit(take_inventory, environment)
-        driver = starting_driver.result()
-        survey = native.survey(environment, driver.gpus[0]["target"] if driver.gpus else "")
+        driver, amd = starting_driver.result(), starting_hip.result()
+        target = driver.gpus[0]["target"] if driver.gpus else ""
+        survey = native.survey(environment, target, amd.processors)
         choices = choices_in(survey)
-        host = _host(survey, choices, driver, about["headers"])
+        opencl = starting_opencl.result()
+        host = _host(survey, choices, about["headers"], driver, amd, opencl)
         inventory = taking_inventory.result()
 
-    report.describe("machine", describe_machine(python, about["version"], driver))
+    report.describe("machine", describe_machine(python, about["version"], driver) + amd.describe())
     for tool in dict.fromkeys(choice.tool for choice in choices):
         describe_tool(report, [choice for choice in choices if choice.tool == tool])
+    if lines := opencl.describe():
+        report.describe("opencl", lines)
     report.describe("cache", ["Caches", *map(describe_cache, host.caches)])
     report.add(check(inventory, _destination(driver), environment=environment, host=host))
     if not arguments.no_trials:
         try_imports(report, python, inventory.llvm_clashes(), environment)
-        try_kernels(report, choices, driver)
+        try_kernels(report, choices, driver, amd, opencl)
 
 
 def _interpreter(named: str | None) -> str:
@@ -77,7 +85,14 @@ def _start_driver(environment: Environment) -> Driver:
     return Driver(chosen.path, chosen.version, **answer)
 
 
-def _host(survey: Any, choices: list[Choice], driver: Driver, headers: str) -> Host:
+def _host(
+    survey: Any,
+    choices: list[Choice],
+    headers: str,
+    driver: Driver,
+    amd: AmdStack,
+    opencl: OpenClStack,
+) -> Host:
     compiler = winner_among(choices, "Triton", "C compiler")
     return Host(
         survey,
@@ -86,6 +101,10 @@ def _host(survey: Any, choices: list[Choice], driver: Driver, headers: str) -> H
         python_headers=headers,
         compiler_fault=children.compiler_fault(compiler.path) if compiler else "",
         caches=inspect_caches(has_triton=bool(survey.triton_folder())),
+        hip_fault=amd.fault,
+        unsupported_amd_gpus=[gpu.why_unsupported for gpu in amd.gpus if gpu.why_unsupported],
+        opencl_fault=opencl.fault,
+        opencl_crash=opencl.crash,
     )
 
 

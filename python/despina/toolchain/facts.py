@@ -82,6 +82,10 @@ class Host:
     python_headers: str = ""
     compiler_fault: str = ""
     caches: list[CacheFolder] = field(default_factory=list)
+    hip_fault: str = ""
+    unsupported_amd_gpus: list[str] = field(default_factory=list)
+    opencl_fault: str = ""
+    opencl_crash: str = ""
 
 
 class Availability(enum.IntEnum):

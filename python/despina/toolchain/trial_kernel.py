@@ -7,7 +7,6 @@ import time
 import despina
 import despina.language as tl
 from despina.runtime import use_device
-from despina.runtime.devices import why_unavailable
 
 ROWS, COLUMNS = 4, 100
 
@@ -34,10 +33,6 @@ def sum_squares(rows: tl.tensor, sums: tl.tensor, columns: int) -> None:
 
 
 def main(device: str) -> None:
-    # Only starting OpenCL's drivers tells whether one is fit, and having none is no fault.
-    if device == "opencl" and (reason := why_unavailable(device)):
-        print("absent:", *reason.split())
-        return
     # Small whole numbers keep every order of summation exact.
     values = [float(index % 17) for index in range(ROWS * COLUMNS)]
     expected = [

@@ -55,6 +55,10 @@ struct Host {
   std::string python_headers;   ///< The folder in which Python.h belongs.
   std::string compiler_fault;   ///< Why Triton's C compiler could not build a library.
   std::vector<CacheFolder> caches;
+  std::string hip_fault;         ///< Why the chosen libamdhip64 would not start.
+  Strings unsupported_amd_gpus;  ///< A sentence on each that Despina does not compile for.
+  std::string opencl_fault;      ///< Why there is no loader to ask.
+  std::string opencl_crash;      ///< How listing its devices ended the process.
 };
 
 enum class Availability : uint8_t {
@@ -136,6 +140,9 @@ Rule ptx_version, driver_version, unsupported_gpu, ptxas_too_new, shadowed_ptxas
 // host.cpp
 Rule bad_override, missing_driver, stub_driver, missing_compiler, missing_headers, unusable_cache,
     network_cache, damaged_cache;
+// other_vendors.cpp
+Rule missing_hip, unsupported_amd_gpu, missing_amd_linker, missing_amd_device_library,
+    bad_opencl_override, crashing_opencl_driver;
 // downloads.cpp
 Rule build_downloads, missing_artifact, forbidden_artifact, retired_artifact, unreachable_artifact;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "toolchain/find_rocm.h"
 #include "toolchain/loader.h"
 #include "toolchain/paths.h"
 
@@ -18,6 +19,23 @@ void find_upstream_triton(Survey& survey) {
   survey.triton_folder = folder;
   const auto words = split(until(after(source, "__version__"), "\n"), " ='\"");
   if (!words.empty()) survey.triton_version = Version::parse(words[0]).value_or(Version{});
+}
+
+/// None if the machine has neither a GPU of AMD's nor a trace of ROCm.
+std::vector<Search> searches_for_amd(const Survey& survey) {
+  const Environment& environment = survey.environment;
+  std::vector<Search> searches = {find_hip(environment), find_comgr(environment)};
+  const auto has_candidate = [](const Search& search) {
+    return std::ranges::any_of(search.candidates,
+                               [](const Candidate& each) { return each.path != "none"; });
+  };
+  if (survey.amd_processors.empty() && std::ranges::none_of(searches, has_candidate)) return {};
+  for (const std::string& processor : survey.amd_processors) {
+    searches.push_back(find_amd_llvm(processor, environment));
+  }
+  searches.push_back(find_lld(environment));
+  searches.push_back(find_ocml(environment));
+  return searches;
 }
 
 }  // namespace
@@ -44,10 +62,10 @@ std::string package_folder(std::string_view name, const Environment& environment
   return without_code;
 }
 
-Survey survey_machine(Environment environment, const LlvmNeeds& llvm_needs,
-                      std::string_view target) {
+Survey survey_machine(Environment environment, const LlvmNeeds& llvm_needs, std::string_view target,
+                      Strings amd_processors) {
   environment.exhaustive = true;
-  Survey survey{.environment = environment};
+  Survey survey{.environment = environment, .amd_processors = std::move(amd_processors)};
   find_upstream_triton(survey);
   const auto add = [&survey](const char* user, std::vector<Search> searches) {
     for (Search& search : searches) survey.choices.push_back({user, std::move(search)});
@@ -55,6 +73,7 @@ Survey survey_machine(Environment environment, const LlvmNeeds& llvm_needs,
   add("Despina",
       {find_libcuda(environment), find_ptxas(target, environment), find_nvrtc(environment),
        find_libdevice(environment), find_llvm(llvm_needs, environment)});
+  add("Despina", searches_for_amd(survey));
   add("Triton", replay_triton(survey.triton_folder, environment));
   add("PyTorch", replay_torch(survey.triton_folder, environment));
   add("JAX", replay_jax(environment));

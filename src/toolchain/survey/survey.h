@@ -21,6 +21,7 @@ struct Survey {
   std::string triton_folder;  ///< Empty unless upstream Triton is installed.
   Version triton_version;
   bool has_xla_for_cuda = false;
+  Strings amd_processors;  ///< Of the GPUs here that Despina compiles for.
   std::vector<Choice> choices;
 
   /// Null if that user is not installed or has no use for the tool.
@@ -30,8 +31,8 @@ struct Survey {
 };
 
 /// `target` is the GPU that Despina's ptxas must know, if there is one.
-Survey survey_machine(Environment environment, const LlvmNeeds& llvm_needs,
-                      std::string_view target);
+Survey survey_machine(Environment environment, const LlvmNeeds& llvm_needs, std::string_view target,
+                      Strings amd_processors);
 
 /// The folder that Python would import a package from. Empty if it is not installed.
 std::string package_folder(std::string_view name, const Environment& environment);
