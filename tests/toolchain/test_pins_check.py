@@ -178,3 +178,10 @@ def test_bad_arguments(checkout, mirror, tmp_path):
     assert "not a checkout" in check(mirror, mirror).err
     assert "neither" in check(checkout, tmp_path / "absent").err
     assert "ubuntu-x64" in check(checkout, mirror, "--platform", "solaris").err
+
+
+def test_a_mirrors_password_is_refused_and_not_shown(checkout, server):
+    for url in (server.url.replace("//", "//me:secret@"), server.url + "?sig=secret"):
+        outcome = check(checkout, url)
+        assert outcome.code == 2 and "secret" not in outcome.out + outcome.err
+    assert server.requests == []

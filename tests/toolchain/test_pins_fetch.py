@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from pins_support import COMMIT, LLVM, llvm_archive
@@ -137,3 +139,12 @@ def test_a_damaged_archive_leaves_the_earlier_folder(checkout, mirror):
     write(mirror / LLVM, llvm_archive()[:-200])
     assert fetch(checkout, mirror).faults == ["bad-input"]
     assert (checkout / UNPACKED / "bin/llc").exists()
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.chmod(0o644)])
+def test_a_damaged_folder_is_unpacked_again(checkout, mirror, damage):
+    assert fetch(checkout, mirror).is_clean
+    [ptxas] = checkout.glob(".pins/*/bin/ptxas")
+    damage(ptxas)
+    assert run("pins", "env", checkout, "--platform=ubuntu-x64").code == 1
+    assert fetch(checkout, mirror).is_clean and os.access(ptxas, os.X_OK)

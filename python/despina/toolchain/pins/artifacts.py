@@ -60,7 +60,7 @@ def artifacts_of(checkout: Checkout, platform: Platform) -> list[Artifact]:
 
 def offline_variables(checkout: Checkout) -> dict[str, str]:
     """The settings that name no artefact."""
-    has_json_pins = checkout.has("cmake/nvidia-toolchain-version.json")
+    has_json_pins = any(checkout.root.glob("cmake/*.json"))
     if checkout.honours("TRITON_OFFLINE_BUILD", usually=has_json_pins):
         return {"TRITON_OFFLINE_BUILD": "1"}
     if "TRITON_APPEND_CMAKE_ARGS" in checkout.scripts and "TRITON_BUILD_UT" in checkout.scripts:

@@ -99,7 +99,7 @@ def env(arguments: argparse.Namespace, report: Report) -> None:
         folder = _destination(checkout, arguments) / artifact.folder_name
         variables |= {name: str(folder / path) for name, path in artifact.variables.items()}
         if artifact.variables and not unpacked_checksum(folder):
-            message = f"{artifact.name} for {platform} has not been fetched to {folder}"
+            message = f"{artifact.name} for {platform} has not been fetched whole to {folder}"
             fix = "Run `despina pins fetch` with the same options."
             findings.append(Finding("missing-artifact", "error", message, (str(folder),), fix))
         elif not artifact.variables and not artifact.switched_off_by:

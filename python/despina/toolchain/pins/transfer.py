@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import http.client
 import os
+import re
 import shutil
 import time
 import urllib.error
@@ -55,6 +56,9 @@ class Source:
             if not os.path.isdir(mirror):
                 raise Trouble(f"the mirror {mirror!r} is neither an HTTP URL nor a folder")
             mirror = os.path.abspath(mirror)
+        elif mirror is not None and re.search(r"^\w+://[^/]*@|[?#]", mirror):
+            # The URL is left out of the message, as it may hold a secret.
+            raise Trouble("a mirror's URL with a user name, query or fragment is not supported")
         self.mirror = mirror
         self._timeout = timeout
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
+import stat
 import tempfile
 from pathlib import Path
 
 from despina.toolchain import archives
 from despina.toolchain.archives import Allowance, BadArchive, Kind, Member
 
-# Holds the SHA-256 of the archive that a folder came from.
-STAMP = ".pins-sha256"
+# Holds the SHA-256 of the archive that a folder came from, and what each file was like then.
+STAMP = ".pins-unpacked.json"
 
 _PARTS_OF_A_PREFIX = ("bin", "include", "lib", "targets")
 
@@ -21,9 +23,25 @@ class UnsafeArchive(BadArchive):
 
 
 def unpacked_checksum(folder: Path) -> str:
-    """Empty if nothing has been unpacked there."""
-    stamp = folder / STAMP
-    return stamp.read_text(encoding="ascii", errors="replace") if stamp.is_file() else ""
+    """Empty if nothing has been unpacked there, or if a file has been lost or damaged since."""
+    try:
+        stamp = json.loads((folder / STAMP).read_bytes())
+        is_whole = all(_looks(folder / name) == was for name, was in stamp["files"].items())
+        return str(stamp["sha256"]) if is_whole else ""
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return ""
+
+
+def _looks(path: Path) -> list[int]:
+    status = path.lstat()
+    return [status.st_size, status.st_mode & stat.S_IXUSR]
+
+
+def _write_stamp(top: Path, checksum: str) -> None:
+    (top / STAMP).unlink(missing_ok=True)
+    paths = [Path(folder, name) for folder, _, names in os.walk(top) for name in names]
+    files = {str(path.relative_to(top)): _looks(path) for path in paths}
+    (top / STAMP).write_text(json.dumps({"sha256": checksum, "files": files}), encoding="ascii")
 
 
 def unpack(archive: Path, folder: Path, checksum: str) -> None:
@@ -34,9 +52,8 @@ def unpack(archive: Path, folder: Path, checksum: str) -> None:
         try:
             links = _write_files(archive, root)
             top = _top_folder(root, links)
-            (top / STAMP).unlink(missing_ok=True)
-            (top / STAMP).write_text(checksum, encoding="ascii")
             _make_links(links, top)
+            _write_stamp(top, checksum)
         except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
             name = os.path.relpath(error.filename2 or error.filename, root)
             raise UnsafeArchive(f"has members that collide at {name}") from None
