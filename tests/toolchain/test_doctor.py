@@ -139,6 +139,21 @@ def test_triton_against_the_driver_and_the_gpu(machine, driver, faults):
     assert outcome.faults == faults and "GPU 0: G (sm_" in outcome.only("machine")["message"]
 
 
+@pytest.mark.parametrize(
+    ("source", "variable"),
+    [("", "TRITON_PTXAS_BLACKWELL_PATH"), ("{binary.upper()}_PATH", "TRITON_PTXAS-BLACKWELL_PATH")],
+)
+def test_only_blackwell_needs_the_second_ptxas(machine, monkeypatch, tmp_path, source, variable):
+    compiler = {"triton/backends/nvidia/compiler.py": f"ptxas-blackwell {source}"}
+    machine.install(triton_files(ptxas_script("12.8.93")) | compiler)
+    install_driver(machine, cuda=12080)
+    assert machine.doctor().is_clean
+    install_driver(machine, cuda=12080, capability=(10, 0))
+    assert variable in machine.doctor().only("broken-tool")["fix"]
+    monkeypatch.setenv(variable, str(write(tmp_path / "ptxas", ptxas_script("12.8.93"), 0o755)))
+    assert machine.doctor().is_clean
+
+
 def test_nixos_has_no_ldconfig(machine, monkeypatch):
     machine.install(triton_files())
     driver = install_driver(machine, "run/opengl-driver/lib", cached=False)

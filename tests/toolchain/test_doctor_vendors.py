@@ -237,3 +237,11 @@ def test_an_opencl_driver_that_crashes_and_a_loader_that_is_none(machine, opencl
     assert "crashes" in machine.doctor().only("missing-driver")["message"]
     write(loader, library())
     assert "lacks clGetPlatformIDs" in machine.doctor().only("broken-tool")["message"]
+
+
+def test_a_conda_prefixs_own_loader(machine, trial_runs, monkeypatch):
+    monkeypatch.delenv("DESPINA_OPENCL")
+    (machine.prefix / "conda-meta").mkdir()
+    loader = write(machine.prefix / "lib/libOpenCL.so.1", stand_in(OPENCL, "cl", "opencl_device.h"))
+    assert f"Loader: {loader}" in machine.doctor().only("opencl")["message"]
+    assert trial_runs[-1][1]["DESPINA_OPENCL"] == str(loader)

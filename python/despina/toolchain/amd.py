@@ -29,6 +29,8 @@ class AmdStack:
     # Why HIP would not start. Until it has, the GPUs are those that the kernel lists.
     fault: str = ""
     gpus: list[AmdGpu] = field(default_factory=list)
+    # These make a child process use this runtime, even beside NVIDIA's driver.
+    variables: dict[str, str] = field(default_factory=dict)
 
     @property
     def has_started(self) -> bool:
@@ -38,11 +40,6 @@ class AmdStack:
     def processors(self) -> list[str]:
         """Those that Despina compiles for."""
         return sorted({gpu.processor for gpu in self.gpus if not gpu.why_unsupported})
-
-    @property
-    def variables(self) -> dict[str, str]:
-        """These make a child process use this runtime, even beside NVIDIA's driver."""
-        return {"DESPINA_LIBCUDA": "none", "TRITON_LIBHIP_PATH": self.hip}
 
     def describe(self) -> list[str]:
         lines = [f"  HIP: {self.fault}"] if self.fault else []
@@ -58,6 +55,8 @@ def start_hip(environment: Environment) -> AmdStack:
     stack.hip = next((each.path for each in candidates if not each.why_lost), "")
     if not stack.hip:
         return stack
+    stack.variables = {"DESPINA_LIBCUDA": "none", "TRITON_LIBHIP_PATH": stack.hip}
+    stack.variables |= children.libraries_of_conda(environment.prefix)
     try:
         answer = children.list_devices("hip", stack.variables)
     except ChildFailed as error:

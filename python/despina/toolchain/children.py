@@ -49,10 +49,23 @@ def ask(python: str, probe: str, *arguments: str, limit: float = 60) -> dict[str
     return _answer_in(run([python, PROBES, probe, *arguments], limit))
 
 
-def list_devices(stack: str, variables: dict[str, str] | None = None) -> dict[str, Any]:
+def list_devices(stack: str, variables: dict[str, str]) -> dict[str, Any]:
     command = [sys.executable, "-m", "despina.toolchain.list_devices", stack]
     same_despina = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    return _answer_in(run(command, 60, same_despina | (variables or {})))
+    return _answer_in(run(command, 60, same_despina | variables))
+
+
+def libraries_of_conda(prefix: str) -> dict[str, str]:
+    """Variables that give Despina's interpreter what conda's finds in its prefix by itself."""
+    if not os.path.isdir(f"{prefix}/conda-meta"):
+        return {}
+    libraries = {"LD_PRELOAD": "libstdc++.so.6", "DESPINA_OPENCL": "libOpenCL.so.1"}
+    paths = {variable: f"{prefix}/lib/{name}" for variable, name in libraries.items()}
+    return {
+        variable: path
+        for variable, path in paths.items()
+        if variable not in os.environ and os.path.exists(path)
+    }
 
 
 def _answer_in(output: str) -> dict[str, Any]:

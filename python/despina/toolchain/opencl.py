@@ -31,6 +31,8 @@ class OpenClStack:
     # How listing the devices ended the process, which only a driver's fault can do.
     crash: str = ""
     intel_gpus: list[str] = field(default_factory=list)
+    # These make a child process use this loader.
+    variables: dict[str, str] = field(default_factory=dict)
 
     def describe(self) -> list[str]:
         """Empty if there is neither a driver nor a GPU of Intel's."""
@@ -52,12 +54,13 @@ def start_opencl(environment: Environment) -> OpenClStack:
     if os.environ.get("DESPINA_OPENCL") == "none":
         return OpenClStack()
     intel_gpus = _intel_gpus(environment.root)
+    variables = children.libraries_of_conda(environment.prefix)
     try:
-        answer = children.list_devices("opencl")
+        answer = children.list_devices("opencl", variables)
     except ChildFailed as error:
         return OpenClStack(crash=str(error), intel_gpus=intel_gpus)
     devices = [OpenClDevice(*row) for row in answer.pop("devices", [])]
-    return OpenClStack(**answer, devices=devices, intel_gpus=intel_gpus)
+    return OpenClStack(**answer, devices=devices, intel_gpus=intel_gpus, variables=variables)
 
 
 def _intel_gpus(root: str) -> list[str]:

@@ -124,4 +124,5 @@ def _on_amd(amd: AmdStack, choices: list[Choice]) -> Iterator[_Trial]:
 def _on_opencl(opencl: OpenClStack) -> Iterator[_Trial]:
     for index, device in enumerate(opencl.devices):
         if not device.lack:
-            yield _Trial(f"opencl:{index}", "opencl", {"DESPINA_OPENCL_DEVICE": str(index)})
+            variables = opencl.variables | {"DESPINA_OPENCL_DEVICE": str(index)}
+            yield _Trial(f"opencl:{index}", "opencl", variables)

@@ -282,6 +282,18 @@ void rules::unsupported_gpu(const Facts& facts, Report& report) {
   }
 }
 
+void rules::missing_blackwell_ptxas(const Facts& facts, Report& report) {
+  const Search* search =
+      facts.host != nullptr ? facts.host->survey.search("Triton", "ptxas-blackwell") : nullptr;
+  if (search == nullptr || search->winner() != nullptr) return;
+  for (const std::string& gpu : facts.destination.gpus) {
+    if (capability_of(gpu) < kFirstBlackwell) continue;
+    report.add(Severity::kError,
+               concat({"Triton assembles for ", gpu, " with ptxas-blackwell, and finds none"}), {},
+               search->remedy);
+  }
+}
+
 void rules::ptxas_too_new(const Facts& facts, Report& report) {
   const Version triton = triton_version(facts);
   if (!triton.known()) return;

@@ -45,6 +45,7 @@ constexpr std::array kRules = std::to_array<Row>({
     {"conflicting-packages", rules::conflicting_packages},
     {"broken-tool", rules::broken_tool},
     {"broken-tool", rules::bad_override},
+    {"broken-tool", rules::missing_blackwell_ptxas},
     {"broken-tool", rules::bad_opencl_override},
     {"missing-libdevice", rules::missing_libdevice},
     {"missing-libdevice", rules::missing_amd_device_library},

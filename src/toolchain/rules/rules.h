@@ -136,7 +136,8 @@ Rule wrong_architecture, wrong_package_platform, default_triple, missing_target,
 // packages.cpp
 Rule dependency_cycle, requirement_mismatch, conflicting_packages, broken_tool, missing_libdevice;
 // assemblers.cpp
-Rule ptx_version, driver_version, unsupported_gpu, ptxas_too_new, shadowed_ptxas;
+Rule ptx_version, driver_version, unsupported_gpu, ptxas_too_new, shadowed_ptxas,
+    missing_blackwell_ptxas;
 // host.cpp
 Rule bad_override, missing_driver, stub_driver, missing_compiler, missing_headers, unusable_cache,
     network_cache, damaged_cache;

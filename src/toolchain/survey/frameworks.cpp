@@ -15,6 +15,7 @@ struct NvidiaBackend {
   std::string folder;
   bool searches_path = false;
   bool has_blackwell_ptxas = false;
+  const char* blackwell_variable = "TRITON_PTXAS_BLACKWELL_PATH";
   bool runs_ldconfig = true;
   bool searches_library_path = true;
 
@@ -26,6 +27,10 @@ struct NvidiaBackend {
     searches_path = contains(compiler, "which(binary)") || contains(compiler, "which(self.binary)");
     has_blackwell_ptxas =
         contains(compiler, "ptxas-blackwell") || exists(folder + "/bin/ptxas-blackwell");
+    // Triton 3.3 makes the variable's name from the program's, dash and all.
+    if (contains(compiler, "{binary.upper()}_PATH")) {
+      blackwell_variable = "TRITON_PTXAS-BLACKWELL_PATH";
+    }
     const std::string driver =
         text_of(folder + "/driver.py") + text_of(triton + "/common/build.py");
     if (!contains(driver, "def libcuda_dirs")) return;
@@ -42,7 +47,7 @@ void offer_variable(Contest& contest, std::string_view variable, const Environme
 /// A variable that names a missing file does not stop Triton: it goes on to its own copy.
 Search triton_ptxas(const NvidiaBackend& backend, const std::string& name,
                     const std::string& from_torch, const Environment& environment) {
-  const char* variable = name == "ptxas" ? "TRITON_PTXAS_PATH" : "TRITON_PTXAS_BLACKWELL_PATH";
+  const char* variable = name == "ptxas" ? "TRITON_PTXAS_PATH" : backend.blackwell_variable;
   Contest contest(name, concat({"Reinstall Triton, or set ", variable, " to a ptxas."}),
                   environment, judge_ptxas);
   offer_variable(contest, variable, environment);
