@@ -174,3 +174,22 @@ def test_fuzzing_the_readers_under_sanitizers(tmp_path):
     assert result.returncode == 0, result.stderr
     accepted, refused = map(int, result.stdout.split())
     assert accepted > 500 and refused > 500
+
+
+@pytest.mark.parametrize(
+    ("contents", "words"),
+    [
+        (b"7z\xbc\xaf\x27\x1c", "7z format"),
+        (b"!<arch>\ndebian-binary   ", "deb format"),
+        ('warning: Git tree is dirty\n[{"path": "/a", "narSize": 1}]', "is malformed"),
+        ("[]", "lists no store paths"),
+    ],
+)
+def test_a_target_that_cannot_be_checked_is_not_called_clean(tmp_path, contents, words):
+    outcome = audit(write(tmp_path / "download", contents))
+    assert outcome.code == 2 and words in outcome.only("bad-input")["message"]
+
+
+def test_a_file_of_no_known_kind_is_named(tmp_path):
+    outcome = audit(write(tmp_path / "requirements.txt", "triton==3.1.0\n"))
+    assert outcome.is_clean and "was not checked" in outcome.only("bad-input")["message"]

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,7 @@ def test_one_shared_build_is_clean(tmp_path):
 def test_split_outputs_and_lookalikes_are_no_second_build(tmp_path):
     others = ["python3.11-llvmlite-0.41", "llvm-binutils-17.0.6", "llvm-17.0.6-src"]
     others += ["spirv-llvm-translator-17", "rocm-llvm-clang-5.7.1", "llvm-17.0.6-man"]
+    others += ["rocm-llvm-mlir-5.7.1", "ocaml4.14-llvm-17.0.6"]
     graph = {
         "env": (1, ["llvm-17.0.6-dev", "llvm-17.0.6", *others]),
         "llvm-17.0.6-dev": (1, []),
@@ -82,6 +84,10 @@ def test_split_outputs_and_lookalikes_are_no_second_build(tmp_path):
         "llvm-for-triton-19",
         "llvm-project-17",
         "LLVM17",
+        "llvm+mlir-17.0.0-x86_64-linux-gnu-centos-7-release",
+        "clang+llvm-17.0.1",
+        "llvm-with-mlir-17",
+        "llvm-assertions-17",
         "llvm",
     ],
 )
@@ -283,3 +289,19 @@ def test_wheels_of_different_projects_meet(tmp_path):
     wheel = zip_bytes({"libLLVM.so": llvm_library()})
     wheels = [write(tmp_path / f"{name}-1-py3-none-any.whl", wheel) for name in "ab"]
     assert audit(*wheels).faults == ["duplicate-llvm"]
+
+
+def test_links_that_a_wheel_made_into_files_are_one_copy(tmp_path):
+    files = dict.fromkeys(["a/libLLVM-17.so", "a/libLLVM-17.so.1"], llvm_library(17))
+    assert audit(write_tree(tmp_path, files)).findings == []
+    write(tmp_path / "b/libLLVM-17.so", llvm_library(17))
+    assert len(audit(tmp_path).only("duplicate-llvm")["paths"]) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_listing_through_a_pipe(encoding):
+    graph = {"env": (1, ["llvm-16", "llvm-17"]), "llvm-16": (1, []), "llvm-17": (1, [])}
+    command = [sys.executable, "-m", "despina", "audit", "-"]
+    listing = path_info(graph).encode(encoding)
+    result = subprocess.run(command, input=listing, capture_output=True, check=False)
+    assert result.returncode == 1 and b"2 builds of LLVM" in result.stdout

@@ -147,3 +147,17 @@ def test_allow_accepts_a_finding(tmp_path):
     assert outcome.is_clean and outcome.findings[0]["message"].startswith("(allowed)")
     assert audit(tmp_path, "--allow", "broken-tool").code == 1
     assert audit(tmp_path, "--allow", "dependency-cylce").code == 2
+
+
+@pytest.mark.parametrize(("python", "faults"), [("3.12", ["requirement-mismatch"]), ("3.13", [])])
+def test_markers_go_by_the_targets_python(tmp_path, python, faults):
+    torch = distribution("torch", "2.5.1", requires=['triton==3.1.0; python_version < "3.13"'])
+    write_tree(tmp_path / f"lib/python{python}/site-packages", triton_files() | torch)
+    assert audit(tmp_path).faults == faults
+
+
+def test_requirements_that_only_older_pips_take(tmp_path):
+    old = distribution("old", "1", requires=["pytz>dev", "numpy (>=1.1.*) ; os_name == 'posix'"])
+    write_tree(tmp_path, old | distribution("numpy", "2"))
+    outcome = audit(tmp_path, "--why", "numpy")
+    assert outcome.is_clean and "old-1 -> numpy-2" in outcome.only("why")["message"]

@@ -1,6 +1,7 @@
 """The fourth incident: binaries that do not suit the platform they are named for."""
 
 import struct
+from pathlib import Path
 
 import pytest
 from toolchain_support import (
@@ -14,6 +15,7 @@ from toolchain_support import (
     object_file,
     program,
     static_library,
+    store_path,
     tar_bytes,
     write,
     write_tree,
@@ -162,3 +164,54 @@ def test_libstdcxx(tmp_path):
     assert "GLIBCXX_3.4.29" in audit(tmp_path, "--glibc", "2.28").only("glibc-version")["message"]
     write(tmp_path / "libstdc++.so.6", library("int f;", "-nostdlib", "-Wl,-soname,libstdc++.so.6"))
     assert audit(tmp_path, "--glibc", "2.28").is_clean
+
+
+def test_a_wheel_is_not_excused_by_the_one_beside_it(tmp_path):
+    def wheel(machine, contents):
+        name = f"tool-1-py3-none-manylinux_2_28_{machine}.whl"
+        return write(tmp_path / name, zip_bytes({"tool/bin/tool": program(contents)}))
+
+    assert audit(wheel("x86_64", "x86_64"), wheel("aarch64", "aarch64")).is_clean
+    wrong = wheel("aarch64", "x86_64")
+    assert audit(tmp_path).only("wrong-architecture")["paths"] == [f"{wrong}!/tool/bin/tool"]
+
+
+def test_each_installation_in_a_folder_answers_to_its_own_name(tmp_path):
+    write_tree(tmp_path / "llvm/llvm-5e5a22ca-ubuntu-x64", llvm_files("x86_64"))
+    arm = write_tree(tmp_path / "llvm" / ARM_NAME, llvm_files("aarch64"))
+    write(tmp_path / "aarch64-conda-linux-gnu/bin/ld", program("x86_64"))
+    write(tmp_path / "bin/gcc", program("x86_64"))
+    assert audit(tmp_path).is_clean
+    wrong = write(arm / "bin/mlir-tblgen", program("x86_64"))
+    assert audit(tmp_path).only("wrong-architecture")["paths"] == [str(wrong)]
+
+
+@pytest.mark.parametrize(
+    ("name", "faults"),
+    [("tool-linux-arm64", ["wrong-architecture"]), ("aarch64-linux-gnu-gcc", [])],
+)
+def test_a_single_file_answers_to_its_name(tmp_path, name, faults):
+    assert audit(write(tmp_path / name, program("x86_64"))).faults == faults
+
+
+def test_a_cross_compiler_in_a_store_runs_on_the_host(tmp_path):
+    path = store_path("aarch64-unknown-linux-gnu-gcc-13", store=f"{tmp_path}/store")
+    write(Path(path, "bin/gcc"), program("x86_64"))
+    assert audit(path).is_clean
+
+
+@pytest.mark.parametrize("name", ["LLVM.TAR.GZ", "llvm.tbz", "blobs/sha256/0f3a"])
+def test_inner_archives_by_other_names(tmp_path, name):
+    files = {name: tar_bytes({"bin/llc": program("x86_64")}), "blobs/sha256/77": "{}"}
+    for target in (write_tree(tmp_path / "a", files), write(tmp_path / "a.tar", tar_bytes(files))):
+        assert audit(target, "--platform", "linux-aarch64").faults == ["wrong-architecture"]
+
+
+@pytest.mark.parametrize(
+    ("need", "faults"), [("CXXABI_1.3.11", []), ("CXXABI_1.3.13", ["glibc-version"])]
+)
+def test_the_other_series_of_libstdcxx(tmp_path, need, faults):
+    path = write(tmp_path / "a.so", library_needing("libstdc++.so.6", need))
+    outcome = audit(path, "--glibc", "2.28")
+    assert outcome.faults == faults
+    assert all(need in message for message in outcome.messages("glibc-version"))

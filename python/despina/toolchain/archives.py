@@ -20,8 +20,10 @@ PIECE = 1 << 20
 LONGEST_LINK = 4096
 HEAD_SIZE = 512
 
-SUFFIXES: tuple[str, ...] = (".whl", ".zip", ".conda", ".tar", ".tgz", ".txz", ".tbz2", ".tzst")
-SUFFIXES += tuple(f".tar.{ending}" for ending in ("gz", "xz", "bz2", "zst", "zstd"))
+_SUFFIXES = (
+    *(".whl", ".zip", ".conda", ".tar", ".tgz", ".txz", ".tbz", ".tbz2", ".tzst"),
+    *(".tar.gz", ".tar.xz", ".tar.bz2", ".tar.zst", ".tar.zstd"),
+)
 
 _FORMATS = {
     b"PK\x03\x04": "zip",
@@ -31,6 +33,16 @@ _FORMATS = {
     b"BZh": "bz2",
     b"\x28\xb5\x2f\xfd": "zst",
     b"\x50\x2a\x4d\x18": "zst",  # The skippable frame that pzstd starts with.
+}
+_UNSUPPORTED_FORMATS = {
+    b"7z\xbc\xaf\x27\x1c": "7z",
+    b"Rar!\x1a\x07": "RAR",
+    b"\x04\x22\x4d\x18": "LZ4",
+    b"LZIP": "lzip",
+    b"hsqs": "SquashFS",
+    b"\xed\xab\xee\xdb": "RPM",
+    b"!<arch>\ndebian-binary": "deb",
+    b"\x0d\0\0\0\0\0\0\0nix-archive-1": "NAR",
 }
 
 
@@ -91,6 +103,21 @@ def format_of(head: bytes) -> str:
         if head.startswith(magic):
             return name
     return "tar" if head[257:262] == b"ustar" else ""
+
+
+def unsupported_format_of(head: bytes) -> str:
+    """Empty unless a file that starts so is an archive that cannot be read here."""
+    formats = _UNSUPPORTED_FORMATS.items()
+    return next((name for magic, name in formats if head.startswith(magic)), "")
+
+
+def is_named_as_one(path: str) -> bool:
+    return path.lower().endswith(_SUFFIXES)
+
+
+def may_be_a_layer(path: str, head: bytes) -> bool:
+    """A container image keeps its tarballs under their checksums alone."""
+    return "/blobs/sha256/" in path and bool(format_of(head))
 
 
 def read_up_to(stream: Any, limit: int) -> bytes:

@@ -12,18 +12,20 @@ from typing import IO
 from despina.toolchain import archives, nix
 from despina.toolchain.archives import Allowance, BadArchive
 from despina.toolchain.facts import Destination, Environment, Trouble, native
+from despina.toolchain.packages import is_metadata
 from despina.toolchain.report import Finding, Report, check
-from despina.toolchain.scan import Scanner, Unit
+from despina.toolchain.scan import Scanner, Unit, is_named_for_its_platform
 
 _VERSION = re.compile(r"\d{1,5}(\.\d{1,4}){0,2}")
 _FIRST_KNOWN_DRIVER = 410
+_HEAD_SIZE = 1 << 14
 
 
 def audit(arguments: argparse.Namespace, report: Report) -> None:
     report.findings_to_stderr = arguments.dot
     auditor = _Auditor(arguments, report)
     for target in arguments.targets:
-        auditor.add_target(os.path.abspath(target))
+        auditor.add_target("/dev/stdin" if target == "-" else os.path.abspath(target))
     auditor.finish()
 
 
@@ -46,7 +48,7 @@ class _Auditor:
         try:
             real = os.path.realpath(path)
             is_folder = stat.S_ISDIR(os.stat(path).st_mode)
-            if nix.is_store_path(real) and (is_folder or not real.endswith(archives.SUFFIXES)):
+            if nix.is_store_path(real) and (is_folder or not archives.is_named_as_one(real)):
                 self._add_store_path(real)
             elif is_folder:
                 os.scandir(path).close()
@@ -76,17 +78,28 @@ class _Auditor:
 
     def _add_file(self, path: str, file: IO[bytes]) -> None:
         status = os.fstat(file.fileno())
-        head = file.read(archives.HEAD_SIZE)
+        head = file.read(_HEAD_SIZE)
         is_regular = stat.S_ISREG(status.st_mode)
-        if is_regular and (archives.format_of(head) or path.endswith(archives.SUFFIXES)):
+        if is_regular and (archives.format_of(head) or archives.is_named_as_one(path)):
             self._add_archive(path, file, status.st_size)
-        elif path.endswith(".json") or head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] in (b"[", b"{"):
+        elif kind := archives.unsupported_format_of(head):
+            message = f"{path} is in the {kind} format, which is not supported; unpack it first"
+            self._report.trouble(message, path)
+        elif is_regular and (native.wants_contents(path, head) or is_metadata(path)):
+            self._add_loose_file(path)
+        elif path.endswith(".json") or nix.looks_like_listing(head):
             self._add_listing(path, head + archives.read_up_to(file, nix.LARGEST_LISTING))
         elif is_regular:
             self._loose.add_name(path)
-            self._scanner.add_file(self._loose, path, self._loose.container(path, []))
+            self._report.add([_nothing_to_check(path)])
         else:
             self._report.trouble(f"{path} is neither a regular file nor Nix's JSON", path)
+
+    def _add_loose_file(self, path: str) -> None:
+        name = os.path.basename(path)
+        container = self._loose.container(path, [name] if is_named_for_its_platform(name) else [])
+        self._loose.add_name(path)
+        self._scanner.add_file(self._loose, path, container)
 
     def _add_archive(self, path: str, file: IO[bytes], size: int) -> None:
         unit = self._loose if path.endswith(".whl") else self._new_unit()
@@ -108,6 +121,8 @@ class _Auditor:
             message = f"{path} is malformed, or not the JSON of `nix path-info`: {error}"
             self._report.trouble(message, path)
             return
+        if not entries and not unknown:
+            self._report.trouble(f"{path} lists no store paths", path)
         if unlisted and not unknown:
             self._report.add([_not_a_closure(path, len(entries), unlisted)])
         for store_path in unknown:
@@ -140,6 +155,12 @@ class _Auditor:
             self._has_shown_a_view = True
             self._report.show(inventory.dot() if self._arguments.dot else tree)
         self._report.add(check(inventory, self._destination, environment=environment))
+
+
+def _nothing_to_check(path: str) -> Finding:
+    """Silence must not pass for a clean result, but `audit dist/*` may well meet a README."""
+    message = f"{path} was not checked: it is no binary, archive, .ptx file or JSON of Nix's"
+    return Finding("bad-input", "info", message, (path,), "Name the files that it stands for.")
 
 
 def _not_a_closure(path: str, listed: int, unlisted: int) -> Finding:

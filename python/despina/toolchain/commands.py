@@ -57,7 +57,7 @@ def _add_audit(subparsers: Any) -> None:
         nargs="+",
         metavar="TARGET",
         help="a folder, venv, conda prefix, wheel, tarball, file, Nix store path, "
-        "or saved output of `nix path-info --recursive --json`",
+        "or saved output of `nix path-info --recursive --json` (- reads that from a pipe)",
     )
     parser.add_argument("--platform", help="where they must run, such as linux-aarch64")
     parser.add_argument("--glibc", metavar="VERSION", help="the oldest glibc there, such as 2.28")

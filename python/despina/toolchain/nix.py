@@ -31,6 +31,12 @@ def enclosing_store_path(path: str) -> str:
     return "" if path == "/" else path
 
 
+def looks_like_listing(head: bytes) -> bool:
+    """True too of one that was saved with Nix's warnings before it, so that it is refused."""
+    text = head.decode(json.detect_encoding(head), "replace")
+    return text.lstrip().startswith(("[", "{")) or '"narHash"' in text or '"narSize"' in text
+
+
 def read_listing(contents: bytes) -> tuple[list[Entry], list[str]]:
     """Return the entries, and the paths that Nix did not know. Raises ValueError."""
     # JSON holds no cycles, and looking for them in a large listing doubles the time.

@@ -16,6 +16,7 @@ LARGEST_RECORD = 64 << 20
 
 # The rest of a conda requirement is its version and build.
 _CONDA_NAME = re.compile(r"[A-Za-z0-9_.+-]+")
+_VERSION_CLAUSES = re.compile(r"[(<>=!~][^;]*")
 
 
 def is_metadata(path: str) -> bool:
@@ -78,10 +79,16 @@ class PackageIndex:
         # Most lines are for extras, which nothing pulls in by default, and parsing is slow.
         if "extra ==" in line and " or " not in line:
             return
+        from packaging.requirements import InvalidRequirement
         from packaging.requirements import Requirement as ParsedRequirement
 
-        parsed = ParsedRequirement(line.strip())
-        if parsed.marker is None or parsed.marker.evaluate(self._markers):
+        try:
+            parsed = ParsedRequirement(line.strip())
+        except InvalidRequirement:
+            # Older pips installed packages that ask for such things as `pytz>dev`.
+            parsed = ParsedRequirement(_VERSION_CLAUSES.sub("", line.strip(), count=1))
+        markers = self._markers | _python_of(package.path)
+        if parsed.marker is None or parsed.marker.evaluate(markers):
             text = f"{parsed.name}{parsed.specifier}"
             requirement = Requirement(normalise(parsed.name), text, str(parsed.specifier))
             package.requirements.append(requirement)
@@ -94,6 +101,12 @@ def _marker_values(platform: str) -> dict[str, str]:
     elif re.search("x86.64|x64|amd64", platform):
         values["platform_machine"] = "x86_64"
     return values
+
+
+def _python_of(path: str) -> dict[str, str]:
+    """The markers of the Python that a package is installed for, if its folder shows that."""
+    match = re.search(r"/python(3\.\d+)t?/(site|dist)-packages/", path)
+    return {"python_version": match[1], "python_full_version": f"{match[1]}.99"} if match else {}
 
 
 def _allows_any(specifier: str, versions: list[str]) -> bool:

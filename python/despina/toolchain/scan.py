@@ -72,10 +72,14 @@ class _Walk:
 
     def __init__(self, unit: Unit, top: str) -> None:
         name = os.path.basename(top)
-        self.container = unit.container(top, [name] if _promises_platform(name) else [])
+        if nix.is_store_path(top):
+            is_promise = is_named_for_its_platform(name.partition("-")[2])
+        else:
+            is_promise = _promises_platform(name)
         self.inside = os.path.realpath(top) + "/"
-        self.folders = [top]
-        self.links: list[str] = []
+        # Each path comes with its container.
+        self.folders = [(top, unit.container(top, [name] if is_promise else []))]
+        self.links: list[tuple[str, int]] = []
 
 
 class Scanner:
@@ -90,13 +94,13 @@ class Scanner:
         # Links come last, so that a file goes by its own name.
         for walk in walks:
             while walk.folders:
-                self._list(unit, walk, walk.folders.pop())
+                self._list(unit, walk, *walk.folders.pop())
         for walk in walks:
             while walk.folders or walk.links:
                 if walk.folders:
-                    self._list(unit, walk, walk.folders.pop())
+                    self._list(unit, walk, *walk.folders.pop())
                 else:
-                    self._follow(unit, walk, walk.links.pop())
+                    self._follow(unit, walk, *walk.links.pop())
 
     def add_file(self, unit: Unit, path: str, container: int, borrowed: bool = False) -> None:
         try:
@@ -149,7 +153,7 @@ class Scanner:
                     links[inner] = member.link
         _add_archive_links(unit, path, container, modes, links)
 
-    def _list(self, unit: Unit, walk: _Walk, folder: str) -> None:
+    def _list(self, unit: Unit, walk: _Walk, folder: str, container: int) -> None:
         try:
             if not unit.is_new(os.stat(folder)):
                 return
@@ -163,18 +167,20 @@ class Scanner:
         for entry in entries:
             unit.add_name(entry.path)
             if entry.is_symlink():
-                walk.links.append(entry.path)
+                walk.links.append((entry.path, container))
             elif not entry.is_dir():
-                self.add_file(unit, entry.path, walk.container)
+                self.add_file(unit, entry.path, container)
             elif _is_environment(entry.path):
                 inner = Unit(self._platform)
                 self.add_folders(inner, entry.path)
                 self._on_unit(inner)
+            elif _is_installation(entry):
+                below.append((entry.path, unit.container(entry.path, [entry.name])))
             elif not (is_conda_root and entry.name == "pkgs"):  # conda's cache of downloads
-                below.append(entry.path)
+                below.append((entry.path, container))
         walk.folders.extend(reversed(below))
 
-    def _follow(self, unit: Unit, walk: _Walk, link: str) -> None:
+    def _follow(self, unit: Unit, walk: _Walk, link: str, container: int) -> None:
         try:
             status = os.stat(link)
         except OSError as error:
@@ -186,14 +192,14 @@ class Scanner:
         # A Nix environment is links into the store, and ships what they lead to.
         is_shipped = target.startswith(walk.inside) or bool(nix.enclosing_store_path(target))
         if not stat.S_ISDIR(status.st_mode):
-            self.add_file(unit, link, walk.container, borrowed=not is_shipped)
+            self.add_file(unit, link, container, borrowed=not is_shipped)
         elif is_shipped and not target.startswith(walk.inside):
-            walk.folders.append(link)
+            walk.folders.append((link, container))
 
     def _read_file(self, unit: Unit, origin: Origin, file: IO[bytes], size: int) -> None:
         if is_metadata(origin.path):
             unit.add_metadata(origin.path, file.read(min(size, LARGEST_RECORD + 1)))
-        elif origin.path.endswith(archives.SUFFIXES):
+        elif _is_archive(origin.path, os.pread(file.fileno(), archives.HEAD_SIZE, 0)):
             try:
                 self._add_inner_archive(unit, origin.path, file, Allowance(size), ())
             except OverLimit as error:
@@ -214,7 +220,7 @@ class Scanner:
             unit.add_metadata(origin.path, archives.read_up_to(member.stream, LARGEST_RECORD))
             return
         head = member.stream.read(archives.HEAD_SIZE)
-        is_archive = origin.path.endswith(archives.SUFFIXES)
+        is_archive = _is_archive(origin.path, head)
         if is_archive and len(names) >= DEEPEST_NESTING:
             unit.problem(origin.path, f"is nested deeper than the limit of {DEEPEST_NESTING}")
         elif is_archive:
@@ -244,9 +250,25 @@ class Scanner:
                 self._on_unit(inner)
 
 
+def _is_archive(path: str, head: bytes) -> bool:
+    return archives.is_named_as_one(path) or archives.may_be_a_layer(path, head)
+
+
 def _promises_platform(folder_name: str) -> bool:
     """It must name a system too: "x64" alone means little."""
     return all(native.platform_in_name(folder_name))
+
+
+def is_named_for_its_platform(name: str) -> bool:
+    """Cross compilers, which run elsewhere, start with the name of the processor they serve."""
+    starts_with_processor = native.platform_in_name(name.partition("-")[0])[0]
+    return not starts_with_processor and _promises_platform(name)
+
+
+def _is_installation(folder: os.DirEntry[str]) -> bool:
+    """Such as each LLVM in Triton's cache, and each folder that `pins fetch` unpacks."""
+    parts = (f"{folder.path}/{part}" for part in ("bin", "lib"))
+    return is_named_for_its_platform(folder.name) and any(map(os.path.isdir, parts))
 
 
 def _is_environment(folder: str) -> bool:

@@ -1,6 +1,7 @@
 #include "toolchain/inspect/binary.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 namespace despina::toolchain {
@@ -34,6 +35,15 @@ Platform platform_of_object(std::string_view head) {
   return {};
 }
 
+/// libstdc++ has two series of symbol versions. This measures a need of either in the main one.
+Version first_glibcxx_with(std::string_view need) {
+  constexpr int kFirstListed = 8;  // CXXABI_1.3.8, of GCC 4.9; the last is GCC 14's.
+  constexpr std::array kPatches = {20, 21, 22, 23, 26, 29, 31, 33};
+  const Version cxxabi = version_after(need, "CXXABI_");
+  if (cxxabi.patch < kFirstListed) return version_after(need, "GLIBCXX_");
+  return {3, 4, kPatches[std::min<size_t>(cxxabi.patch - kFirstListed, kPatches.size() - 1)]};
+}
+
 Binary inspect_elf(const FileRange& file, Depth depth) {
   const ElfFile elf(file);
   Binary binary;
@@ -44,7 +54,10 @@ Binary inspect_elf(const FileRange& file, Depth depth) {
     const Version glibc =
         version == "GLIBC_ABI_DT_RELR" ? Version{2, 36} : version_after(version, "GLIBC_");
     binary.glibc = std::max(binary.glibc, glibc);
-    binary.glibcxx = std::max(binary.glibcxx, version_after(version, "GLIBCXX_"));
+    if (const Version glibcxx = first_glibcxx_with(version); glibcxx > binary.glibcxx) {
+      binary.glibcxx = glibcxx;
+      binary.libstdcxx_need = version;
+    }
   }
   if (elf.is_library()) binary.llvm = trace_llvm(elf, depth);
   return binary;

@@ -35,8 +35,9 @@ struct Binary {
   std::vector<Code> code;
   bool is_universal = false;  ///< A loader picks one of its kinds of code.
   Linkage linkage;
-  Version glibc;    ///< The oldest that it runs on.
-  Version glibcxx;  ///< Likewise for libstdc++.
+  Version glibc;               ///< The oldest that it runs on.
+  Version glibcxx;             ///< Likewise for libstdc++.
+  std::string libstdcxx_need;  ///< The GLIBCXX_ or CXXABI_ version that asks for `glibcxx`.
   std::optional<LlvmTraces> llvm;
 };
 

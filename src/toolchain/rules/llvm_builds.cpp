@@ -17,14 +17,15 @@ bool names_llvm(std::string_view word) {
 
 /// A word that says whose LLVM it is or how it was built, as opposed to naming a part or a tool.
 bool is_flavour(std::string_view word) {
-  return is_one_of(word,
-                   {"amd",   "amdgpu",  "cuda",   "custom",  "for",      "full",      "git",
-                    "intel", "minimal", "openai", "patched", "pinned",   "prebuilt",  "project",
-                    "rocm",  "shared",  "static", "triton",  "unstable", "unwrapped", "xpu"});
+  return is_one_of(word, {"amd", "amdgpu", "cuda", "for", "intel", "nvptx", "openai", "rocm",
+                          "triton", "xpu"}) ||
+         is_one_of(word, {"assertions", "asserts", "custom", "debug", "full", "git", "minimal",
+                          "patched", "pinned", "prebuilt", "project", "release", "shared", "static",
+                          "unstable", "unwrapped"});
 }
 
 /// True of llvm-17.0.6-lib, rocm-llvm-llvm-5.7.1 and llvm-for-triton-19.1, but not of llvmlite, of
-/// rocm-llvm-clang, or of LLVM's sources, patches and manuals.
+/// rocm-llvm-clang, or of LLVM's sources, patches, manuals and bindings.
 bool is_llvm(std::string_view label) {
   if (!contains(label, "llvm") && !contains(label, "LLVM")) return false;
   for (const std::string_view ending :
@@ -34,7 +35,12 @@ bool is_llvm(std::string_view label) {
   const PackageLabel package(label);
   if (is_one_of(package.output, {"doc", "info", "man"})) return false;
   const std::string name = lower_case(package.name);
-  auto words = split(name, "-");
+  // These hold LLVM and more, whereas rocm-llvm-mlir is only MLIR.
+  for (const std::string_view bundle : {"llvm+", "llvm-mlir", "llvm-with-"}) {
+    if (name.starts_with(bundle)) return true;
+  }
+  if (name.starts_with("ocaml") || name.starts_with("vscode-")) return false;
+  auto words = split(name, "-+");
   // Cross builds carry their triple behind the name.
   const auto is_machine = [](std::string_view word) {
     return machine_of_word(word) != Machine::kOther;

@@ -18,6 +18,10 @@ constexpr size_t kMostCompared = 256;
 /// The libraries that hold some of LLVM, by the name that others need them by.
 using Holders = std::map<std::string_view, const BinaryFile*>;
 
+std::string_view name_needed_by(const BinaryFile& file) {
+  return file.linkage.soname.empty() ? base_name(file.path) : file.linkage.soname;
+}
+
 /// A package's modules repeat parts of the LLVM in its main library, as TensorFlow's do. They come
 /// from one build and are never loaded without it.
 bool is_module_of_a_holder(const BinaryFile& file, const Holders& holders) {
@@ -31,6 +35,15 @@ bool is_module_of_a_holder(const BinaryFile& file, const Holders& holders) {
   return false;
 }
 
+/// A wheel holds no links, so libLLVM.so and libLLVM.so.17 become two like files in it. The loader
+/// takes a soname only once.
+bool was_a_link_to(const BinaryFile& file, const BinaryFile& other) {
+  const bool is_named_alike =
+      parent_of(file.path) == parent_of(other.path) &&
+      until(base_name(file.path), ".-") == until(base_name(other.path), ".-");
+  return is_named_alike && file.size == other.size && file.llvm->exports == other.llvm->exports;
+}
+
 /// Leaves out libraries that only extend an LLVM which another one holds: libMLIR, libclang-cpp,
 /// the parts of a split build, and passes that a compiler loads on request.
 Copies llvm_copies(const Inventory& inventory) {
@@ -38,8 +51,7 @@ Copies llvm_copies(const Inventory& inventory) {
   std::set<std::string_view> parts_of_holders;
   for (const BinaryFile& file : inventory.binaries) {
     if (!file.llvm) continue;
-    holders.emplace(file.linkage.soname.empty() ? base_name(file.path) : file.linkage.soname,
-                    &file);
+    holders.emplace(name_needed_by(file), &file);
     if (file.llvm->has_option_registry)
       parts_of_holders.insert(file.linkage.needed.begin(), file.linkage.needed.end());
   }
@@ -52,6 +64,8 @@ Copies llvm_copies(const Inventory& inventory) {
     const bool is_whole =
         file.linkage.soname.starts_with("libLLVM-") || file.linkage.soname.starts_with("libLLVM.");
     if (!is_whole && (file.llvm->is_pass_plugin || is_module_of_a_holder(file, holders))) continue;
+    const BinaryFile* namesake = holders.at(name_needed_by(file));
+    if (namesake != &file && was_a_link_to(file, *namesake)) continue;
     const Strings& needed = file.linkage.needed;
     const bool is_part = std::any_of(needed.begin(), needed.end(), holds_llvm) ||
                          parts_of_holders.contains(file.linkage.soname);

@@ -94,6 +94,32 @@ bool is_for_cross_compiling(std::string_view path) {
   return false;
 }
 
+/// A package that serves several processors holds a file once for each, under names that differ
+/// only in the processor.
+class RightBuilds {
+ public:
+  RightBuilds(const Inventory& inventory, const Expectations& expectations)
+      : inventory_(inventory) {
+    for (const BinaryFile& file : inventory.binaries) {
+      if (suits(file, expectations.of(file.container).platform)) {
+        containers_[without_machine_words(file.path)].insert(file.container);
+      }
+    }
+  }
+
+  /// A file that belies its own wheel's or folder's name is not excused by another's.
+  bool excuse(const BinaryFile& file) const {
+    const auto twins = containers_.find(without_machine_words(file.path));
+    if (twins == containers_.end()) return false;
+    return twins->second.contains(file.container) ||
+           suits(file, inventory_.containers[file.container].claim);
+  }
+
+ private:
+  const Inventory& inventory_;
+  std::map<std::string, std::set<size_t>> containers_;
+};
+
 /// The folder that an LLVM is installed in, from the path of one of its files.
 std::string_view installation_of(std::string_view path) {
   size_t end = 0;
@@ -176,12 +202,7 @@ std::vector<Problem> unserved_packages(const Facts& facts, const Platform& platf
 
 void rules::wrong_architecture(const Facts& facts, Report& report) {
   const Expectations expectations(facts);
-  std::set<std::string> with_right_build;
-  for (const BinaryFile& file : facts.inventory.binaries) {
-    if (suits(file, expectations.of(file.container).platform)) {
-      with_right_build.insert(without_machine_words(file.path));
-    }
-  }
+  const RightBuilds right_builds(facts.inventory, expectations);
   std::vector<Problem> wrong;
   std::vector<Problem> odd;
   for (const BinaryFile& file : facts.inventory.binaries) {
@@ -189,9 +210,7 @@ void rules::wrong_architecture(const Facts& facts, Report& report) {
     if (file.borrowed || file.code.empty() || suits(file, expected.platform)) continue;
     const std::string_view inside = std::string_view(file.path).substr(
         std::min(file.path.size(), facts.inventory.containers[file.container].path.size()));
-    if (is_launcher(file) || is_for_cross_compiling(inside) ||
-        with_right_build.contains(without_machine_words(file.path)))
-      continue;
+    if (is_launcher(file) || is_for_cross_compiling(inside) || right_builds.excuse(file)) continue;
     for (const Code& code : file.code) {
       if (expected.platform.admits(code.platform)) continue;
       // Portable packages carry helpers for other systems. Only a promise makes those wrong.
@@ -280,8 +299,8 @@ void rules::glibc_version(const Facts& facts, Report& report) {
                                     ? "this machine's libstdc++"
                                     : "the usual libstdc++ beside glibc " + glibc.str();
       (known_glibcxx.known() ? too_new : likely_too_new)
-          .push_back({file.path, concat({"needs GLIBCXX_", file.glibcxx.str(), ", but ", whose,
-                                         " stops at ", glibcxx.str()})});
+          .push_back({file.path, concat({"needs ", file.libstdcxx_need, ", but ", whose,
+                                         " stops at GLIBCXX_", glibcxx.str()})});
     }
   }
   report.add_each(Severity::kError, too_new,
