@@ -87,7 +87,8 @@ def _entry(path: str, record: Any) -> Entry:
         "".join(references).encode()
     except TypeError:
         raise ValueError(f"the references of {path} are not a list of paths") from None
-    return path, int(size), os.path.basename(str(record.get("deriver") or "")), references
+    deriver = str(record.get("deriver") or "")
+    return path, int(size), deriver.rpartition("/")[2], references
 
 
 def ask_nix(store_path: str) -> list[Entry]:
