@@ -214,9 +214,8 @@ class GroupProduct {
   Value unknown_zero_;
 };
 
-}  // namespace
-
-Values multiply_by_threads(ThreadBuilder& out, const Product& product) {
+/// Adds the first `depth` products along K.
+Values add_products(ThreadBuilder& out, const Product& product, uint32_t depth) {
   const DotShape& shape = product.shape;
   const DotLayouts& layouts = product.layouts;
   Values sums = product.c;
@@ -231,7 +230,7 @@ Values multiply_by_threads(ThreadBuilder& out, const Product& product) {
   };
   const Values a = widened(product.a);
   const Values b = widened(product.b);
-  for (uint32_t k = 0; k < shape.k; ++k) {
+  for (uint32_t k = 0; k < depth; ++k) {
     for (uint32_t r = 0; r < sums.size(); ++r) {
       const auto [batch, row, column] = shape.position_of(layouts.c.index_of(r));
       const Value x = a[layouts.a.register_of(shape.a_index(batch, row, k))];
@@ -241,6 +240,39 @@ Values multiply_by_threads(ThreadBuilder& out, const Product& product) {
     }
   }
   return sums;
+}
+
+}  // namespace
+
+Values multiply_by_threads(ThreadBuilder& out, const Product& product) {
+  return add_products(out, product, product.shape.k);
+}
+
+Values multiply_in_a_loop(ThreadBuilder& out, const Product& product, const SharedTile& a,
+                          const SharedTile& b) {
+  constexpr size_t kProductsInBody = 128;
+  const DotShape& shape = product.shape;
+  const auto depth =
+      static_cast<uint32_t>(std::clamp<size_t>(kProductsInBody / product.c.size(), 1, shape.k));
+  const std::vector<Type> sums = out.types_of(product.c);
+  Op loop{.code = Opcode::For,
+          .operands = {out.i32(0), out.i32(shape.k / depth), out.i32(1)},
+          .attributes = {0, 1, 0}};
+  append(loop.operands, product.c);
+  std::vector<Type> carried = sums;
+  carried.insert(carried.begin(), Scalar::I32);
+
+  const Values arguments = out.open_region(ThreadBuilder::RegionKind::Loop, carried);
+  Product part{.shape = shape, .layouts = product.layouts};
+  const auto read = [&](const SharedTile& tile, Layout& layout, uint32_t chosen) {
+    layout = layout.without(chosen);
+    return load_shared(out, slice_of(out, tile, chosen, arguments[0]), layout);
+  };
+  part.a = read(a, part.layouts.a, shape.a_index(0, 0, shape.k - depth));
+  part.b = read(b, part.layouts.b, shape.b_index(0, shape.k - depth, 0));
+  part.c.assign(arguments.begin() + 1, arguments.end());
+  loop.regions.push_back(out.close_region(add_products(out, part, depth)));
+  return out.add(std::move(loop), sums);
 }
 
 Values multiply_by_warps(ThreadBuilder& out, const Product& product) {

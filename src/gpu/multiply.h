@@ -9,7 +9,7 @@
 
 namespace despina::gpu {
 
-/// A dot with its operands in registers. For the Group engine `b` is empty, and `a` may be.
+/// A dot with its operands in registers. Those that it reads from shared memory are empty.
 struct Product {
   DotShape shape;
   DotLayouts layouts;
@@ -19,6 +19,10 @@ struct Product {
 };
 
 ir::Values multiply_by_threads(ThreadBuilder& out, const Product& product);
+/// The same in a loop over K, which reads its operands a few steps at a time. A tile that was sized
+/// for tensor cores would otherwise be thousands of instructions.
+ir::Values multiply_in_a_loop(ThreadBuilder& out, const Product& product, const SharedTile& a,
+                              const SharedTile& b);
 ir::Values multiply_by_warps(ThreadBuilder& out, const Product& product);
 /// With instructions of `size` rows and columns.
 ir::Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size);

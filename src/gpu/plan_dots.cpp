@@ -80,7 +80,7 @@ class DotPlanner final : public opt::Rewriter {
             ? dot.attribute<DotPrecision>(kDotPrecision) == DotPrecision::Tf32
             : bit_width(element) == 8 || element == Scalar::F16 || element == Scalar::BF16;
     const auto fills = [&](uint32_t bytes) { return shape.k * bytes >= kMmaDepthBytes; };
-    if (!has_tensor_core || !target_.warp_mma) return {.widens = is_fp8};
+    if (!has_tensor_core || !target_.warp_mma) return {};
 
     const int64_t limit = dot.attribute(kDotCoarseLimit);
     const bool must_be_exact = is_fp8 && limit != 0 && limit < kMmaDepthBytes;

@@ -93,15 +93,26 @@ class Planner {
 
 }  // namespace
 
+SharedTile slice_of(ThreadBuilder& out, SharedTile tile, uint32_t chosen, Value number) {
+  std::vector<uint32_t> terms;
+  for (const int bit : bits_of(chosen)) {
+    terms.push_back(tile.layout.offset[bit]);
+    tile.slice_span |= terms.back();
+  }
+  tile.slice = out.sum_of_bits(number, 1 << terms.size(), terms);
+  return tile;
+}
+
 SharedAddresses::SharedAddresses(ThreadBuilder& out, const SharedTile& tile,
                                  const std::array<int8_t, kMaxThreadBits>& thread)
-    : out_(out), tile_(tile) {
+    : out_(out), tile_(tile), thread_span_(tile.slice_span) {
   std::array<uint32_t, kMaxThreadBits> terms{};
   for (size_t t = 0; t < terms.size(); ++t) {
     terms[t] = tile.layout.offset_of(mask_of(thread[t]));
     thread_span_ |= terms[t];
   }
   thread_offset_ = out.thread_sum(terms);
+  if (tile.slice) thread_offset_ = out.binary(Opcode::Xor, thread_offset_, tile.slice);
 }
 
 Address SharedAddresses::at(uint32_t index) const {

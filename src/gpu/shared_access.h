@@ -11,7 +11,13 @@ struct SharedTile {
   ir::Value base;
   SharedLayout layout;
   ir::Scalar element;
+  /// Of a slice that is chosen at run time: its offset, and the bits that this may have.
+  ir::Value slice;
+  uint32_t slice_span = 0;
 };
+
+/// The slice of a tile whose flat bits in `chosen` spell `number`.
+SharedTile slice_of(ThreadBuilder& out, SharedTile tile, uint32_t chosen, ir::Value number);
 
 /// An address, and a constant for the instruction to add to it.
 struct Address {
@@ -32,7 +38,7 @@ class SharedAddresses {
   ThreadBuilder& out_;
   const SharedTile& tile_;
   ir::Value thread_offset_;
-  uint32_t thread_span_ = 0;
+  uint32_t thread_span_;
 };
 
 /// The register bit that shares a word in a transposing matrix access; kNoBit if there is none.

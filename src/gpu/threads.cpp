@@ -12,7 +12,7 @@ Value ThreadBuilder::thread_id() {
   return make(Opcode::ThreadId, Scalar::I32, {});
 }
 
-Value ThreadBuilder::sum_of_bits(Value number, std::span<const uint32_t> terms) {
+Value ThreadBuilder::sum_of_bits(Value number, int limit, std::span<const uint32_t> terms) {
   // Bits that move the same distance move together.
   std::map<int, uint32_t> moved_by;
   for (int t = 0; t < static_cast<int>(terms.size()); ++t) {
@@ -20,7 +20,7 @@ Value ThreadBuilder::sum_of_bits(Value number, std::span<const uint32_t> terms) 
   }
   Value sum = i32(0);
   for (const auto& [distance, bits] : moved_by) {
-    const bool is_whole = static_cast<int>(bits) == block.threads() - 1;
+    const bool is_whole = static_cast<int>(bits) == limit - 1;
     const Value part = is_whole ? number : binary(Opcode::And, number, bits);
     const Opcode shift = distance < 0 ? Opcode::ShrU : Opcode::Shl;
     sum = binary(Opcode::Xor, sum, binary(shift, part, std::abs(distance)));
@@ -29,7 +29,7 @@ Value ThreadBuilder::sum_of_bits(Value number, std::span<const uint32_t> terms) 
 }
 
 Value ThreadBuilder::thread_sum(std::span<const uint32_t> terms) {
-  return sum_of_bits(thread_id(), terms);
+  return sum_of_bits(thread_id(), block.threads(), terms);
 }
 
 Value ThreadBuilder::warp_sum(std::span<const uint32_t> terms) {
@@ -38,7 +38,7 @@ Value ThreadBuilder::warp_sum(std::span<const uint32_t> terms) {
     const Outside at_top(*this, 0);
     uniform_thread_id_ = shuffle(ShuffleKind::Index, thread_id(), i32(0));
   }
-  return sum_of_bits(uniform_thread_id_, terms);
+  return sum_of_bits(uniform_thread_id_, block.threads(), terms);
 }
 
 Value ThreadBuilder::first_index(const Layout& layout) {

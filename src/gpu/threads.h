@@ -22,6 +22,8 @@ class ThreadBuilder : public opt::Folder {
   ir::Value thread_sum(std::span<const uint32_t> terms);
   /// The same, for terms of warp bits alone, in a form that the assembler sees to be uniform.
   ir::Value warp_sum(std::span<const uint32_t> terms);
+  /// The same, over the bits of any number below `limit`, which is a power of two.
+  ir::Value sum_of_bits(ir::Value number, int limit, std::span<const uint32_t> terms);
   /// The flat index of this thread's first element.
   ir::Value first_index(const Layout& layout);
   /// Whether a bit of this thread's number is set.
@@ -45,7 +47,6 @@ class ThreadBuilder : public opt::Folder {
 
  private:
   ir::Value thread_id();
-  ir::Value sum_of_bits(ir::Value number, std::span<const uint32_t> terms);
 
   ir::Value uniform_thread_id_;
 };
