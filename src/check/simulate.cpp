@@ -26,8 +26,9 @@ bool target_has(const gpu::Target& target, const ir::Op& op) {
       return target.warp_mma && (target.fp8_mma || !ir::is_float(op.attribute<ir::Scalar>(0)) ||
                                  ir::bit_width(op.attribute<ir::Scalar>(0)) > 8);
     case Opcode::WaveMma: {
-      const int64_t run = op.attribute(1) / (op.results.size() == 4 ? 4 : 2);
-      return target.wave_mma && run == target.wave_run(op.attribute<ir::Scalar>(0));
+      const int size = op.results.size() == 16 ? 32 : 16;
+      const int depth = target.wave_run(op.attribute<ir::Scalar>(0)) * target.wave_groups(size);
+      return op.attribute(1) == depth && std::ssize(op.results) == size * size / target.lanes();
     }
     case Opcode::FenceShared:
     case Opcode::MbarExpect:

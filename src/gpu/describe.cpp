@@ -49,7 +49,7 @@ std::string describe_dot(const Function& function, const Op& dot) {
   if (engine == Engine::Fma) {
     return text + "no tensor cores, which need 32 bytes of K and take f32 only as tf32, and no f64";
   }
-  text += engine == Engine::Group ? "wgmma" : engine == Engine::Warp ? "mma.sync" : "v_mfma";
+  text += engine == Engine::Group ? "wgmma" : engine == Engine::Warp ? "mma.sync" : "matrix cores";
   if (element == Scalar::F32 && engine != Engine::Wave)
     text += " in tf32, which drops 13 bits of each operand";
   if (dot.attribute<bool>(kDotKeepsA)) text += ", left operand from registers";

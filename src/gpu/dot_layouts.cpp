@@ -138,6 +138,21 @@ void shape_wave_operands(DotLayouts& layouts, const DotShape& shape, Block block
   }
 }
 
+bool uses_wmma(Block block) {
+  return block.lane_bits == 5;
+}
+
+/// A lane has all of K, and the wave's second half repeats its first. The halves sum the even and
+/// the odd lines of the product, so B's columns are dealt out to make those runs of `kWaveSums`.
+void shape_wmma_operands(DotLayouts& layouts, const DotShape& shape) {
+  constexpr std::array<uint32_t, 5> kRows = {1, 2, 4, 8, 0};
+  constexpr std::array<uint32_t, 5> kColumns = {kWaveSums, 1, 2, 8, 0};
+  for (size_t t = 0; t < kRows.size(); ++t) {
+    layouts.a.thread[t] = bit_of(shape.a_index(0, kRows[t], 0));
+    layouts.b.thread[t] = bit_of(shape.b_index(0, 0, kColumns[t]));
+  }
+}
+
 Steps steps_of(const Function& function, const Op& dot, Block block) {
   const DotShape shape(function, dot);
   const auto engine = dot.attribute<Engine>(kDotEngine);
@@ -152,6 +167,7 @@ Steps steps_of(const Function& function, const Op& dot, Block block) {
 
 uint32_t wave_size(const Function& function, const Op& dot, Block block) {
   constexpr uint32_t kLarge = 32;
+  if (uses_wmma(block)) return kLarge / 2;
   const DotShape shape(function, dot);
   // Chained dots must agree, so only their rows, which they share, have a say.
   const uint32_t patches = shape.batches * (shape.m / kLarge) *
@@ -171,7 +187,9 @@ DotLayouts dot_layouts(const Function& function, const Op& dot, Block block) {
     layouts.c.thread[t] = bit_of(shape.c_index(batch, row, column));
   }
   const auto element_bytes = static_cast<uint32_t>(byte_width(function.scalar(dot.operands[0])));
-  if (engine == Engine::Wave) {
+  if (engine == Engine::Wave && uses_wmma(block)) {
+    shape_wmma_operands(layouts, shape);
+  } else if (engine == Engine::Wave) {
     const bool takes_sums = dot.attribute<bool>(kDotChained) && dot.attribute<bool>(kDotKeepsA) &&
                             function.scalar(dot.operands[0]) != Scalar::I8;
     shape_wave_operands(layouts, shape, block, wave_size(function, dot, block),

@@ -9,7 +9,7 @@ enum class Engine : uint8_t {
   Fma,    ///< Each thread multiplies and adds.
   Warp,   ///< Each warp uses a tensor core, with operands in registers.
   Group,  ///< Four warps use tensor cores together, asynchronously, from shared memory.
-  Wave,   ///< Each warp of 64 lanes uses a matrix core, with operands in registers.
+  Wave,   ///< Each of AMD's warps uses a matrix core, with operands in registers.
 };
 
 /// A Dot's attributes. `plan_dots` adds all but the first two.

@@ -104,9 +104,9 @@ class DotPlanner final : public opt::Rewriter {
 
   /// These matrix cores lack our 8-bit floats, which become f16 on their way from shared memory.
   Plan wave_plan(const Op& dot, bool is_fp8) const {
-    constexpr uint32_t kMostRuns = 4;
+    constexpr int kSmallest = 16;
     const uint32_t run = target_.wave_run(is_fp8 ? Scalar::F16 : function.scalar(dot.operands[0]));
-    if (run == 0 || DotShape(function, dot).k < run * kMostRuns) return {.widens = is_fp8};
+    if (run == 0 || DotShape(function, dot).k < run * target_.wave_groups(kSmallest)) return {};
     // Registers are plentiful here and shared memory is not, so a loop holds an invariant operand.
     const Supply a = supply_of(dot, 0);
     return {.engine = Engine::Wave, .keeps_a = !a.is_loaded || a.is_invariant};

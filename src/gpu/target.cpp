@@ -20,10 +20,10 @@ int shared_limit(int capability) {
 struct AmdProcessor {
   std::string_view name;
   int lane_bits;
-  int wave_i8_bytes;  ///< Zero if it has no v_mfma.
+  int wave_i8_bytes;
 };
 
-constexpr AmdProcessor kAmdProcessors[] = {{"gfx90a", 6, 4}, {"gfx942", 6, 8}, {"gfx1100", 5, 0}};
+constexpr AmdProcessor kAmdProcessors[] = {{"gfx90a", 6, 4}, {"gfx942", 6, 8}, {"gfx1100", 5, 16}};
 
 }  // namespace
 
@@ -33,13 +33,18 @@ std::string Target::name() const {
 
 int Target::wave_run(ir::Scalar element) const {
   if (!wave_mma) return 0;
+  const bool is_wmma = lanes() == 32;
   switch (element) {
     case ir::Scalar::I8: return wave_i8_bytes;
     case ir::Scalar::F16:
-    case ir::Scalar::BF16: return 4;
-    case ir::Scalar::F32: return 1;
+    case ir::Scalar::BF16: return is_wmma ? 16 : 4;
+    case ir::Scalar::F32: return is_wmma ? 0 : 1;
     default: return 0;
   }
+}
+
+int Target::wave_groups(int size) const {
+  return lanes() == 32 ? 1 : lanes() / size;
 }
 
 int Target::resident_programs(int threads, int64_t registers, int64_t shared_bytes) const {
@@ -83,7 +88,7 @@ Target amd_target(std::string_view processor) {
           .warp_mma = false,
           .load_matrix = false,
           .async_copy = false,
-          .wave_mma = known->wave_i8_bytes != 0,
+          .wave_mma = true,
           .wave_i8_bytes = known->wave_i8_bytes};
 }
 

@@ -22,7 +22,7 @@ struct Target {
   bool group_mma = false;    ///< Four warps multiply together, from shared memory.
   bool store_matrix = false;
   bool fp8_mma = false;
-  bool wave_mma = false;  ///< Each warp of 64 lanes has a matrix core, as v_mfma has.
+  bool wave_mma = false;  ///< Each warp has a matrix core: v_mfma for 64 lanes, v_wmma for 32.
   int wave_i8_bytes = 0;  ///< How many 8-bit integers of an operand each lane gives that core.
 
   /// How many programs fit on a multiprocessor.
@@ -30,6 +30,8 @@ struct Target {
 
   /// How many elements of an operand each lane gives one WaveMma; zero if it takes no such type.
   int wave_run(ir::Scalar element) const;
+  /// How many groups of lanes share out K in a WaveMma of `size` rows. Any others hold copies.
+  int wave_groups(int size) const;
   /// Such as "sm_90" or "gfx90a".
   std::string name() const;
   int lanes() const { return 1 << lane_bits; }

@@ -450,12 +450,23 @@ class Rules {
   }
 
   void check_wave_mma() {
-    if (!require(is_one_of(std::ssize(out_), {4, 16}), "it gives 4 or 16 values")) return;
+    if (out_.size() == 8) return check_wmma();
+    if (!require(is_one_of(std::ssize(out_), {4, 16}), "it gives 4, 8 or 16 values")) return;
     const auto element = op_.attribute<Scalar>(0);
     const int64_t bits = op_.attribute(1) * bit_width(element) / (out_.size() == 4 ? 4 : 2);
     if (!require(bits == 32 || (bits == 64 && element != Scalar::F32), "wrong K")) return;
     const Types sums(out_.size(), is_float(element) ? Scalar::F32 : Scalar::I32);
     Types expected(2, element == Scalar::F32 ? element : integer_of_width(static_cast<int>(bits)));
+    expected.insert(expected.end(), sums.begin(), sums.end());
+    require(in_ == expected && out_ == sums, "the operands have the wrong types");
+  }
+
+  void check_wmma() {
+    constexpr int kDepth = 16;
+    const auto element = op_.attribute<Scalar>(0);
+    if (!require(op_.attribute(1) == kDepth && bit_width(element) <= 16, "wrong K")) return;
+    const Types sums(out_.size(), is_float(element) ? Scalar::F32 : Scalar::I32);
+    Types expected(2 * kDepth * bit_width(element) / 32, Scalar::I32);
     expected.insert(expected.end(), sums.begin(), sums.end());
     require(in_ == expected && out_ == sums, "the operands have the wrong types");
   }

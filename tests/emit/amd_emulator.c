@@ -247,6 +247,32 @@ MFMA(i32_32x32x8i8, uint32_t, uint32_t, i8_at, 32, 8)
 MFMA(i32_16x16x32_i8, uint32_t, uint64_t, i8_at, 16, 32)
 MFMA(i32_32x32x16_i8, uint32_t, uint64_t, i8_at, 32, 16)
 
+// A[i][k] lies in lanes i and i + 16, as their element k, and B[k][j] likewise. D[i][j] lies in
+// lane j + 16 * (i % 2), in register i / 2.
+#define WMMA(name, Sum, element_at, in_word)                                                     \
+  void name(Sum* d, const uint64_t* a, const uint64_t* b, const Sum* c) {                        \
+    const int half = lane() / 16, j = lane() % 16;                                               \
+    memcpy(d, c, 8 * sizeof *d);                                                                 \
+    for (int word = 0; word < 16 / in_word; ++word) {                                            \
+      const Offer* all = exchange((Offer){a[word], b[word]});                                    \
+      for (int i = half; i < 16; i += 2) {                                                       \
+        for (int k = 0; k < in_word; ++k) {                                                      \
+          d[i / 2] += element_at(all[i + 16 * half].a, k) * element_at(all[j + 16 * half].b, k); \
+        }                                                                                        \
+      }                                                                                          \
+    }                                                                                            \
+  }
+WMMA(amdgcn_wmma_f32_16x16x16_f16_, float, f16_at, 4)
+WMMA(amdgcn_wmma_f32_16x16x16_bf16_, float, bf16_at, 4)
+WMMA(wmma_of_signed_bytes, uint32_t, i8_at, 8)
+
+void amdgcn_wmma_i32_16x16x16_iu8_(uint32_t* d, const uint8_t* a_is_signed, const uint64_t* a,
+                                   const uint8_t* b_is_signed, const uint64_t* b, const uint32_t* c,
+                                   const uint8_t* saturates) {
+  if (!(*a_is_signed & *b_is_signed & 1) || (*saturates & 1)) trap_(NULL);
+  wmma_of_signed_bytes(d, a, b, c);
+}
+
 // ---- Arithmetic. The approximate instructions take and give no subnormal f32. ----
 
 static float flushed(float x) {

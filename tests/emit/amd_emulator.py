@@ -67,7 +67,9 @@ def forwarder(declaration):
     ]
     for i, kind in enumerate(types):
         lines += [f"%p{i} = alloca {kind}", f"store {kind} %a{i}, ptr %p{i}"]
-    stand_in = "@" + name.removeprefix("llvm.").replace(".", "_") + "_"
+    # Releases differ in the types that they append to v_wmma's name.
+    plain = re.sub(r"\.v8.*", "", name) if ".wmma." in name else name
+    stand_in = "@" + plain.removeprefix("llvm.").replace(".", "_") + "_"
     addresses = "".join(f", ptr %p{i}" for i in range(len(types)))
     lines.append(f"call void {stand_in}(ptr %result{addresses})")
     if result != "void":

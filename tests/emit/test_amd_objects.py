@@ -18,6 +18,7 @@ from test_amdgpu import (
     library_functions,
     library_kernel,
     matrix_kernel,
+    wmma_kernel,
 )
 from thread_ir import DTYPES, Kernel, size_of
 
@@ -82,17 +83,9 @@ def natural_layout(sizes):
 
 # ---- The benchmarks ----
 
-# Without matrix cores, LLVM takes seconds over each large tile's thousands of multiplications.
-SMALL_DOTS = ("matmul_f16_1024", "matmul_bf16_skinny", "attention_paged")
-BENCHMARKS = [
-    (name, processor)
-    for name, case in CASES.items()
-    for processor in LANES
-    if processor != "gfx1100" or case.family == "memory" or name in SMALL_DOTS
-]
 
-
-@pytest.mark.parametrize(("name", "processor"), BENCHMARKS)
+@pytest.mark.parametrize("processor", LANES)
+@pytest.mark.parametrize("name", CASES)
 def test_benchmark_kernels(name, processor):
     kernel = compiled(name, processor)
     found = CodeObject(kernel.asm.gpu_code())
@@ -105,7 +98,10 @@ def test_benchmark_kernels(name, processor):
         for place, kind in zip(places, kinds, strict=True)
     ]
     has_dot = CASES[name].family != "memory"
-    assert ("v_mfma" in found.code) == (has_dot and processor != "gfx1100")
+    if processor == "gfx1100":
+        assert ("v_wmma" in found.code) == (has_dot and "tf32" not in name)
+    else:
+        assert ("v_mfma" in found.code) == has_dot
     assert has_dot or found.fields["private_segment_fixed_size"] == "0"
 
 
@@ -138,6 +134,12 @@ def test_the_whole_library_links(processor):
 def test_matrix_instructions(processor, scalar, side, depth):
     code = object_of(matrix_kernel(scalar, side, depth), processor).code
     assert len(re.findall(rf"v_mfma_[fi]32_{side}x{side}x{depth}_?{scalar}", code)) == 2
+
+
+@pytest.mark.parametrize("scalar", ["f16", "bf16", "i8"])
+def test_rdnas_matrix_instructions(scalar):
+    code = object_of(wmma_kernel(scalar), "gfx1100").code
+    assert re.search(rf"v_wmma_[fi]32_16x16x16_{scalar.replace('i8', 'iu8')}", code)
 
 
 def test_parameters_lie_at_their_natural_alignment():

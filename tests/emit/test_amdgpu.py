@@ -140,6 +140,34 @@ def test_matrix_instructions(processor, scalar, side, depth):
     assert (d == sums(2 * a @ b.T + c)).all()
 
 
+def wmma_kernel(scalar):
+    k = Kernel({"a": "ptr", "b": "ptr", "c": "ptr"}, threads=32)
+    total, words = ("i32", 4) if scalar == "i8" else ("f32", 8)
+
+    def places(count):
+        return [k.int("add", k.int("mul", k.thread, count), i) for i in range(count)]
+
+    factors = [k.load(name, place, "i32")[0] for name in ("%a", "%b") for place in places(words)]
+    sums = [k.load("%c", place, total)[0] for place in places(8)]
+    sums = k.many("wave.mma", [total] * 8, *factors, *sums, at=[scalar, 16])
+    for place, value in zip(places(8), sums, strict=True):
+        k.store("%c", place, value)
+    return k
+
+
+@pytest.mark.parametrize("scalar", ["f16", "bf16", "i8"])
+def test_rdnas_matrix_instructions(scalar):
+    a, b, c = np.random.default_rng(0).integers(-9, 10, (3, 16, 16))
+
+    def sums(matrix):
+        by_lane = matrix.reshape(8, 2, 16).transpose(1, 2, 0)
+        return by_lane.astype(np.int32 if scalar == "i8" else np.float32, order="C")
+
+    factors = (np.stack([matrix, matrix]).astype(DTYPES[scalar]) for matrix in (a, b))
+    *_, d = emulate(wmma_kernel(scalar).function(), *factors, sums(c), processor="gfx1100")
+    assert (d == sums(a @ b.T + c)).all()
+
+
 # ---- libdevice ----
 
 
