@@ -89,9 +89,10 @@ Search find_comgr(const Environment& environment) {
 }
 
 Search find_amd_llvm(std::string_view processor, const Environment& environment) {
-  // LLVM only warns of a processor that it does not know, and later ends the process.
+  // LLVM only warns of a processor that it does not know, and later ends the process. LLVM 15
+  // knows gfx1100, but writes illegal instructions around its v_wmma.
   const LlvmNeeds needs{
-      .lowest_major = processor == "gfx942" ? 17 : 15,
+      .lowest_major = processor == "gfx90a" ? 15 : 17,
       .symbols = {"LLVMInitializeAMDGPUTarget", "LLVMLinkModules2", "LLVMRunPasses"}};
   Search search = find_llvm(needs, environment);
   search.tool = concat({"LLVM for ", processor});
