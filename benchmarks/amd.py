@@ -89,7 +89,7 @@ def compare_code(names: Sequence[str], processor: str, workers: int) -> None:
     print(f"{processor}: Despina / Triton {importlib.import_module('triton').__version__}")
     print(f"{'':32}", *(f"{field:>20}" for field in Code._fields))
     jobs = [(name, processor, compiler) for name in names for compiler in COMPILERS]
-    results = dict(run_isolated(code_of, jobs, workers, seconds=600))
+    results = dict(run_isolated(code_of, jobs, workers))
     pairs = collections.defaultdict(list)
     for name in names:
         ours, theirs = (results[name, processor, compiler] for compiler in COMPILERS)
