@@ -32,7 +32,7 @@ EMITTERS = {
     **{processor: (devices.amd_target(processor), "llir") for processor in PROCESSORS},
     "spirv": (devices.OPENCL_TARGET, "spirv"),
 }
-REPEATS = 3
+REPEATS = 5
 
 
 def prepared(name: str, compiler: str) -> tuple[Any, dict[str, int]]:
@@ -122,11 +122,11 @@ def compare_times(names: Sequence[str]) -> None:
     print(f"{'':32}{'ms to PTX':>10}", *(f"{emitter:>8}" for emitter in others))
     ratios = collections.defaultdict(list)
     for name in names:
-        ptx, *rest = (
-            min(seconds_to_emit(name, emitter) for _ in range(REPEATS)) for emitter in EMITTERS
-        )
+        rounds = [[seconds_to_emit(name, emitter) for emitter in EMITTERS] for _ in range(REPEATS)]
+        ptx, *rest = map(min, zip(*rounds, strict=True))
         print(f"{name:32}{1000 * ptx:10.1f}", *(f"{each / ptx:8.2f}" for each in rest), flush=True)
-        ratios[CASES[name].family].append([each / ptx for each in rest])
+        for group in ("all", CASES[name].family):
+            ratios[group].append([each / ptx for each in rest])
     for family, rows in ratios.items():
         for label, summary in (("geometric mean", statistics.geometric_mean), ("worst", max)):
             columns = zip(*rows, strict=True)
