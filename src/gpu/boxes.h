@@ -40,7 +40,7 @@ struct Box {
   std::array<BoxAxis, 2> axes;  ///< Columns, then rows.
   int64_t row_stride = 0;       ///< In bytes, times all of `row_factors`.
   ir::Values row_factors;
-  ir::Values gates;  ///< Uniform masks: if one is false, no element is accessed.
+  ir::Values gates;  ///< Masks that let no element be accessed if their first is false.
   ir::TensorMap map;
 };
 

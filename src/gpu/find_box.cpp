@@ -29,6 +29,7 @@ class BoxFinder {
   BoxSearch find(const Op& access) {
     const auto refuse = [](std::string_view why) { return BoxSearch{.refusal = why}; };
     box_.pointer = access.operands[0];
+    is_store_ = access.code == Opcode::Store;
     const Type type = function_.type(access.operands[2]);
     if (!type.is_tile()) return refuse("it is a scalar");
     const AccessShape shape = access_shape(function_, facts_, access);
@@ -48,7 +49,7 @@ class BoxFinder {
       return refuse("its mask does more than cut off edges");
     if (!find_base()) return refuse("it does not derive from one aligned argument");
     const bool mask_is_aligned = shape.vector_bytes() == kVectorBytes;
-    if (access.code == Opcode::Store && !can_be_stored(mask_is_aligned))
+    if (is_store_ && !can_be_stored(mask_is_aligned))
       return refuse("its rows may end within 16 bytes, or an index may be negative");
     if (!describe_map(row_bytes, mask_is_aligned)) {
       return refuse("its stride or an unaligned 32-bit bound does not follow from the arguments");
@@ -173,12 +174,13 @@ class BoxFinder {
     const Value a = op->operands[0];
     const Value b = op->operands[1];
     switch (op->attribute<Predicate>(0)) {
-      case Predicate::Lt: return read_order({a, b, false}, bits);
+      case Predicate::Lt: return read_order(mask, {a, b, false}, bits);
       case Predicate::LtU:
-        return facts_[b].non_negative && read_order({a, b, false}, bits) && read_sign(a, bits);
-      case Predicate::Le: return read_order({a, b, true}, bits);
-      case Predicate::Gt: return read_order({b, a, false}, bits);
-      case Predicate::Ge: return read_order({b, a, true}, bits);
+        return facts_[b].non_negative && read_order(mask, {a, b, false}, bits) &&
+               read_sign(mask, a, bits);
+      case Predicate::Le: return read_order(mask, {a, b, true}, bits);
+      case Predicate::Gt: return read_order(mask, {b, a, false}, bits);
+      case Predicate::Ge: return read_order(mask, {b, a, true}, bits);
       default: return false;
     }
   }
@@ -192,21 +194,32 @@ class BoxFinder {
     return rows->is(1) && columns->is(0) ? std::optional<size_t>(1) : std::nullopt;
   }
 
-  bool read_order(const Limit& order, AxisBits bits) {
+  bool read_order(Value mask, const Limit& order, AxisBits bits) {
     if (uniform(order.bound)) {
       const auto axis = counting_axis(order.index, bits);
       if (axis) box_.axes[*axis].limits.push_back(order);
       return axis.has_value();
     }
-    return constant_of(order.index) == 0 && order.inclusive && read_sign(order.bound, bits);
+    return constant_of(order.index) == 0 && order.inclusive && read_sign(mask, order.bound, bits);
   }
 
   /// For a mask that is false where the index is negative.
-  bool read_sign(Value index, AxisBits bits) {
+  bool read_sign(Value mask, Value index, AxisBits bits) {
     if (facts_[index].non_negative) return true;
     const auto axis = counting_axis(index, bits);
-    if (axis) not_negative_[*axis].push_back(index);
-    return axis.has_value();
+    if (!axis) return false;
+    // An aligned run is negative as a whole or not at all, so its first element decides.
+    const int64_t size = box_.axes[*axis].size;
+    const bool is_aligned =
+        std::ranges::any_of(facts_[index].axes, [&](const opt::AxisFacts& along) {
+          return along.contiguity >= size && along.divisibility >= size;
+        });
+    if (is_store_ && is_aligned) {
+      box_.gates.push_back(mask);
+    } else {
+      not_negative_[*axis].push_back(index);
+    }
+    return true;
   }
 
   std::optional<LaunchValue> launch_value(Value value) {
@@ -309,6 +322,7 @@ class BoxFinder {
   const std::vector<const Op*>& definitions_;
   const opt::AccessAnalysis& facts_;
   Box box_;
+  bool is_store_ = false;
   /// For each axis, the indices that the mask tests to be at least zero.
   std::array<Values, 2> not_negative_;
   // Expressions share their parts, so following them could take exponential time.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_support import assert_boxes, product, untouched, whole_numbers
+from gpu_support import UNTOUCHED, assert_boxes, product, untouched, whole_numbers
 
 import despina
 import despina.language as tl
@@ -45,3 +45,25 @@ def test_rows_that_end_within_16_bytes_leave_their_neighbours_alone(device, dtyp
 
 def test_a_result_that_the_kernel_also_reads(device):
     assert_boxes(check_clipped_product(77, 80, accumulates=True), loads=2, stores=0)
+
+
+@pytest.mark.parametrize(("step", "stores"), [(64, 1), (16, 0)])
+@pytest.mark.parametrize("start", [-1, 0, 2])
+def test_a_block_that_may_start_before_the_first_row(device, step, stores, start):
+    @despina.jit
+    def shifted(a, b, out, start, k, STEP: tl.constexpr):
+        side = tl.arange(0, 64)
+        total = tl.zeros([64, 64], tl.float32)
+        for first in range(0, k, 64):
+            left = tl.load(a + side[:, None] * k + first + side)
+            total = tl.dot(left, tl.load(b + (first + side[:, None]) * 64 + side), total)
+        row = (start - tl.program_id(0)) * STEP
+        block = tl.make_block_ptr(out + 4096, (144, 64), (64, 1), (row, 0), (64, 64), (1, 0))
+        tl.store(block, total, boundary_check=(0,))
+
+    a, b, out = whole_numbers(64, 128), whole_numbers(128, 64), untouched(256, 64)
+    expected = out.copy()
+    expected[64 + start * step :][:64] = product(a, b)
+    expected[:64] = expected[208:] = UNTOUCHED
+    assert_boxes(shifted[(1,)](a, b, out, start, 128, step), loads=2, stores=stores)
+    np.testing.assert_array_equal(out, expected)
