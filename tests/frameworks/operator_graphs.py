@@ -53,7 +53,7 @@ GRAPHS = {
     "bucketize": lambda x, y, i: torch.bucketize(x, torch.linspace(-2, 2, 9, device=x.device)),
     "one_hot": lambda x, y, i: F.one_hot(i, 24).sum(0),
     "max_pool": lambda x, y, i: F.max_pool2d(x[None], 3, 2, 1, return_indices=True),
-    "average_pool": lambda x, y, i: F.adaptive_avg_pool2d(x[None], (5, 7)),
+    "average_pool": lambda x, y, i: F.adaptive_avg_pool2d(x[None], (11, 17)),
     "bilinear": lambda x, y, i: F.interpolate(x[None, None], scale_factor=2, mode="bilinear"),
     "integers": lambda x, y, i: ((i - 11) // 3, (i - 11) % 5, i << 2 ^ i >> 1, i.int() ** 2),
     "narrow_integers": lambda x, y, i: (i.to(torch.int8) * 9, i.to(torch.uint8) - 3),
