@@ -33,10 +33,11 @@ class Variant:
     device: str
     num_warps: int = 4
     num_stages: int = 3
+    persistent: bool | None = None
 
     @property
-    def options(self) -> dict[str, int]:
-        return {"num_warps": self.num_warps, "num_stages": self.num_stages}
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "device"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,12 @@ class Unfit(Exception):
 def variants_of(seed: int, devices: Sequence[str]) -> list[Variant]:
     choose = random.Random(f"variants {seed}").choice
     drawn = {
-        name: Variant(name, choose([1, 2, 4, 4, 4, 4, 8, 8, 8, 16]), choose([1, 2, 3, 3, 4]))
+        name: Variant(
+            name,
+            choose([1, 2, 4, 4, 4, 4, 8, 8, 8, 16]),
+            choose([1, 2, 3, 3, 4]),
+            True if seed % 4 < 2 else None,  # Few random kernels are large enough to be so unasked.
+        )
         for name in DEVICES
     }
     return [drawn[device] for device in devices]

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 namespace despina {
 
 /// The choices that shape the code of one kernel.
@@ -12,6 +14,9 @@ struct Options {
   /// Whether a kernel may take tensor maps after its parameters, which only Despina's launch
   /// passes.
   bool tensor_maps = true;
+  /// Whether a program that has tensor maps stays to do the work of later ones. Unset, it does if
+  /// that seems to pay.
+  std::optional<bool> persistent;
 };
 
 }  // namespace despina

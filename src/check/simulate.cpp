@@ -5,6 +5,7 @@
 
 #include "check/simulator/program.h"
 #include "ir/map_arguments.h"
+#include "ir/persistent_launch.h"
 
 namespace despina::check {
 namespace {
@@ -16,8 +17,12 @@ using simulator::Program;
 /// As many programs as may wait for each other: more than any GPU holds at once is a deadlock.
 constexpr size_t kMostResidentPrograms = 4096;
 
+/// So few that even a small grid gives each several rounds.
+constexpr int kMultiprocessors = 2;
+
 bool target_has(const gpu::Target& target, const ir::Op& op) {
   switch (op.code) {
+    case Opcode::SetRegisters:
     case Opcode::GroupMma: return target.group_mma;
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
@@ -98,7 +103,9 @@ class Scheduler {
 
 }  // namespace
 
-void simulate(const ir::Function& threads, const gpu::Target& target, const HostLaunch& launch) {
+void simulate(const ir::Function& threads, const gpu::Target& target, HostLaunch launch) {
+  std::vector<uint64_t> words;
+  if (threads.is_persistent) ir::make_persistent(launch, kMultiprocessors, words);
   ensure(threads.threads > 0 && threads.threads % target.lanes() == 0 && threads.threads <= 1024,
          "a program has whole warps, of at most 1024 threads in all");
   ensure(launch.arguments.size() == threads.body.arguments.size(), "wrong number of arguments");

@@ -11,6 +11,6 @@ namespace despina::check {
 /// Throws KernelFault for a failed assertion and for whatever hardware leaves undefined: a race in
 /// shared memory, a read of it before any write, a missing fence, a misaligned access, one out of
 /// bounds, or a deadlock. Throws CompileError for inline assembly.
-void simulate(const ir::Function& threads, const gpu::Target& target, const HostLaunch& launch);
+void simulate(const ir::Function& threads, const gpu::Target& target, HostLaunch launch);
 
 }  // namespace despina::check

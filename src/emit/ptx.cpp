@@ -57,6 +57,7 @@ void load_parameters(Kernel& kernel) {
 
 void write_signature(Code& module, const Kernel& kernel, const std::string& entry) {
   const ir::Function& function = kernel.function;
+  if (function.is_persistent) module.add("// persistent: the grid follows the parameters\n");
   module.add(".visible .entry #(", entry);
   for (size_t i = 0; i < function.body.arguments.size(); ++i) {
     const ir::Scalar scalar = function.scalar(function.body.arguments[i]);
@@ -68,7 +69,8 @@ void write_signature(Code& module, const Kernel& kernel, const std::string& entr
     module.add("#\n.param .align 64 .b8 $map#[128]", is_first ? "" : ",", i);
   }
   module.add(")\n.reqntid #\n", function.threads);
-  if (kernel.options.max_registers != 0) module.add(".maxnreg #\n", kernel.options.max_registers);
+  const int registers = function.registers != 0 ? function.registers : kernel.options.max_registers;
+  if (registers != 0) module.add(".maxnreg #\n", registers);
 }
 
 void declare_registers(Code& module, const Kernel& kernel) {

@@ -32,7 +32,8 @@ struct Pending {
 };
 
 bool is_wait(const Op& op) {
-  return op.code == Opcode::WaitCopies || op.code == Opcode::GroupMmaWait;
+  return op.code == Opcode::WaitCopies || op.code == Opcode::GroupMmaWait ||
+         op.code == Opcode::TensorWait;
 }
 
 class BarrierPlacer {
@@ -154,7 +155,7 @@ class BarrierPlacer {
 void remove_marks(Region& region) {
   std::erase_if(region.ops, [](const Op& op) { return op.code == Opcode::GlobalAccess; });
   for (Op& op : region.ops) {
-    if (is_wait(op)) op.attributes.resize(1);
+    if (is_wait(op)) op.attributes.resize(op.code == Opcode::TensorWait ? 2 : 1);
     for (Region& inner : op.regions) remove_marks(inner);
   }
 }

@@ -74,4 +74,17 @@ void describe_pipeline(const Op& loop, const PipelinePlan& plan, Remarks& remark
   }
 }
 
+void describe_fetchers(const FetchPlan& plan, Remarks& remarks) {
+  const std::string threads = std::to_string(plan.crew.fetching_threads);
+  for (const Leg& leg : plan.legs) {
+    describe_pipeline(*leg.loop, leg.plan, remarks);
+    remarks.push_back({leg.loop->location, "loop: " + threads + " more threads do its fetching"});
+  }
+  // Only the loop over the grid has no line of its own.
+  if (plan.rounds != nullptr && plan.rounds->location == Location::Unknown) {
+    remarks.push_back(
+        {plan.legs[0].loop->location, "loop: each program stays to do the work of later ones"});
+  }
+}
+
 }  // namespace despina::gpu

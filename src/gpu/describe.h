@@ -2,8 +2,8 @@
 
 #include <string>
 
+#include "gpu/fetch_plan.h"
 #include "gpu/passes.h"
-#include "gpu/pipeline_plan.h"
 #include "gpu/remarks.h"
 
 // The wording of remarks.
@@ -17,5 +17,6 @@ std::string describe_access(const ir::Op& access, ir::Type tile, const AccessSha
 std::string describe_dot(const ir::Function& function, const ir::Op& dot);
 
 void describe_pipeline(const ir::Op& loop, const PipelinePlan& plan, Remarks& remarks);
+void describe_fetchers(const FetchPlan& plan, Remarks& remarks);
 
 }  // namespace despina::gpu

@@ -397,7 +397,10 @@ Distributed distribute(const Function& tiles, const Staging& staging, const Targ
   threads.names = tiles.names;
   threads.positions = tiles.positions;
   threads.tensor_maps = tiles.tensor_maps;
-  threads.threads = block.threads();
+  threads.is_persistent = tiles.is_persistent;
+  threads.registers = tiles.registers;
+  threads.fetching_threads = tiles.fetching_threads;
+  threads.threads = block.threads() + tiles.fetching_threads;
   for (size_t i = 0; i < tiles.parameters.size(); ++i) {
     threads.add_parameter(tiles.parameters[i], tiles.scalar(tiles.body.arguments[i]));
   }

@@ -29,12 +29,6 @@ Block block_of(const Target& target, const Options& options) {
   return {target.lane_bits, log2_of(threads)};
 }
 
-bool contains(const Function& function, Opcode code) {
-  bool found = false;
-  walk(function.body, [&](const Op& op) { found |= op.code == code; });
-  return found;
-}
-
 /// A loop that waits for an mbarrier twice is waiting for its slot and for its turn.
 bool has_barrier_among_turns(const Function& threads) {
   bool found = false;
@@ -57,7 +51,7 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
     prefetch_loops(tiles, staging, target, block, options);
   }
   if (!staging.empty()) {
-    if (target.copy_engine) store_boxes(tiles, staging, block, remarks);
+    if (target.copy_engine) store_boxes(tiles, staging, target, block, remarks);
     if (target.async_copy) stage_directly(tiles, staging);
     place_waits(tiles);
   }
@@ -79,24 +73,40 @@ Function lower(Function tiles, const Target& full_target, const Options& options
                Remarks* remarks) {
   Target target = full_target;
   // A kernel's own barrier promises an order that the copy engine does not keep.
-  target.copy_engine &= !contains(tiles, Opcode::Barrier) && options.tensor_maps;
+  target.copy_engine &= !contains(tiles.body, Opcode::Barrier) && options.tensor_maps;
   const Block block = block_of(target, options);
   Staging staging;
   simplify_wraps(tiles);
-  if (contains(tiles, Opcode::Dot)) {
+  if (contains(tiles.body, Opcode::Dot)) {
     if (options.fp_fusion) sink_scales(tiles);
     plan_dots(tiles, target, block);
     stage_operands(tiles, staging);
   }
   PipelineOptions pipelines{.stages = options.num_stages};
-  Function threads = finish(tiles, staging, target, block, pipelines, remarks);
-  if (has_barrier_among_turns(threads)) {
+  pipelines.has_fetchers = target.copy_engine && !staging.empty() && options.max_registers == 0;
+  const auto attempt = [&](const Function& function) {
+    Function threads = finish(function, staging, target, block, pipelines, remarks);
+    if (!has_barrier_among_turns(threads)) return threads;
     pipelines.takes_turns = false;
-    threads = finish(tiles, staging, target, block, pipelines, remarks);
+    return finish(function, staging, target, block, pipelines, remarks);
+  };
+  if (pipelines.has_fetchers && options.persistent != false) {
+    const bool is_asked_for = options.persistent == true;
+    if (const auto rounds =
+            made_persistent(tiles, staging, target, block, pipelines, is_asked_for)) {
+      Function threads = attempt(*rounds);
+      if (threads.shared_bytes() <= target.shared_limit) return threads;
+    }
+  }
+  Function threads = attempt(tiles);
+  if (threads.shared_bytes() > target.shared_limit && threads.fetching_threads != 0) {
+    pipelines.has_fetchers = false;
+    threads = attempt(tiles);
   }
   if (threads.shared_bytes() <= target.shared_limit) return threads;
   // Triton keeps one stage in registers on some targets, so configurations are tuned to that.
-  pipelines = {.stages = options.num_stages, .is_frugal = true, .takes_turns = false};
+  pipelines = {
+      .stages = options.num_stages, .is_frugal = true, .takes_turns = false, .has_fetchers = false};
   Function frugal = finish(std::move(tiles), staging, target, block, pipelines, remarks);
   return std::move(frugal.shared_bytes() <= target.shared_limit ? frugal : threads);
 }

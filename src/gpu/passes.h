@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "gpu/layout.h"
@@ -60,8 +61,13 @@ MatrixSource matrix_source(const ir::Function& function,
 bool derives_from(const std::vector<const ir::Op*>& definitions, ir::Value value,
                   const std::function<bool(const ir::Op&)>& is_source);
 
+bool contains(const ir::Region& region, ir::Opcode code);
+
 /// How many loops enclose the definition of each value.
 std::vector<int> loop_depths(const ir::Function& function);
+
+/// Each thread's share of the tile.
+int64_t registers_of(ir::Type tile, Block block);
 
 /// About how many registers each thread needs in a loop with dots.
 int64_t loop_registers(const ir::Function& function, const ir::Op& loop, Block block);
@@ -99,7 +105,15 @@ struct PipelineOptions {
   bool is_frugal = false;
   /// Warp groups may take turns on the tensor cores. They would deadlock at a barrier in the loop.
   bool takes_turns = true;
+  /// Extra threads may work the copy engine; see fetch_plan.h.
+  bool has_fetchers = true;
 };
+
+/// The kernel within a loop over the grid, if it can run so, and if that is asked for or would keep
+/// the tensor cores busier.
+std::optional<ir::Function> made_persistent(const ir::Function& kernel, const Staging& staging,
+                                            const Target& target, Block block,
+                                            const PipelineOptions& options, bool is_asked_for);
 
 /// Makes loops fetch their tiles several iterations ahead, into rings of buffers.
 void pipeline_loops(ir::Function& function, Staging& staging, const Target& target, Block block,
@@ -113,7 +127,8 @@ void prefetch_loops(ir::Function& function, const Staging& staging, const Target
 void stage_directly(ir::Function& function, const Staging& staging);
 
 /// Hands the results of pipelined loops to the copy engine, where they are stored as boxes.
-void store_boxes(ir::Function& function, Staging& staging, Block block, Remarks* remarks);
+void store_boxes(ir::Function& function, Staging& staging, const Target& target, Block block,
+                 Remarks* remarks);
 
 /// Waits for each asynchronous dot as late as its uses allow.
 void place_waits(ir::Function& function);

@@ -32,7 +32,7 @@ class Planner {
   PipelinePlan plan() {
     const int stated = loop_.attribute<int>(kLoopStages);
     plan_.stages = (stated != 0 ? stated : in_.options.stages) - (in_.options.is_frugal ? 1 : 0);
-    if (plan_.stages < 2 || (!has_dot(body_) && !is_requested())) return {};
+    if (plan_.stages < 2 || (!contains(body_, Opcode::Dot) && !is_requested())) return {};
     if (!survey()) return {.refusal = "it holds a loop of dots, an exit or a wait for others"};
     choose_streams();
     if (plan_.streams.empty()) {
@@ -41,6 +41,7 @@ class Planner {
     if (!in_.target.async_copy) return std::move(plan_);
     schedule();
     if (!in_.options.is_frugal) adjust_depth();
+    plan_.resident_programs = resident_programs(plan_.stages);
     return std::move(plan_);
   }
 
@@ -66,7 +67,7 @@ class Planner {
         case Opcode::Barrier:
         case Opcode::AtomicCas: is_plain = false; break;
         case Opcode::For:
-          is_plain &= op.attribute(kLoopStages) == 1 || !has_dot(op.regions[0]);
+          is_plain &= op.attribute(kLoopStages) == 1 || !contains(op.regions[0], Opcode::Dot);
           break;
         case Opcode::Load:
         case Opcode::InlineAsm: is_plain &= !has_effects(op); break;
@@ -76,12 +77,6 @@ class Planner {
       }
     });
     return is_plain;
-  }
-
-  static bool has_dot(const Region& region) {
-    bool found = false;
-    walk(region, [&](const Op& op) { found |= op.code == Opcode::Dot; });
-    return found;
   }
 
   bool is_requested() const { return loop_.attribute(kLoopStages) > 1; }
@@ -209,6 +204,22 @@ class Planner {
     }
   }
 
+  /// Those that the loop's dots read, wherever they are filled.
+  std::set<int> operand_buffers() const {
+    std::set<int> buffers;
+    walk(body_, [&](const Op& op) {
+      if (op.code == Opcode::Stage) buffers.insert(op.attribute<int>(0));
+      if (op.code != Opcode::Dot) return;
+      for (const Value operand : std::span(op.operands).first(2)) {
+        const Op* source =
+            in_.definitions[matrix_source(in_.function, in_.definitions, operand).value.id];
+        if (source != nullptr && source->code == Opcode::Staged)
+          buffers.insert(source->attribute<int>(0));
+      }
+    });
+    return buffers;
+  }
+
   int resident_programs(int stages) const {
     int64_t bytes = 1024;
     for (const Stream& stream : plan_.streams) {
@@ -216,8 +227,7 @@ class Planner {
       bytes +=
           (stream.stage != nullptr ? stages - 1 : stages) * type.size() * byte_width(type.scalar());
     }
-    for (const StagedBuffer& buffer : in_.staging)
-      bytes += buffer.is_pipelined ? 0 : buffer.slot_bytes();
+    for (const int buffer : operand_buffers()) bytes += in_.staging[buffer].slot_bytes();
     return in_.target.resident_programs(in_.block.threads(),
                                         loop_registers(in_.function, loop_, in_.block), bytes);
   }

@@ -28,6 +28,7 @@ struct Slice {
 
 struct PipelinePlan {
   int stages = 1;
+  int resident_programs = 0;  ///< About how many then fit on a multiprocessor.
   std::vector<Stream> streams;
   std::string_view refusal;  ///< Why there are none, if the user would have expected some.
   /// Computes the streams' addresses. A second copy of it runs ahead.

@@ -82,18 +82,26 @@ void record_depths(const Region& region, int depth, std::vector<int>& depths) {
 
 }  // namespace
 
+bool contains(const Region& region, Opcode code) {
+  bool found = false;
+  walk(region, [&](const Op& op) { found |= op.code == code; });
+  return found;
+}
+
 std::vector<int> loop_depths(const Function& function) {
   std::vector<int> depths(function.types.size());
   record_depths(function.body, 0, depths);
   return depths;
 }
 
+int64_t registers_of(Type tile, Block block) {
+  return tile.size() * byte_width(tile.scalar()) / 4 / block.threads();
+}
+
 int64_t loop_registers(const Function& function, const Op& loop, Block block) {
   constexpr int64_t kOverhead = 26;
   const Region& body = loop.regions[0];
-  const auto share_of = [&](Value value) {
-    return function.type(value).size() * byte_width(function.scalar(value)) / 4 / block.threads();
-  };
+  const auto share_of = [&](Value value) { return registers_of(function.type(value), block); };
   int64_t registers = kOverhead;
   for (const Value carried : loop.results) registers += share_of(carried);
   for (const Op& op : body.ops) {

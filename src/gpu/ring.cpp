@@ -22,11 +22,25 @@ Value first_warp(opt::Folder& out, Block block) {
   return out.compare(Predicate::Eq, warp_number(out, block), 0);
 }
 
-RingSignals::RingSignals(opt::Folder& out, Staging& staging, Block block, int slots, bool has_turns)
+void branch_to_fetchers(opt::Folder& out, Block block, const Crew& crew,
+                        const std::function<void()>& fetch) {
+  const bool passes_registers = crew.workers_registers != 0;
+  const Value warp = warp_number(out, block);
+  const int first_fetcher = 1 << block.warp_bits();
+  out.when(out.compare(Predicate::Ge, warp, first_fetcher), [&] {
+    if (passes_registers) out.effect(Opcode::SetRegisters, {}, {kFetchersRegisters});
+    out.when(out.compare(Predicate::Eq, warp, first_fetcher), fetch);
+    out.effect(Opcode::Exit, {});
+  });
+  if (passes_registers) out.effect(Opcode::SetRegisters, {}, {crew.workers_registers});
+}
+
+RingSignals::RingSignals(opt::Folder& out, Staging& staging, Block block, int slots,
+                         int legs_with_turns)
     : out_(out),
       staging_(staging),
       slots_(slots),
-      count_(2 * slots + (has_turns ? 2 : 0)),
+      count_(2 * slots + 2 * legs_with_turns),
       buffer_(static_cast<int>(staging.size())) {
   const Type mbarriers(Scalar::I64, {std::bit_ceil(static_cast<unsigned>(count_))});
   staging.push_back({.type = mbarriers, .location = out.location(), .is_pipelined = true});
@@ -44,31 +58,30 @@ RingSignals::RingSignals(opt::Folder& out, Staging& staging, Block block, int sl
                {buffer_, i * kMbarrierBytes, arrivals});
   }
   out.effect(Opcode::FenceShared, {});
-  out.effect(Opcode::Barrier, {});
 }
 
 int64_t RingSignals::arrivals_offset() const {
   return slots_ * kMbarrierBytes;
 }
 
-int64_t RingSignals::turns_offset() const {
-  return 2 * arrivals_offset();
+int64_t RingSignals::turns_offset(int leg) const {
+  return 2 * (arrivals_offset() + leg * kMbarrierBytes);
 }
 
-void RingSignals::wait_for_turn(Value iteration) const {
+void RingSignals::wait_for_turn(int leg, Value iteration) const {
   const Value phase = out_.binary(Opcode::And, iteration, 1);
   out_.effect(Opcode::MbarWait, {address(group_), out_.boolean(true), phase},
-              {buffer_, turns_offset()});
+              {buffer_, turns_offset(leg)});
 }
 
-void RingSignals::end_turn(Value iteration) const {
+void RingSignals::end_turn(int leg, Value iteration) const {
   // The first dot of all is in no turn. The trailing group's opens the leader's first.
   const Value had_turn = out_.binary(Opcode::Or, out_.compare(Predicate::Eq, group_, 0),
                                      out_.compare(Predicate::Ne, iteration, 0));
   const Value other = out_.binary(Opcode::Xor, group_, 1);
   out_.effect(Opcode::MbarArrive,
               {address(other), out_.binary(Opcode::And, is_first_lane_, had_turn)},
-              {buffer_, turns_offset()});
+              {buffer_, turns_offset(leg)});
 }
 
 Value RingSignals::address(Value slot) const {

@@ -29,6 +29,7 @@ std::vector<SharedUse> shared_uses(const Op& op) {
     case Opcode::AddShared: add(Kind::Add, 0, 1); break;
     case Opcode::GroupMma: add(Kind::Read, kMmaBufferA, kMmaBufferB + 1); break;
     case Opcode::GroupMmaWait: add(Kind::Read, 1, op.attributes.size()); break;
+    case Opcode::TensorWait: add(Kind::Read, 2, op.attributes.size()); break;
     case Opcode::WaitCopies: add(Kind::Write, 1, op.attributes.size()); break;
     default: break;
   }

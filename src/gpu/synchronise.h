@@ -34,8 +34,8 @@ struct SharedUse {
   friend bool operator==(const SharedUse&, const SharedUse&) = default;
 };
 
-/// Until barriers are placed, WaitCopies and GroupMmaWait list after their own attribute the
-/// buffers whose use they may end.
+/// Until barriers are placed, WaitCopies, GroupMmaWait and TensorWait list after their own
+/// attributes the buffers whose use they may end.
 std::vector<SharedUse> shared_uses(const ir::Op& op);
 
 /// Makes loops advance the addresses of their asynchronous copies in place.

@@ -187,6 +187,9 @@ class Parser {
     in_.expect("kernel");
     function_.name = in_.quoted();
     if (in_.accept("threads")) function_.threads = in_.number_in<int>(in_.word());
+    if (in_.accept("fetching")) function_.fetching_threads = in_.number_in<int>(in_.word());
+    if (in_.accept("registers")) function_.registers = in_.number_in<int>(in_.word());
+    function_.is_persistent = in_.accept("persistent");
     in_.expect('(');
     if (in_.accept(')')) return;
     do {

@@ -95,6 +95,9 @@ class Printer {
     text_ += "kernel ";
     quoted(function_.name);
     if (function_.threads != 0) field("threads", function_.threads);
+    if (function_.fetching_threads != 0) field("fetching", function_.fetching_threads);
+    if (function_.registers != 0) field("registers", function_.registers);
+    if (function_.is_persistent) text_ += " persistent";
     text_ += " (";
     const Values& arguments = function_.body.arguments;
     for (size_t index = 0; index < arguments.size(); ++index) {

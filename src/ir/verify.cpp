@@ -67,6 +67,9 @@ class Verifier {
       require(map.is_well_formed(), "hardware has no such tensor map");
     }
     require(function_.threads >= 0, "the count of threads is negative");
+    require(function_.fetching_threads == 0 ||
+                (function_.fetching_threads > 0 && function_.fetching_threads < function_.threads),
+            "the fetching threads must be some of all");
   }
 
   void check_parameters() const {

@@ -1,5 +1,6 @@
 // The stages of compilation, the kernels that they end in, and the disk cache, for Python.
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -61,13 +62,15 @@ void warn_in_python(const KernelFault& fault) {
 }
 
 void construct_program(Program* self, const ir::Function& tiles, int num_warps, int num_stages,
-                       int max_registers, bool fp_fusion, bool line_info, bool tensor_maps) {
+                       int max_registers, bool fp_fusion, bool line_info, bool tensor_maps,
+                       std::optional<bool> persistent) {
   new (self) Program(tiles, {.num_warps = num_warps,
                              .num_stages = num_stages,
                              .max_registers = max_registers,
                              .fp_fusion = fp_fusion,
                              .line_info = line_info,
-                             .tensor_maps = tensor_maps});
+                             .tensor_maps = tensor_maps,
+                             .persistent = persistent});
 }
 
 /// (scratch bytes, work, waits, sites), where a site is (operation, text, scalar types).
@@ -156,6 +159,7 @@ void bind_gpu_code(nb::module_& module) {
       .def(nb::init<const GpuCode&>())
       .def_rw("ptx", &GpuCode::ptx)
       .def_rw("entry", &GpuCode::entry)
+      .def_rw("is_persistent", &GpuCode::is_persistent)
       .def_ro("architecture", &GpuCode::architecture)
       .def_prop_ro("tensor_map_count", [](const GpuCode& self) { return self.tensor_maps.size(); })
       .def_ro("threads", &GpuCode::threads)

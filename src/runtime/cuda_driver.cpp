@@ -33,6 +33,7 @@ std::string adapt_nvidia(void* handle, Driver& driver) {
 #define DESPINA_RESOLVE(name, symbol, parameters) require(#symbol, driver.name);
   DESPINA_CUDA_FUNCTIONS(DESPINA_RESOLVE)
 #undef DESPINA_RESOLVE
+  require("cuOccupancyMaxActiveBlocksPerMultiprocessor", driver.occupancy);
   resolve(handle, "cuLaunchKernelEx", driver.launch_with);
   resolve(handle, "cuTensorMapEncodeTiled", driver.encode_tensor_map);
   return missing;

@@ -119,6 +119,8 @@ struct Driver {
                               const uint64_t* extents, const uint64_t* strides, const uint32_t* box,
                               const uint32_t* steps, int interleave, int swizzle, int promotion,
                               int fill) = nullptr;
+  /// Null if it is AMD's.
+  Result (*occupancy)(int* programs, Function, int threads, size_t shared_bytes) = nullptr;
   /// Null unless it is AMD's.
   Result (*amd_processor)(std::string* name, int device) = nullptr;
 

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "ir/persistent_launch.h"
 #include "runtime/assembler.h"
 #include "runtime/cuda_device.h"
 #include "runtime/tensor_maps.h"
@@ -29,6 +30,13 @@ void require_same_kind(const GpuCode& code, int device) {
   throw ToolError(code.entry + " was compiled for " + code.architecture + ", but GPU " +
                   std::to_string(device) + " is " +
                   (processor.empty() ? "NVIDIA's" : "a " + processor));
+}
+
+int resident_programs(cuda::Function function, const GpuCode& code, int device) {
+  int on_each = 0;
+  cuda::check(cuda::driver().occupancy(&on_each, function, code.threads, code.shared_bytes),
+              "count the programs that fit at once");
+  return std::max(on_each, 1) * cuda::attribute(device, cuda::DeviceAttribute::Multiprocessors);
 }
 
 }  // namespace
@@ -93,12 +101,20 @@ CudaKernel::Loaded CudaKernel::load_module(cuda::Context context, int device) co
                          "Each needs " + std::to_string(loaded.registers) +
                              " registers. Use fewer num_warps, or a lower maxnreg.");
   }
+  if (code_.is_persistent)
+    loaded.resident_programs = resident_programs(loaded.function, code_, device);
   return loaded;
 }
 
-void CudaKernel::launch(const Launch& launch) const {
-  const cuda::ContextScope scope(launch.device);
-  const cuda::Function function = loaded_in(scope.context(), launch.device).function;
+void CudaKernel::launch(const Launch& given) const {
+  const cuda::ContextScope scope(given.device);
+  const Loaded& loaded = loaded_in(scope.context(), given.device);
+  const cuda::Function function = loaded.function;
+  Launch launch = given;
+  if (code_.is_persistent) {
+    thread_local std::vector<uint64_t> words;
+    ir::make_persistent(launch, loaded.resident_programs, words);
+  }
 
   // The driver reads as many bytes as each parameter has: the low ones of its word.
   thread_local std::vector<void*> addresses;

@@ -30,13 +30,14 @@ class CudaKernel final : public Kernel {
     int registers = 0;
     int spilled_words = 0;
     int max_threads = 0;
+    int resident_programs = 0;  ///< On the whole device, if the kernel is persistent.
     const Loaded* next = nullptr;
   };
 
   /// Throws OutOfResources if the kernel does not fit the device.
   const Loaded& load(int device) const;
 
-  void launch(const Launch& launch) const override;
+  void launch(const Launch& given) const override;
   bool runs_on_gpu() const override { return true; }
 
  private:

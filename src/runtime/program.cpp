@@ -37,8 +37,8 @@ void hash_region(Hasher& hasher, const ir::Function& function, const ir::Region&
 Digest digest_of(const ir::Function& function, const Options& options) {
   Hasher hasher = cache::key_for_this_build("program");
   // Naming every field makes a new one a compile error here, rather than a stale kernel.
-  const auto [warps, stages, registers, fusion, line_info, tensor_maps] = options;
-  hasher.add(tensor_maps ? 1 : 0);
+  const auto [warps, stages, registers, fusion, line_info, tensor_maps, persistent] = options;
+  hasher.add(tensor_maps ? 1 : 0).add(persistent == true ? 1 : 0).add(persistent == false ? 1 : 0);
   hasher.add(warps).add(stages).add(registers).add(fusion ? 1 : 0).add(line_info ? 1 : 0);
   hasher.add(function.name).add(std::ssize(function.parameters));
   for (const auto& [name, divisibility, non_negative] : function.parameters) {
@@ -97,7 +97,8 @@ std::string GpuCode::serialise() const {
   for (const std::string* text : {&ptx, &entry, &architecture, &shared_uses}) {
     put_field(record, *text);
   }
-  for (const int number : {threads, shared_bytes, line_info ? 1 : 0}) put_number(record, number);
+  for (const int number : {threads, shared_bytes, line_info ? 1 : 0, is_persistent ? 1 : 0})
+    put_number(record, number);
   put_number(record, std::ssize(parameter_types));
   for (const ir::Scalar type : parameter_types) put_number(record, static_cast<int64_t>(type));
   put_number(record, std::ssize(tensor_maps));
@@ -113,6 +114,7 @@ GpuCode GpuCode::deserialise(std::string_view bytes) {
   code.threads = take_number<int>(bytes);
   code.shared_bytes = take_number<int>(bytes);
   code.line_info = take_number<bool>(bytes);
+  code.is_persistent = take_number<bool>(bytes);
   code.parameter_types.resize(take_number<size_t>(bytes));
   for (ir::Scalar& type : code.parameter_types) type = take_number<ir::Scalar>(bytes);
   code.tensor_maps.resize(take_number<size_t>(bytes));
@@ -132,6 +134,7 @@ GpuCode gpu_code_of(const ir::Function& threads, const gpu::Target& target,
       .shared_bytes = threads.shared_bytes(),
       .shared_uses = describe_shared_memory(threads),
       .line_info = options.line_info,
+      .is_persistent = threads.is_persistent,
       .tensor_maps = threads.tensor_maps,
   };
   for (const ir::Value argument : threads.body.arguments) {

@@ -153,6 +153,12 @@ int cuFuncSetAttribute(Module* function, int attribute, int value) {
   return 0;
 }
 
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* programs, Module* function, int threads,
+                                                size_t shared) {
+  *programs = 2;
+  return 0;
+}
+
 int cuLaunchKernel(Module* function, unsigned x, unsigned y, unsigned z, unsigned threads,
                    unsigned height, unsigned layers, unsigned shared, uint64_t stream,
                    uint64_t** parameters, void** extra) {

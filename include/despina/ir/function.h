@@ -101,6 +101,13 @@ struct Function {
   std::vector<SharedBuffer> buffers;
   /// A launch passes each as 128 more bytes, after the parameters.
   std::vector<TensorMap> tensor_maps;
+  /// Its last three parameters are the grid, whose work it shares among any number of programs
+  /// along axis 0. A launch passes them, and starts as many programs as fit at once.
+  bool is_persistent = false;
+  /// The last so many of `threads` only work the copy engine, and no Barrier waits for them.
+  int fetching_threads = 0;
+  /// If not zero, the most that each thread has until it runs SetRegisters.
+  int registers = 0;
 
   const Type& type(Value value) const { return types[value.id]; }
   Scalar scalar(Value value) const { return types[value.id].scalar(); }

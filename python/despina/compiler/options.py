@@ -32,6 +32,8 @@ class KernelOptions:
     """A file of PTX to run in the kernel's place."""
     tensor_maps: bool = True
     """Whether the kernel may take parameters that only Despina's launcher knows to pass."""
+    persistent: bool | None = None
+    """Whether such a kernel's programs stay to do the work of later ones; by default if it pays."""
     backend_name: str = "cuda"
     waves_per_eu: int = 0
     """On an AMD GPU, how many waves each SIMD should hold, which limits their registers."""

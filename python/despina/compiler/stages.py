@@ -43,6 +43,7 @@ class Stages(Mapping[str, Any]):
             bool(options.enable_fp_fusion),
             bool(options.line_info),
             bool(options.tensor_maps),
+            None if options.persistent is None else bool(options.persistent),
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,6 +82,8 @@ class Stages(Mapping[str, Any]):
             code = self.program.gpu_code(self._options.capability, self._ptx_limit)
             if self._options.ir_override:
                 code.ptx = _read_override(self._options.ir_override)
+                # Only an edited copy of Despina's own PTX takes the grid as parameters.
+                code.is_persistent &= "// persistent" in code.ptx
             self._made["code"] = code
         return self._made["code"]
 

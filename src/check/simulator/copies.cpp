@@ -193,11 +193,11 @@ class Box {
 
 void run_tensor_load(Program& program, Warp& warp, const Op& op, int lane) {
   Access access = program.access(warp, op, lane);
+  access.event = program.timeline.start();
   Access on_mbarrier = access;
   on_mbarrier.buffer = op.attribute<int32_t>(3);
   Mbarrier& mbarrier =
       use_mbarrier(program, warp[op.operands[2]][lane] + op.attribute(4), on_mbarrier);
-  access.event = program.timeline.start();
   report_to(program, mbarrier, access.event);
 
   const Box box(program, warp, op, lane);

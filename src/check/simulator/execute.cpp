@@ -154,9 +154,8 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::Elect: return run_elect(warp, op);
 
     case Opcode::Barrier:
-      require_whole_warp(warp);
-      warp.state = Warp::State::AtBarrier;
-      return;
+    case Opcode::Meet: return program.reach_barrier(warp, op);
+    case Opcode::SetRegisters: return program.set_registers(warp, op.attribute<int>(0));
     case Opcode::SyncWarp: return run_sync_warp(program, warp);
     case Opcode::FenceShared: return program.timeline.fence(warp.index);
     // Global memory is sequentially consistent here.

@@ -246,7 +246,9 @@ void check_shape(const Program& program, const Op& op) {
          "wgmma has no such N");
   ensure(!transposes || ir::bit_width(scalar) == 16, "wgmma transposes 16-bit operands only");
   ensure(a_is_shared || !a_transposed, "wgmma does not transpose registers");
-  ensure(program.warps.size() % kWarpsInGroup == 0, "wgmma needs whole groups of 4 warps");
+  const int workers = program.function.threads - program.function.fetching_threads;
+  ensure(workers / program.launch.warp_width % kWarpsInGroup == 0,
+         "wgmma needs whole groups of 4 warps");
 }
 
 /// Each warp computes its own 16 rows. The result is there at once, but may not be looked at, nor

@@ -1,6 +1,7 @@
 #include "check/simulator/program.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace despina::check::simulator {
 namespace {
@@ -38,11 +39,13 @@ void Program::start(Grid program_id) {
   timeline.reset(static_cast<int>(warps.size()));
   shared.reset();
   mbarriers.clear();
+  spare_registers_ = 0;
   for (Warp& warp : warps) {
     warp.state = State::Running;
     warp.active = warp.all();
     warp.exited = {};
     warp.frames.assign(1, {.region = &function.body});
+    warp.registers = function.registers;
     warp.fences = 0;
     warp.copies = {};
     warp.stores = {};
@@ -107,11 +110,33 @@ bool Program::advance(Warp& warp) {
   return moved;
 }
 
+void Program::set_registers(Warp& warp, int count) {
+  require_whole_warp(warp);
+  if (count - warp.registers > spare_registers_) {
+    warp.state = State::Waiting;
+    return;
+  }
+  spare_registers_ += std::exchange(warp.registers, count) - count;
+}
+
+bool Program::is_fetching(const Warp& warp) const {
+  return warp.index * warp.width >= function.threads - function.fetching_threads;
+}
+
+void Program::reach_barrier(Warp& warp, const ir::Op& op) const {
+  require_whole_warp(warp);
+  if (is_fetching(warp) && op.code != ir::Opcode::Meet) {
+    throw KernelFault("a fetching warp reaches a barrier that does not count it");
+  }
+  warp.state = State::AtBarrier;
+}
+
 bool Program::release_barrier() {
   // Hardware does not wait for warps that have ended.
   const ir::Op* barrier = nullptr;
   for (const Warp& warp : warps) {
     if (warp.state == State::Ended) continue;
+    if (is_fetching(warp) && barrier != nullptr && barrier->code != ir::Opcode::Meet) break;
     if (warp.state != State::AtBarrier) return false;
     if (barrier != nullptr && barrier != warp.current) {
       fail("divergent barrier: other warps wait in " + describe(function, *barrier), warp.current);

@@ -83,6 +83,7 @@ struct Warp {
 
   std::unique_ptr<uint64_t[]> cells;  // NOLINT(modernize-avoid-c-arrays): left uninitialised.
   std::vector<Note> notes;
+  int registers = 0;  ///< As far as SetRegisters is concerned.
   uint32_t fences = 0;
   Groups<PendingCopy> copies;
   Groups<PendingStore> stores;
@@ -134,6 +135,9 @@ class Program {
 
   Access access(const Warp& warp, const ir::Op& op, int lane = Access::kNoLane) const;
 
+  void reach_barrier(Warp& warp, const ir::Op& op) const;
+  void set_registers(Warp& warp, int count);
+
   Launch& launch;
   const ir::Function& function;
   Grid id{};
@@ -147,11 +151,13 @@ class Program {
  private:
   /// Returns whether the warp got any further.
   bool advance(Warp& warp);
+  bool is_fetching(const Warp& warp) const;
   bool release_barrier();
   void finish();
   [[noreturn]] void fail(const std::string& message, const ir::Op* op) const;
 
   uint32_t steps_ = 0;
+  int spare_registers_ = 0;
 };
 
 /// Throws KernelFault unless all lanes are running the operation.

@@ -160,6 +160,12 @@ void write_special(Kernel& kernel, const Op& op, std::string_view name) {
   kernel.line("mov.u32 #,%#.#", kernel.out(op), name, std::string_view("xyz").substr(axis, 1));
 }
 
+void write_register_count(Kernel& kernel, const Op& op) {
+  kernel.dialect.use(kSetRegisters);
+  const bool grows = op.attribute(0) > kernel.function.registers;
+  kernel.line("setmaxnreg.#.sync.aligned.u32 #", grows ? "inc" : "dec", op.attribute(0));
+}
+
 void write_op(Kernel& kernel, const Op& op) {
   switch (op.code) {
     case Opcode::For: return write_for(kernel, op);
@@ -169,6 +175,7 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::ProgramId: return write_special(kernel, op, "ctaid");
     case Opcode::NumPrograms: return write_special(kernel, op, "nctaid");
     case Opcode::ThreadId: return write_special(kernel, op, "tid");
+    case Opcode::SetRegisters: return write_register_count(kernel, op);
     case Opcode::LibCall: return write_library_call(kernel, op);
     case Opcode::InlineAsm: return write_inline_assembly(kernel, op);
 

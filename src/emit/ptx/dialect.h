@@ -28,6 +28,7 @@ constexpr Feature kVectorAtomics{"an atomic on a vector", 90, 81};
 constexpr Feature kMbarriers{"an mbarrier", 80, 71};
 constexpr Feature kSuspendingWait{"mbarrier.try_wait", 90, 78};
 constexpr Feature kTensorCopies{"a tensor copy", 90, 80};
+constexpr Feature kSetRegisters{"setmaxnreg", 90, 80, true};
 constexpr Feature kGroupMma{"wgmma", 90, 80, true};
 
 /// The PTX that a target accepts, and how much of it a kernel has used.

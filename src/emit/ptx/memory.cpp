@@ -131,6 +131,12 @@ void write_election(Kernel& kernel, const Op& op) {
   kernel.line("setp.eq.u32 #,#,0", kernel.out(op), lane);
 }
 
+void write_barrier(Kernel& kernel) {
+  const ir::Function& function = kernel.function;
+  if (function.fetching_threads == 0) return kernel.line("bar.sync 0");
+  kernel.line("bar.sync 0,#", function.threads - function.fetching_threads);
+}
+
 }  // namespace
 
 void write_memory_op(Kernel& kernel, const Op& op) {
@@ -147,7 +153,8 @@ void write_memory_op(Kernel& kernel, const Op& op) {
     case Opcode::CommitCopies: return kernel.line("cp.async.commit_group");
     case Opcode::WaitCopies: return kernel.line("cp.async.wait_group #", op.attribute(0));
     case Opcode::Shuffle: return write_shuffle(kernel, op);
-    case Opcode::Barrier: return kernel.line("bar.sync 0");
+    case Opcode::Barrier: return write_barrier(kernel);
+    case Opcode::Meet: return kernel.line("bar.sync 1");
     case Opcode::SyncWarp: return kernel.line("bar.warp.sync -1");
     case Opcode::Elect: return write_election(kernel, op);
     case Opcode::FenceShared:

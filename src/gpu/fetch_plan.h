@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "gpu/pipeline_plan.h"
+
+// Fetchers are extra threads that do nothing but keep a ring of boxes full. They follow the
+// kernel's loops on their own, so the other threads never stop to compute an address, and the ring
+// does not drain between one loop and the next.
+
+namespace despina::gpu {
+
+/// How a multiprocessor's registers are shared out.
+struct Crew {
+  int fetching_threads = 0;
+  /// If fetchers pass their registers on: each thread's at first, and the other threads' then.
+  int registers = 0;
+  int workers_registers = 0;
+};
+
+constexpr int kFetchersRegisters = 40;
+
+/// One of the loops of dots that use the ring, one after another.
+struct Leg {
+  std::vector<const ir::Op*> head;  ///< What fetchers compute since the last leg.
+  const ir::Op* loop;
+  PipelinePlan plan;
+};
+
+struct FetchPlan {
+  /// A loop around the legs, or null. Each round usually makes and stores one tile of the result.
+  const ir::Op* rounds = nullptr;
+  std::vector<const ir::Op*> preamble;  ///< What fetchers compute before that loop.
+  std::vector<Leg> legs;
+  Crew crew;
+};
+
+/// Nothing if fetchers could not follow the kernel, would not pay, or would take needed registers.
+std::optional<FetchPlan> plan_fetchers(const PipelineContext& context);
+
+/// The region's own loops that hold dots; none if a branch or a `while` does too.
+std::vector<const ir::Op*> loops_of_dots(const ir::Region& region);
+
+}  // namespace despina::gpu

@@ -1,0 +1,145 @@
+// Where there are fetchers, they do all the filling, and one ring runs on through all the legs.
+
+#include <algorithm>
+
+#include "gpu/describe.h"
+#include "gpu/pipeline.h"
+#include "opt/passes.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+using opt::kLoopBounds;
+
+namespace {
+
+class FetchingPipeliner final : public Pipeliner {
+ public:
+  using Pipeliner::Pipeliner;
+
+ private:
+  void enter(const Region& region) override {
+    if (plan_ && &region == &function.body) start_fetchers();
+  }
+
+  void rewrite(const Op& op) override {
+    if (plan_ && &op == plan_->rounds) return emit_rounds(op);
+    if (plan_ && std::ranges::count(plan_->legs, &op, &Leg::loop) != 0) return emit_leg(op);
+    Pipeliner::rewrite(op);
+  }
+
+  void start_fetchers() {
+    if (remarks != nullptr) describe_fetchers(*plan_, *remarks);
+    function.fetching_threads = plan_->crew.fetching_threads;
+    function.registers = plan_->crew.registers;
+    turn_to(0);
+    out.set_location(fetched_.loop->location);
+    const auto takes_turns = [](const Leg& leg) { return leg.plan.turn_starts_at != nullptr; };
+    const bool has_turns = std::ranges::any_of(plan_->legs, takes_turns);
+    make_rings(fetched_, has_turns ? static_cast<int>(plan_->legs.size()) : 0);
+    out.effect(Opcode::Meet, {});
+    branch_to_fetchers(out, context().block, plan_->crew, [&] { fetch_all(); });
+  }
+
+  void fetch_all() {
+    Values cursor;
+    fetched_.cursor.append_to(cursor);
+    copy_all(plan_->preamble);
+    if (plan_->rounds == nullptr) {
+      fetch_legs(cursor);
+      return;
+    }
+    repeat(*plan_->rounds, cursor, [&](const Values& arguments) {
+      bind(plan_->rounds->regions[0].arguments[0], arguments[0]);
+      return fetch_legs({arguments.begin() + 1, arguments.end()});
+    });
+  }
+
+  Values fetch_legs(Values cursor) {
+    for (size_t i = 0; i < plan_->legs.size(); ++i) {
+      turn_to(i);
+      copy_all(plan_->legs[i].head);
+      cursor = fetch_leg(fetched_, cursor);
+    }
+    return cursor;
+  }
+
+  void turn_to(size_t leg) {
+    fetched_.leg = static_cast<int>(leg);
+    fetched_.loop = plan_->legs[leg].loop;
+    fetched_.plan = plan_->legs[leg].plan;
+  }
+
+  void copy_all(const std::vector<const Op*>& ops) {
+    for (const Op* op : ops) {
+      out.set_location(op->location);
+      copy(*op);
+    }
+  }
+
+  /// Takes and returns the values of the fetchers' cursor.
+  Values fetch_leg(const Pipeline& pipeline, Values carried) {
+    const Slice& slice = pipeline.plan.producer;
+    const Region& body = pipeline.loop->regions[0];
+    const Values state = first_state(*pipeline.loop, slice);
+    carried.insert(carried.end(), state.begin() + 1, state.end());
+    carried = repeat(*pipeline.loop, carried, [&](const Values& arguments) {
+      bind(body.arguments[0], arguments[0]);
+      const Cursor cursor = Cursor::from(std::span(arguments).subspan(1));
+      for (size_t i = 0; i < slice.carried.size(); ++i) {
+        bind(body.arguments[1 + slice.carried[i]], arguments[1 + Cursor::kValues + i]);
+      }
+      copy_all(slice.ops);
+      const std::vector<RingSignals::Fetch> fetches = boxes_of(pipeline);
+      // A slot is free once all have moved on to the next, a turn of the ring ago.
+      const Cursor next = advanced(cursor, pipeline.plan.stages);
+      pipeline.signals->wait_for_arrivals(next.slot, out.binary(Opcode::Xor, next.phase, 1));
+      pipeline.signals->fetch(fetches, cursor.slot);
+
+      Values yielded;
+      next.append_to(yielded);
+      for (const size_t i : slice.carried) yielded.push_back(renamed(body.yielded()[i]));
+      return yielded;
+    });
+    for (size_t i = 0; i < slice.carried.size(); ++i) {
+      bind(pipeline.loop->results[slice.carried[i]], carried[Cursor::kValues + i]);
+    }
+    carried.resize(Cursor::kValues);
+    return carried;
+  }
+
+  void emit_leg(const Op& old) {
+    const std::vector<Leg>& legs = plan_->legs;
+    turn_to(std::ranges::find(legs, &old, &Leg::loop) - legs.begin());
+    fetched_.cursor.iteration = out.i32(0);
+    emit_loop(fetched_);
+    if (plan_->rounds == nullptr && &old == legs.back().loop) fetched_.signals->close();
+  }
+
+  void emit_rounds(const Op& old) {
+    Pipeline& pipeline = fetched_;
+    Values carried = renamed(std::span(old.operands).subspan(kLoopBounds));
+    pipeline.cursor.append_to(carried);
+    const Values results = repeat(old, carried, [&](const Values& arguments) {
+      pipeline.cursor = Cursor::from(std::span(arguments).last(Cursor::kValues));
+      Values yielded = inline_region(old.regions[0], arguments);
+      pipeline.cursor.append_to(yielded);
+      return yielded;
+    });
+    bind(old.results, results);
+    pipeline.signals->close();
+  }
+
+  const std::optional<FetchPlan> plan_ = plan_fetchers(context());
+  Pipeline fetched_{.has_fetchers = true};  ///< That of one leg after another.
+};
+
+}  // namespace
+
+void pipeline_loops(Function& function, Staging& staging, const Target& target, Block block,
+                    const PipelineOptions& options, Remarks* remarks) {
+  FetchingPipeliner(function, staging, target, block, options, remarks).run();
+  opt::remove_dead_code(function);
+}
+
+}  // namespace despina::gpu

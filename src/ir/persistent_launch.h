@@ -1,0 +1,24 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "despina/error.h"
+#include "despina/launch.h"
+
+namespace despina::ir {
+
+/// Turns a launch into that of a persistent function on at most `resident` programs. The new
+/// arguments live in `words`.
+inline void make_persistent(HostLaunch& launch, int resident, std::vector<uint64_t>& words) {
+  const double programs = 1.0 * launch.grid[0] * launch.grid[1] * launch.grid[2];
+  if (programs > INT32_MAX - resident) {
+    throw Error("this kernel counts its programs in 32 bits; launch it with persistent=False");
+  }
+  words.assign(launch.arguments.begin(), launch.arguments.end());
+  words.insert(words.end(), launch.grid.begin(), launch.grid.end());
+  launch.arguments = words;
+  launch.grid = {std::min(static_cast<int32_t>(programs), resident), 1, 1};
+}
+
+}  // namespace despina::ir
