@@ -57,7 +57,8 @@ class Axis:
 
 def extent_of(w: Writer, size: int, tiles: int) -> int:
     full = size * tiles
-    cut = w.random.randrange(size) if w.oddity(0.7) else w.pick([0, 0, 16, 32, size + 16])
+    is_odd = size == w.row or w.oddity(0.7)
+    cut = w.random.randrange(size) if is_odd else w.pick([0, 0, 16, 32, size + 16])
     return full - cut if cut < full else full
 
 
@@ -88,7 +89,8 @@ def lay_out(w: Writer, shape: Shape, moving: int | None = None) -> tuple[list[Ax
     for axis in order:
         axis.stride = stride
         axis.halo = w.pick([1, 3, 8, 16]) if w.chance(0.04) else 0
-        stride *= axis.extent + (w.pick([1, 2, 4, 7]) if w.oddity(0.4) else w.pick([0, 0, 16]))
+        padding = w.pick([1, 2, 4, 7]) if w.oddity(0.4) else w.pick([0, 0, 16])
+        stride *= axis.extent + (-axis.extent % 16 if axis.size == w.row else padding)
     return axes, 1 + sum((axis.tiles * axis.size - 1) * axis.stride for axis in axes)
 
 

@@ -49,6 +49,9 @@ class Writer:
         self.shares_axes = self.chance(0.5)
         self.shared_axes: dict[int, tuple[str, int, int]] = {}
         self.dtypes = [self.pick(NUMBERS) for _ in range(3)]
+        #: A few have only long rows, which start aligned but end anywhere.
+        self.row = self.pick([256, 1024, 2048]) if seed % 16 == 15 else 0
+        self.is_tidy |= self.row > 0
 
     def pick(self, choices: Sequence[T]) -> T:
         return self.random.choice(choices)
@@ -64,6 +67,8 @@ class Writer:
 
     def shape(self, ranks: Sequence[int] = (0, 1, 1, 1, 2, 2, 2, 2, 3)) -> Shape:
         rank = self.pick(ranks)
+        if self.row and rank in (1, 2):
+            return (self.pick([1, 2, 4]), self.row)[-rank:]
         if rank == 1 and self.chance(0.3):
             return (self.pick([128, 256, 512, 1024, 1024, 2048, 8192]),)
         shape = [self.pick(self.sizes) for _ in range(rank)]

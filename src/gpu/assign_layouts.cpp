@@ -67,6 +67,7 @@ class Assigner {
   }
 
   Assignment run() {
+    result_.ragged = find_ragged_accesses(function_, facts_, block_);
     walk(function_.body, [&](const Op& op) { classify(op); });
     walk(function_.body, [&](const Op& op) { relate(op); });
     walk(function_.body, [&](const Op& op) { describe(op); });
@@ -289,6 +290,7 @@ class Assigner {
   }
 
   AccessShape shape_of(const Op& access) const {
+    if (result_.ragged.contains(&access)) return result_.ragged.at(&access);
     return access_shape(function_, staging_, facts_, access);
   }
 

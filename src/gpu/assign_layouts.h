@@ -3,7 +3,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "gpu/passes.h"
+#include "gpu/ragged.h"
 
 namespace despina::gpu {
 
@@ -16,6 +16,7 @@ struct Assignment {
   /// For operations that take tiles but need not give one in the same layout: accesses to memory,
   /// reductions and diagnostics.
   std::unordered_map<const ir::Op*, Layout> of_op;
+  RaggedAccesses ragged;
 };
 
 /// Dots and accesses to memory choose layouts, the largest first, and the rest follow.

@@ -184,15 +184,18 @@ class Distributor {
 
   void lower_access(const Op& op) {
     const Layout layout = layout_of(op);
-    const AccessShape shape = access_shape(tiles_, staging_, facts_, op);
-    const TileAccess access{op, layout,
-                            vector_registers(tiles_.type(op.operands[0]), shape, layout),
-                            table_.get(op.operands[0], layout), table_.get(op.operands[1], layout)};
+    const bool is_ragged = assignment_.ragged.contains(&op);
+    const AccessShape shape =
+        is_ragged ? assignment_.ragged.at(&op) : access_shape(tiles_, staging_, facts_, op);
+    TileAccess access{op, layout, vector_registers(tiles_.type(op.operands[0]), shape, layout),
+                      table_.get(op.operands[0], layout), table_.get(op.operands[1], layout)};
+    access.is_ragged = is_ragged && access.vector.size() > 1;
     if (remarks_ != nullptr && tiles_.type(op.operands[0]).is_tile()) {
       const Type tile = op.code == Opcode::StageAsync ? staging_[op.attribute(0)].type
                                                       : tiles_.type(op.operands[2]);
-      remark(op,
-             describe_access(op, tile, shape, facts_, static_cast<int64_t>(access.vector.size())));
+      const auto moved = static_cast<int64_t>(access.vector.size());
+      remark(op, describe_access(op, tile, shape, facts_, moved) +
+                     (access.is_ragged ? "; ragged ends singly" : ""));
     }
     if (op.code == Opcode::StageAsync) {
       copying_buffers_.insert(op.attribute<int>(0));

@@ -79,8 +79,9 @@ class AtomicWriter {
   }
 
   Values write_vectors(bool wants_old) {
-    const auto& [op, layout, vector, pointers, masks] = access_;
-    Values old(wants_old ? pointers.size() : 0);
+    const Layout& layout = access_.layout;
+    const Group& vector = access_.vector;
+    Values old(wants_old ? access_.pointers.size() : 0);
     for (const uint32_t start : vector.starts(layout)) {
       Op add = addressed(out_, Opcode::AddGlobal, access_, start, is_owner_);
       append(add.operands, vector.gather(layout, operands_[0], start));
@@ -100,6 +101,90 @@ class AtomicWriter {
   Attributes attributes_;
 };
 
+/// A ragged access as two: of the vectors that are whole, and of the elements of those that are
+/// cut.
+class RaggedWriter {
+ public:
+  RaggedWriter(ThreadBuilder& out, const TileAccess& access)
+      : out_(out),
+        layout_(access.layout),
+        vector_(access.vector),
+        starts_(vector_.starts(layout_)),
+        access_(access),
+        whole_{access.op, layout_, vector_, access.pointers, access.masks},
+        has_cuts_(out.boolean(false)) {
+    for (const uint32_t start : starts_) {
+      const Values masks = vector_.gather(layout_, access.masks, start);
+      vector_.scatter(layout_, whole_.masks, start, Values(masks.size(), masks.back()));
+      has_cuts_ = out.binary(Opcode::Or, has_cuts_, is_cut(masks));
+    }
+  }
+
+  /// The cut vectors come first and become the others of the whole ones, so that the branch need
+  /// not wait for any wide load.
+  Values load(const Values& others) {
+    Op branch{.code = Opcode::If, .operands = {has_cuts_}};
+    out_.open_region(ThreadBuilder::RegionKind::Branch);
+    branch.regions.push_back(out_.close_region(packed(load_global(out_, singly(), others))));
+    out_.open_region(ThreadBuilder::RegionKind::Branch);
+    branch.regions.push_back(out_.close_region(packed(others)));
+    const std::vector<Type> types = out_.types_of(branch.regions[0].yielded());
+    const Values words = out_.add(std::move(branch), types);
+    return load_global(out_, whole_, unpacked(words, out_.scalar(others[0])));
+  }
+
+  /// The branch takes the words apart again, so that they alone need computing before it.
+  void store(const Values& values) {
+    const Values words = packed(values);
+    store_global(out_, whole_, values);
+    out_.when(has_cuts_,
+              [&] { store_global(out_, singly(), unpacked(words, out_.scalar(values[0]))); });
+  }
+
+ private:
+  Value is_cut(const Values& masks) {
+    return out_.binary(Opcode::Xor, masks.front(), masks.back());
+  }
+
+  TileAccess singly() {
+    TileAccess elements{access_.op, layout_, {}, access_.pointers, access_.masks};
+    for (const uint32_t start : starts_) {
+      Values masks = vector_.gather(layout_, access_.masks, start);
+      const Value wanted = is_cut(masks);
+      for (Value& mask : masks) mask = out_.binary(Opcode::And, mask, wanted);
+      masks.back() = out_.boolean(false);
+      vector_.scatter(layout_, elements.masks, start, masks);
+    }
+    return elements;
+  }
+
+  Values packed(const Values& elements) {
+    Values words;
+    for (const uint32_t start : starts_) {
+      append(words, out_.to_words(vector_.gather(layout_, elements, start)));
+    }
+    return words;
+  }
+
+  Values unpacked(std::span<const Value> words, Scalar element) {
+    const size_t count = words.size() / starts_.size();
+    Values elements(access_.masks.size());
+    for (size_t i = 0; i < starts_.size(); ++i) {
+      vector_.scatter(layout_, elements, starts_[i],
+                      out_.from_words(words.subspan(i * count, count), element));
+    }
+    return elements;
+  }
+
+  ThreadBuilder& out_;
+  const Layout& layout_;
+  const Group& vector_;
+  const std::vector<uint32_t> starts_;
+  const TileAccess& access_;
+  TileAccess whole_;
+  Value has_cuts_;
+};
+
 }  // namespace
 
 Group vector_registers(Type tile, const AccessShape& shape, const Layout& layout) {
@@ -112,6 +197,7 @@ Group vector_registers(Type tile, const AccessShape& shape, const Layout& layout
 }
 
 Values load_global(ThreadBuilder& out, const TileAccess& access, const Values& others) {
+  if (access.is_ragged) return RaggedWriter(out, access).load(others);
   const Scalar element = out.scalar(others[0]);
   const bool is_volatile = has_effects(access.op);
   const Value gate = is_volatile ? out.is_owner(access.layout) : out.boolean(true);
@@ -134,6 +220,7 @@ Values load_global(ThreadBuilder& out, const TileAccess& access, const Values& o
 }
 
 void store_global(ThreadBuilder& out, const TileAccess& access, const Values& values) {
+  if (access.is_ragged) return RaggedWriter(out, access).store(values);
   const Value is_owner = out.is_owner(access.layout);
   for (const uint32_t start : access.vector.starts(access.layout)) {
     Op store = addressed(out, Opcode::StoreGlobal, access, start, is_owner);

@@ -14,6 +14,7 @@ struct TileAccess {
   Group vector;  ///< The elements that one instruction can move.
   ir::Values pointers;
   ir::Values masks;
+  bool is_ragged = false;  ///< The mask may keep just the first elements of a vector.
 };
 
 /// The registers that hold the longest runs which `shape` allows one instruction to move.
