@@ -6,6 +6,8 @@ BIN := $(VENV)/bin
 NATIVE_SOURCES := $(shell find include src cmake -type f) CMakeLists.txt
 # Building outside pip's isolation lets a change recompile only the files that it touches.
 IN_PLACE := --quiet --no-build-isolation --config-settings=build-dir=build/python
+# The examples are not part of the build, so clang-tidy borrows their flags from some other file.
+PUBLIC_HEADERS := "--extra-arg=-I$(CURDIR)/include"
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: run test setup wheel lint clean
@@ -41,7 +43,7 @@ lint: setup
 	git ls-files '*.h' '*.c' '*.cpp' | xargs clang-format --dry-run --Werror
 	$(BIN)/cmake -S . -B build/lint --log-level=WARNING -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
 	  -DDESPINA_PYTHON=ON -DDESPINA_TESTS=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
-	git ls-files '*.cpp' | xargs -P $$(nproc) -n 4 $(CLANG_TIDY) --quiet -p build/lint
+	git ls-files '*.cpp' | xargs -P $$(nproc) -n 4 $(CLANG_TIDY) --quiet -p build/lint $(PUBLIC_HEADERS)
 
 clean:
 	rm -rf build dist $(VENV)
