@@ -67,6 +67,22 @@ def test_gathers_and_scatters(target, dtype):
 
 
 @triton.jit
+def bounded_rows(X, Out, Sums, width):
+    rows, columns = tl.arange(0, 4)[:, None], tl.arange(0, 512)[None, :]
+    x = tl.load(X + rows * 512 + columns)
+    tl.store(Out + rows * 512 + columns, tl.where(columns >= width, rows, x))
+    tl.store(Sums + rows, tl.sum(tl.where(columns < width, x, 1), 1, keep_dims=True))
+    tl.store(Sums + 4 + rows, tl.max(tl.where(columns < width, x, -9), 1, keep_dims=True))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8])
+@pytest.mark.parametrize("width", [0, 16, 208, 211, 512])
+def test_selects_on_a_bound(target, dtype, width):
+    x = np.random.default_rng(0).integers(-100, 100, 2048).astype(dtype)
+    matches_interpreter(target, bounded_rows, (1,), x, np.zeros_like(x), np.zeros(8, dtype), width)
+
+
+@triton.jit
 def tallies(Values, Floats, Words, Olds):
     at = tl.arange(0, 64)
     value = tl.load(Values + tl.program_id(0) * 64 + at)

@@ -229,14 +229,17 @@ Operand Arithmetic::multiply_add(const Operand& a, const Operand& b, const Opera
   return w_.intrinsic(target_.has_fma ? "fma" : "fmuladd", {a, b, c});
 }
 
-/// 2^x between 0 and 1, from a minimax fit of the relative error.
+/// 2^x between 0 and 1, from a minimax fit of the relative error. Taking the terms in pairs
+/// shortens the chain of operations that wait for each other.
 Operand Arithmetic::power_of_fraction(const Operand& fraction) {
-  Operand sum = single(2.161304437e-04);
-  for (const double coefficient :
-       {1.246781205e-03, 9.675455280e-03, 5.548527837e-02, 2.402293086e-01, 6.931470633e-01, 1.0}) {
-    sum = multiply_add(sum, fraction, single(coefficient));
-  }
-  return sum;
+  const auto pair = [&](double constant, double slope) {
+    return multiply_add(single(slope), fraction, single(constant));
+  };
+  const Operand square = w_.binary("fmul", fraction, fraction);
+  Operand sum = pair(1.246781205e-03, 2.161304437e-04);
+  sum = multiply_add(sum, square, pair(5.548527837e-02, 9.675455280e-03));
+  sum = multiply_add(sum, square, pair(6.931470633e-01, 2.402293086e-01));
+  return multiply_add(sum, fraction, single(1));
 }
 
 /// Results below the normal range are zero, as on a GPU; they would be very slow on some CPUs.
@@ -256,9 +259,8 @@ Operand Arithmetic::exp2(const Operand& x) {
       return w_.pure(Kind::F32, kAvx512Lanes, call, operands);
     });
   }
-  // Both bounds let a NaN through. Adding the shifter leaves the biased exponent in the low bits.
-  Operand bounded = w_.select(w_.compare("fcmp olt", single(128), x), single(128), x);
-  bounded = w_.select(w_.compare("fcmp ogt", single(-126), bounded), single(-126), bounded);
+  // The bound lets a NaN through. Adding the shifter leaves the biased exponent in the low bits.
+  const Operand bounded = w_.select(w_.compare("fcmp olt", single(128), x), single(128), x);
   const Operand whole = w_.intrinsic("floor", {bounded});
   const Operand shifted = w_.binary("fadd", whole, single(0x1.8p23 + 127));
   const Operand scale = w_.bitcast(w_.binary("shl", w_.bitcast(shifted, Kind::I32), 23), Kind::F32);

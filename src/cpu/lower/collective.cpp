@@ -156,24 +156,40 @@ std::vector<int> lane_bits_along(const ir::Type& type, int axis, const Index& in
 
 // ---- Reductions ----
 
+constexpr int64_t kFewestStepsForTurns = 16;
+
 /// Combines the vectors of the inner loop, lane by lane.
 Operands reduce_steps(Lowering& k, const Op& op, Sweep& sweep, const Operand& outer) {
   Writer& w = k.writer;
   const Combiner combine(k, op.regions[0]);
   const Traversal& traversal = sweep.traversal();
   const int lanes = 1 << traversal.lane_bits;
+  const auto vectors_of = [&](const Operand& inner) {
+    Operands vectors;
+    sweep.visit(traversal.at(outer, inner), [&](Elements& elements) {
+      vectors = elements_of(elements, op.operands, sweep.index());
+    });
+    return vectors;
+  };
   const std::optional<Operand> neutral = combine.neutral();
-  const Operands start =
-      neutral ? Operands{w.splat(*neutral, lanes)} : placeholders(k, op.operands, lanes);
-  return w.counted(traversal.inner_count, start,
-                   [&](const Operand& inner, const Operands& running) {
-                     Operands next;
-                     sweep.visit(traversal.at(outer, inner), [&](Elements& elements) {
-                       next = elements_of(elements, op.operands, sweep.index());
+  if (!neutral) {
+    return w.counted(traversal.inner_count, placeholders(k, op.operands, lanes),
+                     [&](const Operand& inner, const Operands& running) {
+                       return combine.in_round(inner, running, vectors_of(inner));
                      });
-                     if (neutral) return Operands{combine.accumulate(running[0], next[0])};
-                     return combine.in_round(inner, running, next);
-                   });
+  }
+
+  // Two running results take turns, so that a step need not wait for the one before it.
+  const bool takes_turns =
+      is_float(k.function.scalar(op.result())) && traversal.inner_count >= kFewestStepsForTurns;
+  const Operands start(takes_turns ? 2 : 1, w.splat(*neutral, lanes));
+  const Operands totals =
+      w.counted(traversal.inner_count, start, [&](const Operand& inner, Operands running) {
+        running.front() = combine.accumulate(running.front(), vectors_of(inner)[0]);
+        std::ranges::reverse(running);
+        return running;
+      });
+  return takes_turns ? Operands{combine.accumulate(totals[0], totals[1])} : totals;
 }
 
 /// Halves the vectors, combining the lanes that differ in one bit.

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cpu/lower/access.h"
+#include "cpu/lower/lanes.h"
 #include "cpu/lower/services.h"
 #include "cpu/lower/sweep.h"
 
@@ -63,6 +64,20 @@ Operand Elements::joined(const Op& op, const Index& index) {
   return k_.writer.select(second, at(op.operands[1], source), left);
 }
 
+/// A bound that whole vectors meet or miss changes once in a row, so a branch on it is foreseen,
+/// and spares computing its vector.
+Operand Elements::selected(const Op& op, const Index& index, const Operands& operands) {
+  const Value condition = op.operands[0];
+  if (operands[0].lanes == 1 || !Lanes(k_, *this).is_uniform(condition, index)) {
+    return apply(k_, op, operands);
+  }
+  const auto side = [&](const Operand& chosen) {
+    return [&] { return Operands{k_.writer.splat(chosen, step_.lanes())}; };
+  };
+  return k_.writer.branch(at(condition, at_lane(index)), Writer::Odds::Likely, side(operands[1]),
+                          side(operands[2]))[0];
+}
+
 Operand Elements::compute(const Op& op, Value value, const Index& index) {
   Writer& w = k_.writer;
   if (op.code == Opcode::Load) return loaded(op, index);
@@ -76,6 +91,7 @@ Operand Elements::compute(const Op& op, Value value, const Index& index) {
   if (is_view(op.code)) return at(op.operands[0], source);
   Operands operands;
   for (const Value operand : op.operands) operands.push_back(at(operand, source));
+  if (op.code == Opcode::Select) return selected(op, source, operands);
   return apply(k_, op, operands);
 }
 

@@ -28,6 +28,7 @@ class Elements {
   Operand compute(const ir::Op& op, ir::Value value, const Index& index);
   Operand loaded(const ir::Op& op, const Index& index);
   Operand joined(const ir::Op& op, const Index& index);
+  Operand selected(const ir::Op& op, const Index& index, const Operands& operands);
   Operand read(ir::Value value, const Index& index);
 
   Lowering& k_;
