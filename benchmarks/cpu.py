@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 from benchmarks.cpu_cases import CASES, Contest, matmul
 from benchmarks.problem import worst_error
@@ -141,6 +142,11 @@ def main() -> None:
         options.threads = 1
     if reason := native_runtime.cpu_unavailable_reason():
         raise SystemExit(reason)
+    if options.compile and not pick_vec_isa():
+        raise SystemExit(
+            "torch.compile can write only scalar code here, which would be no contest. "
+            "With conda-forge's PyTorch, put its libsleef.so in LD_PRELOAD"
+        )
 
     recycle_memory()
     torch.set_num_threads(options.threads)
@@ -150,7 +156,7 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|--:|")
     chosen = [name for name in CASES if any(word in name for word in options.words or [""])]
     with tempfile.TemporaryDirectory() as caches:
-        os.environ["DESPINA_CACHE_DIR"] = caches
+        os.environ["DESPINA_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = caches
         memory = describe_memory()
         compile_times = []
         for number, name in enumerate(chosen):
