@@ -173,7 +173,7 @@ const Op& Folder::place(Op op, std::span<const Type> result_types) {
   if (const Op* equal = find_equal(op, result_types, hash)) return *equal;
   const int depth = op.operands.empty() ? 0 : invariant_depth(op.operands);
   const Op& placed = append(std::move(op), result_types, depth);
-  scopes_[depth].pure_ops.emplace(hash, &placed);
+  scopes_[depth].pure_ops.insert(hash, placed);
   return placed;
 }
 
@@ -189,16 +189,13 @@ const Op& Folder::append(Op op, std::span<const Type> result_types, int depth) {
 const Op* Folder::find_equal(const Op& op, std::span<const Type> result_types,
                              uint64_t hash) const {
   const auto type_of = [&](Value value) -> const Type& { return function_.type(value); };
+  const auto is_equal = [&](const Op& other) {
+    return other.code == op.code && other.operands == op.operands &&
+           other.attributes == op.attributes && other.text == op.text &&
+           std::ranges::equal(other.results, result_types, {}, type_of);
+  };
   for (int depth = op.operands.empty() ? 0 : depth_; depth >= 0; --depth) {
-    const auto [begin, end] = scopes_[depth].pure_ops.equal_range(hash);
-    for (auto entry = begin; entry != end; ++entry) {
-      const Op& other = *entry->second;
-      if (other.code == op.code && other.operands == op.operands &&
-          other.attributes == op.attributes && other.text == op.text &&
-          std::ranges::equal(other.results, result_types, {}, type_of)) {
-        return &other;
-      }
-    }
+    if (const Op* equal = scopes_[depth].pure_ops.find(hash, is_equal)) return equal;
   }
   return nullptr;
 }

@@ -4,10 +4,10 @@
 #include <functional>
 #include <optional>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "despina/ir/builder.h"
+#include "opt/op_table.h"
 
 namespace despina::opt {
 
@@ -86,7 +86,7 @@ class Folder {
     RegionKind kind = RegionKind::Branch;
     ir::Values arguments;
     std::deque<ir::Op> ops;  // A deque, so that definitions stay where they are.
-    std::unordered_multimap<uint64_t, const ir::Op*> pure_ops;
+    OpTable pure_ops;
   };
 
   struct Origin {
