@@ -4,6 +4,7 @@
 #include <link.h>
 #include <unistd.h>
 
+#include <bit>
 #include <chrono>
 #include <cstring>
 #include <span>
@@ -21,8 +22,18 @@ std::string_view as_text(const Digest& digest) {
   return {reinterpret_cast<const char*>(digest.data()), digest.size()};
 }
 
+/// It must find damage, not forgery, so the slow hash sees only a summary of the payload. Each step
+/// of the summary can be undone, so a change within any one word always shows.
 Digest checksum(const Digest& key, std::string_view payload) {
-  return Hasher().append(as_text(key)).append(payload).finish();
+  constexpr uint64_t kOddMultiplier = 0x9E3779B97F4A7C15;
+  Hasher hasher;
+  hasher.append(as_text(key)).add(std::ssize(payload));
+  uint64_t summary = 0;
+  for (uint64_t word = 0; payload.size() >= sizeof word; payload.remove_prefix(sizeof word)) {
+    std::memcpy(&word, payload.data(), sizeof word);
+    summary = std::rotl((summary ^ word) * kOddMultiplier, 29);
+  }
+  return hasher.add(static_cast<int64_t>(summary)).append(payload).finish();
 }
 
 std::string path_of(const std::string& root, const Digest& key) {
