@@ -96,7 +96,12 @@ class WordCarrier final : public opt::Rewriter {
 }  // namespace
 
 void carry_words(Function& function) {
-  WordCarrier(function).run();
+  const std::vector<const Op*> sources = definitions(function);
+  bool carries_parts = false;
+  walk(function.body, [&](const Op& op) {
+    carries_parts |= op.code == Opcode::For && bundles_of(op, sources).size() < op.results.size();
+  });
+  if (carries_parts) WordCarrier(function).run();
 }
 
 }  // namespace despina::gpu
