@@ -31,6 +31,21 @@ def test_a_store_does_not_change_what_was_loaded_before_it(target, shift):
 
 
 @triton.jit
+def corner(X, Out, height, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
+    rows, columns = tl.arange(0, 4)[:, None], tl.arange(0, BLOCK)[None, :]
+    inside = (rows < height) & (columns < WIDTH)
+    tl.store(Out + rows * BLOCK + columns, tl.load(X + rows * 40 + columns, mask=inside, other=0))
+    tl.store(Out + (4 + rows) * BLOCK + columns, tl.load(X + rows + columns, mask=inside, other=7))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float32, np.float64])
+@pytest.mark.parametrize(("width", "block"), [(1, 2), (3, 4), (3, 8), (5, 16), (19, 32)])
+def test_a_constant_bound_that_leaves_a_register_empty(target, dtype, width, block):
+    x, out = np.arange(1, 161).astype(dtype), np.zeros(8 * block, dtype)
+    matches_interpreter(target, corner, (1,), x, out, 3, WIDTH=width, BLOCK=block)
+
+
+@triton.jit
 def in_place(X, stride):
     at = tl.arange(0, 32)[:, None] * stride + tl.arange(0, 32)[None, :]
     first = tl.load(X + at)

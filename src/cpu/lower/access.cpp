@@ -15,6 +15,26 @@ constexpr size_t kPointer = 0;
 constexpr size_t kMask = 1;
 constexpr size_t kData = 2;
 
+/// AVX2's own masked load, which gives zero in the lanes whose sign bit is clear. From the portable
+/// one, LLVM 19 makes a full load if it finds that a whole register's lanes are off.
+Operand load_by_signs(Writer& w, const Operand& address, const Operand& signs) {
+  const int bytes = signs.lanes * bits_in(signs.kind) / 8;
+  if (bytes > 32) {
+    const Operand low = load_by_signs(w, address, w.half(signs, 0));
+    const Operand high = load_by_signs(w, w.binary("add", address, bytes / 2), w.half(signs, 1));
+    return w.concatenate(low, high);
+  }
+  if (bytes < 16) {
+    const Operand off = w.splat(Writer::integer(signs.kind, 0), signs.lanes);
+    return w.half(load_by_signs(w, address, w.concatenate(signs, off)), 0);
+  }
+  std::string function = "@llvm.x86.avx2.maskload.";
+  function += signs.kind == Kind::I32 ? "d" : "q";
+  function += bytes == 32 ? ".256" : "";
+  const Operands operands = {w.cast("inttoptr", address, Kind::Ptr), signs};
+  return w.here(signs.kind, signs.lanes, w.call(signs.type(), function, operands));
+}
+
 }  // namespace
 
 int element_bytes(const Lowering& k, const Op& access) {
@@ -146,6 +166,11 @@ Operand Access::load_part() {
 }
 
 Operand Access::load_masked(const Operand& mask, const Operand& other) {
+  if (k_.target.name == "avx2" && bits_in(kind_) >= 32) {
+    const Operand signs = w_.cast("sext", w_.splat(mask, lanes_), integer_kind(bits_in(kind_)));
+    const Operand loaded = w_.bitcast(load_by_signs(w_, address_, signs), kind_);
+    return other.is(0) ? loaded : w_.select(mask, loaded, other);
+  }
   const std::string function = "@llvm.masked.load." + type_suffix(kind_, lanes_) + ".p0";
   const Operands operands = {pointer_to(address_), Writer::integer(Kind::I32, 1),
                              w_.splat(mask, lanes_), other};

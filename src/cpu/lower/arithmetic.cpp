@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "despina/ir/builder.h"
 
@@ -26,12 +25,6 @@ constexpr int kCurrentRounding = 4;
 
 Operand single(double value) {
   return Writer::real(Kind::F32, value);
-}
-
-std::vector<int64_t> ascending(int first, int count) {
-  std::vector<int64_t> picks(count);
-  std::iota(picks.begin(), picks.end(), first);
-  return picks;
 }
 
 std::optional<double> known_real(const Operand& x) {
@@ -298,7 +291,7 @@ Operand Arithmetic::on_each_register(const Operands& x,
   for (int half = 0; half < 2; ++half) {
     Operands parts;
     for (const Operand& whole : x) {
-      parts.push_back(w_.shuffle(whole, ascending(half * lanes / 2, lanes / 2)));
+      parts.push_back(w_.half(whole, half));
     }
     halves.at(half) = on_each_register(parts, rule);
   }

@@ -266,6 +266,12 @@ Operand Writer::concatenate(const Operand& low, const Operand& high) {
   return shuffle(low, high, picks);
 }
 
+Operand Writer::half(const Operand& value, int side) {
+  std::vector<int64_t> picks(value.lanes / 2);
+  std::iota(picks.begin(), picks.end(), side * std::ssize(picks));
+  return shuffle(value, picks);
+}
+
 Operand Writer::mask_bits(const Operand& mask, std::string_view test, int64_t against) {
   if (mask.constant) return from_bits(Kind::I1, *mask.constant);
   if (mask.lanes == 1) return mask;

@@ -77,6 +77,8 @@ class Writer {
   Operand shuffle(const Operand& a, const Operand& b, std::span<const int64_t> picks);
   Operand shuffle(const Operand& a, std::span<const int64_t> picks) { return shuffle(a, a, picks); }
   Operand concatenate(const Operand& low, const Operand& high);
+  /// The low half of the lanes for side 0, and the high half for side 1.
+  Operand half(const Operand& value, int side);
   Operand lane(const Operand& value, int64_t index) { return shuffle(value, {&index, 1}); }
   Operand all_lanes(const Operand& mask);
   Operand any_lane(const Operand& mask);
