@@ -216,3 +216,19 @@ def wrapping_mask(X, Out, first, bound):
 def test_a_mask_whose_index_wraps_within_a_vector(target, bound):
     x = np.arange(64, dtype=np.int32)
     matches_interpreter(target, wrapping_mask, (1,), x, np.zeros(128, np.int32), -5, bound)
+
+
+@triton.jit
+def counts_repeated_elements(X, Out, step):
+    planes, rows, columns = tl.arange(0, 2), tl.arange(0, 16), tl.arange(0, 64)
+    at = (
+        planes[:, None, None] * 33 + rows[None, :, None] * 66 + (columns // 8)[None, None, :] * step
+    )
+    x = tl.load(X + at, mask=rows[None, :, None] < 11, other=0)
+    counts = tl.sum((x != 16).to(tl.float32), 0)
+    tl.store(Out + rows[:, None] * 64 + columns[None, :], counts)
+
+
+def test_a_loaded_condition_that_is_alike_in_every_lane(target):
+    x = np.arange(1, 1025, dtype=np.float64)
+    matches_interpreter(target, counts_repeated_elements, (1,), x, np.zeros(1024, np.float32), 1)

@@ -21,6 +21,8 @@ Operand Elements::at(Value value, const Index& index) {
   Operand& known = known_[{value, index}];
   if (!known || !k_.writer.sees(known)) {
     known = k_.tiles[value.id] ? read(value, index) : compute(k_.definition(value), value, index);
+    // A load may fill a whole vector with the one element that was asked for.
+    if (known.lanes > 1 && !has_lanes(index)) known = k_.writer.lane(known, 0);
   }
   return known;
 }
