@@ -110,7 +110,9 @@ class BarrierPlacer {
               std::ranges::any_of(pending.loads, precedes));
     }
     for (const SharedUse& use : shared_uses(op)) {
-      const auto precedes = [&](const SharedUse& earlier) { return must_order(earlier, use); };
+      const auto precedes = [&](const SharedUse& earlier) {
+        return must_order(earlier, use, same_iteration);
+      };
       if (std::ranges::any_of(pending.shared, precedes)) return true;
     }
     return std::ranges::any_of(op.regions, [&](const Region& region) {
@@ -122,9 +124,12 @@ class BarrierPlacer {
     });
   }
 
-  bool must_order(const SharedUse& earlier, const SharedUse& later) const {
-    if (earlier.buffer == later.buffer)
-      return earlier.kind != later.kind && !self_ordered_[later.buffer];
+  bool must_order(const SharedUse& earlier, const SharedUse& later, bool same_iteration) const {
+    if (earlier.buffer == later.buffer) {
+      // The writes of one iteration fill a tile together, and those of the next replace it.
+      const bool replaces = later.kind == SharedUse::Kind::Write && !same_iteration;
+      return (earlier.kind != later.kind || replaces) && !self_ordered_[later.buffer];
+    }
     if (earlier.kind == SharedUse::Kind::Read && later.kind == SharedUse::Kind::Read) return false;
     const SharedBuffer& a = buffers_[earlier.buffer];
     const SharedBuffer& b = buffers_[later.buffer];

@@ -103,3 +103,24 @@ def test_a_left_operand_in_registers_that_is_partly_steady(device):
     expected = sum(product(product(np.hstack([q, q + i]), k[i]), v[i]) for i in range(4))
     np.testing.assert_array_equal(out, expected)
     assert not is_hopper(kernel) or register_operands_are_made_in_their_loop(kernel)
+
+
+@despina.jit
+def add_pairs(left_unused, left, right_unused, right):
+    return left_unused + right_unused, left + right
+
+
+def test_operands_that_are_staged_for_a_product_that_nothing_needs(device):
+    @despina.jit
+    def discards(a, b, out, length):
+        total = tl.zeros([64, 1], tl.float32)
+        for start in range(0, length, 16):
+            right = tl.load(tile_at(b + 1, start, 16, 1))
+            total = tl.dot(tl.load(tile_at(a, 0, 64, 16)), right, total)
+        counts = tl.load(tile_at(a, 0, 1, 64)).to(tl.float32)
+        sums = tl.associative_scan((total.T, counts), 0, add_pairs)[1]
+        tl.store(tile_at(out, 0, 1, 64), sums)
+
+    a, out = whole_numbers(64, 16), untouched(64)
+    discards[(1,)](a, whole_numbers(65), out, 64, num_warps=8, num_stages=1)
+    np.testing.assert_array_equal(out, a.ravel()[:64])
