@@ -278,7 +278,7 @@ def test_tritons_stages_and_options():
     assert '"amdgpu-waves-per-eu"="3"' in kernel.asm["llir"]
     metadata = kernel.metadata
     assert (metadata.name, metadata.num_warps, metadata.warp_size) == ("scale", 2, 64)
-    assert kernel.asm["hsaco"] == kernel.kernel == assembled(kernel.asm.gpu_code())
+    assert assembled(kernel.asm.gpu_code()) == kernel.asm["hsaco"] == kernel.kernel
     assert '.amdgcn_target "amdgcn-amd-amdhsa--gfx90a"' in kernel.asm["amdgcn"]
     assert "test_amd_objects.py" in kernel.asm["amdgcn"]
     assert pickle.loads(pickle.dumps(kernel.asm))["llir"] == kernel.asm["llir"]

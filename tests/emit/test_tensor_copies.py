@@ -213,7 +213,8 @@ def test_maps_survive_printing():
         ("fetch await_box send_and_go", {}, "missing 'tensor.wait'"),
         ("fetch", {"column": 4}, "misaligned"),
         ("fetch", {"pitch": 200}, "its map is invalid"),
-        ("fetch", {"rows": 200, "row": 150}, "out of bounds"),
+        # Far enough not to land in the other argument.
+        ("fetch", {"rows": 2**30, "row": 2**29}, "out of bounds"),
         ("fetch await_box send", {"row": -1}, "negative coordinate"),
         ("overwrite_mbarrier", {}, "mbarrier in use"),
     ],
