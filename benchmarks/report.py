@@ -52,7 +52,8 @@ def speed_row(name: str, result: Result) -> str:
         ours, theirs = result["despina"][0], result["triton"][0]
         work, unit = (result["flops"], "TFLOP/s") if result["flops"] else (result["bytes"], "TB/s")
         row += f"{ours['us']:9.1f}{theirs['us']:9.1f}{ratios['same']:7.2f}"
-        row += f"{work / ours['us'] / 1e6:6.3g} {unit:7}"
+        rate = work / ours["us"] / 1e6
+        row += f"{rate:6.{0 if result['flops'] else 2}f} {unit:7}"
         row += f"{ratios['tuned']:7.2f}" if "tuned" in ratios else " " * 7
         row += f"{ratios['library']:8.2f}" if "library" in ratios else " " * 8
         row += f"  {ours['registers']} ({theirs['registers']})"

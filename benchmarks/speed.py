@@ -22,10 +22,25 @@ FLUSH_BYTES = 256 << 20
 ROUNDS = 21
 #: About 2 ms on the GPU, in which the host queues work, so that no timing holds a launch gap.
 HEAD_START_CYCLES = 4_000_000
+HEAD_STARTS = 10
 
 Launch = Callable[[], Any]
 #: A compiler, or "library", and the position of a configuration.
 Contender = tuple[str, int]
+
+
+def queue_between_events(launch: Launch, flush: torch.Tensor) -> list[Any]:
+    """Tries again if the GPU caught up with the host, since the events would time the host."""
+    for _ in range(HEAD_STARTS):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        flush.zero_()
+        start.record()
+        launch()
+        end.record()
+        if not start.query():
+            return [start, end]
+        torch.cuda._sleep(HEAD_START_CYCLES)
+    raise RuntimeError("the host cannot keep ahead of the GPU")
 
 
 def median_times(launches: dict[Contender, Launch]) -> dict[Contender, float]:
@@ -36,12 +51,7 @@ def median_times(launches: dict[Contender, Launch]) -> dict[Contender, float]:
     torch.cuda._sleep(HEAD_START_CYCLES)
     for _ in range(ROUNDS):
         for contender in order:
-            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            flush.zero_()
-            start.record()
-            launches[contender]()
-            end.record()
-            events[contender].append((start, end))
+            events[contender].append(queue_between_events(launches[contender], flush))
         order = order[1:] + order[:1]
     torch.cuda.synchronize()
     return {
