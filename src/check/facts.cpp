@@ -8,6 +8,7 @@
 #include "despina/ir/builder.h"
 #include "despina/ir/text.h"
 #include "opt/access.h"
+#include "opt/ranges.h"
 
 namespace despina::check {
 namespace {
@@ -54,6 +55,15 @@ std::string false_claim(const opt::Facts& facts, const ir::Type& type, Elements 
   return {};
 }
 
+std::string false_range(opt::Range range, ir::Scalar scalar, Elements elements) {
+  const auto lies_in_range = [&](uint64_t bits) {
+    const int64_t value = ir::sign_extended(bits, scalar);
+    return value >= range.low && value <= range.high;
+  };
+  if (std::ranges::all_of(elements, lies_in_range)) return {};
+  return "the range from " + std::to_string(range.low) + " to " + std::to_string(range.high);
+}
+
 /// The analysis assumes that such arithmetic does not overflow, so after it has, no fact is owed.
 bool overflowed(const ir::Op& op, const opt::AccessAnalysis& analysis) {
   const bool can_overflow = op.code == ir::Opcode::Add || op.code == ir::Opcode::Mul ||
@@ -67,12 +77,14 @@ bool overflowed(const ir::Op& op, const opt::AccessAnalysis& analysis) {
 
 std::string false_fact(const ir::Function& function, const HostLaunch& launch) {
   const opt::AccessAnalysis analysis(function);
+  const opt::RangeAnalysis ranges(function);
   std::string claim;
   ir::Value subject;
   InterpretOptions options;
   options.observe = [&](ir::Value value, Elements elements) {
     if (!claim.empty()) return;
-    claim = false_claim(analysis[value], function.type(value), elements);
+    claim = false_range(ranges[value], function.scalar(value), elements);
+    if (claim.empty()) claim = false_claim(analysis[value], function.type(value), elements);
     subject = value;
   };
   interpret(function, launch, options);

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "opt/ranges.h"
 #include "opt/rewriter.h"
 
 namespace despina::gpu {
@@ -16,6 +17,7 @@ using ir::PairKind;
 using ir::Scalar;
 using ir::Value;
 using ir::Values;
+using opt::Range;
 
 /// How many operations back from a Pack the search goes.
 constexpr int kDeepest = 48;
@@ -35,17 +37,6 @@ std::optional<PairKind> pair_kind(Opcode code) {
     default: return std::nullopt;
   }
 }
-
-/// The values that an integer may have, read as signed.
-struct Range {
-  int64_t low;
-  int64_t high;
-
-  static Range of_bits(int bits) {
-    return {-(int64_t{1} << (bits - 1)), (int64_t{1} << (bits - 1)) - 1};
-  }
-  bool lies_in(Range other) const { return low >= other.low && high <= other.high; }
-};
 
 /// For integers of up to 32 bits. It knows the ways in which packed weights are taken apart.
 Range range_of(const opt::Folder& folder, Value value, int depth = 4) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "gpu/convert.h"
+#include "gpu/divide.h"
 
 namespace despina::gpu {
 
@@ -15,6 +16,7 @@ TileTable::TileTable(ThreadBuilder& out, const Function& tiles, const Staging& s
       staging_(staging),
       facts_(facts),
       assignment_(assignment),
+      ranges_(tiles),
       definitions_(definitions(tiles)),
       entries_(tiles.types.size()) {}
 
@@ -99,44 +101,63 @@ Values TileTable::evaluate_view(const Op& view, Value result, const Layout& layo
 }
 
 Values TileTable::evaluate_elementwise(const Op& op, const Layout& layout) {
-  const Type type = tiles_.scalar(op.result());
-  if (op.code == Opcode::Constant) {
-    return {Values(layout.register_count(), out_.constant(type, op.attribute(0)))};
+  const opt::Range range = ranges_[op.result()];
+  if (op.code == Opcode::Constant || range.is_single()) {
+    const int64_t bits = op.code == Opcode::Constant ? op.attribute(0) : range.low;
+    return {Values(layout.register_count(), out_.constant(tiles_.scalar(op.result()), bits))};
   }
   std::vector<const Values*> tiles;
   for (const Value operand : op.operands) tiles.push_back(&get(operand, layout));
   Values registers(layout.register_count());
-  const uint32_t repeated = layout.register_of(repeated_bits(op));
-  for (size_t r = 0; r < registers.size(); ++r) {
+  const Runs runs = runs_of(op);
+  const uint32_t repeated = layout.register_of(runs.repeating);
+  const uint32_t counted = layout.register_of(runs.counting);
+  for (uint32_t r = 0; r < registers.size(); ++r) {
     if ((r & repeated) != 0) {
       registers[r] = registers[r & ~repeated];
-      continue;
+    } else if ((r & counted) != 0) {
+      const uint32_t rise = extract(layout.index_of(r), runs.counting);
+      registers[r] = out_.binary(Opcode::Add, registers[r & ~counted], rise);
+    } else {
+      Values operands;
+      operands.reserve(tiles.size());
+      for (const Values* tile : tiles) operands.push_back((*tile)[r]);
+      registers[r] = evaluate_element(op, std::move(operands));
     }
-    Values operands;
-    operands.reserve(tiles.size());
-    for (const Values* tile : tiles) operands.push_back((*tile)[r]);
-    registers[r] =
-        op.text.empty()
-            ? out_.make(op.code, type, std::move(operands), op.attributes)
-            : out_.add({.code = op.code, .operands = operands, .text = op.text}, {&type, 1})[0];
   }
   return registers;
 }
 
-uint32_t TileTable::repeated_bits(const Op& op) const {
-  const Type type = tiles_.type(op.result());
-  if (op.code != Opcode::Cmp || !type.is_tile()) return 0;
-  uint32_t bits = 0;
-  for (int axis = 0; axis < type.rank(); ++axis) {
-    bits |= static_cast<uint32_t>(facts_[op.result()].axes[axis].constancy - 1)
-            << type.axis_shift(axis);
+Value TileTable::evaluate_element(const Op& op, Values operands) {
+  if (is_division(op.code)) {
+    return divide(out_, op.code, {operands[0], ranges_[op.operands[0]]},
+                  {operands[1], ranges_[op.operands[1]]});
   }
-  // What is known of these assumes that nothing overflowed, which only addresses promise.
-  const auto rests_on_assumption = [](const Op& source) {
-    return source.code == Opcode::DivS || source.code == Opcode::RemS ||
-           source.code == Opcode::ZExt;
+  const Type type = tiles_.scalar(op.result());
+  if (op.text.empty()) return out_.make(op.code, type, std::move(operands), op.attributes);
+  return out_.add({.code = op.code, .operands = operands, .text = op.text}, {&type, 1})[0];
+}
+
+TileTable::Runs TileTable::runs_of(const Op& op) const {
+  const Type type = tiles_.type(op.result());
+  if ((op.code != Opcode::Cmp && !is_division(op.code)) || !type.is_tile()) return {};
+  Runs runs;
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    const opt::AxisFacts& along = facts_[op.result()].axes[axis];
+    runs.repeating |= static_cast<uint32_t>(along.constancy - 1) << type.axis_shift(axis);
+    if (along.contiguity > 1)
+      runs.counting = static_cast<uint32_t>(along.contiguity - 1) << type.axis_shift(axis);
+  }
+  // What is known of these assumes that nothing overflowed and that hints hold in the last tile
+  // too, which only addresses promise.
+  const auto rests_on_assumption = [&](const Op& source) {
+    if (source.code == Opcode::Hint) return op.code != Opcode::Cmp;
+    const bool reads_sign =
+        source.code == Opcode::DivS || source.code == Opcode::RemS || source.code == Opcode::ZExt;
+    return reads_sign && !ranges_[source.operands[0]].is_non_negative();
   };
-  return bits != 0 && derives_from(definitions_, op.result(), rests_on_assumption) ? 0 : bits;
+  if (runs.repeating == 0 && runs.counting == 0) return {};
+  return derives_from(definitions_, op.result(), rests_on_assumption) ? Runs{} : runs;
 }
 
 SharedTile TileTable::slot_of(int buffer, Value slot) {

@@ -5,6 +5,7 @@
 
 #include "gpu/assign_layouts.h"
 #include "gpu/multiply.h"
+#include "opt/ranges.h"
 
 namespace despina::gpu {
 
@@ -43,17 +44,24 @@ class TileTable {
     const ir::Values* registers;
   };
 
+  /// The flat bits along which the result of a comparison or a division need be computed only once.
+  struct Runs {
+    uint32_t repeating = 0;
+    uint32_t counting = 0;  ///< Each element is one more than the one before it.
+  };
+
   const ir::Values& remember(ir::Value value, const Layout& layout, ir::Values registers);
   ir::Values evaluate_view(const ir::Op& view, ir::Value result, const Layout& layout);
   ir::Values evaluate_elementwise(const ir::Op& op, const Layout& layout);
-  /// The flat bits that a comparison's result is known not to depend on.
-  uint32_t repeated_bits(const ir::Op& op) const;
+  ir::Value evaluate_element(const ir::Op& op, ir::Values operands);
+  Runs runs_of(const ir::Op& op) const;
 
   ThreadBuilder& out_;
   const ir::Function& tiles_;
   const Staging& staging_;
   const opt::AccessAnalysis& facts_;
   const Assignment& assignment_;
+  const opt::RangeAnalysis ranges_;
   const std::vector<const ir::Op*> definitions_;
   /// For each value; a held one's first entry is its definition.
   std::vector<std::vector<Entry>> entries_;

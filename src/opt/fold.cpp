@@ -54,6 +54,22 @@ Value fold_right_constant(Folder& folder, const Op& op, int64_t c) {
   }
 }
 
+/// GPUs compare no predicates, but combine several in one instruction.
+Value fold_bit_comparison(Folder& folder, const Op& op) {
+  const Value a = op.operands[0];
+  const Value b = op.operands[1];
+  const auto inverse = [&](Value bit) { return folder.binary(Opcode::Xor, bit, -1); };
+  switch (op.attribute<Predicate>(0)) {
+    case Predicate::Ne: return folder.binary(Opcode::Xor, a, b);
+    case Predicate::Eq: return folder.binary(Opcode::Xor, a, inverse(b));
+    case Predicate::LtU: return folder.binary(Opcode::And, inverse(a), b);
+    case Predicate::LeU: return folder.binary(Opcode::Or, inverse(a), b);
+    case Predicate::GtU: return folder.binary(Opcode::And, a, inverse(b));
+    case Predicate::GeU: return folder.binary(Opcode::Or, a, inverse(b));
+    default: return {};
+  }
+}
+
 Value fold_identities(Folder& folder, const Op& op, Type type) {
   const Values& in = op.operands;
   switch (op.code) {
@@ -249,7 +265,11 @@ Value fold(Folder& folder, const Op& op, Type type) {
   if (const Value constant = fold_constants(folder, op, type)) return constant;
   if (const Value same = fold_identities(folder, op, type)) return same;
   if (type.is_tile()) return sink_broadcasts(folder, op, type);
-  return folder.function().threads != 0 ? float_constants_out(folder, op) : Value{};
+  if (folder.function().threads == 0) return {};
+  if (op.code == Opcode::Cmp && folder.scalar(op.operands[0]) == Scalar::I1) {
+    return fold_bit_comparison(folder, op);
+  }
+  return float_constants_out(folder, op);
 }
 
 }  // namespace despina::opt

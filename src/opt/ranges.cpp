@@ -1,0 +1,278 @@
+#include "opt/ranges.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "despina/ir/builder.h"
+
+namespace despina::opt {
+
+using namespace ir;
+
+namespace {
+
+using Wide = __int128;
+
+/// The range of a result before it is wrapped to its type.
+struct Exact {
+  Wide low;
+  Wide high;
+
+  Exact(Wide low, Wide high) : low(low), high(high) {}
+  explicit Exact(Range range) : low(range.low), high(range.high) {}
+};
+
+using Rule = std::optional<Exact>;
+
+Range either(Range a, Range b) {
+  return {std::min(a.low, b.low), std::max(a.high, b.high)};
+}
+
+Exact product(Exact a, Exact b) {
+  const auto [low, high] =
+      std::minmax({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
+  return {low, high};
+}
+
+/// Division by zero may give anything.
+Rule quotient(Range a, Range b) {
+  if (b.low <= 0) return std::nullopt;
+  return Exact(a.low / (a.low < 0 ? b.low : b.high), a.high / (a.high < 0 ? b.high : b.low));
+}
+
+Rule remainder(Range a, Range b) {
+  if (b.low <= 0) return std::nullopt;
+  return Exact(std::clamp<int64_t>(a.low, 1 - b.high, 0),
+               std::clamp<int64_t>(a.high, 0, b.high - 1));
+}
+
+Rule bitwise_and(Range a, Range b) {
+  if (!a.is_non_negative()) std::swap(a, b);
+  if (!a.is_non_negative()) return std::nullopt;
+  return Exact(0, b.is_non_negative() ? std::min(a.high, b.high) : a.high);
+}
+
+Rule mixed_bits(Range a, Range b) {
+  if (!a.is_non_negative() || !b.is_non_negative()) return std::nullopt;
+  return Exact(0, (Wide{1} << std::bit_width(static_cast<uint64_t>(a.high | b.high))) - 1);
+}
+
+Exact as_unsigned(Range range, int bits) {
+  const Wide modulus = Wide{1} << bits;
+  if (range.is_non_negative()) return Exact(range);
+  if (range.high < 0) return {range.low + modulus, range.high + modulus};
+  return {0, modulus - 1};
+}
+
+std::optional<bool> is_less(Exact a, Exact b) {
+  if (a.high < b.low) return true;
+  return a.low >= b.high ? std::optional(false) : std::nullopt;
+}
+
+std::optional<bool> negated(std::optional<bool> truth) {
+  return truth ? std::optional(!*truth) : std::nullopt;
+}
+
+std::optional<bool> outcome(Predicate predicate, Exact a, Exact b) {
+  switch (predicate) {
+    case Predicate::Lt:
+    case Predicate::LtU: return is_less(a, b);
+    case Predicate::Gt:
+    case Predicate::GtU: return is_less(b, a);
+    case Predicate::Ge:
+    case Predicate::GeU: return negated(is_less(a, b));
+    case Predicate::Le:
+    case Predicate::LeU: return negated(is_less(b, a));
+    case Predicate::Ne: return negated(outcome(Predicate::Eq, a, b));
+    case Predicate::Eq: break;
+  }
+  if (a.high < b.low || b.high < a.low) return false;
+  return a.low == a.high && b.low == b.high ? std::optional(true) : std::nullopt;
+}
+
+bool only_moves_elements(Opcode code) {
+  return code == Opcode::Broadcast || code == Opcode::Reshape || code == Opcode::Permute ||
+         code == Opcode::Split || code == Opcode::Hint || code == Opcode::SExt;
+}
+
+class Solver {
+ public:
+  Solver(const Function& function, std::vector<Range>& ranges)
+      : function_(function),
+        ranges_(ranges),
+        in_address_(function.types.size()),
+        is_of_grid_(function.types.size()) {
+    for (const Type& type : function.types) ranges.push_back(any(type.scalar()));
+    for (size_t i = 0; i < function.parameters.size(); ++i) {
+      if (function.parameters[i].non_negative) ranges[function.body.arguments[i].id].low = 0;
+    }
+    mark_addresses(function.body);
+    solve(function.body);
+  }
+
+ private:
+  static Range any(Scalar scalar) { return Range::of_bits(bit_width(scalar)); }
+
+  Range in(const Op& op, size_t index) const { return ranges_[op.operands[index].id]; }
+  int bits_in(const Op& op) const { return bit_width(function_.scalar(op.operands[0])); }
+
+  /// Unsigned arithmetic may wrap, but gets to an address only through other operations than these.
+  void mark_addresses(const Region& region) {
+    for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
+      for (const Region& inner : op->regions) mark_addresses(inner);
+      const bool passes_on = only_moves_elements(op->code) || op->code == Opcode::Add ||
+                             op->code == Opcode::Mul || op->code == Opcode::DivS ||
+                             op->code == Opcode::RemS;
+      if (op->code != Opcode::AddPtr && (!passes_on || !in_address_[op->result().id])) continue;
+      for (const Value operand : op->operands) in_address_[operand.id] = true;
+    }
+  }
+
+  /// Values that a loop carries keep the whole range of their type.
+  void solve(const Region& region) {
+    for (const Op& op : region.ops) {
+      if (op.code == Opcode::For) bound_index(op);
+      for (const Region& inner : op.regions) solve(inner);
+      for (size_t i = 0; i < op.results.size(); ++i) {
+        const Value result = op.results[i];
+        if (op.code == Opcode::If) {
+          ranges_[result.id] = either(ranges_[op.regions[0].yielded()[i].id],
+                                      ranges_[op.regions[1].yielded()[i].id]);
+        } else if (!is_float(function_.scalar(result)) && function_.scalar(result) != Scalar::Ptr) {
+          bound_result(op, result);
+        }
+      }
+    }
+  }
+
+  void bound_index(const Op& loop) {
+    const Range start = in(loop, 0);
+    const Range stop = in(loop, 1);
+    const Range step = in(loop, 2);
+    const bool counts_down = loop.attribute<bool>(kLoopCountsDown);
+    if (counts_down ? step.high >= 0 : step.low <= 0) return;
+    Exact index =
+        counts_down ? Exact(Wide{stop.low} + 1, start.high) : Exact(start.low, Wide{stop.high} - 1);
+    if (index.low > index.high) return;
+    if (start.is_single() && step.is_single()) {
+      const Wide unreached = (index.high - index.low) % step.low;
+      counts_down ? index.low += unreached : index.high -= unreached;
+    }
+    set(loop.regions[0].arguments[0], index);
+  }
+
+  void bound_result(const Op& op, Value result) {
+    Rule exact = apply_rule(op);
+    if (!exact) return;
+    is_of_grid_[result.id] = is_of_grid(op);
+    if (is_of_grid_[result.id] && in_address_[result.id]) {
+      const int64_t most = any(function_.scalar(result)).high;
+      const int64_t block = op.code == Opcode::Mul && in(op, 1).is_single() ? in(op, 1).low : 1;
+      exact->high = std::min<Wide>(exact->high, most - most % block);
+    }
+    set(result, *exact);
+  }
+
+  /// Whether the result is built from program ids and counts alone, and factors that are powers of
+  /// two. Other factors are how hashes are made.
+  bool is_of_grid(const Op& op) const {
+    if (op.code == Opcode::ProgramId || op.code == Opcode::NumPrograms) return true;
+    if (op.code != Opcode::Add && op.code != Opcode::Mul && op.code != Opcode::SExt) return false;
+    const auto from_grid = [&](Value value) {
+      return is_of_grid_[value.id] && ranges_[value.id].is_non_negative();
+    };
+    const Range last = ranges_[op.operands.back().id];
+    const bool is_scaled = op.code == Opcode::Mul && last.is_single() && last.low > 0 &&
+                           std::has_single_bit(static_cast<uint64_t>(last.low));
+    return from_grid(op.operands[0]) && (is_scaled || from_grid(op.operands.back()));
+  }
+
+  void set(Value value, Exact exact) {
+    const Range all = any(function_.scalar(value));
+    if (exact.low < all.low || exact.high > all.high || exact.low > exact.high) return;
+    ranges_[value.id] = {static_cast<int64_t>(exact.low), static_cast<int64_t>(exact.high)};
+  }
+
+  Rule apply_rule(const Op& op) const {
+    constexpr int64_t kMostPrograms = INT32_MAX;
+    if (only_moves_elements(op.code)) return Exact(in(op, 0));
+    switch (op.code) {
+      case Opcode::Constant: {
+        const int64_t value =
+            sign_extended(op.attribute<uint64_t>(0), function_.scalar(op.result()));
+        return Exact(value, value);
+      }
+      case Opcode::Iota:
+        return Exact(op.attribute(0), op.attribute(0) + function_.type(op.result()).size() - 1);
+      case Opcode::ProgramId: return Exact(0, kMostPrograms - 1);
+      case Opcode::NumPrograms: return Exact(1, kMostPrograms);
+      case Opcode::Trunc: return Exact(in(op, 0));
+      case Opcode::ZExt: return as_unsigned(in(op, 0), bits_in(op));
+      case Opcode::Select: return selection(op);
+      case Opcode::Cmp: return comparison(op);
+      default: break;
+    }
+    if (op.operands.size() != 2 || !has(op.code, Elementwise)) return std::nullopt;
+    return arithmetic(op.code, in(op, 0), in(op, 1), bits_in(op));
+  }
+
+  Rule selection(const Op& op) const {
+    const Range condition = in(op, 0);
+    if (condition.is_single()) return Exact(in(op, condition.low != 0 ? 1 : 2));
+    return Exact(either(in(op, 1), in(op, 2)));
+  }
+
+  Rule comparison(const Op& op) const {
+    const auto predicate = op.attribute<Predicate>(0);
+    const auto read = [&](size_t index) {
+      return predicate >= Predicate::LtU ? as_unsigned(in(op, index), bits_in(op))
+                                         : Exact(in(op, index));
+    };
+    const std::optional<bool> holds = outcome(predicate, read(0), read(1));
+    if (!holds) return std::nullopt;
+    return *holds ? Exact(-1, -1) : Exact(0, 0);
+  }
+
+  static Rule arithmetic(Opcode code, Range a, Range b, int bits) {
+    const bool is_fixed_shift = b.is_single() && b.low >= 0 && b.low < bits;
+    switch (code) {
+      case Opcode::Add: return Exact(Wide{a.low} + b.low, Wide{a.high} + b.high);
+      case Opcode::Sub: return Exact(Wide{a.low} - b.high, Wide{a.high} - b.low);
+      case Opcode::Mul: return product(Exact(a), Exact(b));
+      case Opcode::DivS: return quotient(a, b);
+      case Opcode::RemS: return remainder(a, b);
+      case Opcode::DivU: return a.is_non_negative() ? quotient(a, b) : std::nullopt;
+      case Opcode::RemU: return remainder(a.is_non_negative() ? a : Range{0, b.high}, b);
+      case Opcode::And: return bitwise_and(a, b);
+      case Opcode::Or:
+      case Opcode::Xor: return mixed_bits(a, b);
+      case Opcode::MinS: return Exact(std::min(a.low, b.low), std::min(a.high, b.high));
+      case Opcode::MaxS: return Exact(std::max(a.low, b.low), std::max(a.high, b.high));
+      case Opcode::Shl:
+        if (!is_fixed_shift) return std::nullopt;
+        return product(Exact(a), {Wide{1} << b.low, Wide{1} << b.low});
+      case Opcode::ShrS:
+      case Opcode::ShrU: {
+        if (!is_fixed_shift) return std::nullopt;
+        const Exact read = code == Opcode::ShrU ? as_unsigned(a, bits) : Exact(a);
+        return Exact(read.low >> b.low, read.high >> b.low);
+      }
+      default: return std::nullopt;
+    }
+  }
+
+  const Function& function_;
+  std::vector<Range>& ranges_;
+  std::vector<bool> in_address_;
+  std::vector<bool> is_of_grid_;
+};
+
+}  // namespace
+
+RangeAnalysis::RangeAnalysis(const Function& function) {
+  ranges_.reserve(function.types.size());
+  const Solver solver(function, ranges_);
+}
+
+}  // namespace despina::opt
