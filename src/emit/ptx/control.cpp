@@ -66,6 +66,16 @@ Operand last_start(Kernel& kernel, Operand stop, Operand step, Scalar scalar, bo
   return limit;
 }
 
+/// Whether the index can take its step past `stop` before it is tested. The assembler unrolls only
+/// loops of that form.
+bool may_step_past(Operand stop, Operand step, Scalar scalar) {
+  if (!step.is_integer()) return false;
+  if (step.value == 1 || step.value == -1) return true;
+  int64_t beyond = 0;
+  return stop.is_integer() && !__builtin_add_overflow(stop.value, step.value, &beyond) &&
+         beyond == ir::sign_extended(ir::truncated(beyond, scalar), scalar);
+}
+
 void write_for(Kernel& kernel, const Op& op) {
   const ir::Region& body = op.regions.front();
   const Scalar scalar = kernel.scalar(op.operands[0]);
@@ -74,7 +84,7 @@ void write_for(Kernel& kernel, const Op& op) {
   const std::string_view type = signed_type(scalar);
   const Operand stop = extended(kernel, op.operands[1], true);
   const Operand step = extended(kernel, op.operands[2], true);
-  const bool cannot_overflow = step.is_integer() && (step.value == 1 || step.value == -1);
+  const bool cannot_overflow = may_step_past(stop, step, scalar);
   const Operand limit =
       cannot_overflow ? stop : last_start(kernel, stop, step, scalar, counts_down);
 
