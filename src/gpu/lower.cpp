@@ -77,6 +77,7 @@ Function lower(Function tiles, const Target& full_target, const Options& options
   const Block block = block_of(target, options);
   Staging staging;
   simplify_wraps(tiles);
+  peel_first_iterations(tiles);
   if (contains(tiles.body, Opcode::Dot)) {
     if (options.fp_fusion) sink_scales(tiles);
     plan_dots(tiles, target, block);

@@ -93,6 +93,9 @@ class TileMotion {
 /// contiguous. If the wrapped elements affect nothing, it masks them instead of wrapping.
 void simplify_wraps(ir::Function& function);
 
+/// Runs the first iteration before its loop, where the body branches on being in that one.
+void peel_first_iterations(ir::Function& function);
+
 /// Takes the maximum of a dot's scaled result before scaling it.
 void sink_scales(ir::Function& function);
 
