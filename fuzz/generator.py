@@ -40,6 +40,7 @@ def condition(w: Writer) -> str:
     """A scalar that is known only at run time."""
     choices = [f"tl.program_id(0) {w.pick(['==', '!=', '>'])} {w.number(w.pick([0, 1]))}"]
     choices += [f"{loop.counter} % 2 == {w.pick('01')}" for loop in w.loops]
+    choices += [f"{loop.counter} == 0" for loop in w.loops[-1:]]
     return w.pick(choices) if w.chance(0.6) else partner(w, BOOL, ()).text
 
 

@@ -60,13 +60,18 @@ def fresh_load(w: Writer) -> None:
 
 
 def index(w: Writer) -> None:
-    """Arithmetic on ranges is what the access analysis reasons about."""
+    """Arithmetic on ranges is what the access and range analyses reason about."""
     shape = w.shape((1, 1, 2))
     terms = []
     for axis, size in enumerate(shape):
         start = w.pick([0, 0, 0, 1, 4, size])
         terms.append(along(f"tl.arange({start}, {start + size})", axis, len(shape)))
     text, bound = f" * {w.number(w.pick([1, 3, 16]))} + ".join(terms), 64 * max(shape) + 128
+    if w.chance(0.3):
+        text, bound = f"tl.program_id(0) * {max(shape)} + {text}", 2 * bound
+    if w.chance(0.2):
+        divisor = f"tl.cast({w.number(w.pick([3, 16, 48, -16]))}, tl.int64)"
+        text = f"(({text}) {w.pick(['//', '%'])} {divisor}).to(tl.int32)"
     for _ in range(w.random.randint(0, 3)):
         number = w.pick([1, 2, 3, 4, 8, 16, 32, 48, 64])
         symbol = w.pick(["+", "-", "-", "*", "//", "%", "&", "|", "^", ">>", "<<"])
@@ -78,6 +83,9 @@ def index(w: Writer) -> None:
         bound = bound * 64 if symbol in ("*", "<<") else 2 * bound
     if w.chance(0.3):
         text, bound = f"({text}) - tl.program_id(0) * {max(shape)}", 2 * bound
+    if w.chance(0.2):
+        edge = w.pick([0, 1, 3, 16, shape[-1]]) - w.pick([0, 1])
+        text = f"tl.where(({text}) {w.pick(COMPARISONS)} {edge}, {text}, 5)"
     w.define(text, I32, shape, bound)
 
 

@@ -1,0 +1,189 @@
+"""Index arithmetic is simplified by what its values can be, and keeps its meaning."""
+
+import numpy as np
+import pytest
+from gpu_support import operations, whole_numbers
+
+import despina
+import despina.language as tl
+
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
+DIVISIONS = ("div.s", "div.u", "rem.s", "rem.u")
+
+
+def truncating(x, divisor):
+    """The quotients and remainders, as Python's integers."""
+    quotients = [abs(int(each)) // abs(divisor) * (-1 if each < 0 else 1) for each in x]
+    quotients = [each if divisor > 0 else -each for each in quotients]
+    return quotients, [int(each) - q * divisor for each, q in zip(x, quotients, strict=True)]
+
+
+def count_divisions(kernel):
+    return sum(len(operations(kernel, name)) for name in DIVISIONS)
+
+
+def is_for_gpu(kernel):
+    return "threads" in kernel.asm
+
+
+@despina.jit
+def by_constants(source, out, DIVISORS: tl.constexpr, MASK: tl.constexpr, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    x = tl.load(source + i)
+    if MASK is not None:
+        x &= tl.full([], MASK, x.dtype)
+    for n in tl.static_range(len(DIVISORS)):
+        divisor = tl.full([], DIVISORS[n], x.dtype)
+        tl.store(out + 2 * n * BLOCK + i, x // divisor)
+        tl.store(out + (2 * n + 1) * BLOCK + i, x % divisor)
+
+
+def hard_dividends(dtype, divisors, count):
+    """A factor that is slightly wrong shows first beside the largest multiples."""
+    limits = np.iinfo(dtype)
+    values = {limits.min, limits.max}
+    for divisor in divisors:
+        for limit in (0, limits.min, limits.max, limits.max // 2):
+            multiple = truncating([limit], divisor)[0][0] * divisor
+            values |= {multiple - 1, multiple, multiple + 1}
+    edges = np.array(sorted(v for v in values if limits.min <= v <= limits.max), dtype)
+    drawn = np.random.default_rng(0).integers(limits.min, limits.max, count - len(edges), dtype)
+    return np.concatenate([edges, drawn])
+
+
+@pytest.mark.parametrize("masked", [False, True], ids=["any", "non-negative"])
+@pytest.mark.parametrize("dtype", INTEGERS, ids=lambda dtype: np.dtype(dtype).name)
+def test_division_by_a_constant(device, dtype, masked):
+    limits = np.iinfo(dtype)
+    most = 2 ** (limits.bits - 1) - 1
+    wanted = [2, 3, 7, 12, 64, 127, 641, 2**31 - 1, 2**31, 10**15, most // 2 + 1, most // 2 + 2]
+    divisors = [*(each for each in wanted if each < most), most]
+    others = [-2, -7, limits.min] if limits.min else [most + 1, limits.max]
+    x = hard_dividends(dtype, divisors + others, 256)
+    seen = x & dtype(most) if masked else x
+    for some in (divisors, others):
+        out = np.zeros((len(some), 2, x.size), dtype)
+        kernel = by_constants[(1,)](x, out, tuple(some), most if masked else None, x.size)
+        assert out.tolist() == [list(truncating(seen, divisor)) for divisor in some]
+        if some is divisors and is_for_gpu(kernel):
+            assert count_divisions(kernel) == 0
+
+
+@despina.jit
+def coordinates(out, channels, width, WIDE: tl.constexpr, BLOCK: tl.constexpr):
+    if WIDE:
+        channels = tl.cast(channels, tl.int64)
+        width = tl.cast(width, tl.int64)
+    flat = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    count = tl.num_programs(0) * BLOCK
+    tl.store(out + flat, flat % channels)
+    tl.store(out + count + flat, flat // channels % width)
+    tl.store(out + 2 * count + flat, flat // channels // width)
+
+
+@pytest.mark.parametrize("wide", [False, True], ids=["int32", "int64"])
+@pytest.mark.parametrize("channels", [3, 48, -16, 2**31, 2**32 + 16, -(2**40), -(2**63)])
+def test_coordinates_of_a_flat_index(device, channels, wide):
+    flat = np.arange(3 * 1024)
+    out = np.zeros((3, flat.size), np.int32)
+    coordinates[(3,)](out, channels, 7, wide, 1024)
+    pixels, inner = truncating(flat, channels)
+    rows, columns = truncating(pixels, 7)
+    assert out.tolist() == [inner, columns, rows]
+
+
+def test_neighbours_share_a_division():
+    out = np.zeros((3, 1024), np.int32)
+    with despina.use_device("sm_90"):
+        kernel = coordinates[(1,)](out, 48, 7, False, 1024, num_warps=8)
+    assert count_divisions(kernel) == 4
+
+
+@despina.jit
+def scaled_id(out, FACTOR: tl.constexpr):
+    scaled = tl.program_id(0) * FACTOR + tl.arange(0, 256)
+    place = out + tl.program_id(0) * 768 + tl.arange(0, 256)
+    tl.store(place, scaled // 48)
+    tl.store(place + 256, scaled % 64)
+    tl.store(place + 512, scaled < 0)
+
+
+@pytest.mark.parametrize("factor", [2**30, 1103515245])
+def test_arithmetic_that_is_no_address_may_wrap(device, factor):
+    out = np.zeros((4, 3, 256), np.int32)
+    scaled_id[(4,)](out, factor)
+    for program, got in enumerate(out):
+        scaled = (program * factor + np.arange(256)).astype(np.int32)
+        expected = [truncating(scaled, 48)[0], truncating(scaled, 64)[1], (scaled < 0).tolist()]
+        assert got.tolist() == expected
+
+
+@despina.jit
+def masked_total(source, out, START: tl.constexpr, STOP: tl.constexpr, STEP: tl.constexpr):
+    total = tl.zeros([128], tl.float32)
+    for first in range(START, STOP, STEP):
+        i = first + tl.arange(0, 128)
+        total += tl.load(source + i, (i >= 0) & (i < 512), 1.0)
+    tl.store(out + tl.arange(0, 128), total)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "compares"),
+    [
+        ((0, 512, 128), False),
+        ((384, -1, -128), False),
+        ((0, 513, 128), True),
+        ((1, 512, 128), True),
+        ((-1, 384, 128), True),
+        ((383, -2, -128), True),
+    ],
+)
+def test_a_mask_that_always_holds_is_dropped(device, bounds, compares):
+    source, out = whole_numbers(512, dtype=np.float32), np.zeros(128, np.float32)
+    kernel = masked_total[(1,)](source, out, *bounds)
+    padded = np.pad(source, 128, constant_values=1)
+    np.testing.assert_array_equal(out, sum(padded[128 + n : 256 + n] for n in range(*bounds)))
+    if is_for_gpu(kernel):
+        assert bool(operations(kernel, "cmp")) == compares
+
+
+@despina.jit
+def running_maximum(source, out, n):
+    most = tl.full([128], 99, tl.float32)
+    for first in range(0, n, 128):
+        x = tl.load(source + first + tl.arange(0, 128))
+        if first == 0:
+            most = x
+        else:
+            most = tl.maximum(most, x)
+        tl.store(out + 128 + first + tl.arange(0, 128), most)
+    tl.store(out + tl.arange(0, 128), most)
+
+
+@pytest.mark.parametrize("trips", [-1, 0, 1, 2, 5])
+def test_a_first_iteration_that_differs_is_peeled(device, trips):
+    source, out = whole_numbers(5, 128, dtype=np.float32), np.zeros((6, 128), np.float32)
+    kernel = running_maximum[(1,)](source, out, 128 * trips)
+    expected = np.zeros_like(out)
+    expected[1 : 1 + max(trips, 0)] = np.maximum.accumulate(source)[: max(trips, 0)]
+    expected[0] = expected[trips] if trips > 0 else 99
+    np.testing.assert_array_equal(out, expected)
+    if is_for_gpu(kernel):
+        assert " if " not in kernel.asm["threads"].partition(" for ")[2]
+
+
+@despina.jit
+def count_trips(out, START: tl.constexpr, STOP: tl.constexpr, STEP: tl.constexpr):
+    trips = 0
+    for _ in range(START, STOP, STEP):
+        trips += 1
+    tl.store(out, trips)
+
+
+@pytest.mark.parametrize(
+    "bounds", [(0, 2**31 - 1, 2**29), (0, 3 * 2**29 - 1, 2**29), (0, -(2**31), -3 * 2**28)]
+)
+def test_a_loop_ends_where_its_next_index_would_overflow(device, bounds):
+    out = np.zeros(1, np.int32)
+    count_trips[(1,)](out, *bounds)
+    assert out[0] == len(range(*bounds))
