@@ -144,7 +144,7 @@ def test_a_mask_that_always_holds_is_dropped(device, bounds, compares):
     padded = np.pad(source, 128, constant_values=1)
     np.testing.assert_array_equal(out, sum(padded[128 + n : 256 + n] for n in range(*bounds)))
     if is_for_gpu(kernel):
-        assert bool(operations(kernel, "cmp")) == compares
+        assert any(order in operations(kernel, "cmp") for order in (["lt"], ["ge"])) == compares
 
 
 @despina.jit
