@@ -101,7 +101,7 @@ class Assigner {
     Role role = Role::Held;
     if (op.code == Opcode::Staged) {
       role = Role::Shared;
-    } else if (depth > kDeepestFormula) {
+    } else if (depth > kDeepestFormula || returns_to_pairs(op)) {
       role = Role::Held;
     } else if (op.code == Opcode::Iota || op.code == Opcode::Broadcast ||
                (is_cheap && from_formulas)) {
@@ -113,6 +113,20 @@ class Assigner {
       roles_[result.id] = role;
       depths_[result.id] = role == Role::Held || op.code == Opcode::Staged ? 0 : depth;
     }
+  }
+
+  /// Sorting networks exchange partners by reducing pairs and broadcasting the result back. As
+  /// formulas, their stages would not share a layout, and each would recompute all those before it.
+  bool returns_to_pairs(const Op& op) const {
+    constexpr int kMostCastsAndViews = 4;
+    if (op.code != Opcode::Broadcast || type(op.result()).size() != 2 * type(op.operands[0]).size())
+      return false;
+    const Op* source = definitions_[op.operands[0].id];
+    for (int i = 0; i <= kMostCastsAndViews && source != nullptr; ++i) {
+      if (source->code == Opcode::Reduce) return type(source->results[0]).is_tile();
+      source = source->operands.size() == 1 ? definitions_[source->operands[0].id] : nullptr;
+    }
+    return false;
   }
 
   Node root(Node node) {
