@@ -104,6 +104,25 @@ def test_loops_swap_what_they_carry_and_branch(device, warps, start, stop, step)
 
 
 @despina.jit
+def delayed_factors(factors, a, out, trips):
+    square = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    older = newer = tl.load(factors)
+    total = tl.zeros([16, 16], tl.float32)
+    for index in range(trips):
+        tile = tl.load(a + index * 256 + square)
+        total = tl.dot(tile, tile, total * older)
+        older = newer
+        newer = tl.load(factors + index + 1)
+    tl.store(out + square, total)
+
+
+def test_a_loop_with_barriers_moves_one_variable_to_another(device, warps):
+    factors, out = np.array([2, 3, 5, 7, 11], np.float32), np.zeros((16, 16), np.float32)
+    delayed_factors[(1,)](factors, np.ones((4, 16, 16), np.float16), out, 4, num_warps=warps)
+    np.testing.assert_array_equal(out, ((16 * 2 + 16) * 3 + 16) * 5 + 16)
+
+
+@despina.jit
 def longest_collatz(out, N: tl.constexpr):
     if tl.program_id(1) == 1:
         return

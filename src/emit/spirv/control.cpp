@@ -1,5 +1,7 @@
 // Regions, the operations that hold them, and the choice of a writer for every other operation.
 
+#include <set>
+
 #include "emit/spirv/kernel.h"
 
 namespace despina::emit::spv {
@@ -30,21 +32,37 @@ class Variables {
     for (const ir::Value value : like) {
       variables_.push_back(kernel.local_variable(kernel.type(kernel.scalar(value))));
     }
+    access_.resize(like.size());
+  }
+
+  /// PoCL 7 loses a value that a loop with barriers only moves from one variable to another, as in
+  /// `older = newer`, if both become registers.
+  void keep_moves_in_memory(const ir::Region& body) {
+    const std::set<ir::Value> arguments(body.arguments.begin(), body.arguments.end());
+    const Values own = Values(body.arguments).last(variables_.size());
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      const ir::Value next = body.yielded()[i];
+      if (next != own[i] && arguments.contains(next)) access_[i] = kVolatile;
+    }
   }
 
   void store(const Words& ids) {
-    for (size_t i = 0; i < ids.size(); ++i) kernel_.add(Code::Store, {variables_[i], ids[i]});
+    for (size_t i = 0; i < ids.size(); ++i) {
+      kernel_.add(Code::Store, {variables_[i], ids[i], access_[i]});
+    }
   }
 
   void load(Values values) {
     for (size_t i = 0; i < values.size(); ++i) {
-      kernel_.bind(values[i], kernel_.make(Code::Load, kernel_.scalar(values[i]), {variables_[i]}));
+      kernel_.bind(values[i], kernel_.make(Code::Load, kernel_.scalar(values[i]),
+                                           {variables_[i], access_[i]}));
     }
   }
 
  private:
   Kernel& kernel_;
   Words variables_;
+  Words access_;
 };
 
 void write_for(Kernel& kernel, const Op& op) {
@@ -56,6 +74,7 @@ void write_for(Kernel& kernel, const Op& op) {
   const Id step = bounds[2];
   Variables index(kernel, Values(op.operands).first(1));
   Variables carried(kernel, op.results);
+  carried.keep_moves_in_memory(body);
   index.store({bounds[0]});
   carried.store(kernel.in(Values(op.operands).subspan(3)));
 
@@ -85,6 +104,7 @@ void write_while(Kernel& kernel, const Op& op) {
   const ir::Region& test = op.regions[0];
   const ir::Region& body = op.regions[1];
   Variables carried(kernel, op.results);
+  carried.keep_moves_in_memory(body);
   carried.store(kernel.in(op.operands));
   const Id top = kernel.new_id();
   const Id end = kernel.new_id();
