@@ -172,26 +172,20 @@ class WrapTracer {
   bool is_observed_ = false;
 };
 
+bool keeps_sign(Opcode code) {
+  return is_view(code) || code == Opcode::Add || code == Opcode::Mul || code == Opcode::SExt;
+}
+
 class WrapSimplifier final : public opt::Rewriter {
  public:
   explicit WrapSimplifier(Function& function)
-      : Rewriter(function), facts_(function), in_address_(function.types.size()) {
-    mark_addresses(function.body);
-  }
+      : Rewriter(function),
+        facts_(function),
+        in_address_(opt::parts_of_addresses(function, keeps_sign)) {}
 
  private:
   /// Tracing takes a pass over the kernel for each wrap.
   static constexpr int kMostTraced = 16;
-
-  void mark_addresses(const Region& region) {
-    for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
-      for (const Region& inner : op->regions) mark_addresses(inner);
-      const bool passes_on = is_view(op->code) || op->code == Opcode::Add ||
-                             op->code == Opcode::Mul || op->code == Opcode::SExt;
-      if (op->code != Opcode::AddPtr && (!passes_on || !in_address_[op->results[0].id])) continue;
-      for (const Value operand : op->operands) in_address_[operand.id] = true;
-    }
-  }
 
   /// Whether the value is at least zero if some quotients are, which it lists. Kernels divide by
   /// group sizes that are positive in any launch that makes sense, but not provably.
@@ -204,9 +198,7 @@ class WrapSimplifier final : public opt::Rewriter {
       quotients.push_back(value);
       return facts_[op->operands[0]].non_negative;
     }
-    const bool keeps_sign = is_view(op->code) || op->code == Opcode::Add ||
-                            op->code == Opcode::Mul || op->code == Opcode::SExt;
-    return keeps_sign && std::ranges::all_of(op->operands, [&](Value operand) {
+    return keeps_sign(op->code) && std::ranges::all_of(op->operands, [&](Value operand) {
              return is_non_negative_if(operand, quotients, depth + 1);
            });
   }
@@ -270,7 +262,7 @@ class WrapSimplifier final : public opt::Rewriter {
   }
 
   const opt::AccessAnalysis facts_;
-  std::vector<bool> in_address_;
+  const std::vector<bool> in_address_;
   std::map<const Op*, const Region*> home_;
   std::multimap<const Op*, std::pair<Value, uint32_t>> added_masks_;
   int traced_ = 0;

@@ -188,4 +188,16 @@ int64_t AccessAnalysis::vector_elements(Value pointer, Value mask, int axis,
   return std::max<int64_t>(length, 1);
 }
 
+std::vector<bool> parts_of_addresses(const Function& function, bool (*passes_on)(Opcode)) {
+  std::vector<const Op*> ops;
+  walk(function.body, [&](const Op& op) { ops.push_back(&op); });
+  std::ranges::reverse(ops);
+  std::vector<bool> is_part(function.types.size());
+  for (const Op* op : ops) {
+    if (op->code != Opcode::AddPtr && !(passes_on(op->code) && is_part[op->result().id])) continue;
+    for (const Value operand : op->operands) is_part[operand.id] = true;
+  }
+  return is_part;
+}
+
 }  // namespace despina::opt

@@ -61,4 +61,7 @@ class AccessAnalysis {
   std::vector<Facts> facts_;
 };
 
+/// For each value, whether it reaches an AddPtr through operations that `passes_on` accepts.
+std::vector<bool> parts_of_addresses(const ir::Function& function, bool (*passes_on)(ir::Opcode));
+
 }  // namespace despina::opt

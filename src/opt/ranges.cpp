@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "despina/ir/builder.h"
+#include "opt/access.h"
 
 namespace despina::opt {
 
@@ -96,18 +97,23 @@ bool only_moves_elements(Opcode code) {
          code == Opcode::Split || code == Opcode::Hint || code == Opcode::SExt;
 }
 
+/// Unsigned arithmetic may wrap, but gets to an address only through other operations than these.
+bool is_signed_indexing(Opcode code) {
+  return only_moves_elements(code) || code == Opcode::Add || code == Opcode::Mul ||
+         code == Opcode::DivS || code == Opcode::RemS;
+}
+
 class Solver {
  public:
   Solver(const Function& function, std::vector<Range>& ranges)
       : function_(function),
         ranges_(ranges),
-        in_address_(function.types.size()),
+        in_address_(parts_of_addresses(function, is_signed_indexing)),
         is_of_grid_(function.types.size()) {
     for (const Type& type : function.types) ranges.push_back(any(type.scalar()));
     for (size_t i = 0; i < function.parameters.size(); ++i) {
       if (function.parameters[i].non_negative) ranges[function.body.arguments[i].id].low = 0;
     }
-    mark_addresses(function.body);
     solve(function.body);
   }
 
@@ -116,18 +122,6 @@ class Solver {
 
   Range in(const Op& op, size_t index) const { return ranges_[op.operands[index].id]; }
   int bits_in(const Op& op) const { return bit_width(function_.scalar(op.operands[0])); }
-
-  /// Unsigned arithmetic may wrap, but gets to an address only through other operations than these.
-  void mark_addresses(const Region& region) {
-    for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
-      for (const Region& inner : op->regions) mark_addresses(inner);
-      const bool passes_on = only_moves_elements(op->code) || op->code == Opcode::Add ||
-                             op->code == Opcode::Mul || op->code == Opcode::DivS ||
-                             op->code == Opcode::RemS;
-      if (op->code != Opcode::AddPtr && (!passes_on || !in_address_[op->result().id])) continue;
-      for (const Value operand : op->operands) in_address_[operand.id] = true;
-    }
-  }
 
   /// Values that a loop carries keep the whole range of their type.
   void solve(const Region& region) {
@@ -264,7 +258,7 @@ class Solver {
 
   const Function& function_;
   std::vector<Range>& ranges_;
-  std::vector<bool> in_address_;
+  const std::vector<bool> in_address_;
   std::vector<bool> is_of_grid_;
 };
 
