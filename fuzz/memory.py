@@ -131,6 +131,10 @@ def bound_test(w: Writer, index: str, extent: int) -> str:
     )
 
 
+def hinted(index: str, size: int) -> str:
+    return f"tl.max_contiguous(tl.multiple_of({index}, {size}), {size})"
+
+
 def pointers(w: Writer, base: str, axes: list[Axis], is_store: bool) -> tuple[str, str]:
     """A tile of pointers and its mask, which is empty if there is none."""
     loop = next((axis.loop for axis in axes if axis.loop), None)
@@ -144,8 +148,10 @@ def pointers(w: Writer, base: str, axes: list[Axis], is_store: bool) -> tuple[st
         if not is_stepped and axis.start != "0":
             text = f"{axis.start} + {text}"
         if not axis.halo and w.chance(0.1):
-            text = f"tl.max_contiguous(tl.multiple_of({text}, {axis.size}), {axis.size})"
+            text = hinted(text, axis.size)
         index = w.helper(f"({text}).to(tl.int64)" if w.chance(0.1) else text, block=block)
+        if not axis.halo and w.chance(0.05):
+            (w.block if block is None else block).append(Statement(hinted(index, axis.size)))
         stride = w.number(axis.stride)
         placed = along(index, number, len(axes))
         is_masked = axis.is_ragged or w.chance(0.2)

@@ -48,6 +48,10 @@ class OffsetCarrier final : public Rewriter {
     for (Value value = loop.regions[0].yielded()[index]; value != argument;) {
       const Op* op = definitions[value.id];
       if (op == nullptr) return std::nullopt;
+      if (op->code == Opcode::Hint) {
+        value = op->operands[0];
+        continue;
+      }
       if (op->code == Opcode::AddPtr) {
         if (!advance.steps.empty() && advance.pointer_scale != op->attributes) return std::nullopt;
         advance.pointer_scale = op->attributes;

@@ -42,6 +42,7 @@ Values Rewriter::inline_region(const Region& region, std::span<const Value> argu
     out.set_location(op.location);
     if (op.code != Opcode::Yield) rewrite(op);
   }
+  leave(region);
   return renamed(region.yielded());
 }
 

@@ -24,6 +24,8 @@ class Rewriter {
   virtual void rewrite(const ir::Op& op) { copy(op); }
   /// Called before the first operation of each old region, once its arguments are bound.
   virtual void enter(const ir::Region& /*region*/) {}
+  /// Called after its last, before the yielded values are renamed.
+  virtual void leave(const ir::Region& /*region*/) {}
 
   void copy(const ir::Op& op);
   /// Adds an operation like `op`, whose operands are already new, and binds the old results.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include "opt/passes.h"
 #include "opt/rewriter.h"
@@ -18,6 +19,7 @@ class Simplifier final : public Rewriter {
     switch (op.code) {
       case Opcode::If: return rewrite_branch(op);
       case Opcode::For: return rewrite_loop(op);
+      case Opcode::Hint: return rewrite_hint(op);
       case Opcode::Add:
       case Opcode::FAdd: return rewrite_sum(op);
       case Opcode::Reduce:
@@ -32,6 +34,23 @@ class Simplifier final : public Rewriter {
         return;
       default: return copy(op);
     }
+  }
+
+  void enter(const Region& /*region*/) override { unhinted_.emplace_back(); }
+
+  void leave(const Region& /*region*/) override {
+    for (const auto& [old, fresh] : unhinted_.back()) bind(old, fresh);
+    unhinted_.pop_back();
+  }
+
+  /// A hint that stands alone as a statement applies to the later uses in its region.
+  void rewrite_hint(const Op& op) {
+    copy(op);
+    if (uses_[op.result().id] != 0) return;
+    Value subject = op.operands[0];
+    while (const Op* inner = defined_by(subject, Opcode::Hint)) subject = inner->operands[0];
+    unhinted_.back().try_emplace(subject, renamed(subject));
+    bind(subject, renamed(op.result()));
   }
 
   void rewrite_branch(const Op& op) {
@@ -120,6 +139,8 @@ class Simplifier final : public Rewriter {
   }
 
   const std::vector<int> uses_;
+  /// For each open region, what the values that it has hinted stood for before.
+  std::vector<std::map<Value, Value>> unhinted_;
   int combiner_depth_ = 0;
 };
 

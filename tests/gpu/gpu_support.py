@@ -30,6 +30,13 @@ def operations(kernel, name):
     return [found.split(", ") for found in re.findall(pattern, kernel.asm["threads"], re.MULTILINE)]
 
 
+def widths(kernel, instruction):
+    """The sizes in bytes of the kernel's global loads ("ld") or stores ("st")."""
+    pattern = rf"\b{instruction}\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s"
+    found = re.findall(pattern, kernel.asm["ptx"])
+    return {int(count or 1) * int(bits) // 8 for count, bits in found}
+
+
 def assert_boxes(kernel, *, loads, stores=None):
     """On Hopper, this many tiles must be loaded, and stored, by the copy engine."""
     if not is_hopper(kernel):
