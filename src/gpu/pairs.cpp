@@ -21,6 +21,8 @@ using opt::Range;
 
 /// How many operations back from a Pack the search goes.
 constexpr int kDeepest = 48;
+/// Enough for the ways in which packed weights are taken apart.
+constexpr int kUnpackingDepth = 4;
 
 bool is_half(Scalar scalar) {
   return scalar == Scalar::F16 || scalar == Scalar::BF16;
@@ -36,44 +38,6 @@ std::optional<PairKind> pair_kind(Opcode code) {
     case Opcode::FMax: return PairKind::Max;
     default: return std::nullopt;
   }
-}
-
-/// For integers of up to 32 bits. It knows the ways in which packed weights are taken apart.
-Range range_of(const opt::Folder& folder, Value value, int depth = 4) {
-  const int bits = ir::bit_width(folder.scalar(value));
-  const Range any = Range::of_bits(bits);
-  if (const std::optional<int64_t> constant = folder.constant_of(value))
-    return {*constant, *constant};
-  const Op* const op = folder.definition(value);
-  const auto is_wide = [&](Value operand) { return ir::bit_width(folder.scalar(operand)) > 32; };
-  if (op == nullptr || depth == 0 || std::ranges::any_of(op->operands, is_wide)) return any;
-
-  const auto operand = [&](size_t index) {
-    return range_of(folder, op->operands[index], depth - 1);
-  };
-  Range range = any;
-  if (op->code == Opcode::SExt || op->code == Opcode::Trunc) {
-    range = operand(0);
-  } else if (op->code == Opcode::ZExt) {
-    range = operand(0);
-    if (range.low < 0)
-      range = {0, (int64_t{1} << ir::bit_width(folder.scalar(op->operands[0]))) - 1};
-  } else if (op->code == Opcode::And) {
-    for (const Range mask : {operand(0), operand(1)}) {
-      if (mask.low >= 0) range = {0, std::min(range.high, mask.high)};
-    }
-  } else if (op->code == Opcode::Add || op->code == Opcode::Sub) {
-    const Range a = operand(0);
-    const Range b = operand(1);
-    range = op->code == Opcode::Add ? Range{a.low + b.low, a.high + b.high}
-                                    : Range{a.low - b.high, a.high - b.low};
-  } else if (op->code == Opcode::ShrS || op->code == Opcode::ShrU) {
-    const int64_t shift = folder.constant_of(op->operands[1]).value_or(0);
-    if (shift <= 0 || shift >= bits) return any;
-    range = op->code == Opcode::ShrS ? Range::of_bits(bits - static_cast<int>(shift))
-                                     : Range{0, (int64_t{1} << (bits - shift)) - 1};
-  }
-  return range.lies_in(any) ? range : any;
 }
 
 class Pairing : public opt::Rewriter {
@@ -138,7 +102,8 @@ class Pairing : public opt::Rewriter {
     for (Value integer : {first.operands[0], second.operands[0]}) {
       if (out.scalar(integer) == Scalar::I64) return {};
       integer = out.cast(is_signed ? Opcode::SExt : Opcode::ZExt, integer, Scalar::I32);
-      if (!range_of(out, integer).lies_in({is_signed ? allowed.low : 0, allowed.high})) return {};
+      const Range range = range_of(out, integer, function.threads, kUnpackingDepth);
+      if (!range.lies_in({is_signed ? allowed.low : 0, allowed.high})) return {};
       halves.push_back(out.resize(out.binary(Opcode::Add, integer, middle), Scalar::I16));
     }
     const Value shifted = out.make(Opcode::Pack, Scalar::I32, halves);

@@ -1,5 +1,6 @@
 #include "gpu/tile_table.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "gpu/convert.h"
@@ -134,8 +135,23 @@ Value TileTable::evaluate_element(const Op& op, Values operands) {
                   {operands[1], ranges_[op.operands[1]]});
   }
   const Type type = tiles_.scalar(op.result());
+  if (op.code == Opcode::Cmp) return compare(op, std::move(operands));
   if (op.text.empty()) return out_.make(op.code, type, std::move(operands), op.attributes);
   return out_.add({.code = op.code, .operands = operands, .text = op.text}, {&type, 1})[0];
+}
+
+/// Where a tile is longer than a constant bound, whole registers may lie on one side of it.
+Value TileTable::compare(const Op& op, Values operands) {
+  constexpr int kIndexDepth = 6;
+  constexpr int kShortIndexBits = 24;
+  const Value result = out_.make(op.code, Scalar::I1, std::move(operands), op.attributes);
+  const auto is_short = [&](Value tile) {
+    return ranges_[tile].lies_in(opt::Range::of_bits(kShortIndexBits));
+  };
+  if (!is_integer(tiles_.scalar(op.operands[0])) || !std::ranges::all_of(op.operands, is_short))
+    return result;
+  const opt::Range outcome = opt::range_of(out_, result, out_.block.threads(), kIndexDepth);
+  return outcome.is_single() ? out_.boolean(outcome.low != 0) : result;
 }
 
 TileTable::Runs TileTable::runs_of(const Op& op) const {

@@ -54,6 +54,7 @@ class TileTable {
   ir::Values evaluate_view(const ir::Op& view, ir::Value result, const Layout& layout);
   ir::Values evaluate_elementwise(const ir::Op& op, const Layout& layout);
   ir::Value evaluate_element(const ir::Op& op, ir::Values operands);
+  ir::Value compare(const ir::Op& op, ir::Values operands);
   Runs runs_of(const ir::Op& op) const;
 
   ThreadBuilder& out_;

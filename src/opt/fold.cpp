@@ -54,10 +54,17 @@ Value fold_right_constant(Folder& folder, const Op& op, int64_t c) {
   }
 }
 
+/// The bit that a value is, or was zero-extended from.
+Value as_bit(const Folder& folder, Value value) {
+  if (const Op* widening = folder.match(value, Opcode::ZExt)) value = widening->operands[0];
+  return folder.scalar(value) == Scalar::I1 ? value : Value{};
+}
+
 /// GPUs compare no predicates, but combine several in one instruction.
 Value fold_bit_comparison(Folder& folder, const Op& op) {
-  const Value a = op.operands[0];
-  const Value b = op.operands[1];
+  const Value a = as_bit(folder, op.operands[0]);
+  const Value b = as_bit(folder, op.operands[1]);
+  if (!a || !b) return {};
   const auto inverse = [&](Value bit) { return folder.binary(Opcode::Xor, bit, -1); };
   switch (op.attribute<Predicate>(0)) {
     case Predicate::Ne: return folder.binary(Opcode::Xor, a, b);
@@ -266,9 +273,7 @@ Value fold(Folder& folder, const Op& op, Type type) {
   if (const Value same = fold_identities(folder, op, type)) return same;
   if (type.is_tile()) return sink_broadcasts(folder, op, type);
   if (folder.function().threads == 0) return {};
-  if (op.code == Opcode::Cmp && folder.scalar(op.operands[0]) == Scalar::I1) {
-    return fold_bit_comparison(folder, op);
-  }
+  if (op.code == Opcode::Cmp) return fold_bit_comparison(folder, op);
   return float_constants_out(folder, op);
 }
 

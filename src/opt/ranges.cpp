@@ -103,6 +103,84 @@ bool is_signed_indexing(Opcode code) {
          code == Opcode::DivS || code == Opcode::RemS;
 }
 
+Range any(Scalar scalar) {
+  return Range::of_bits(bit_width(scalar));
+}
+
+/// A result that may wrap may be anything.
+Range wrapped(const Rule& exact, Scalar scalar) {
+  const Range all = any(scalar);
+  if (!exact || exact->low < all.low || exact->high > all.high || exact->low > exact->high)
+    return all;
+  return {static_cast<int64_t>(exact->low), static_cast<int64_t>(exact->high)};
+}
+
+Rule arithmetic(Opcode code, Range a, Range b, int bits) {
+  const bool is_fixed_shift = b.is_single() && b.low >= 0 && b.low < bits;
+  switch (code) {
+    case Opcode::Add: return Exact(Wide{a.low} + b.low, Wide{a.high} + b.high);
+    case Opcode::Sub: return Exact(Wide{a.low} - b.high, Wide{a.high} - b.low);
+    case Opcode::Mul: return product(Exact(a), Exact(b));
+    case Opcode::DivS: return quotient(a, b);
+    case Opcode::RemS: return remainder(a, b);
+    case Opcode::DivU: return a.is_non_negative() ? quotient(a, b) : std::nullopt;
+    case Opcode::RemU: return remainder(a.is_non_negative() ? a : Range{0, b.high}, b);
+    case Opcode::And: return bitwise_and(a, b);
+    case Opcode::Or:
+    case Opcode::Xor: return mixed_bits(a, b);
+    case Opcode::MinS: return Exact(std::min(a.low, b.low), std::min(a.high, b.high));
+    case Opcode::MaxS: return Exact(std::max(a.low, b.low), std::max(a.high, b.high));
+    case Opcode::Shl:
+      if (!is_fixed_shift) return std::nullopt;
+      return product(Exact(a), {Wide{1} << b.low, Wide{1} << b.low});
+    case Opcode::ShrS:
+    case Opcode::ShrU: {
+      if (!is_fixed_shift) return std::nullopt;
+      const Exact read = code == Opcode::ShrU ? as_unsigned(a, bits) : Exact(a);
+      return Exact(read.low >> b.low, read.high >> b.low);
+    }
+    default: return std::nullopt;
+  }
+}
+
+Rule selection(Range condition, Range a, Range b) {
+  if (condition.is_single()) return Exact(condition.low != 0 ? a : b);
+  return Exact(either(a, b));
+}
+
+Rule comparison(Predicate predicate, Range a, Range b, int bits) {
+  const auto read = [&](Range range) {
+    return predicate >= Predicate::LtU ? as_unsigned(range, bits) : Exact(range);
+  };
+  const std::optional<bool> holds = outcome(predicate, read(a), read(b));
+  if (!holds) return std::nullopt;
+  return *holds ? Exact(-1, -1) : Exact(0, 0);
+}
+
+/// For an operation that gives an integer. `in` gives the range of the operand at a position.
+Rule apply_rule(const Function& function, const Op& op, const auto& in) {
+  constexpr int64_t kMostPrograms = INT32_MAX;
+  if (only_moves_elements(op.code)) return Exact(in(0));
+  const int bits = op.operands.empty() ? 0 : bit_width(function.scalar(op.operands[0]));
+  switch (op.code) {
+    case Opcode::Constant: {
+      const int64_t value = sign_extended(op.attribute<uint64_t>(0), function.scalar(op.result()));
+      return Exact(value, value);
+    }
+    case Opcode::Iota:
+      return Exact(op.attribute(0), op.attribute(0) + function.type(op.result()).size() - 1);
+    case Opcode::ProgramId: return Exact(0, kMostPrograms - 1);
+    case Opcode::NumPrograms: return Exact(1, kMostPrograms);
+    case Opcode::Trunc: return Exact(in(0));
+    case Opcode::ZExt: return as_unsigned(in(0), bits);
+    case Opcode::Select: return selection(in(0), in(1), in(2));
+    case Opcode::Cmp: return comparison(op.attribute<Predicate>(0), in(0), in(1), bits);
+    default: break;
+  }
+  if (op.operands.size() != 2 || !has(op.code, Elementwise)) return std::nullopt;
+  return arithmetic(op.code, in(0), in(1), bits);
+}
+
 class Solver {
  public:
   Solver(const Function& function, std::vector<Range>& ranges)
@@ -118,10 +196,7 @@ class Solver {
   }
 
  private:
-  static Range any(Scalar scalar) { return Range::of_bits(bit_width(scalar)); }
-
   Range in(const Op& op, size_t index) const { return ranges_[op.operands[index].id]; }
-  int bits_in(const Op& op) const { return bit_width(function_.scalar(op.operands[0])); }
 
   /// Values that a loop carries keep the whole range of their type.
   void solve(const Region& region) {
@@ -157,7 +232,7 @@ class Solver {
   }
 
   void bound_result(const Op& op, Value result) {
-    Rule exact = apply_rule(op);
+    Rule exact = apply_rule(function_, op, [&](size_t index) { return in(op, index); });
     if (!exact) return;
     is_of_grid_[result.id] = is_of_grid(op);
     if (is_of_grid_[result.id] && in_address_[result.id]) {
@@ -183,77 +258,7 @@ class Solver {
   }
 
   void set(Value value, Exact exact) {
-    const Range all = any(function_.scalar(value));
-    if (exact.low < all.low || exact.high > all.high || exact.low > exact.high) return;
-    ranges_[value.id] = {static_cast<int64_t>(exact.low), static_cast<int64_t>(exact.high)};
-  }
-
-  Rule apply_rule(const Op& op) const {
-    constexpr int64_t kMostPrograms = INT32_MAX;
-    if (only_moves_elements(op.code)) return Exact(in(op, 0));
-    switch (op.code) {
-      case Opcode::Constant: {
-        const int64_t value =
-            sign_extended(op.attribute<uint64_t>(0), function_.scalar(op.result()));
-        return Exact(value, value);
-      }
-      case Opcode::Iota:
-        return Exact(op.attribute(0), op.attribute(0) + function_.type(op.result()).size() - 1);
-      case Opcode::ProgramId: return Exact(0, kMostPrograms - 1);
-      case Opcode::NumPrograms: return Exact(1, kMostPrograms);
-      case Opcode::Trunc: return Exact(in(op, 0));
-      case Opcode::ZExt: return as_unsigned(in(op, 0), bits_in(op));
-      case Opcode::Select: return selection(op);
-      case Opcode::Cmp: return comparison(op);
-      default: break;
-    }
-    if (op.operands.size() != 2 || !has(op.code, Elementwise)) return std::nullopt;
-    return arithmetic(op.code, in(op, 0), in(op, 1), bits_in(op));
-  }
-
-  Rule selection(const Op& op) const {
-    const Range condition = in(op, 0);
-    if (condition.is_single()) return Exact(in(op, condition.low != 0 ? 1 : 2));
-    return Exact(either(in(op, 1), in(op, 2)));
-  }
-
-  Rule comparison(const Op& op) const {
-    const auto predicate = op.attribute<Predicate>(0);
-    const auto read = [&](size_t index) {
-      return predicate >= Predicate::LtU ? as_unsigned(in(op, index), bits_in(op))
-                                         : Exact(in(op, index));
-    };
-    const std::optional<bool> holds = outcome(predicate, read(0), read(1));
-    if (!holds) return std::nullopt;
-    return *holds ? Exact(-1, -1) : Exact(0, 0);
-  }
-
-  static Rule arithmetic(Opcode code, Range a, Range b, int bits) {
-    const bool is_fixed_shift = b.is_single() && b.low >= 0 && b.low < bits;
-    switch (code) {
-      case Opcode::Add: return Exact(Wide{a.low} + b.low, Wide{a.high} + b.high);
-      case Opcode::Sub: return Exact(Wide{a.low} - b.high, Wide{a.high} - b.low);
-      case Opcode::Mul: return product(Exact(a), Exact(b));
-      case Opcode::DivS: return quotient(a, b);
-      case Opcode::RemS: return remainder(a, b);
-      case Opcode::DivU: return a.is_non_negative() ? quotient(a, b) : std::nullopt;
-      case Opcode::RemU: return remainder(a.is_non_negative() ? a : Range{0, b.high}, b);
-      case Opcode::And: return bitwise_and(a, b);
-      case Opcode::Or:
-      case Opcode::Xor: return mixed_bits(a, b);
-      case Opcode::MinS: return Exact(std::min(a.low, b.low), std::min(a.high, b.high));
-      case Opcode::MaxS: return Exact(std::max(a.low, b.low), std::max(a.high, b.high));
-      case Opcode::Shl:
-        if (!is_fixed_shift) return std::nullopt;
-        return product(Exact(a), {Wide{1} << b.low, Wide{1} << b.low});
-      case Opcode::ShrS:
-      case Opcode::ShrU: {
-        if (!is_fixed_shift) return std::nullopt;
-        const Exact read = code == Opcode::ShrU ? as_unsigned(a, bits) : Exact(a);
-        return Exact(read.low >> b.low, read.high >> b.low);
-      }
-      default: return std::nullopt;
-    }
+    ranges_[value.id] = wrapped(exact, function_.scalar(value));
   }
 
   const Function& function_;
@@ -267,6 +272,18 @@ class Solver {
 RangeAnalysis::RangeAnalysis(const Function& function) {
   ranges_.reserve(function.types.size());
   const Solver solver(function, ranges_);
+}
+
+Range range_of(const Folder& built, Value value, int threads, int depth) {
+  const Scalar scalar = built.scalar(value);
+  const Op* const op = built.definition(value);
+  if (op == nullptr || !is_integer(scalar)) return any(scalar);
+  if (op->code == Opcode::ThreadId) return {0, threads - 1};
+  if (depth == 0 && op->code != Opcode::Constant) return any(scalar);
+  const auto in = [&](size_t index) {
+    return range_of(built, op->operands[index], threads, depth - 1);
+  };
+  return wrapped(apply_rule(built.function(), *op, in), scalar);
 }
 
 }  // namespace despina::opt

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "despina/ir/function.h"
+#include "opt/folder.h"
 
 namespace despina::opt {
 
@@ -35,5 +35,9 @@ class RangeAnalysis {
  private:
   std::vector<Range> ranges_;
 };
+
+/// The range of an integer in Thread IR that is being built, judged by the operations up to `depth`
+/// before it, in any of the first `threads` threads.
+Range range_of(const Folder& built, ir::Value value, int threads, int depth);
 
 }  // namespace despina::opt
