@@ -43,14 +43,31 @@ class Simplifier final : public Rewriter {
     unhinted_.pop_back();
   }
 
-  /// A hint that stands alone as a statement applies to the later uses in its region.
+  /// A hint that stands alone as a statement applies to the later uses in its region. One about a
+  /// parameter or a loop's variable does not, since Triton lets those be false.
   void rewrite_hint(const Op& op) {
     copy(op);
     if (uses_[op.result().id] != 0) return;
     Value subject = op.operands[0];
     while (const Op* inner = defined_by(subject, Opcode::Hint)) subject = inner->operands[0];
+    if (definitions[subject.id] == nullptr) return;
     unhinted_.back().try_emplace(subject, renamed(subject));
     bind(subject, renamed(op.result()));
+  }
+
+  /// As in Triton, a hint about a carried value holds for the value that the loop starts with.
+  Values with_hinted_starts(const Op& loop) {
+    const Region& body = loop.regions[0];
+    const auto carried = std::span(body.arguments).subspan(1);
+    Values operands = renamed(loop.operands);
+    for (const Op& op : body.ops) {
+      if (op.code != Opcode::Hint) continue;
+      const auto subject = std::ranges::find(carried, op.operands[0]);
+      if (subject == carried.end()) continue;
+      Value& start = operands[kLoopBounds + (subject - carried.begin())];
+      start = out.make(Opcode::Hint, out.type(start), {start}, op.attributes);
+    }
+    return operands;
   }
 
   void rewrite_branch(const Op& op) {
@@ -100,7 +117,7 @@ class Simplifier final : public Rewriter {
   /// Uses the initial value wherever the loop carries one unchanged.
   void copy_loop(const Op& op) {
     const Region& body = op.regions[0];
-    const Values operands = renamed(op.operands);
+    const Values operands = with_hinted_starts(op);
     const auto is_unchanged = [&](size_t i) { return body.yielded()[i] == body.arguments[i + 1]; };
     Values arguments = out.open_region(Folder::RegionKind::Loop, out.types_of(body.arguments));
     for (size_t i = 0; i < op.results.size(); ++i) {

@@ -62,3 +62,19 @@ def test_hints_on_advancing_pointers_let_a_loop_fetch_ahead(device):
     if kernel.target.backend == "cuda":
         assert widths(kernel, "ld") == {4}
         assert {attributes[-1] for attributes in operations(kernel, "copy.async")} == {"16"}
+
+
+@pytest.mark.parametrize("device", ["cpu", "sm_90", "cuda"], indirect=True)
+def test_a_hint_on_a_carried_value_speaks_of_its_first(device):
+    @despina.jit
+    def sum_windows(x, place, out, count):
+        start, total = tl.load(place), tl.zeros([1024], tl.float32)
+        for _ in range(count):
+            tl.multiple_of(start, 16)
+            total += tl.load(x + start + tl.arange(0, 1024))
+            start += 1
+        tl.store(out + tl.arange(0, 1024), total)
+
+    x, out = whole_numbers(1100, dtype=np.float32), untouched(1024)
+    sum_windows[(1,)](x, np.array([16], np.int32), out, 3)
+    np.testing.assert_array_equal(out, sum(x[start:][:1024] for start in (16, 17, 18)))
