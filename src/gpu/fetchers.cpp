@@ -81,8 +81,8 @@ class FetchingPipeliner final : public Pipeliner {
   Values fetch_leg(const Pipeline& pipeline, Values carried) {
     const Slice& slice = pipeline.plan.producer;
     const Region& body = pipeline.loop->regions[0];
-    const Values state = first_state(*pipeline.loop, slice);
-    carried.insert(carried.end(), state.begin() + 1, state.end());
+    const Values first = first_carried(*pipeline.loop, slice);
+    carried.insert(carried.end(), first.begin(), first.end());
     carried = repeat(*pipeline.loop, carried, [&](const Values& arguments) {
       bind(body.arguments[0], arguments[0]);
       const Cursor cursor = Cursor::from(std::span(arguments).subspan(1));

@@ -8,13 +8,15 @@
 namespace despina::gpu {
 
 /// What the passes share that make a loop's loads run ahead of it. They carry one more copy of the
-/// loop's state: the index of the iteration to fetch next, and the carried values of its `Slice`.
+/// loop's state: the index of the iteration to fetch next, the carried values of its `Slice`, and
+/// whether that iteration exists.
 class RunAhead : public opt::Rewriter {
  protected:
   RunAhead(ir::Function& function, const Staging& staging, const Target& target, Block block,
            const PipelineOptions& options);
 
-  ir::Values first_state(const ir::Op& loop, const Slice& slice) const;
+  ir::Values first_carried(const ir::Op& loop, const Slice& slice) const;
+  ir::Values first_state(const ir::Op& loop, const Slice& slice);
 
   /// Computes the slice for the iteration of `state`, and returns the next state. While `fetch`
   /// runs, the slice's values are that iteration's. It is told whether the iteration exists.
@@ -30,6 +32,7 @@ class RunAhead : public opt::Rewriter {
 
  private:
   uint64_t written_origins() const;
+  ir::Value last_start(const ir::Op& loop);
 
   const std::vector<int> uses_;
   const opt::AccessAnalysis facts_;
