@@ -94,6 +94,11 @@ def lay_out(w: Writer, shape: Shape, moving: int | None = None) -> tuple[list[Ax
     return axes, 1 + sum((axis.tiles * axis.size - 1) * axis.stride for axis in axes)
 
 
+def wrapped(w: Writer, index: str, extent: int) -> str:
+    bound = w.number(extent)
+    return f"{index} % {bound}" if w.chance(0.7) else f"tl.where({index} < {bound}, {index}, 0)"
+
+
 def scrambled(w: Writer, index: str, axis: Axis) -> str:
     """Another index within the axis. Only a load can use it, since it may repeat."""
     extent, size = axis.extent, axis.size
@@ -162,7 +167,7 @@ def pointers(w: Writer, base: str, axes: list[Axis], is_store: bool) -> tuple[st
         elif axis.halo:
             tests += [f"{placed} >= 0", bound_test(w, placed, axis.extent)]
         elif not is_store and (w.oddity(0.3) or (axis.is_ragged and w.chance(0.4))):
-            other = f"{index} % {w.number(axis.extent)}" if w.is_tidy else scrambled(w, index, axis)
+            other = wrapped(w, index, axis.extent) if w.is_tidy else scrambled(w, index, axis)
             placed = along(w.helper(other, block=block), number, len(axes))
         elif is_masked:
             tests.append(bound_test(w, placed, axis.extent))

@@ -1,5 +1,5 @@
-// Kernels keep the rows of an edge tile in bounds with `index % bound`. Signed remainders hide
-// contiguity, and wrapped rows cannot be copied as a box.
+// Kernels keep the rows of an edge tile in bounds with `index % bound` or `where(index < bound,
+// index, 0)`. Those hide contiguity, and wrapped rows cannot be copied as a box.
 
 #include <algorithm>
 #include <map>
@@ -15,6 +15,25 @@ using namespace ir;
 
 namespace {
 
+/// The result is the index where that is below the bound, and something else elsewhere.
+struct Wrap {
+  Value result;
+  Value index;
+  Value bound;
+};
+
+/// The wrap that a selection is, if it is one.
+std::optional<Wrap> as_wrap(const Function& function, const std::vector<const Op*>& definitions,
+                            const Op& op) {
+  if (op.code != Opcode::Select || !function.type(op.result()).is_tile()) return std::nullopt;
+  const Op* test = definitions[op.operands[0].id];
+  if (test == nullptr || test->code != Opcode::Cmp || test->operands[0] != op.operands[1] ||
+      test->attribute<Predicate>(0) != Predicate::Lt || !is_integer(function.scalar(op.result()))) {
+    return std::nullopt;
+  }
+  return Wrap{op.result(), test->operands[0], test->operands[1]};
+}
+
 /// A load that reads through a wrapped index, along the axis with these flat bits.
 struct WrappedLoad {
   const Op* load;
@@ -24,11 +43,11 @@ struct WrappedLoad {
 /// Follows the elements at which an index wraps, to see whether any effect depends on them.
 class WrapTracer {
  public:
-  WrapTracer(const Function& function, const std::vector<const Op*>& definitions, const Op& wrap)
+  WrapTracer(const Function& function, const std::vector<const Op*>& definitions, Wrap wrap)
       : function_(function), definitions_(definitions), wrap_(wrap) {}
 
   std::optional<std::vector<WrappedLoad>> trace(const Region& home) {
-    axis_[wrap_.result()] = static_cast<uint32_t>(function_.type(wrap_.result()).size() - 1);
+    axis_[wrap_.result] = static_cast<uint32_t>(function_.type(wrap_.result).size() - 1);
     do {
       changed_ = false;
       loads_.clear();
@@ -158,13 +177,13 @@ class WrapTracer {
     const auto predicate = op->attribute<Predicate>(0);
     const size_t index = predicate == Predicate::Lt ? 0 : 1;
     return (predicate == Predicate::Lt || predicate == Predicate::Gt) &&
-           is_same(op->operands[index], bits, wrap_.operands[0]) &&
-           is_same(op->operands[1 - index], bits, wrap_.operands[1]);
+           is_same(op->operands[index], bits, wrap_.index) &&
+           is_same(op->operands[1 - index], bits, wrap_.bound);
   }
 
   const Function& function_;
   const std::vector<const Op*>& definitions_;
-  const Op& wrap_;
+  const Wrap wrap_;
   /// For each value that depends on wrapped elements: the flat bits of the index's axis.
   std::map<Value, uint32_t> axis_;
   std::vector<WrappedLoad> loads_;
@@ -203,23 +222,28 @@ class WrapSimplifier final : public opt::Rewriter {
            });
   }
 
-  bool is_wrap(const Op& op, Values& quotients) const {
-    if (op.code != Opcode::RemS || !in_address_[op.result().id]) return false;
+  bool is_row_index(const Op& op, Value index) const {
     const Type type = function.type(op.result());
-    return type.is_tile() && bit_width(type.scalar()) >= 32 &&
-           facts_[op.operands[0]].axes[last_long_axis(type)].contiguity > 1 &&
+    return in_address_[op.result().id] && type.is_tile() && bit_width(type.scalar()) >= 32 &&
+           facts_[index].axes[last_long_axis(type)].contiguity > 1;
+  }
+
+  bool is_wrap(const Op& op, Values& quotients) const {
+    return op.code == Opcode::RemS && is_row_index(op, op.operands[0]) &&
            facts_[op.operands[1]].non_negative && is_non_negative_if(op.operands[0], quotients);
   }
 
   void enter(const Region& region) override {
     for (const Op& op : region.ops) {
-      if (op.code == Opcode::RemS) home_[&op] = &region;
+      if (op.code == Opcode::RemS || op.code == Opcode::Select) home_[&op] = &region;
     }
   }
 
   void rewrite(const Op& op) override {
     Values quotients;
-    if (is_wrap(op, quotients)) return rewrite_wrap(op, quotients);
+    if (is_wrap(op, quotients)) return rewrite_remainder(op, quotients);
+    const std::optional<Wrap> selection = as_wrap(function, definitions, op);
+    if (selection && is_row_index(op, selection->index) && mask_instead(op, *selection)) return;
     Values operands = renamed(op.operands);
     const auto [begin, end] = added_masks_.equal_range(&op);
     for (auto entry = begin; entry != end; ++entry) {
@@ -230,23 +254,26 @@ class WrapSimplifier final : public opt::Rewriter {
     copy_with(op, std::move(operands));
   }
 
-  void rewrite_wrap(const Op& op, const Values& quotients) {
+  void rewrite_remainder(const Op& op, const Values& quotients) {
     for (const Value quotient : quotients) {
       out.effect(Opcode::TrapIf, {out.compare(Predicate::Lt, renamed(quotient), 0)});
     }
-    const Values in = renamed(op.operands);
-    const auto loads = traced_++ < kMostTraced
-                           ? WrapTracer(function, definitions, op).trace(*home_.at(&op))
-                           : std::nullopt;
+    if (mask_instead(op, {op.result(), op.operands[0], op.operands[1]})) return;
+    bind(op.result(), out.binary(Opcode::RemU, renamed(op.operands[0]), renamed(op.operands[1])));
+  }
+
+  /// Uses the index itself, under a mask, if the wrapped elements affect nothing.
+  bool mask_instead(const Op& op, Wrap wrap) {
+    if (traced_++ >= kMostTraced) return false;
+    const auto loads = WrapTracer(function, definitions, wrap).trace(*home_.at(&op));
     const auto lies_on_an_axis = [&](const WrappedLoad& use) {
       return axis_with(function.type(use.load->result()), use.bits) >= 0;
     };
-    if (!loads || !std::ranges::all_of(*loads, lies_on_an_axis)) {
-      return bind(op.result(), out.binary(Opcode::RemU, in[0], in[1]));
-    }
-    const Value in_bounds = out.compare(Predicate::Lt, in[0], in[1]);
+    if (!loads || !std::ranges::all_of(*loads, lies_on_an_axis)) return false;
+    const Value in_bounds = out.compare(Predicate::Lt, renamed(wrap.index), renamed(wrap.bound));
     for (const auto [load, bits] : *loads) added_masks_.insert({load, {in_bounds, bits}});
-    bind(op.result(), in[0]);
+    bind(wrap.result, renamed(wrap.index));
+    return true;
   }
 
   static int axis_with(Type type, uint32_t bits) {
@@ -271,9 +298,11 @@ class WrapSimplifier final : public opt::Rewriter {
 }  // namespace
 
 void simplify_wraps(Function& function) {
+  const std::vector<const Op*> defined = definitions(function);
   bool has_wraps = false;
   walk(function.body, [&](const Op& op) {
     has_wraps |= op.code == Opcode::RemS && function.type(op.result()).is_tile();
+    has_wraps |= as_wrap(function, defined, op).has_value();
   });
   if (has_wraps) WrapSimplifier(function).run();
 }

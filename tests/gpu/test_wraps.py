@@ -8,15 +8,21 @@ import despina
 import despina.language as tl
 
 M, N, K = 37, 48, 96
+EDGE = np.arange(64)
 
 
 @despina.jit
-def wrapped_product(a, b, out, m, n, k, USE: tl.constexpr):
+def wrapped(index, bound, SELECTS: tl.constexpr):
+    return tl.where(index < bound, index, 0) if SELECTS else index % bound
+
+
+@despina.jit
+def wrapped_product(a, b, out, m, n, k, USE: tl.constexpr, SELECTS: tl.constexpr = False):
     rows = tl.program_id(0) * 64 + tl.arange(0, 64)
     columns = tl.program_id(1) * 64 + tl.arange(0, 64)
     depth = tl.arange(0, 32)
-    lefts = a + (rows % m)[:, None] * k + depth[None, :]
-    rights = b + depth[:, None] * n + (columns % n)[None, :]
+    lefts = a + wrapped(rows, m, SELECTS)[:, None] * k + depth[None, :]
+    rights = b + depth[:, None] * n + wrapped(columns, n, SELECTS)[None, :]
     total = tl.zeros([64, 64], tl.float32)
     for _ in range(0, k, 32):
         total = tl.dot(tl.load(lefts), tl.load(rights), total)
@@ -51,11 +57,13 @@ def wrapped_product(a, b, out, m, n, k, USE: tl.constexpr):
         ("no mask", lambda total: total, 64, 1),
     ],
 )
-def test_wrapped_operands(device, use, result, rows, boxes):
+@pytest.mark.parametrize("selects", [False, True], ids=["remainder", "where"])
+def test_wrapped_operands(device, use, result, rows, boxes, selects):
     a, b, out = whole_numbers(M, K), whole_numbers(K, N), untouched(64, 64)
-    assert_boxes(wrapped_product[(1, 1)](a, b, out, M, N, K, use), loads=boxes)
+    assert_boxes(wrapped_product[(1, 1)](a, b, out, M, N, K, use, selects), loads=boxes)
     expected = untouched(64, 64)
-    total = product(a[np.arange(64) % M], b[:, np.arange(64) % N])
+    i, j = (np.where(EDGE < bound, EDGE, 0) if selects else EDGE % bound for bound in (M, N))
+    total = product(a[i], b[:, j])
     expected[:rows, :N] = result(total)[:rows, :N]
     np.testing.assert_array_equal(out, expected)
 
