@@ -5,6 +5,7 @@
 #include <numeric>
 #include <optional>
 
+#include "gpu/combine.h"
 #include "gpu/dot_plan.h"
 #include "opt/passes.h"
 
@@ -252,7 +253,9 @@ class Assigner {
   void follow(const Op& link, const Family& from) {
     Family& result = family(link.results[0]);
     if (&result == &from && link.code != Opcode::Reduce) return want_operands(link, *from.layout);
-    Layout layout = from.layout->mapped(operand_bits(function_, link).inverse());
+    Layout layout = *from.layout;
+    if (link.code == Opcode::Reduce) layout = reduced_layout(block_, layout, axis_bits(link));
+    layout = layout.mapped(operand_bits(function_, link).inverse());
     if (link.code == Opcode::Join) layout.registers |= 1;
     offer(result, layout);
   }
@@ -339,9 +342,21 @@ class Assigner {
         vector = std::min(vector, shape.vector);
       }
     }
-    vector = std::min(vector, share_of(tile));
+    vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
     return blocked_layout(block_, tile, axis, vector, family.combined_bits,
                           turned_bits(family, axis, share_of(tile) / vector));
+  }
+
+  /// Whether most bytes go one element at a time. The few wide accesses then cost less narrowed
+  /// than all the others would converted.
+  bool is_mostly_narrow(const Family& family, int axis) const {
+    int64_t excess = 0;
+    for (const Op* access : family.accesses) {
+      const AccessShape shape = shape_of(*access);
+      if (shape.axis != axis || shape.contiguous == 1) continue;
+      excess += shape.vector == 1 ? shape.element_bytes : -shape.element_bytes;
+    }
+    return excess > 0;
   }
 
   /// A thread that transposes a tile takes its `runs` from neighbouring rows, to write wide words.

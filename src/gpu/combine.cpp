@@ -1,6 +1,7 @@
 #include "gpu/combine.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace despina::gpu {
 
@@ -72,7 +73,8 @@ class Steps {
 
 class Reduction : Steps {
  public:
-  Reduction(ThreadBuilder& out, const Combiner& combiner) : Steps(out, combiner) {}
+  Reduction(ThreadBuilder& out, const Combiner& combiner, const Layout& goal)
+      : Steps(out, combiner), goal_(goal) {}
 
   Tuples run(Tuples tuples, Layout layout, uint32_t axis_bits) const {
     for (const int bit : bits_of(layout.registers & axis_bits)) {
@@ -88,6 +90,10 @@ class Reduction : Steps {
     }
     for (const int bit : bits_of(layout.selected_by(0, out.block.lane_bits) & axis_bits)) {
       const int lane_bit = layout.selector_of(bit);
+      if (goal_.thread[lane_bit] != kNoBit) {
+        tuples = trade_halves(tuples, layout, lane_bit);
+        continue;
+      }
       for (Values& own : tuples) {
         own = combine_partners(own, from_partner(own, lane_bit), out.thread_bit(lane_bit));
       }
@@ -97,6 +103,27 @@ class Reduction : Steps {
     const Layout together = gathered(layout, axis_bits);
     return run(converted(tuples, layout, together), together, axis_bits);
   }
+
+ private:
+  /// Each partner takes on half of the registers, and gives the other half away.
+  Tuples trade_halves(const Tuples& tuples, Layout& layout, int lane_bit) const {
+    const uint32_t half = mask_of(goal_.thread[lane_bit]);
+    const Value is_right = out.thread_bit(lane_bit);
+    const Layout whole = std::exchange(layout, layout.without(half));
+    layout.thread[lane_bit] = goal_.thread[lane_bit];
+    Tuples combined(layout.register_count());
+    for (uint32_t r = 0; r < combined.size(); ++r) {
+      const Values& first = tuples[whole.register_of(layout.index_of(r))];
+      const Values& second = tuples[whole.register_of(layout.index_of(r) | half)];
+      const Values other = from_partner(select(is_right, first, second), lane_bit);
+      combined[r] = combiner.is_symmetric ? combiner.apply(select(is_right, second, first), other)
+                                          : combiner.apply(select(is_right, other, first),
+                                                           select(is_right, second, other));
+    }
+    return combined;
+  }
+
+  const Layout goal_;
 };
 
 /// Scans by taking the axis's bits from the lowest up. Each step leaves the totals of larger
@@ -232,9 +259,27 @@ class Scanner : Steps {
 
 }  // namespace
 
+Layout reduced_layout(Block block, const Layout& layout, uint32_t axis_bits) {
+  Layout result = layout.without(axis_bits);
+  const uint32_t across_lanes = layout.selected_by(0, block.lane_bits) & axis_bits;
+  const bool crosses_warps = (layout.selected_by(block.lane_bits) & axis_bits) != 0;
+  // A result that is broadcast again must be shuffled back, which costs what a short trade saves.
+  const bool is_long = std::popcount(across_lanes) >= 3 && result.register_count() >= 4;
+  if (!is_long && !crosses_warps) return result;
+  for (const int bit : bits_of(across_lanes)) {
+    if (result.registers == 0) break;
+    const int highest = log2_of(std::bit_floor(result.registers));
+    result.registers &= ~mask_of(highest);
+    result.thread[layout.selector_of(bit)] = static_cast<int8_t>(highest);
+  }
+  result.fragment = Layout().fragment;
+  return result;
+}
+
 Bundle reduce(ThreadBuilder& out, const Combiner& combiner, const Bundle& tiles,
               const Layout& layout, uint32_t axis_bits) {
-  return transposed(Reduction(out, combiner).run(transposed(tiles), layout, axis_bits));
+  const Reduction reduction(out, combiner, reduced_layout(out.block, layout, axis_bits));
+  return transposed(reduction.run(transposed(tiles), layout, axis_bits));
 }
 
 Bundle scan(ThreadBuilder& out, const Combiner& combiner, const Bundle& tiles, const Layout& layout,

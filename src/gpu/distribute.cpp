@@ -330,7 +330,8 @@ class Distributor {
       return define(op.results, layout,
                     scan(out_, combiner, tiles, layout, axis_bits, op.attribute<bool>(1)));
     }
-    define(op.results, layout.mapped(operand_bits(tiles_, op).inverse()),
+    const Layout reduced = reduced_layout(out_.block, layout, axis_bits);
+    define(op.results, reduced.mapped(operand_bits(tiles_, op).inverse()),
            reduce(out_, combiner, tiles, layout, axis_bits));
   }
 

@@ -1,7 +1,8 @@
 """Tiles that meet keep one layout, so that they need not pass through shared memory."""
 
 import numpy as np
-from gpu_support import operations
+import pytest
+from gpu_support import operations, whole_numbers
 
 import despina
 import despina.language as tl
@@ -37,3 +38,51 @@ def test_a_sorting_network_keeps_its_layout_from_stage_to_stage(device, warps):
     if "threads" in kernel.asm:
         # No load leads to the first stage's two members of `order`; each may take two barriers.
         assert len(operations(kernel, "barrier")) <= 4
+
+
+def test_random_numbers_are_drawn_once(device):
+    @despina.jit
+    def drop(x, out, kept, seed):
+        index = tl.arange(0, 2048)
+        keep = tl.rand(seed, index) > 0.5
+        tl.store(kept + index, keep)
+        tl.store(out + index, tl.where(keep, tl.load(x + index), 0))
+
+    x, out, kept = np.ones(2048, np.float32), np.empty(2048, np.float32), np.empty(2048, np.bool_)
+    kernel = drop[(1,)](x, out, kept, 5)
+    np.testing.assert_array_equal(out, kept)
+    assert 900 < kept.sum() < 1150
+    if kernel.target.backend == "cuda":
+        rounds, share = 10, 2048 // 128
+        assert len(operations(kernel, "mulhi.u")) <= 2 * rounds * share
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", [(64, 128), (16, 64), (256, 8)])
+def test_lanes_share_out_the_results_of_a_reduction(device, warps, shape, axis):
+    @despina.jit
+    def fold(x, out, M: tl.constexpr, N: tl.constexpr, AXIS: tl.constexpr):
+        offsets = tl.arange(0, M)[:, None] * N + tl.arange(0, N)[None, :]
+        tile = tl.load(x + offsets)
+        place = tl.argmax(tile, AXIS)
+        tl.store(out + M * N + tl.arange(0, place.numel), place)
+        tl.store(out + offsets, tile - tl.sum(tile, AXIS, keep_dims=True))
+
+    x, out = whole_numbers(*shape, dtype=np.int32), np.zeros(np.prod(shape) + 256, np.int32)
+    fold[(1,)](x, out, *shape, axis, num_warps=warps)
+    np.testing.assert_array_equal(out[: x.size], (x - x.sum(axis, keepdims=True)).ravel())
+    np.testing.assert_array_equal(out[x.size :][: shape[1 - axis]], x.argmax(axis))
+
+
+def test_many_row_sums_take_about_one_shuffle_each(device):
+    @despina.jit
+    def row_sums(x, out):
+        rows = tl.arange(0, 32)
+        tl.store(out + rows, tl.sum(tl.load(x + rows[:, None] * 128 + tl.arange(0, 128)), 1))
+
+    x, out = whole_numbers(32, 128, dtype=np.float32), np.zeros(32, np.float32)
+    kernel = row_sums[(1,)](x, out, num_warps=1)
+    np.testing.assert_array_equal(out, x.sum(1))
+    if kernel.target.backend == "cuda":
+        assert len(operations(kernel, "shuffle")) == 31
+        assert len(operations(kernel, "store.global")) == 1
