@@ -68,7 +68,7 @@ class Assigner {
   }
 
   Assignment run() {
-    result_.ragged = find_ragged_accesses(function_, facts_, block_);
+    result_.ragged = find_ragged_accesses(function_, staging_, facts_, block_);
     walk(function_.body, [&](const Op& op) { classify(op); });
     walk(function_.body, [&](const Op& op) { relate(op); });
     walk(function_.body, [&](const Op& op) { describe(op); });

@@ -194,8 +194,9 @@ class Distributor {
       const Type tile = op.code == Opcode::StageAsync ? staging_[op.attribute(0)].type
                                                       : tiles_.type(op.operands[2]);
       const auto moved = static_cast<int64_t>(access.vector.size());
+      const bool splits_ends = access.is_ragged && op.code != Opcode::StageAsync;
       remark(op, describe_access(op, tile, shape, facts_, moved) +
-                     (access.is_ragged ? "; ragged ends singly" : ""));
+                     (splits_ends ? "; ragged ends singly" : ""));
     }
     if (op.code == Opcode::StageAsync) {
       copying_buffers_.insert(op.attribute<int>(0));

@@ -185,6 +185,37 @@ class RaggedWriter {
   Value has_cuts_;
 };
 
+/// The operand that all of these conjunctions have in common, if there is one.
+Value common_factor(const ThreadBuilder& out, const Values& masks) {
+  const Op* first = out.match(masks[0], Opcode::And);
+  if (first == nullptr) return {};
+  for (const Value factor : first->operands) {
+    const auto has_factor = [&](Value mask) {
+      const Op* both = out.match(mask, Opcode::And);
+      return both != nullptr && std::ranges::count(both->operands, factor) != 0;
+    };
+    if (std::ranges::all_of(masks, has_factor)) return factor;
+  }
+  return {};
+}
+
+/// The bytes of a vector that its masks keep. With the tests of its row set apart, the vectors of
+/// one column share the rest.
+Value bytes_kept(ThreadBuilder& out, Values masks, int element_bytes) {
+  if (const Value factor = common_factor(out, masks)) {
+    for (Value& mask : masks) {
+      const Values& pair = out.definition(mask)->operands;
+      mask = pair[pair[0] == factor ? 1 : 0];
+    }
+    return out.select(factor, bytes_kept(out, std::move(masks), element_bytes), out.i32(0));
+  }
+  Value bytes = out.i32(0);
+  for (size_t i = 0; i < masks.size(); ++i) {
+    bytes = out.select(masks[i], out.i32(static_cast<int64_t>(i + 1) * element_bytes), bytes);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Group vector_registers(Type tile, const AccessShape& shape, const Layout& layout) {
@@ -206,7 +237,12 @@ Values load_global(ThreadBuilder& out, const TileAccess& access, const Values& o
   std::map<std::pair<Values, int64_t>, Values> done;
   for (const uint32_t start : access.vector.starts(access.layout)) {
     Op load = addressed(out, Opcode::LoadGlobal, access, start, gate);
-    append(load.operands, out.to_words(access.vector.gather(access.layout, others, start)));
+    const Values fallback = access.vector.gather(access.layout, others, start);
+    if (out.constant_of(load.operands[1]) == 0) {
+      access.vector.scatter(access.layout, loaded, start, fallback);
+      continue;
+    }
+    append(load.operands, out.to_words(fallback));
     // Elements of one thread may well have one address.
     Values& elements = done[{load.operands, load.attributes[0]}];
     if (elements.empty()) {
@@ -224,6 +260,7 @@ void store_global(ThreadBuilder& out, const TileAccess& access, const Values& va
   const Value is_owner = out.is_owner(access.layout);
   for (const uint32_t start : access.vector.starts(access.layout)) {
     Op store = addressed(out, Opcode::StoreGlobal, access, start, is_owner);
+    if (out.constant_of(store.operands[1]) == 0) continue;
     append(store.operands, out.to_words(access.vector.gather(access.layout, values, start)));
     append(store.attributes, access.op.attributes);
     out.add(std::move(store), {});
@@ -232,12 +269,18 @@ void store_global(ThreadBuilder& out, const TileAccess& access, const Values& va
 
 void copy_to_shared(ThreadBuilder& out, const TileAccess& access, const SharedTile& destination) {
   const SharedAddresses addresses(out, destination, access.layout.thread);
-  const auto bytes = static_cast<int64_t>(access.vector.size()) * byte_width(destination.element);
+  const int element_bytes = byte_width(destination.element);
+  const auto bytes = static_cast<int64_t>(access.vector.size()) * element_bytes;
   for (const uint32_t start : access.vector.starts(access.layout)) {
     const uint32_t r = access.layout.register_of(start);
     const Address to = addresses.at(start);
     const Address from = split_offset(out, access.pointers[r]);
-    out.effect(Opcode::CopyAsync, {to.value, from.value, access.masks[r]},
+    Value extent = access.masks[r];
+    if (access.is_ragged) {
+      const Values masks = access.vector.gather(access.layout, access.masks, start);
+      extent = bytes_kept(out, masks, element_bytes);
+    }
+    out.effect(Opcode::CopyAsync, {to.value, from.value, extent},
                {destination.buffer, to.offset, from.offset, bytes});
   }
 }

@@ -31,6 +31,9 @@ struct StagedBuffer {
 
 using Staging = std::vector<StagedBuffer>;
 
+/// The position of StageAsync's attribute; see ragged.h.
+constexpr size_t kCopyIsRagged = 1;
+
 /// How a load, store or atomic is best spread over threads.
 struct AccessShape {
   int axis = 0;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "gpu/dot_plan.h"
+#include "gpu/ragged.h"
 #include "opt/access_rules.h"
 
 namespace despina::gpu {
@@ -45,11 +46,29 @@ class Planner {
     return std::move(plan_);
   }
 
+  /// Ragged or narrow loads would take a branch or a register for each element.
+  PipelinePlan plan_accumulation() {
+    Needs needs;
+    for (const Op& op : body_.ops) {
+      if (op.code != Opcode::Load || !in_.function.type(op.result()).is_tile()) continue;
+      const AccessShape shape = access_shape(in_.function, in_.facts, op);
+      if (shape.vector_bytes() < kVectorBytes || !trace({op.operands[0], op.operands[1]}, needs))
+        return {};
+      plan_.streams.push_back(plain_stream(op, shape));
+    }
+    const auto gives_addresses = [&](const Stream& each) { return needs.ops.contains(each.load); };
+    if (std::ranges::any_of(plan_.streams, gives_addresses)) return {};
+    plan_.producer = needs.slice();
+    return std::move(plan_);
+  }
+
  private:
   /// Operations of the body, ordered as they stand since they share one array, and carried values.
   struct Needs {
     std::set<const Op*> ops;
     std::set<size_t> carried;
+
+    Slice slice() const { return {{ops.begin(), ops.end()}, {carried.begin(), carried.end()}}; }
   };
 
   bool is_in_body(const Op* op) const {
@@ -141,16 +160,22 @@ class Planner {
     return find_box(in_.function, in_.definitions, in_.facts, load);
   }
 
+  Stream plain_stream(const Op& load, const AccessShape& shape) const {
+    const auto other = opt::constant_of(in_.function, in_.definitions, load.operands[2]);
+    return {.load = &load, .inner_axis = shape.axis, .fills_with_zero = other == 0};
+  }
+
   std::optional<Stream> stream_of(const Op& load) const {
     if (!in_.function.type(load.result()).is_tile() || !may_run_early(load)) return std::nullopt;
     if (!is_requested() && !is_small(load) && !feeds_dot(load)) return std::nullopt;
     const AccessShape shape = access_shape(in_.function, in_.facts, load);
-    Stream stream{.load = &load, .inner_axis = shape.axis};
-    stream.fills_with_zero = opt::constant_of(in_.function, in_.definitions, load.operands[2]) == 0;
+    Stream stream = plain_stream(load, shape);
     BoxSearch search = search_box(load);
     stream.box = std::move(search.box);
     stream.refusal = search.refusal;
-    if (!stream.box && shape.vector_bytes() < 4) return std::nullopt;
+    stream.is_ragged =
+        in_.target.async_copy && ragged_shape(in_.function, in_.definitions, in_.facts, load);
+    if (!stream.box && !stream.is_ragged && shape.vector_bytes() < 4) return std::nullopt;
     for (const Op& op : body_.ops) {
       if (op.code != Opcode::Stage || op.operands[0] != load.result()) continue;
       const bool can_be_ring =
@@ -182,8 +207,7 @@ class Planner {
     for (const Stream& stream : streams) {
       trace({stream.load->operands[0], stream.load->operands[1]}, needs);
     }
-    plan_.producer = {{needs.ops.begin(), needs.ops.end()},
-                      {needs.carried.begin(), needs.carried.end()}};
+    plan_.producer = needs.slice();
   }
 
   void schedule() {
@@ -293,6 +317,10 @@ class Planner {
 
 PipelinePlan plan_pipeline(const PipelineContext& context, const Op& loop) {
   return Planner(context, loop).plan();
+}
+
+PipelinePlan plan_accumulation(const PipelineContext& context, const Op& loop) {
+  return Planner(context, loop).plan_accumulation();
 }
 
 }  // namespace despina::gpu

@@ -16,6 +16,7 @@ struct Stream {
   const ir::Op* stage =
       nullptr;  ///< The Stage that takes it as it is; its buffer becomes the ring.
   bool fills_with_zero = true;
+  bool is_ragged = false;    ///< See ragged.h.
   std::optional<Box> box;    ///< Without one, all threads share the copying.
   std::string_view refusal;  ///< Why there is no box.
 };
@@ -63,5 +64,8 @@ struct PipelineContext {
 
 /// A plan with no streams if the loop is best, or only right, left alone.
 PipelinePlan plan_pipeline(const PipelineContext& context, const ir::Op& loop);
+
+/// For a loop that only loads and accumulates: all of its loads of tiles as streams, or none.
+PipelinePlan plan_accumulation(const PipelineContext& context, const ir::Op& loop);
 
 }  // namespace despina::gpu

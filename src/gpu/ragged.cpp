@@ -14,24 +14,13 @@ constexpr int64_t kShortestRow = 256;
 /// A thread that holds more elements of a tile has no registers left for their indices.
 constexpr int64_t kLargestShare = 32;
 
-class RaggedFinder {
+constexpr int kMostMaskOperations = 32;
+
+class MaskReader {
  public:
-  RaggedFinder(const Function& function, const opt::AccessAnalysis& facts)
-      : function_(function), facts_(facts), definitions_(definitions(function)) {}
-
-  std::optional<AccessShape> widened(const Op& access, AccessShape shape) {
-    const Value pointer = access.operands[0];
-    const bool is_plain =
-        access.code == Opcode::Store || (access.code == Opcode::Load && !has_effects(access));
-    const bool is_aligned = facts_[pointer].axes[shape.axis].divisibility >= kVectorBytes;
-    if (!is_plain || !is_aligned || shape.contiguous < kShortestRow) return std::nullopt;
-    vector_ = shape.vector = kVectorBytes / shape.element_bytes;
-    budget_ = kMostMaskOperations;
-    return keeps_prefixes(access.operands[1], shape.axis) ? std::optional(shape) : std::nullopt;
-  }
-
- private:
-  static constexpr int kMostMaskOperations = 32;
+  MaskReader(const Function& function, const std::vector<const Op*>& definitions,
+             const opt::AccessAnalysis& facts, int64_t vector)
+      : function_(function), definitions_(definitions), facts_(facts), vector_(vector) {}
 
   /// Whether in each vector along the axis no true element follows a false one.
   bool keeps_prefixes(Value mask, int axis) {
@@ -52,6 +41,7 @@ class RaggedFinder {
     }
   }
 
+ private:
   /// The axis of a view's operand that is the same as this one of its result.
   std::optional<int> operand_axis(const Op& view, int axis) const {
     const Type from = function_.type(view.operands[0]);
@@ -79,33 +69,74 @@ class RaggedFinder {
   }
 
   const Function& function_;
+  const std::vector<const Op*>& definitions_;
   const opt::AccessAnalysis& facts_;
-  const std::vector<const Op*> definitions_;
-  int64_t vector_ = 1;
-  int budget_ = 0;
+  const int64_t vector_;
+  int budget_ = kMostMaskOperations;
 };
 
-}  // namespace
+int64_t share_of(const Function& function, const Op& access, Block block) {
+  return function.type(access.operands[0]).size() / block.threads();
+}
 
-RaggedAccesses find_ragged_accesses(const Function& function, const opt::AccessAnalysis& facts,
-                                    Block block) {
-  RaggedFinder finder(function, facts);
+RaggedAccesses find_beside_dots(const Function& function, const Staging& staging,
+                                const opt::AccessAnalysis& facts, Block block) {
+  const std::vector<const Op*> defined = definitions(function);
+  RaggedAccesses found;
+  walk(function.body, [&](const Op& op) {
+    if (op.code == Opcode::StageAsync && op.attribute<bool>(kCopyIsRagged)) {
+      const StagedBuffer& buffer = staging[op.attribute(0)];
+      const int bytes = byte_width(buffer.type.scalar());
+      const int64_t vector = kVectorBytes / bytes;
+      found.emplace(&op, AccessShape{buffer.inner_axis, bytes, vector, vector});
+    } else if (op.code == Opcode::Store && share_of(function, op, block) > 1) {
+      if (const auto wide = ragged_shape(function, defined, facts, op)) found.emplace(&op, *wide);
+    }
+  });
+  return found;
+}
+
+RaggedAccesses find_all_or_none(const Function& function, const opt::AccessAnalysis& facts,
+                                Block block) {
+  const std::vector<const Op*> defined = definitions(function);
   RaggedAccesses found;
   bool are_all_wide = true;
   walk(function.body, [&](const Op& op) {
-    are_all_wide &= op.code != Opcode::Dot && op.code != Opcode::StageAsync;
     const bool is_access = op.code == Opcode::Load || op.code == Opcode::Store ||
                            op.code == Opcode::Atomic || op.code == Opcode::AtomicCas;
     if (!are_all_wide || !is_access) return;
-    const int64_t share = function.type(op.operands[0]).size() / block.threads();
-    if (share <= 1) return;
-    const AccessShape shape = access_shape(function, facts, op);
-    if (shape.vector_bytes() == kVectorBytes) return;
-    const std::optional<AccessShape> wide = finder.widened(op, shape);
+    const int64_t share = share_of(function, op, block);
+    if (share <= 1 || access_shape(function, facts, op).vector_bytes() == kVectorBytes) return;
+    const std::optional<AccessShape> wide = ragged_shape(function, defined, facts, op);
     if (wide) found.emplace(&op, *wide);
-    are_all_wide = wide && share <= kLargestShare;
+    are_all_wide = wide && wide->contiguous >= kShortestRow && share <= kLargestShare;
   });
   return are_all_wide ? found : RaggedAccesses{};
+}
+
+}  // namespace
+
+std::optional<AccessShape> ragged_shape(const Function& function,
+                                        const std::vector<const Op*>& definitions,
+                                        const opt::AccessAnalysis& facts, const Op& access) {
+  const bool is_plain =
+      access.code == Opcode::Store || (access.code == Opcode::Load && !has_effects(access));
+  AccessShape shape = access_shape(function, facts, access);
+  const int64_t vector = kVectorBytes / shape.element_bytes;
+  if (!is_plain || shape.vector == vector || shape.contiguous < vector) return std::nullopt;
+  if (facts[access.operands[0]].axes[shape.axis].divisibility < kVectorBytes) return std::nullopt;
+  MaskReader reader(function, definitions, facts, vector);
+  if (!reader.keeps_prefixes(access.operands[1], shape.axis)) return std::nullopt;
+  shape.vector = vector;
+  return shape;
+}
+
+RaggedAccesses find_ragged_accesses(const Function& function, const Staging& staging,
+                                    const opt::AccessAnalysis& facts, Block block) {
+  if (contains(function.body, Opcode::Dot) || contains(function.body, Opcode::StageAsync)) {
+    return find_beside_dots(function, staging, facts, block);
+  }
+  return find_all_or_none(function, facts, block);
 }
 
 }  // namespace despina::gpu

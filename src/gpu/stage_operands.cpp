@@ -4,6 +4,7 @@
 
 #include "gpu/dot_plan.h"
 #include "gpu/passes.h"
+#include "gpu/ragged.h"
 #include "opt/access_rules.h"
 #include "opt/passes.h"
 #include "opt/rewriter.h"
@@ -124,13 +125,16 @@ class DirectStager {
     const std::vector<int> uses = use_counts(function);
     const std::vector<const Op*> defined = definitions(function);
     is_direct_.resize(uses.size());
+    is_ragged_.resize(uses.size());
     walk(function.body, [&](const Op& stage) {
       const Op* load = stage.code == Opcode::Stage ? defined[stage.operands[0].id] : nullptr;
       if (load == nullptr || load->code != Opcode::Load || has_effects(*load)) return;
       const AccessShape shape = access_shape(function, facts, *load);
-      is_direct_[load->result().id] = uses[load->result().id] == 1 && shape.vector_bytes() >= 4 &&
-                                      shape.axis == staging[stage.attribute(0)].inner_axis &&
-                                      opt::constant_of(function, defined, load->operands[2]) == 0;
+      const uint32_t tile = load->result().id;
+      is_ragged_[tile] = ragged_shape(function, defined, facts, *load).has_value();
+      is_direct_[tile] = uses[tile] == 1 && (is_ragged_[tile] || shape.vector_bytes() >= 4) &&
+                         shape.axis == staging[stage.attribute(0)].inner_axis &&
+                         opt::constant_of(function, defined, load->operands[2]) == 0;
     });
   }
 
@@ -149,7 +153,7 @@ class DirectStager {
                        op.location,
                        {load[0], load[1], op.operands[1]},
                        {},
-                       op.attributes});
+                       {op.attribute(0), is_ragged_[op.operands[0].id] ? 1 : 0}});
         ops.push_back({Opcode::CommitCopies, op.location});
         is_copying = true;
         continue;
@@ -181,6 +185,7 @@ class DirectStager {
   }
 
   std::vector<bool> is_direct_;
+  std::vector<bool> is_ragged_;
 };
 
 }  // namespace

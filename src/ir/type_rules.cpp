@@ -105,7 +105,7 @@ constexpr SignatureRow kSignatures[] = {
     {Shuffle, Shuffle, {"Wn", "W"}},
     {Printf, Printf, {"ba*", ""}},
     {TrapIf, TrapIf, {"b", ""}},
-    {CopyAsync, CopyAsync, {"npb", ""}},
+    {CopyAsync, CopyAsync, {"npi", ""}},
     {LoadMatrix, LoadMatrix, {"n", "n*"}},
     {StoreMatrix, StoreMatrix, {"nn*", ""}},
     {Mma, Mma, {"nnnnnnWWWW", "WWWW"}},
@@ -404,7 +404,10 @@ class Rules {
       case LoadShared: check_vector(out_); break;
       case StoreShared: check_vector(TypeSpan(in_).subspan(2)); break;
       case Shuffle: require(bit_width(in_[0].scalar()) == 32, "it moves 32 bits"); break;
-      case CopyAsync: require(is_one_of(op_.attribute(3), {4, 8, 16}), "no such size"); break;
+      case CopyAsync:
+        require(is_one_of(op_.attribute(3), {4, 8, 16}), "no such size");
+        require(in_[2] == Scalar::I1 || in_[2] == Scalar::I32, "an extent is an i1 or an i32");
+        break;
       case LoadMatrix: check_vector(out_); break;
       case StoreMatrix: check_vector(TypeSpan(in_).subspan(1)); break;
       case Mma: require(bit_width(out_[0].scalar()) == 32, "it sums in 32 bits"); break;

@@ -187,3 +187,17 @@ def test_a_loop_ends_where_its_next_index_would_overflow(device, bounds):
     out = np.zeros(1, np.int32)
     count_trips[(1,)](out, *bounds)
     assert out[0] == len(range(*bounds))
+
+
+@pytest.mark.parametrize("n", [1, 511, 512, 768, 1023])
+def test_registers_beyond_a_constant_bound_are_dropped(device, n):
+    @despina.jit
+    def copy_some(x, out, N: tl.constexpr):
+        index = tl.arange(0, 1024)
+        tl.store(out + index, tl.load(x + index, index < N, 7) + 1, index <= N)
+
+    x, out = whole_numbers(n, dtype=np.int32), np.zeros(1024, np.int32)
+    kernel = copy_some[(1,)](x, out, n, num_warps=1)
+    np.testing.assert_array_equal(out, [*(x + 1), 8, *[0] * (1023 - n)])
+    if kernel.target.backend == "cuda" and n in (512, 768):
+        assert len(operations(kernel, "load.global")) <= n // 32

@@ -1,10 +1,8 @@
 """Global memory is accessed 16 bytes at a time exactly where that is known to be safe."""
 
-import re
-
 import numpy as np
 import pytest
-from gpu_support import UNTOUCHED, untouched, whole_numbers
+from gpu_support import UNTOUCHED, operations, product, untouched, whole_numbers, widths
 
 import despina
 import despina.language as tl
@@ -14,13 +12,6 @@ import despina.language as tl
 def shifted_copy(x, out, n, shift):
     index = tl.arange(0, 1024)
     tl.store(out + index, tl.load(x + shift + index, index < n), index < n)
-
-
-def widths(kernel, instruction):
-    """The sizes in bytes of the kernel's global loads ("ld") or stores ("st")."""
-    pattern = rf"\b{instruction}\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s"
-    found = re.findall(pattern, kernel.asm["ptx"])
-    return {int(count or 1) * int(bits) // 8 for count, bits in found}
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
@@ -66,3 +57,28 @@ def test_one_unaligned_row_keeps_the_ragged_ones_narrow(device):
     kernel = shifted_copy[(1,)](x, out, 991, 3)
     np.testing.assert_array_equal(out, expected)
     assert kernel.target.backend != "cuda" or widths(kernel, "st") == {2}
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16])
+@pytest.mark.parametrize("sizes", [(64, 64, 192), (37, 21, 203), (64, 63, 1)])
+@pytest.mark.parametrize("stages", [1, 3])
+def test_sizes_loaded_from_memory_keep_a_product_wide(device, dtype, sizes, stages):
+    @despina.jit
+    def described_product(a, b, out, sizes):
+        m, n, k = tl.load(sizes), tl.load(sizes + 1), tl.load(sizes + 2)
+        lefts = tl.make_tensor_descriptor(a, [m, k], [208, 1], [64, 64])
+        rights = tl.make_tensor_descriptor(b, [n, k], [208, 1], [64, 64])
+        total = tl.zeros([64, 64], tl.int32 if lefts.dtype.is_int() else tl.float32)
+        for start in range(0, k, 64):
+            total += tl.dot(lefts.load([0, start]), rights.load([0, start]).T)
+        tl.make_tensor_descriptor(out, [m, n], [64, 1], [64, 64]).store([0, 0], total)
+
+    m, n, k = sizes
+    a, b = (whole_numbers(64, 208, dtype=dtype, seed=seed) for seed in (0, 1))
+    out, expected = (untouched(64, 64, dtype=np.float16) for _ in range(2))
+    expected[:m, :n] = product(a[:m, :k], b[:n, :k].T)
+    kernel = described_product[(1,)](a, b, out, np.array(sizes, np.int32), num_stages=stages)
+    np.testing.assert_array_equal(out, expected)
+    if kernel.target.backend == "cuda":
+        assert {attributes[-1] for attributes in operations(kernel, "copy.async")} == {"16"}
+        assert (widths(kernel, "ld"), widths(kernel, "st")) == ({4}, {2, 16})

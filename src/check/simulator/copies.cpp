@@ -21,20 +21,25 @@ using Chunk = std::array<uint8_t, kChunk>;
 // ---- Copies by single threads ----
 
 void run_copy(Program& program, Warp& warp, const Op& op) {
-  static constexpr Chunk zeros{};
   const auto size = op.attribute<uint32_t>(3);
+  const bool is_all_or_none = program.function.scalar(op.operands[2]) == ir::Scalar::I1;
   auto& group = warp.copies.open(program.timeline);
   for (const int lane : warp.active) {
     const uint32_t address = shared_address(warp, op, lane);
-    const uint8_t* source = zeros.data();
-    if (warp[op.operands[2]][lane] != 0) {
-      source = program.launch.global.reach(warp[op.operands[1]][lane] + op.attribute(2), size, size,
-                                           warp.note(op.operands[1]).origin);
+    const auto extent = static_cast<uint32_t>(warp[op.operands[2]][lane]);
+    const uint32_t read = is_all_or_none ? extent * size : extent;
+    if (read > size) throw KernelFault("'copy.async' reads more bytes than it writes");
+    Chunk bytes{};
+    if (read != 0) {
+      const uint64_t pointer = warp[op.operands[1]][lane] + op.attribute(2);
+      const uint8_t* source =
+          program.launch.global.reach(pointer, read, size, warp.note(op.operands[1]).origin);
+      std::copy_n(source, read, bytes.begin());
+      group.items.push_back({address, read, source});
     }
     Access access = program.access(warp, op, lane);
     access.event = group.event;
-    program.shared.write(address, source, size, access);
-    group.items.push_back({address, size, source});
+    program.shared.write(address, bytes.data(), size, access);
   }
 }
 

@@ -103,14 +103,17 @@ void write_store_shared(Kernel& kernel, const Op& op, std::string_view instructi
 void write_copy(Kernel& kernel, const Op& op) {
   const Address to = kernel.address(op.operands[0], op.attribute(1));
   const Address from = kernel.address(op.operands[1], op.attribute(2));
-  const Operand predicate = kernel.in(op.operands[2]);
+  const Operand extent = kernel.in(op.operands[2]);
   const int64_t bytes = op.attribute(3);
   // Only 16-byte copies can bypass L1.
   const std::string_view cache = bytes == 16 ? "cg" : "ca";
-  if (!predicate.is_register() && !is_false(predicate)) {
+  if (kernel.scalar(op.operands[2]) == ir::Scalar::I32) {
+    return kernel.line("cp.async.#.shared.global #,#,#,#", cache, to, from, bytes, extent);
+  }
+  if (!extent.is_register() && !is_false(extent)) {
     return kernel.line("cp.async.#.shared.global #,#,#", cache, to, from, bytes);
   }
-  const Operand condition = kernel.in_register(predicate);
+  const Operand condition = kernel.in_register(extent);
   const Operand skip_or_size = kernel.dialect.try_use(kIgnoreSource)
                                    ? kernel.compute(Width::Predicate, "not.pred", condition)
                                    : kernel.compute(Width::B32, "selp.b32", bytes, 0, condition);
