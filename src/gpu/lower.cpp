@@ -56,7 +56,7 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
     place_waits(tiles);
   }
   auto [threads, footprints] = distribute(tiles, staging, target, block, remarks);
-  (target.async_copy ? carry_addresses : carry_words)(threads);
+  (target.async_copy && !staging.empty() ? carry_addresses : carry_words)(threads);
   pair_halves(threads);
   opt::remove_dead_code(threads);
   allocate_shared_memory(threads, target.shared_limit);
@@ -82,6 +82,10 @@ Function lower(Function tiles, const Target& full_target, const Options& options
     if (options.fp_fusion) sink_scales(tiles);
     plan_dots(tiles, target, block);
     stage_operands(tiles, staging);
+  } else if (target.capability != 0) {
+    // These two make up for what ptxas does not do.
+    prefetch_thick_loops(tiles, target, block);
+    unroll_thin_loops(tiles, block);
   }
   PipelineOptions pipelines{.stages = options.num_stages};
   pipelines.has_fetchers = target.copy_engine && !staging.empty() && options.max_registers == 0;

@@ -75,6 +75,18 @@ int64_t registers_of(ir::Type tile, Block block);
 /// About how many registers each thread needs in a loop with dots.
 int64_t loop_registers(const ir::Function& function, const ir::Op& loop, Block block);
 
+/// What each thread does in one iteration of a loop.
+struct Effort {
+  int64_t loaded_bytes = 0;
+  int64_t work = 0;  ///< Scalar operations.
+};
+
+/// For a loop that only loads tiles and accumulates them element by element; else all zero.
+Effort accumulating_effort(const ir::Function& function, const ir::Op& loop, Block block);
+
+/// From this many bytes in an iteration, a thread's loads are worth carrying rather than unrolling.
+constexpr int64_t kThickLoopBytes = 64;
+
 /// How tiles of pointers change from one iteration of the loops around them to the next.
 class TileMotion {
  public:
@@ -92,12 +104,16 @@ class TileMotion {
   const std::vector<int> loop_depths_;
 };
 
-/// Rewrites `index % bound` where it reaches an address, so that the address can be seen to be
-/// contiguous. If the wrapped elements affect nothing, it masks them instead of wrapping.
+/// Rewrites `index % bound` and its like where it reaches an address, so that the address can be
+/// seen to be contiguous. If the wrapped elements affect nothing, it masks them instead of
+/// wrapping.
 void simplify_wraps(ir::Function& function);
 
 /// Runs the first iteration before its loop, where the body branches on being in that one.
 void peel_first_iterations(ir::Function& function);
+
+/// Unrolls loops that only load and accumulate, where each thread loads little in an iteration.
+void unroll_thin_loops(ir::Function& function, Block block);
 
 /// Takes the maximum of a dot's scaled result before scaling it.
 void sink_scales(ir::Function& function);
@@ -128,6 +144,10 @@ void pipeline_loops(ir::Function& function, Staging& staging, const Target& targ
 /// Makes loops load their tiles one iteration ahead, into registers.
 void prefetch_loops(ir::Function& function, const Staging& staging, const Target& target,
                     Block block, const PipelineOptions& options);
+
+/// The same for loops that only load and accumulate, where each thread loads several vectors in an
+/// iteration. To save registers, the assembler would wait for each before it asks for the next.
+void prefetch_thick_loops(ir::Function& function, const Target& target, Block block);
 
 /// Copies tiles that are loaded only to be staged straight to shared memory.
 void stage_directly(ir::Function& function, const Staging& staging);

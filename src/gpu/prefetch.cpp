@@ -1,5 +1,5 @@
-// Without asynchronous copies, a loop carries its next tiles in registers. Each is asked for as
-// soon as the one before it has gone to shared memory, and arrives while the dots run.
+// Loops that carry their next tiles in registers. Each is asked for as soon as the one before it
+// has been taken, or has gone to shared memory, and arrives while the iteration works.
 
 #include <algorithm>
 
@@ -15,17 +15,18 @@ namespace {
 
 class Prefetcher final : public RunAhead {
  public:
+  using Planner = PipelinePlan (*)(const PipelineContext&, const Op& loop);
+
   Prefetcher(Function& function, const Staging& staging, const Target& target, Block block,
-             const PipelineOptions& options)
-      : RunAhead(function, staging, target, block, options) {}
+             const PipelineOptions& options, Planner planner)
+      : RunAhead(function, staging, target, block, options), planner_(planner) {}
 
  private:
   /// For each stream, the pointers and the mask of the tile to fetch.
   using Requests = std::vector<std::pair<Value, Value>>;
 
   void rewrite(const Op& op) override {
-    const PipelinePlan plan =
-        op.code == Opcode::For ? plan_pipeline(context(), op) : PipelinePlan{};
+    const PipelinePlan plan = op.code == Opcode::For ? planner_(context(), op) : PipelinePlan{};
     if (plan.streams.empty()) return copy(op);
 
     Op loop{.code = Opcode::For, .operands = renamed(op.operands), .attributes = op.attributes};
@@ -88,13 +89,35 @@ class Prefetcher final : public RunAhead {
     return out.make(Opcode::Load, type, {request.first, request.second, out.constant(type, 0)},
                     stream.load->attributes);
   }
+
+  const Planner planner_;
 };
+
+bool is_thick(const Function& function, const Op& loop, Block block) {
+  constexpr int64_t kMostCarriedBytes = 128;
+  const int64_t bytes = accumulating_effort(function, loop, block).loaded_bytes;
+  return bytes >= kThickLoopBytes && bytes <= kMostCarriedBytes;
+}
+
+PipelinePlan plan_if_thick(const PipelineContext& context, const Op& loop) {
+  if (!is_thick(context.function, loop, context.block)) return {};
+  return plan_accumulation(context, loop);
+}
 
 }  // namespace
 
 void prefetch_loops(Function& function, const Staging& staging, const Target& target, Block block,
                     const PipelineOptions& options) {
-  Prefetcher(function, staging, target, block, options).run();
+  Prefetcher(function, staging, target, block, options, plan_pipeline).run();
+  opt::remove_dead_code(function);
+}
+
+void prefetch_thick_loops(Function& function, const Target& target, Block block) {
+  bool is_wanted = false;
+  walk(function.body, [&](const Op& op) { is_wanted |= is_thick(function, op, block); });
+  if (!is_wanted) return;
+  const Staging none;
+  Prefetcher(function, none, target, block, {}, plan_if_thick).run();
   opt::remove_dead_code(function);
 }
 

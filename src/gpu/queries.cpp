@@ -112,6 +112,21 @@ int64_t loop_registers(const Function& function, const Op& loop, Block block) {
   return registers;
 }
 
+Effort accumulating_effort(const Function& function, const Op& loop, Block block) {
+  if (loop.code != Opcode::For || loop.attribute(kLoopStages) > 1) return {};
+  Effort effort;
+  for (const Op& op : loop.regions[0].ops) {
+    if (op.code == Opcode::Yield || is_view(op.code)) continue;
+    const bool is_load = op.code == Opcode::Load && !has_effects(op);
+    if (!is_load && !has(op.code, Elementwise)) return {};
+    const Type type = function.type(op.result());
+    const int64_t share = std::max<int64_t>(type.size() / block.threads(), 1);
+    effort.work += share;
+    if (is_load && type.is_tile()) effort.loaded_bytes += share * byte_width(type.scalar());
+  }
+  return effort;
+}
+
 TileMotion::TileMotion(const Function& function, const opt::AccessAnalysis& facts)
     : function_(function),
       facts_(facts),

@@ -1,0 +1,94 @@
+// A loop that only loads and accumulates waits for memory once in each iteration. If each thread
+// asks for little at a time, too few bytes are in flight to fill the bus. Unrolled, the loads of
+// several iterations can go out together.
+
+#include <algorithm>
+
+#include "gpu/passes.h"
+#include "opt/access_rules.h"
+#include "opt/passes.h"
+#include "opt/rewriter.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+/// About what each thread must have in flight when a multiprocessor is full of them.
+constexpr int64_t kEnoughBytes = 32;
+/// Scalar operations in an unrolled body. A longer one hides the wait by itself.
+constexpr int64_t kMostWork = 640;
+constexpr int64_t kMostCopies = 8;
+constexpr int64_t kLongestStep = int64_t{1} << 24;
+
+int64_t copies_of(const Function& function, const std::vector<const Op*>& definitions,
+                  const Op& loop, Block block) {
+  const Effort effort = accumulating_effort(function, loop, block);
+  if (effort.loaded_bytes == 0 || effort.loaded_bytes >= kThickLoopBytes) return 1;
+  if (loop.attribute<bool>(kLoopCountsDown) || loop.attribute(kLoopUnroll) == 1) return 1;
+  const int64_t step = opt::constant_of(function, definitions, loop.operands[2]).value_or(0);
+  if (step <= 0 || step > kLongestStep || bit_width(function.scalar(loop.operands[0])) < 32)
+    return 1;
+  const int64_t wanted = std::clamp<int64_t>(kEnoughBytes / effort.loaded_bytes, 2, kMostCopies);
+  const int64_t copies = std::min(wanted, kMostWork / effort.work);
+  return std::max<int64_t>(std::bit_floor(static_cast<uint64_t>(copies)), 1);
+}
+
+class Unroller final : public opt::Rewriter {
+ public:
+  Unroller(Function& function, Block block) : Rewriter(function), block_(block) {}
+
+ private:
+  /// The loop becomes one over whole groups of iterations, and one over the rest.
+  void rewrite(const Op& op) override {
+    const int64_t copies = copies_of(function, definitions, op, block_);
+    if (copies == 1) return copy(op);
+    const Values operands = renamed(op.operands);
+    const Value start = operands[0];
+    const Value stride = out.binary(Opcode::Mul, operands[2], copies);
+    const Value stop = out.binary(Opcode::MaxS, operands[1], start);
+    const Value groups = out.binary(Opcode::DivU, out.binary(Opcode::Sub, stop, start), stride);
+    const Value middle = out.binary(Opcode::Add, start, out.binary(Opcode::Mul, groups, stride));
+
+    Op grouped{.code = Opcode::For, .operands = operands, .attributes = op.attributes};
+    grouped.operands[1] = middle;
+    grouped.operands[2] = stride;
+    grouped.regions.push_back(repeated(op, copies));
+    out.set_location(op.location);
+    Values rest = {middle, operands[1], operands[2]};
+    for (const Value carried : out.add(std::move(grouped), out.types_of(op.results)))
+      rest.push_back(carried);
+    copy_with(op, std::move(rest));
+  }
+
+  Region repeated(const Op& loop, int64_t copies) {
+    const Region& body = loop.regions[0];
+    const Values first =
+        out.open_region(opt::Folder::RegionKind::Loop, out.types_of(body.arguments));
+    Values carried(first.begin() + 1, first.end());
+    for (int64_t copy = 0; copy < copies; ++copy) {
+      const Value ahead = out.binary(Opcode::Mul, renamed(loop.operands[2]), copy);
+      carried.insert(carried.begin(), out.binary(Opcode::Add, first[0], ahead));
+      carried = inline_region(body, carried);
+    }
+    return out.close_region(std::move(carried));
+  }
+
+  const Block block_;
+};
+
+}  // namespace
+
+void unroll_thin_loops(Function& function, Block block) {
+  const std::vector<const Op*> defined = definitions(function);
+  bool is_wanted = false;
+  walk(function.body,
+       [&](const Op& op) { is_wanted |= copies_of(function, defined, op, block) > 1; });
+  if (!is_wanted) return;
+  Unroller(function, block).run();
+  opt::simplify(function);
+  opt::remove_dead_code(function);
+}
+
+}  // namespace despina::gpu
