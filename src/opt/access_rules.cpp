@@ -348,6 +348,7 @@ class Rules {
   void hint() {
     result_ = in(0);
     const bool is_pointer = type_.scalar() == Scalar::Ptr;
+    const int64_t most = is_pointer ? kMostHintedAlignment : kMostDivisible;
     for (int axis = 0; axis < axes(); ++axis) {
       AxisFacts& along = result_.axes[axis];
       const int64_t figure = op_.attribute(axis + 1);
@@ -356,7 +357,7 @@ class Rules {
         case HintKind::MultipleOf:
           // People give every axis the figure that is true of the contiguous one alone.
           if (along.contiguity == 1 && has_contiguity(in(0))) break;
-          along.divisibility = std::max(along.divisibility, std::min(figure, kMostDivisible));
+          along.divisibility = std::max(along.divisibility, std::min(figure, most));
           break;
         case HintKind::MaxContiguous:
           if (!is_pointer || in(0).step != 1) along.contiguity = std::max(along.contiguity, run);

@@ -50,6 +50,10 @@ inline bool has(Opcode code, Trait trait) {
 enum class Predicate : uint8_t { Eq, Ne, Lt, Le, Gt, Ge, LtU, LeU, GtU, GeU };
 enum class Rounding : uint8_t { NearestEven, TowardZero };
 enum class HintKind : uint8_t { MultipleOf, MaxContiguous, MaxConstancy };
+
+/// The most alignment that a hint gives a pointer. Kernels claim more, which a GPU's allocator
+/// happens to provide and the host's does not.
+constexpr int64_t kMostHintedAlignment = 16;
 /// For f32 operands. Tf32 lets a target drop the low 13 bits of each operand; a CPU keeps them.
 enum class DotPrecision : uint8_t { Ieee, Tf32 };
 enum class CacheHint : uint8_t { None, Ca, Cg, Cs, Cv, Wb, Wt };

@@ -38,6 +38,8 @@ bool starts_run(const Operand& value, size_t index) {
 /// What is wrong with one element under the hint's figure for `axis`; empty if nothing is.
 std::string breach(HintKind kind, uint64_t figure, const Operand& value, int axis, size_t index) {
   if (kind == HintKind::MultipleOf) {
+    if (value.type.scalar() == Scalar::Ptr)
+      figure = std::min<uint64_t>(figure, ir::kMostHintedAlignment);
     if (value.elements[index] % figure == 0 || !starts_run(value, index)) return {};
     return "is no multiple of " + std::to_string(figure) + ", as multiple_of claims";
   }
