@@ -151,7 +151,8 @@ def pointers(w: Writer, base: str, axes: list[Axis], is_store: bool) -> tuple[st
         axis.halo = 0 if is_stepped else axis.halo
         text = f"tl.arange(0, {axis.size})"
         if not is_stepped and axis.start != "0":
-            text = f"{axis.start} + {text}"
+            start = f"tl.cast({axis.start}, tl.int64)" if w.chance(0.1) else axis.start
+            text = f"{start} + {text}"
         if not axis.halo and w.chance(0.1):
             text = hinted(text, axis.size)
         index = w.helper(f"({text}).to(tl.int64)" if w.chance(0.1) else text, block=block)

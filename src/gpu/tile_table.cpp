@@ -5,10 +5,23 @@
 
 #include "gpu/convert.h"
 #include "gpu/divide.h"
+#include "gpu/wide_indices.h"
 
 namespace despina::gpu {
 
 using namespace ir;
+
+namespace {
+
+bool spreads(Opcode code) {
+  return code == Opcode::Broadcast || code == Opcode::Reshape;
+}
+
+bool builds_index(Opcode code) {
+  return code == Opcode::Add || code == Opcode::Mul || spreads(code);
+}
+
+}  // namespace
 
 TileTable::TileTable(ThreadBuilder& out, const Function& tiles, const Staging& staging,
                      const opt::AccessAnalysis& facts, const Assignment& assignment)
@@ -19,6 +32,7 @@ TileTable::TileTable(ThreadBuilder& out, const Function& tiles, const Staging& s
       assignment_(assignment),
       ranges_(tiles),
       definitions_(definitions(tiles)),
+      in_address_(opt::parts_of_addresses(tiles, builds_index)),
       entries_(tiles.types.size()) {}
 
 void TileTable::define(Value value, const Layout& layout, Values registers) {
@@ -113,6 +127,10 @@ Values TileTable::evaluate_elementwise(const Op& op, const Layout& layout) {
   const Runs runs = runs_of(op);
   const uint32_t repeated = layout.register_of(runs.repeating);
   const uint32_t counted = layout.register_of(runs.counting);
+  // Setting the bases apart costs about as much as a few wide comparisons.
+  const bool are_many = (registers.size() >> std::popcount(repeated)) >= 4;
+  const auto narrow = are_many ? narrowed(op, tiles) : std::nullopt;
+  if (narrow) tiles = {&narrow->front(), &narrow->back()};
   for (uint32_t r = 0; r < registers.size(); ++r) {
     if ((r & repeated) != 0) {
       registers[r] = registers[r & ~repeated];
@@ -136,6 +154,9 @@ Value TileTable::evaluate_element(const Op& op, Values operands) {
   }
   const Type type = tiles_.scalar(op.result());
   if (op.code == Opcode::Cmp) return compare(op, std::move(operands));
+  if ((op.code == Opcode::SExt || op.code == Opcode::ZExt) && type == Scalar::I64) {
+    return extend_index(out_, op.code, {operands[0], ranges_[op.operands[0]]});
+  }
   if (op.text.empty()) return out_.make(op.code, type, std::move(operands), op.attributes);
   return out_.add({.code = op.code, .operands = operands, .text = op.text}, {&type, 1})[0];
 }
@@ -152,6 +173,21 @@ Value TileTable::compare(const Op& op, Values operands) {
     return result;
   const opt::Range outcome = opt::range_of(out_, result, out_.block.threads(), kIndexDepth);
   return outcome.is_single() ? out_.boolean(outcome.low != 0) : result;
+}
+
+std::optional<std::array<Values, 2>> TileTable::narrowed(const Op& op,
+                                                         const std::vector<const Values*>& tiles) {
+  if (op.code != Opcode::Cmp || tiles_.scalar(op.operands[0]) != Scalar::I64) return std::nullopt;
+  const auto order = op.attribute<Predicate>(0);
+  if (order < Predicate::Lt || order > Predicate::Ge) return std::nullopt;
+  const auto side = [&](size_t i) {
+    Value index = op.operands[i];
+    while (definitions_[index.id] != nullptr && spreads(definitions_[index.id]->code))
+      index = definitions_[index.id]->operands[0];
+    const bool is_bounded = ranges_[index].lies_in(opt::Range::of_bits(63));
+    return Comparand{*tiles[i], !is_bounded && !in_address_[index.id]};
+  };
+  return narrow_comparands(out_, out_.block.threads(), side(0), side(1));
 }
 
 TileTable::Runs TileTable::runs_of(const Op& op) const {

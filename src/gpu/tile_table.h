@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "gpu/assign_layouts.h"
@@ -55,6 +57,9 @@ class TileTable {
   ir::Values evaluate_elementwise(const ir::Op& op, const Layout& layout);
   ir::Value evaluate_element(const ir::Op& op, ir::Values operands);
   ir::Value compare(const ir::Op& op, ir::Values operands);
+  /// For an ordering of 64-bit indices, operands of 32 bits that give the same result.
+  std::optional<std::array<ir::Values, 2>> narrowed(const ir::Op& op,
+                                                    const std::vector<const ir::Values*>& tiles);
   Runs runs_of(const ir::Op& op) const;
 
   ThreadBuilder& out_;
@@ -64,6 +69,7 @@ class TileTable {
   const Assignment& assignment_;
   const opt::RangeAnalysis ranges_;
   const std::vector<const ir::Op*> definitions_;
+  const std::vector<bool> in_address_;
   /// For each value; a held one's first entry is its definition.
   std::vector<std::vector<Entry>> entries_;
   std::deque<ir::Values> storage_;

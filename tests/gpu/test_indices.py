@@ -1,5 +1,7 @@
 """Index arithmetic is simplified by what its values can be, and keeps its meaning."""
 
+import re
+
 import numpy as np
 import pytest
 from gpu_support import operations, whole_numbers
@@ -201,3 +203,40 @@ def test_registers_beyond_a_constant_bound_are_dropped(device, n):
     np.testing.assert_array_equal(out, [*(x + 1), 8, *[0] * (1023 - n)])
     if kernel.target.backend == "cuda" and n in (512, 768):
         assert len(operations(kernel, "load.global")) <= n // 32
+
+
+@despina.jit
+def order_wide(out, bases):
+    offsets = tl.arange(0, 1024)
+    left = (tl.load(bases) >> 2) + offsets - 5
+    right = (tl.load(bases + 1) >> 2) + offsets // 2
+    bound = tl.load(bases + 2)
+    tl.store(out + offsets, left < right)
+    tl.store(out + 1024 + offsets, left >= bound)
+    tl.store(out + 2048 + offsets, bound + offsets > left)
+
+
+@pytest.mark.parametrize("base", [0, -(2**31) - 300, 2**32 - 300, 2**61 - 1, -(2**61)])
+@pytest.mark.parametrize("gap", [0, 100, -100, 2**26, -(2**32), 2**32 + 100])
+def test_64_bit_indices_compare_rightly_at_any_distance(device, base, gap):
+    other, offsets = max(min(base + gap, 2**61 - 1), -(2**61)), np.arange(1024)
+    left, right = base + offsets - 5, other + offsets // 2
+    for bound in (base + gap, 2**63 - 9, -(2**63)):
+        out = np.zeros((3, 1024), np.int8)
+        order_wide[(1,)](out, np.array([base * 4, other * 4, bound]))
+        np.testing.assert_array_equal(out, [left < right, left >= bound, bound + offsets > left])
+
+
+@pytest.mark.parametrize("length", [0, 70, 2**40])
+def test_a_threads_64_bit_indices_share_their_arithmetic(device, length):
+    @despina.jit
+    def gather_column(x, out, start, length):
+        rows = tl.load(start) + tl.arange(0, 512)
+        tl.store(out + tl.arange(0, 512), tl.load(x + rows * 3, rows < length, 0))
+
+    x, out = whole_numbers(520, 3, dtype=np.float32), np.ones(512, np.float32)
+    kernel = gather_column[(1,)](x, out, np.array([7]), length, num_warps=1)
+    rows = 7 + np.arange(512)
+    np.testing.assert_array_equal(out, np.where(rows < length, x[rows, 0], 0))
+    if kernel.target.backend == "cuda":
+        assert len(re.findall(r"\.[su]64\s", kernel.asm["ptx"])) < 24
