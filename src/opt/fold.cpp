@@ -199,6 +199,14 @@ Value float_out_of_address(Folder& folder, const Op& op) {
   return add_bytes(rest, base.constant + offset.constant * scale);
 }
 
+/// `product * factor` as one multiplication, if the product too is by a constant.
+Value merge_factors(Folder& folder, Value product, uint64_t factor) {
+  const Op* inner = folder.match(product, Opcode::Mul);
+  const auto first = inner != nullptr ? folder.constant_of(inner->operands[1]) : std::nullopt;
+  if (!first) return {};
+  return folder.binary(Opcode::Mul, inner->operands[0], static_cast<int64_t>(*first * factor));
+}
+
 /// Moves constants to the outside of sums. A thread's elements then differ by constants alone,
 /// share all other arithmetic, and reach memory through immediate offsets.
 Value float_constants_out(Folder& folder, const Op& op) {
@@ -212,7 +220,7 @@ Value float_constants_out(Folder& folder, const Op& op) {
   if (const auto constant = folder.constant_of(op.operands[1])) {
     const auto b = static_cast<uint64_t>(*constant);
     if (op.code == Opcode::Sub) return plus(left.rest, a - b);
-    if (a == 0) return {};
+    if (a == 0) return op.code == Opcode::Mul ? merge_factors(folder, left.rest, b) : Value{};
     if (op.code == Opcode::Add) return plus(left.rest, a + b);
     return plus(folder.binary(Opcode::Mul, left.rest, op.operands[1]), a * b);
   }

@@ -24,7 +24,7 @@ INSTRUCTIONS = {
     "add": lambda a, b: wrapped(a + b),
     "sub": lambda a, b: wrapped(a - b),
     "mul.lo": lambda a, b: wrapped(a * b),
-    "mad.wide": lambda a, b, c: a * b + c,
+    "mul.wide": lambda a, b: a * b,
     "xor": operator.xor,
     "and": operator.and_,
     "min": min,

@@ -89,6 +89,13 @@ std::string_view logic_for(Opcode code) {
   }
 }
 
+/// The assembler fuses a wide shift with the sum that follows, but expands a wide product in full.
+void write_wide_product(Kernel& kernel, Operand result, Operand a, int64_t factor) {
+  const auto bits = static_cast<uint64_t>(factor);
+  if (!std::has_single_bit(bits)) return kernel.line("mul.lo.s64 #,#,#", result, a, factor);
+  kernel.line("shl.b64 #,#,#", result, a, std::countr_zero(bits));
+}
+
 void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
   const Scalar scalar = kernel.scalar(op.result());
   const auto [mnemonic, reading] = instruction_for(op.code);
@@ -102,6 +109,8 @@ void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
     const Operand product = kernel.compute(Width::B16, "mul.lo.u16", a, b);
     return kernel.line("shr.u16 #,#,#", result, product, ir::bit_width(scalar));
   }
+  if (op.code == Opcode::Mul && scalar == Scalar::I64 && b.is_integer())
+    return write_wide_product(kernel, result, a, b.value);
   // The assembler refuses to divide by a literal zero.
   if (b.is_integer() && b.value == 0) b = kernel.in_register(b);
   kernel.line("#.# #,#,#", mnemonic, type, result, a, b);
@@ -159,13 +168,16 @@ void write_add_pointer(Kernel& kernel, const Op& op) {
     const uint64_t bytes = static_cast<uint64_t>(offset.value) * static_cast<uint64_t>(stride);
     return kernel.line("add.s64 #,#,#", kernel.out(op), base, bytes);
   }
-  if (offset.width == Width::B32) {
-    if (stride == static_cast<int32_t>(stride)) {
-      return kernel.line("mad.wide.s32 #,#,#,#", kernel.out(op), offset, stride, base);
+  if (offset.width == Width::B32 && stride == static_cast<int32_t>(stride)) {
+    // Given `mad.wide`, the assembler often takes the two halves of the product separately.
+    offset = kernel.compute(Width::B64, "mul.wide.s32", offset, stride);
+  } else {
+    if (offset.width == Width::B32) offset = kernel.compute(Width::B64, "cvt.s64.s32", offset);
+    if (stride != 1) {
+      const Operand steps = std::exchange(offset, kernel.registers.fresh(Width::B64));
+      write_wide_product(kernel, offset, steps, stride);
     }
-    offset = kernel.compute(Width::B64, "cvt.s64.s32", offset);
   }
-  if (stride != 1) offset = kernel.compute(Width::B64, "mul.lo.s64", offset, stride);
   kernel.line("add.s64 #,#,#", kernel.out(op), base, offset);
 }
 
