@@ -12,6 +12,7 @@ using namespace ir;
 
 namespace {
 
+constexpr uint32_t kWarpRows = 16;
 constexpr uint32_t kGroupRows = 64;
 constexpr uint32_t kFewestColumns = 8;
 
@@ -88,18 +89,23 @@ class DotPlanner final : public opt::Rewriter {
     Supply b = supply_of(dot, 1);
     if (fills(byte_width(element)) && !must_be_exact) {
       if (const Plan group = group_plan(dot, a, b); group.engine == Engine::Group) return group;
-      if (!is_fp8 || target_.fp8_mma) return {.engine = Engine::Warp, .keeps_a = is_computed(a)};
+      if (!is_fp8 || target_.fp8_mma) return warp_plan(dot, a);
     }
     if (!is_fp8 || !fills(2)) return {.widens = is_fp8};
     a.is_loaded = b.is_loaded = false;
     Plan wide = group_plan(dot, a, b);
-    if (wide.engine != Engine::Group) wide = {.engine = Engine::Warp, .keeps_a = is_computed(a)};
+    if (wide.engine != Engine::Group) wide = warp_plan(dot, a);
     wide.widens = true;
     return wide;
   }
 
-  static bool is_computed(const Supply& supply) {
-    return !supply.is_loaded && !supply.is_invariant;
+  /// Warps that share rows would each compute all of a left operand that stayed in registers.
+  Plan warp_plan(const Op& dot, const Supply& a) const {
+    const DotShape shape(function, dot);
+    const bool has_rows_for_all = shape.batches * shape.m >= kWarpRows << block_.warp_bits();
+    const bool is_computed = !a.is_loaded && !a.is_invariant;
+    return {.engine = Engine::Warp,
+            .keeps_a = is_computed && (has_rows_for_all || chained_.contains(&dot))};
   }
 
   /// These matrix cores lack our 8-bit floats, which become f16 on their way from shared memory.
@@ -123,7 +129,9 @@ class DotPlanner final : public opt::Rewriter {
     const auto keeps = [](const Supply& left) { return !left.suits_group() && !left.is_invariant; };
     const bool fits = shape.m >= kGroupRows && shape.n >= kFewestColumns;
     const bool fits_transposed = shape.n >= kGroupRows && shape.m >= kFewestColumns;
-    if (fits_transposed && !chained_.contains(&dot) && a.suits_group() && (!fits || keeps(b))) {
+    const bool has_rows_for_all = shape.n >= kGroupRows << (block_.warp_bits() - 2);
+    const bool gains = !fits || (keeps(b) && (b.is_loaded || has_rows_for_all));
+    if (fits_transposed && !chained_.contains(&dot) && a.suits_group() && gains) {
       return {.engine = Engine::Group, .transposes = true, .keeps_a = keeps(b)};
     }
     return fits ? Plan{.engine = Engine::Group, .keeps_a = keeps(a)} : Plan{};
