@@ -80,6 +80,7 @@ Function lower(Function tiles, const Target& full_target, const Options& options
   peel_first_iterations(tiles);
   if (contains(tiles.body, Opcode::Dot)) {
     if (options.fp_fusion) sink_scales(tiles);
+    if (target.async_copy && options.num_stages > 1) prefetch_scalars(tiles, target, block);
     plan_dots(tiles, target, block);
     stage_operands(tiles, staging);
   } else if (target.capability != 0) {

@@ -149,6 +149,9 @@ void prefetch_loops(ir::Function& function, const Staging& staging, const Target
 /// iteration. To save registers, the assembler would wait for each before it asks for the next.
 void prefetch_thick_loops(ir::Function& function, const Target& target, Block block);
 
+/// The same for the scalars that a loop of dots loads, such as scales.
+void prefetch_scalars(ir::Function& function, const Target& target, Block block);
+
 /// Copies tiles that are loaded only to be staged straight to shared memory.
 void stage_directly(ir::Function& function, const Staging& staging);
 

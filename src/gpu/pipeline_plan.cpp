@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "gpu/dot_plan.h"
 #include "gpu/ragged.h"
@@ -24,6 +25,8 @@ namespace {
 
 /// Fetching a tile this small ahead costs next to no shared memory.
 constexpr int64_t kSmallTileBytes = 2048;
+/// All threads copy a tile this large in about the time that one takes to find its box.
+constexpr int64_t kModestTileBytes = 8192;
 
 class Planner {
  public:
@@ -58,6 +61,28 @@ class Planner {
     }
     const auto gives_addresses = [&](const Stream& each) { return needs.ops.contains(each.load); };
     if (std::ranges::any_of(plan_.streams, gives_addresses)) return {};
+    plan_.producer = needs.slice();
+    return std::move(plan_);
+  }
+
+  /// Those that lead to other loads already run ahead with them.
+  PipelinePlan plan_scalars() {
+    if (!contains(body_, Opcode::Dot) || !survey()) return {};
+    const auto is_scalar_load = [&](const Op& op) {
+      return op.code == Opcode::Load && !in_.function.type(op.result()).is_tile();
+    };
+    Needs addressing;
+    for (const Op& op : body_.ops) {
+      if (op.code == Opcode::Load) trace({op.operands[0], op.operands[1]}, addressing);
+    }
+    Needs needs;
+    for (const Op& op : body_.ops) {
+      if (!is_scalar_load(op) || !may_run_early(op) || addressing.ops.contains(&op)) continue;
+      Needs more = needs;
+      if (!trace({op.operands[0], op.operands[1]}, more)) continue;
+      needs = std::move(more);
+      plan_.streams.push_back(plain_stream(op, {}));
+    }
     plan_.producer = needs.slice();
     return std::move(plan_);
   }
@@ -145,9 +170,30 @@ class Planner {
     return found;
   }
 
-  bool is_small(const Op& load) const {
+  int64_t bytes_of(const Op& load) const {
     const Type type = in_.function.type(load.result());
-    return type.size() * byte_width(type.scalar()) <= kSmallTileBytes;
+    return type.size() * byte_width(type.scalar());
+  }
+
+  bool is_small(const Op& load) const { return bytes_of(load) <= kSmallTileBytes; }
+
+  /// One warp finds the boxes in turn, while the others wait for it. That delays a loop that stores
+  /// in each iteration, as a recurrence does, or that has many tiles and no chain of dots to hide
+  /// it.
+  bool is_faster_without_boxes() const {
+    int boxes = 0;
+    for (const Stream& stream : plan_.streams) {
+      if (!stream.box) continue;
+      const AccessShape shape = access_shape(in_.function, in_.facts, *stream.load);
+      const bool is_wide = stream.is_ragged || shape.vector_bytes() == kVectorBytes;
+      if (!is_wide || bytes_of(*stream.load) > kModestTileBytes) return false;
+      ++boxes;
+    }
+    const auto is_chained = [](const Op& op) {
+      return op.code == Opcode::Dot && op.attribute<bool>(kDotChained);
+    };
+    return std::ranges::count(body_.ops, Opcode::Store, &Op::code) != 0 ||
+           (boxes >= 3 && std::ranges::none_of(body_.ops, is_chained));
   }
 
   BoxSearch search_box(const Op& load) const {
@@ -198,6 +244,12 @@ class Planner {
     // The producer needs the values of loads that give it addresses at once.
     std::erase_if(streams,
                   [&](const Stream& stream) { return addressing.ops.contains(stream.load); });
+    if (plan_.has_boxes() && is_faster_without_boxes()) {
+      for (Stream& stream : streams) {
+        if (std::exchange(stream.box, std::nullopt))
+          stream.refusal = "cp.async is faster for a loop like this, with tiles of 8 KB or less";
+      }
+    }
     // Copies by all threads need a barrier in each iteration; a small tile is not worth that.
     if (plan_.has_boxes()) {
       std::erase_if(streams,
@@ -247,9 +299,7 @@ class Planner {
   int resident_programs(int stages) const {
     int64_t bytes = 1024;
     for (const Stream& stream : plan_.streams) {
-      const Type type = in_.function.type(stream.load->result());
-      bytes +=
-          (stream.stage != nullptr ? stages - 1 : stages) * type.size() * byte_width(type.scalar());
+      bytes += (stream.stage != nullptr ? stages - 1 : stages) * bytes_of(*stream.load);
     }
     for (const int buffer : operand_buffers()) bytes += in_.staging[buffer].slot_bytes();
     return in_.target.resident_programs(in_.block.threads(),
@@ -317,6 +367,10 @@ class Planner {
 
 PipelinePlan plan_pipeline(const PipelineContext& context, const Op& loop) {
   return Planner(context, loop).plan();
+}
+
+PipelinePlan plan_scalars(const PipelineContext& context, const Op& loop) {
+  return Planner(context, loop).plan_scalars();
 }
 
 PipelinePlan plan_accumulation(const PipelineContext& context, const Op& loop) {

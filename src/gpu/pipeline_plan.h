@@ -65,6 +65,9 @@ struct PipelineContext {
 /// A plan with no streams if the loop is best, or only right, left alone.
 PipelinePlan plan_pipeline(const PipelineContext& context, const ir::Op& loop);
 
+/// For a loop of dots: its loads of scalars as streams.
+PipelinePlan plan_scalars(const PipelineContext& context, const ir::Op& loop);
+
 /// For a loop that only loads and accumulates: all of its loads of tiles as streams, or none.
 PipelinePlan plan_accumulation(const PipelineContext& context, const ir::Op& loop);
 

@@ -112,6 +112,19 @@ void prefetch_loops(Function& function, const Staging& staging, const Target& ta
   opt::remove_dead_code(function);
 }
 
+void prefetch_scalars(Function& function, const Target& target, Block block) {
+  const std::vector<int> depths = loop_depths(function);
+  bool is_wanted = false;
+  walk(function.body, [&](const Op& op) {
+    is_wanted |= op.code == Opcode::Load && !function.type(op.result()).is_tile() &&
+                 depths[op.result().id] > 0;
+  });
+  if (!is_wanted) return;
+  const Staging none;
+  Prefetcher(function, none, target, block, {}, plan_scalars).run();
+  opt::remove_dead_code(function);
+}
+
 void prefetch_thick_loops(Function& function, const Target& target, Block block) {
   bool is_wanted = false;
   walk(function.body, [&](const Op& op) { is_wanted |= is_thick(function, op, block); });
