@@ -99,13 +99,14 @@ class DotPlanner final : public opt::Rewriter {
     return wide;
   }
 
-  /// Warps that share rows would each compute all of a left operand that stayed in registers.
+  /// Warps that share rows each compute all of a left operand that stays in registers. For more
+  /// than two, staging it costs less.
   Plan warp_plan(const Op& dot, const Supply& a) const {
     const DotShape shape(function, dot);
-    const bool has_rows_for_all = shape.batches * shape.m >= kWarpRows << block_.warp_bits();
+    const bool few_share = 2 * shape.batches * shape.m >= kWarpRows << block_.warp_bits();
     const bool is_computed = !a.is_loaded && !a.is_invariant;
     return {.engine = Engine::Warp,
-            .keeps_a = is_computed && (has_rows_for_all || chained_.contains(&dot))};
+            .keeps_a = is_computed && (few_share || chained_.contains(&dot))};
   }
 
   /// These matrix cores lack our 8-bit floats, which become f16 on their way from shared memory.

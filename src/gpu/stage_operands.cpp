@@ -45,10 +45,31 @@ class OperandStager final : public opt::Rewriter {
     return op.attribute<bool>(kDotKeepsA) ? std::vector<size_t>{1} : std::vector<size_t>{0, 1};
   }
 
+  /// The axis along which the elements lie in memory, if they come from there one for one.
+  std::optional<int> loaded_axis(Value tile, int depth) const {
+    const Op* op = definitions[tile.id];
+    if (op == nullptr || depth == 0) return std::nullopt;
+    if (op->code == Opcode::Load) return access_shape(function, facts_, *op).axis;
+    if (op->code == Opcode::Permute) {
+      const std::optional<int> inner = loaded_axis(op->operands[0], depth - 1);
+      if (!inner) return std::nullopt;
+      return static_cast<int>(std::ranges::find(op->attributes, *inner) - op->attributes.begin());
+    }
+    if (!has(op->code, Elementwise)) return std::nullopt;
+    for (const Value operand : op->operands) {
+      if (const std::optional<int> axis = loaded_axis(operand, depth - 1)) return axis;
+    }
+    return std::nullopt;
+  }
+
+  /// The one along which threads hold runs, and so can write wide words.
   int natural_axis(Value tile) const {
-    const Op* load = defined_by(tile, Opcode::Load);
-    return load != nullptr ? access_shape(function, facts_, *load).axis
-                           : last_long_axis(function.type(tile));
+    constexpr int kDepth = 8;
+    const auto is_dot = [](const Op& op) { return op.code == Opcode::Dot; };
+    const bool follows_dot =
+        defined_by(tile, Opcode::Load) == nullptr && derives_from(definitions, tile, is_dot);
+    const int last = last_long_axis(function.type(tile));
+    return follows_dot ? last : loaded_axis(tile, kDepth).value_or(last);
   }
 
   Key key_of(const Op& dot, size_t side, const MatrixSource& source) const {
