@@ -24,7 +24,7 @@ INSTRUCTIONS = {
     "add": lambda a, b: wrapped(a + b),
     "sub": lambda a, b: wrapped(a - b),
     "mul.lo": lambda a, b: wrapped(a * b),
-    "mul.wide": lambda a, b: a * b,
+    "mad.wide": lambda a, b, c: a * b + c,
     "xor": operator.xor,
     "and": operator.and_,
     "min": min,

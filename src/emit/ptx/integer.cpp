@@ -169,7 +169,9 @@ void write_add_pointer(Kernel& kernel, const Op& op) {
     return kernel.line("add.s64 #,#,#", kernel.out(op), base, bytes);
   }
   if (offset.width == Width::B32 && stride == static_cast<int32_t>(stride)) {
-    // Given `mad.wide`, the assembler often takes the two halves of the product separately.
+    // With any other base, the assembler often takes the two halves of a `mad.wide` separately.
+    if (std::ranges::count(kernel.function.body.arguments, op.operands[0]) != 0)
+      return kernel.line("mad.wide.s32 #,#,#,#", kernel.out(op), offset, stride, base);
     offset = kernel.compute(Width::B64, "mul.wide.s32", offset, stride);
   } else {
     if (offset.width == Width::B32) offset = kernel.compute(Width::B64, "cvt.s64.s32", offset);
