@@ -42,8 +42,8 @@ class static_range(_Bounds):
 class range(_Bounds):
     """Python's `range`, with advice for the compiler.
 
-    `num_stages` is the depth to which this loop's loads are pipelined, and a `loop_unroll_factor` of
-    1 keeps the compiler from unrolling it. The other options are accepted and change nothing.
+    `num_stages` is the depth to which this loop's loads are pipelined, and a `loop_unroll_factor`
+    of 1 keeps the compiler from unrolling it. The other options are accepted and change nothing.
     """
 
     def __init__(
