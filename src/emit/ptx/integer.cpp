@@ -1,6 +1,7 @@
 // Arithmetic on integers, predicates and pointers, and selection among values of any type.
 
 #include <algorithm>
+#include <bit>
 
 #include "despina/ir/builder.h"
 #include "emit/ptx/kernel.h"
