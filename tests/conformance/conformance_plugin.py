@@ -47,8 +47,8 @@ def pytest_configure(config: Any) -> None:
     capability = (8, 0) if SETTINGS["device"] == "sm_80" else (9, 0)
     patch = _session.enter_context(pytest.MonkeyPatch.context())
     patch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
+    patch.setattr(torch.cuda, "get_device_name", lambda device=None: SETTINGS["device"])
     patch.setattr(torch.cuda, "synchronize", lambda device=None: None)
-
     patch.setattr(torch.cuda, "_lazy_init", lambda: None)
 
 
