@@ -68,9 +68,9 @@ std::vector<ir::TensorMap::Geometry> evaluate_maps(const ir::Function& function,
 }
 
 /// Runs programs in order, one at a time unless they wait for later ones.
-class Scheduler {
+class BlockScheduler {
  public:
-  explicit Scheduler(Launch& launch) : launch_(launch) {}
+  explicit BlockScheduler(Launch& launch) : launch_(launch) {}
 
   void run(Grid id) {
     if (stalled_.size() == kMostResidentPrograms) stalled_.front()->fail_with_deadlock();
@@ -116,7 +116,7 @@ void simulate(const ir::Function& threads, const gpu::Target& target, HostLaunch
     if (op.code == Opcode::GroupMma) state.has_group_mma = true;
   });
 
-  Scheduler scheduler(state);
+  BlockScheduler scheduler(state);
   for (int32_t z = 0; z < launch.grid[2]; ++z) {
     for (int32_t y = 0; y < launch.grid[1]; ++y) {
       for (int32_t x = 0; x < launch.grid[0]; ++x) scheduler.run({x, y, z});

@@ -21,7 +21,7 @@ namespace {
 constexpr std::chrono::microseconds kSpin{60};
 
 /// Programs that all wait for each other need a thread each.
-constexpr int kMostThreads = 1024;
+constexpr int kMostPoolThreads = 1024;
 
 template <typename Condition>
 bool spin_until(Condition holds) {
@@ -64,7 +64,7 @@ class Pool {
   void insist(Job& job) {
     const auto lock = acquire(mutex_);
     if (job.dismissed_) return;
-    if (threads_ - busy_ <= open_seats_ && threads_ < kMostThreads) add_thread();
+    if (threads_ - busy_ <= open_seats_ && threads_ < kMostPoolThreads) add_thread();
     open_seats(job, 1);
   }
 

@@ -14,7 +14,7 @@ using gcn::Text;
 using ir::Scalar;
 
 /// A plain identifier that is none of the device library's.
-std::string entry_name(std::string name) {
+std::string amd_entry_name(std::string name) {
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
   for (char& c : name) {
     const bool is_letter = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
@@ -88,7 +88,7 @@ std::string amd_device_library_settings(const gpu::Target& target) {
 Amdgpu amdgpu(ir::Function threads, const gpu::Target& target, const Options& options) {
   ensure(threads.threads > 0, "LLVM IR for a GPU is written from Thread IR");
   expand_to_portable(threads, {.lanes = target.lanes(), .has_f16 = true, .adds_floats = true});
-  const std::string entry = entry_name(threads.name);
+  const std::string entry = amd_entry_name(threads.name);
   Kernel kernel(threads, target, options);
   const std::string parameters = take_parameters(kernel);
   gcn::write_region(kernel, threads.body);

@@ -16,13 +16,13 @@ using opt::kLoopBounds;
 namespace {
 
 /// The positions among a loop's carried values of all parts of one word, or of one lone value.
-using Bundle = std::vector<size_t>;
+using Positions = std::vector<size_t>;
 
-std::vector<Bundle> bundles_of(const Op& loop, const std::vector<const Op*>& definitions) {
+std::vector<Positions> bundles_of(const Op& loop, const std::vector<const Op*>& definitions) {
   const Values& yielded = loop.regions[0].yielded();
   std::map<Value, size_t> positions;
   for (size_t i = 0; i < yielded.size(); ++i) positions.try_emplace(yielded[i], i);
-  std::vector<Bundle> bundles;
+  std::vector<Positions> bundles;
   for (size_t i = 0; i < yielded.size(); ++i) {
     const Op* source = definitions[yielded[i].id];
     const bool is_part =
@@ -31,7 +31,7 @@ std::vector<Bundle> bundles_of(const Op& loop, const std::vector<const Op*>& def
     if (!is_part) {
       bundles.push_back({i});
     } else if (yielded[i] == source->results[0]) {
-      Bundle& parts = bundles.emplace_back();
+      Positions& parts = bundles.emplace_back();
       for (const Value part : source->results) parts.push_back(positions[part]);
     }
   }
@@ -45,7 +45,7 @@ class WordCarrier final : public opt::Rewriter {
  private:
   void rewrite(const Op& op) override {
     if (op.code != Opcode::For) return copy(op);
-    const std::vector<Bundle> bundles = bundles_of(op, definitions);
+    const std::vector<Positions> bundles = bundles_of(op, definitions);
     const std::vector<Type> parts = out.types_of(op.results);
     const Values operands = renamed(op.operands);
     Op loop{.code = op.code,
@@ -65,9 +65,9 @@ class WordCarrier final : public opt::Rewriter {
          unpacked(bundles, out.add(std::move(loop), std::span(types).subspan(1)), parts));
   }
 
-  Values packed(const std::vector<Bundle>& bundles, std::span<const Value> values) {
+  Values packed(const std::vector<Positions>& bundles, std::span<const Value> values) {
     Values words;
-    for (const Bundle& bundle : bundles) {
+    for (const Positions& bundle : bundles) {
       Values parts;
       for (const size_t i : bundle) parts.push_back(values[i]);
       const int bits = bit_width(out.scalar(parts[0])) * static_cast<int>(parts.size());
@@ -77,11 +77,11 @@ class WordCarrier final : public opt::Rewriter {
     return words;
   }
 
-  Values unpacked(const std::vector<Bundle>& bundles, std::span<const Value> words,
+  Values unpacked(const std::vector<Positions>& bundles, std::span<const Value> words,
                   const std::vector<Type>& types) {
     Values values(types.size());
     for (size_t w = 0; w < bundles.size(); ++w) {
-      const Bundle& bundle = bundles[w];
+      const Positions& bundle = bundles[w];
       Values parts = {words[w]};
       if (bundle.size() > 1) {
         const std::vector<Type> part_types(bundle.size(), types[bundle[0]]);

@@ -22,9 +22,9 @@ std::vector<Values> transposed(const std::vector<Values>& rows) {
 }
 
 /// The steps that reductions and scans have in common.
-class Steps {
+class CombiningSteps {
  protected:
-  Steps(ThreadBuilder& out, const Combiner& combiner) : out(out), combiner(combiner) {}
+  CombiningSteps(ThreadBuilder& out, const Combiner& combiner) : out(out), combiner(combiner) {}
 
   Values select(Value condition, const Values& a, const Values& b) const {
     Values chosen;
@@ -71,10 +71,10 @@ class Steps {
   const Combiner& combiner;
 };
 
-class Reduction : Steps {
+class Reduction : CombiningSteps {
  public:
   Reduction(ThreadBuilder& out, const Combiner& combiner, const Layout& goal)
-      : Steps(out, combiner), goal_(goal) {}
+      : CombiningSteps(out, combiner), goal_(goal) {}
 
   Tuples run(Tuples tuples, Layout layout, uint32_t axis_bits) const {
     for (const int bit : bits_of(layout.registers & axis_bits)) {
@@ -128,10 +128,10 @@ class Reduction : Steps {
 
 /// Scans by taking the axis's bits from the lowest up. Each step leaves the totals of larger
 /// blocks, whose own scan tells every block what comes before it.
-class Scanner : Steps {
+class Scanner : CombiningSteps {
  public:
   Scanner(ThreadBuilder& out, const Combiner& combiner, bool reversed)
-      : Steps(out, combiner), reversed_(reversed) {}
+      : CombiningSteps(out, combiner), reversed_(reversed) {}
 
   Tuples run(Tuples tuples, const Layout& layout, uint32_t axis_bits) const {
     const Group run = leading_registers(layout, axis_bits);

@@ -30,11 +30,6 @@ Op addressed(ThreadBuilder& out, Opcode code, const TileAccess& access, uint32_t
           .attributes = {address.offset}};
 }
 
-template <typename T>
-void append(std::vector<T>& list, const std::vector<T>& more) {
-  list.insert(list.end(), more.begin(), more.end());
-}
-
 class AtomicWriter {
  public:
   AtomicWriter(ThreadBuilder& out, const TileAccess& access, const std::vector<Values>& operands)

@@ -8,10 +8,6 @@ using namespace ir;
 
 namespace {
 
-void append(Values& list, const Values& more) {
-  list.insert(list.end(), more.begin(), more.end());
-}
-
 /// Packs the operands of a tensor core into the words that it takes.
 class Fragments {
  public:

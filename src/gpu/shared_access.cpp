@@ -18,9 +18,9 @@ struct AccessPlan {
   bool transposes = false;
 };
 
-class Planner {
+class AccessPlanner {
  public:
-  Planner(const SharedTile& tile, const Layout& layout)
+  AccessPlanner(const SharedTile& tile, const Layout& layout)
       : shared_(tile.layout), layout_(layout), element_bytes_(byte_width(tile.element)) {}
 
   AccessPlan plan(bool may_use_matrices) const {
@@ -129,7 +129,7 @@ int paired_register(const Layout& layout) {
 }
 
 Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout) {
-  const AccessPlan plan = Planner(tile, layout).plan(out.target.load_matrix);
+  const AccessPlan plan = AccessPlanner(tile, layout).plan(out.target.load_matrix);
   const SharedAddresses addresses(out, tile, plan.addressed);
   std::vector<Type> words = ThreadBuilder::word_types(tile.element, plan.group.size());
   if (plan.is_matrix) std::ranges::fill(words, Scalar::I32);
@@ -148,7 +148,7 @@ Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& lay
 
 void store_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout,
                   const Values& registers, Value predicate) {
-  const AccessPlan plan = Planner(tile, layout).plan(out.target.store_matrix && !predicate);
+  const AccessPlan plan = AccessPlanner(tile, layout).plan(out.target.store_matrix && !predicate);
   const SharedAddresses addresses(out, tile, plan.addressed);
   for (const uint32_t start : plan.group.starts(layout)) {
     const Address address = addresses.at(start);

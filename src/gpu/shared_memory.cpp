@@ -39,11 +39,11 @@ std::vector<SharedUse> shared_uses(const Op& op) {
 namespace {
 
 /// Positions in the order of the function's text.
-struct Range {
+struct Lifetime {
   int first = std::numeric_limits<int>::max();
   int last = -1;
 
-  bool overlaps(const Range& other) const { return first <= other.last && other.first <= last; }
+  bool overlaps(const Lifetime& other) const { return first <= other.last && other.first <= last; }
 };
 
 class Liveness {
@@ -51,8 +51,8 @@ class Liveness {
   explicit Liveness(const Function& function) : ranges_(function.buffers.size()) {
     visit(function.body);
     // What one iteration leaves in a buffer for after the loop must outlast the later iterations.
-    for (const Range& loop : loops_) {
-      for (Range& range : ranges_) {
+    for (const Lifetime& loop : loops_) {
+      for (Lifetime& range : ranges_) {
         if (range.overlaps(loop) && range.last > loop.last) {
           range.first = std::min(range.first, loop.first);
         }
@@ -60,33 +60,33 @@ class Liveness {
     }
   }
 
-  std::vector<Range> ranges() && { return std::move(ranges_); }
+  std::vector<Lifetime> ranges() && { return std::move(ranges_); }
 
  private:
   void visit(const Region& region) {
     for (const Op& op : region.ops) {
       const int start = ++position_;
       for (const SharedUse& use : shared_uses(op)) {
-        Range& range = ranges_[use.buffer];
+        Lifetime& range = ranges_[use.buffer];
         range = {std::min(range.first, start), start};
       }
       for (const Region& inner : op.regions) visit(inner);
       if (op.code != Opcode::For && op.code != Opcode::While) continue;
       loops_.push_back({start, position_});
       // What a loop finds in a buffer must last for all of its iterations.
-      for (Range& range : ranges_) {
+      for (Lifetime& range : ranges_) {
         if (range.first < start && range.last > start) range.last = position_;
       }
     }
   }
 
-  std::vector<Range> ranges_;
-  std::vector<Range> loops_;
+  std::vector<Lifetime> ranges_;
+  std::vector<Lifetime> loops_;
   int position_ = 0;
 };
 
 /// First fit, in the order of first use, so that only the buffers that are live need looking at.
-void pack(std::vector<SharedBuffer>& buffers, const std::vector<Range>& ranges) {
+void pack(std::vector<SharedBuffer>& buffers, const std::vector<Lifetime>& ranges) {
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
   constexpr int kLarge = 1024;
@@ -117,8 +117,8 @@ void pack(std::vector<SharedBuffer>& buffers, const std::vector<Range>& ranges) 
 void allocate_shared_memory(Function& function, int limit) {
   constexpr int kSmall = 512;
   constexpr int kSpareBytes = 2048;
-  const std::vector<Range> ranges = Liveness(function).ranges();
-  std::vector<Range> lasting = ranges;
+  const std::vector<Lifetime> ranges = Liveness(function).ranges();
+  std::vector<Lifetime> lasting = ranges;
   int spent = 0;
   for (size_t i = 0; i < ranges.size(); ++i) {
     SharedBuffer& buffer = function.buffers[i];

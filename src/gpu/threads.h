@@ -2,6 +2,7 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "gpu/layout.h"
 #include "gpu/target.h"
@@ -67,5 +68,10 @@ struct Group {
   void scatter(const Layout& layout, ir::Values& registers, uint32_t start,
                const ir::Values& members) const;
 };
+
+template <typename T>
+void append(std::vector<T>& list, const std::vector<T>& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
 
 }  // namespace despina::gpu

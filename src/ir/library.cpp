@@ -30,7 +30,7 @@ struct BitEntry {
 };
 
 using Reals = const double*;
-using Bits = const uint64_t*;
+using Words = const uint64_t*;
 
 int whole(double x) {
   return static_cast<int>(x);
@@ -186,7 +186,7 @@ uint64_t reversed(uint64_t bits) {
   return result;
 }
 
-uint64_t permute_bytes(Bits x) {
+uint64_t permute_bytes(Words x) {
   const uint64_t bytes = x[1] << 32 | x[0];
   uint64_t result = 0;
   for (int index = 0; index < 4; ++index) {
@@ -196,50 +196,51 @@ uint64_t permute_bytes(Bits x) {
   return result;
 }
 
-uint64_t unsigned_high_product(Bits x) {
+uint64_t unsigned_high_product(Words x) {
   return evaluate({Opcode::MulHiU, Scalar::I64, Scalar::I64}, x[0], x[1]);
 }
 
-uint64_t signed_high_product(Bits x) {
+uint64_t signed_high_product(Words x) {
   return unsigned_high_product(x) - (i64(x[0]) < 0 ? x[1] : 0) - (i64(x[1]) < 0 ? x[0] : 0);
 }
 
 constexpr BitEntry kBitFunctions[] = {
-    {"clz", 1, [](Bits x) -> uint64_t { return std::countl_zero(x[0]) - 32; }},
-    {"clzll", 1, [](Bits x) -> uint64_t { return std::countl_zero(x[0]); }},
-    {"popc popcll", 1, [](Bits x) -> uint64_t { return std::popcount(x[0]); }},
-    {"ffs ffsll", 1, [](Bits x) -> uint64_t { return x[0] == 0 ? 0 : std::countr_zero(x[0]) + 1; }},
-    {"brev", 1, [](Bits x) { return reversed(x[0]) >> 32; }},
-    {"brevll", 1, [](Bits x) { return reversed(x[0]); }},
+    {"clz", 1, [](Words x) -> uint64_t { return std::countl_zero(x[0]) - 32; }},
+    {"clzll", 1, [](Words x) -> uint64_t { return std::countl_zero(x[0]); }},
+    {"popc popcll", 1, [](Words x) -> uint64_t { return std::popcount(x[0]); }},
+    {"ffs ffsll", 1,
+     [](Words x) -> uint64_t { return x[0] == 0 ? 0 : std::countr_zero(x[0]) + 1; }},
+    {"brev", 1, [](Words x) { return reversed(x[0]) >> 32; }},
+    {"brevll", 1, [](Words x) { return reversed(x[0]); }},
     {"byte_perm", 3, permute_bytes},
-    {"abs", 1, [](Bits x) { return i32(x[0]) < 0 ? 0 - x[0] : x[0]; }},
-    {"llabs", 1, [](Bits x) { return i64(x[0]) < 0 ? 0 - x[0] : x[0]; }},
-    {"mulhi", 2, [](Bits x) { return bits_of(i32(x[0]) * i32(x[1]) >> 32); }},
-    {"umulhi", 2, [](Bits x) { return x[0] * x[1] >> 32; }},
+    {"abs", 1, [](Words x) { return i32(x[0]) < 0 ? 0 - x[0] : x[0]; }},
+    {"llabs", 1, [](Words x) { return i64(x[0]) < 0 ? 0 - x[0] : x[0]; }},
+    {"mulhi", 2, [](Words x) { return bits_of(i32(x[0]) * i32(x[1]) >> 32); }},
+    {"umulhi", 2, [](Words x) { return x[0] * x[1] >> 32; }},
     {"mul64hi", 2, signed_high_product},
     {"umul64hi", 2, unsigned_high_product},
-    {"mul24", 2, [](Bits x) { return bits_of(i24(x[0]) * i24(x[1])); }},
-    {"umul24", 2, [](Bits x) { return (x[0] & 0xFFFFFF) * (x[1] & 0xFFFFFF); }},
-    {"hadd", 2, [](Bits x) { return bits_of((i32(x[0]) + i32(x[1])) >> 1); }},
-    {"rhadd", 2, [](Bits x) { return bits_of((i32(x[0]) + i32(x[1]) + 1) >> 1); }},
-    {"uhadd", 2, [](Bits x) { return (x[0] + x[1]) >> 1; }},
-    {"urhadd", 2, [](Bits x) { return (x[0] + x[1] + 1) >> 1; }},
-    {"sad", 3, [](Bits x) { return bits_of(std::abs(i32(x[0]) - i32(x[1]))) + x[2]; }},
-    {"usad", 3, [](Bits x) { return bits_of(std::abs(i64(x[0]) - i64(x[1]))) + x[2]; }},
+    {"mul24", 2, [](Words x) { return bits_of(i24(x[0]) * i24(x[1])); }},
+    {"umul24", 2, [](Words x) { return (x[0] & 0xFFFFFF) * (x[1] & 0xFFFFFF); }},
+    {"hadd", 2, [](Words x) { return bits_of((i32(x[0]) + i32(x[1])) >> 1); }},
+    {"rhadd", 2, [](Words x) { return bits_of((i32(x[0]) + i32(x[1]) + 1) >> 1); }},
+    {"uhadd", 2, [](Words x) { return (x[0] + x[1]) >> 1; }},
+    {"urhadd", 2, [](Words x) { return (x[0] + x[1] + 1) >> 1; }},
+    {"sad", 3, [](Words x) { return bits_of(std::abs(i32(x[0]) - i32(x[1]))) + x[2]; }},
+    {"usad", 3, [](Words x) { return bits_of(std::abs(i64(x[0]) - i64(x[1]))) + x[2]; }},
 
     {"float_as_int float_as_uint int_as_float uint_as_float double_as_longlong "
      "longlong_as_double double2loint",
-     1, [](Bits x) { return x[0]; }},
-    {"double2hiint", 1, [](Bits x) { return x[0] >> 32; }},
-    {"hiloint2double", 2, [](Bits x) { return x[0] << 32 | x[1]; }},
+     1, [](Words x) { return x[0]; }},
+    {"double2hiint", 1, [](Words x) { return x[0] >> 32; }},
+    {"hiloint2double", 2, [](Words x) { return x[0] << 32 | x[1]; }},
 
     // These would round twice, or step by the wrong amount, if they went through a double.
-    {"ll2float", 1, [](Bits x) { return bits_of(static_cast<float>(i64(x[0]))); }},
-    {"ll2double", 1, [](Bits x) { return bits_of(static_cast<double>(i64(x[0]))); }},
-    {"uint2float ull2float", 1, [](Bits x) { return bits_of(static_cast<float>(x[0])); }},
-    {"uint2double ull2double", 1, [](Bits x) { return bits_of(static_cast<double>(x[0])); }},
-    {"fmaf", 3, [](Bits x) { return bits_of(std::fma(f32(x[0]), f32(x[1]), f32(x[2]))); }},
-    {"nextafterf", 2, [](Bits x) { return bits_of(std::nextafter(f32(x[0]), f32(x[1]))); }},
+    {"ll2float", 1, [](Words x) { return bits_of(static_cast<float>(i64(x[0]))); }},
+    {"ll2double", 1, [](Words x) { return bits_of(static_cast<double>(i64(x[0]))); }},
+    {"uint2float ull2float", 1, [](Words x) { return bits_of(static_cast<float>(x[0])); }},
+    {"uint2double ull2double", 1, [](Words x) { return bits_of(static_cast<double>(x[0])); }},
+    {"fmaf", 3, [](Words x) { return bits_of(std::fma(f32(x[0]), f32(x[1]), f32(x[2]))); }},
+    {"nextafterf", 2, [](Words x) { return bits_of(std::nextafter(f32(x[0]), f32(x[1]))); }},
 };
 
 bool lists(std::string_view names, std::string_view name) {

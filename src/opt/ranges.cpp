@@ -181,9 +181,9 @@ Rule apply_rule(const Function& function, const Op& op, const auto& in) {
   return arithmetic(op.code, in(0), in(1), bits);
 }
 
-class Solver {
+class RangeSolver {
  public:
-  Solver(const Function& function, std::vector<Range>& ranges)
+  RangeSolver(const Function& function, std::vector<Range>& ranges)
       : function_(function),
         ranges_(ranges),
         in_address_(parts_of_addresses(function, is_signed_indexing)),
@@ -271,7 +271,7 @@ class Solver {
 
 RangeAnalysis::RangeAnalysis(const Function& function) {
   ranges_.reserve(function.types.size());
-  const Solver solver(function, ranges_);
+  const RangeSolver solver(function, ranges_);
 }
 
 Range range_of(const Folder& built, Value value, int threads, int depth) {

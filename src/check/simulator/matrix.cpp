@@ -22,7 +22,7 @@ constexpr int kRows = 16;
 constexpr int kBytesOfK = 32;
 constexpr int kMostColumns = 256;
 constexpr int kWarpsInGroup = 4;
-constexpr int kChunk = SharedMemory::kChunk;
+constexpr int kChunkBytes = SharedMemory::kChunk;
 
 /// The bytes along K of one row of A, or of one column of B.
 using Line = std::array<uint8_t, kBytesOfK>;
@@ -107,7 +107,7 @@ void gather(const Warp& warp, Values registers, std::span<Line> lines) {
   for (size_t i = 0; i < registers.size(); ++i) {
     for (size_t lane = 0; lane < kLanes; ++lane) {
       Line& line = lines[lane / 4 + 8 * (i % blocks)];
-      std::memcpy(&line[kChunk * (i / blocks) + 4 * (lane % 4)], &warp[registers[i]][lane], 4);
+      std::memcpy(&line[kChunkBytes * (i / blocks) + 4 * (lane % 4)], &warp[registers[i]][lane], 4);
     }
   }
 }
@@ -140,7 +140,7 @@ void run_load_matrix(Program& program, Warp& warp, const Op& op) {
     Block block{};
     for (auto& row : block) {
       const uint32_t address = shared_address(warp, op, lane++);
-      std::memcpy(row.data(), program.shared.read_chunk(address, access), kChunk);
+      std::memcpy(row.data(), program.shared.read_chunk(address, access), kChunkBytes);
     }
     if (op.attribute<bool>(2)) transpose(block);
     std::ranges::copy(std::bit_cast<BlockWords>(block), warp[result].begin());
@@ -156,8 +156,8 @@ void run_store_matrix(Program& program, Warp& warp, const Op& op) {
     auto block = std::bit_cast<Block>(words);
     if (op.attribute<bool>(2)) transpose(block);
     for (const auto& row : block) {
-      const auto bytes = std::bit_cast<std::array<uint8_t, kChunk>>(row);
-      program.shared.write(shared_address(warp, op, lane++), bytes.data(), kChunk, access);
+      const auto bytes = std::bit_cast<std::array<uint8_t, kChunkBytes>>(row);
+      program.shared.write(shared_address(warp, op, lane++), bytes.data(), kChunkBytes, access);
     }
   }
 }
@@ -188,7 +188,7 @@ class Descriptor {
 
   /// With K contiguous: one of the two halves of a line.
   uint32_t along_k(uint32_t line, uint32_t half) const {
-    const uint32_t to_half = row_bytes_ == kChunk ? leading_ : kChunk;
+    const uint32_t to_half = row_bytes_ == kChunkBytes ? leading_ : kChunkBytes;
     return swizzled(start_ + line / 8 * stride_ + line % 8 * row_bytes_ + half * to_half,
                     row_bytes_);
   }
@@ -196,7 +196,7 @@ class Descriptor {
   /// With M or N contiguous: element `k` of the 8 lines from `line` on.
   uint32_t across_k(uint32_t line, uint32_t k) const {
     const uint32_t byte = 2 * line;
-    const bool is_plain = row_bytes_ == kChunk;
+    const bool is_plain = row_bytes_ == kChunkBytes;
     const uint32_t block = byte / row_bytes_ * (is_plain ? stride_ : leading_) +
                            k / 8 * (is_plain ? leading_ : stride_);
     return swizzled(start_ + block + k % 8 * row_bytes_ + byte % row_bytes_, row_bytes_);
@@ -215,7 +215,8 @@ void fetch(SharedMemory& shared, const Descriptor& descriptor, const Access& acc
     for (uint32_t half = 0; half < 2; ++half) {
       if (!is_transposed) {
         const uint32_t address = descriptor.along_k(first + line, half);
-        std::memcpy(&lines[line][half * kChunk], shared.read_chunk_async(address, access), kChunk);
+        std::memcpy(&lines[line][half * kChunkBytes], shared.read_chunk_async(address, access),
+                    kChunkBytes);
         continue;
       }
       const uint32_t block = line - line % 8;

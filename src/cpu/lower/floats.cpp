@@ -34,10 +34,6 @@ namespace {
 constexpr int64_t kInfinityBits = 0x7f800000;
 constexpr int64_t kMagnitudeBits = 0x7fffffff;
 
-Operand word(int64_t value) {
-  return Writer::integer(Kind::I32, value);
-}
-
 }  // namespace
 
 Kind kind_of(Scalar scalar) {

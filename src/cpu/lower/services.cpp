@@ -17,10 +17,6 @@ Operand context() {
   return {"%context", Kind::Ptr};
 }
 
-Operand word(int64_t value) {
-  return Writer::integer(Kind::I32, value);
-}
-
 Operand field(Writer& w, const Operand& base, size_t offset) {
   return w.offset(base, Writer::integer(Kind::I64, static_cast<int64_t>(offset)));
 }

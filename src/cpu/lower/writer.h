@@ -152,4 +152,8 @@ class Writer {
   uint32_t names_ = 0;
 };
 
+inline Operand word(int64_t value) {
+  return Writer::integer(Kind::I32, value);
+}
+
 }  // namespace despina::cpu

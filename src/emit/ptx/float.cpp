@@ -126,7 +126,7 @@ void write_to_integral(Kernel& kernel, const Op& op, std::string_view rounding) 
   kernel.line("cvt.#.#.# #,#", rounding, type, type, kernel.out(op), kernel.in(op.operands[0]));
 }
 
-void write_comparison(Kernel& kernel, const Op& op) {
+void write_float_comparison(Kernel& kernel, const Op& op) {
   static constexpr std::array<std::string_view, 6> names = {"eq", "neu", "lt", "le", "gt", "ge"};
   Scalar scalar = kernel.scalar(op.operands[0]);
   Operand a = kernel.in(op.operands[0]);
@@ -181,7 +181,7 @@ void write_float_op(Kernel& kernel, const Op& op) {
     case Opcode::Ceil: return write_to_integral(kernel, op, "rpi");
     case Opcode::FTrunc: return write_to_integral(kernel, op, "rzi");
     case Opcode::Rint: return write_to_integral(kernel, op, "rni");
-    case Opcode::FCmp: return write_comparison(kernel, op);
+    case Opcode::FCmp: return write_float_comparison(kernel, op);
     default: internal_error("no float instruction has this opcode");
   }
 }

@@ -30,7 +30,7 @@ Operand map_address(Kernel& kernel, int64_t map) {
   return address;
 }
 
-void write_copy(Kernel& kernel, const Op& op) {
+void write_box_copy(Kernel& kernel, const Op& op) {
   const Guard guard{kernel.in(op.operands[1])};
   if (is_false(guard.predicate)) return;
   const bool loads = op.code == Opcode::TensorLoad;
@@ -77,7 +77,7 @@ void write_tensor_op(Kernel& kernel, const Op& op) {
                          op.attribute(0));
     case Opcode::TensorPrefetch:
       return kernel.line("prefetch.tensormap [#]", map_address(kernel, op.attribute(0)));
-    default: return write_copy(kernel, op);
+    default: return write_box_copy(kernel, op);
   }
 }
 
