@@ -48,6 +48,18 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
     <memory> <optional> <set> <span> <string> <unordered_map> <unordered_set> <vector>)
 endif()
 
+# Neighbouring files instantiate the same templates, so compiling several as one saves a third of
+# the time. File-local names must therefore differ within a namespace.
+function(compile_in_batches target)
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON)
+  endif()
+endfunction()
+compile_in_batches(despina)
+# Each of these has a Kernel or a Program of its own.
+file(GLOB entry_points src/check/*.cpp src/emit/*.cpp src/cpu/kernel.cpp)
+set_source_files_properties(${entry_points} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 if(DESPINA_LLVM_FOLDER)
   set_source_files_properties(src/toolchain/find_llvm.cpp PROPERTIES
     COMPILE_DEFINITIONS "DESPINA_LLVM_FOLDER=\"${DESPINA_LLVM_FOLDER}\"")
@@ -62,6 +74,7 @@ if(DESPINA_PYTHON)
   find_package(nanobind CONFIG REQUIRED)
   file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
   nanobind_add_module(_native NB_STATIC NOMINSIZE ${binding_sources})
+  compile_in_batches(_native)
   target_link_libraries(_native PRIVATE despina)
   target_link_options(_native PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/native.map")
   if(SKBUILD)

@@ -6,7 +6,8 @@ BIN := $(VENV)/bin
 NATIVE_SOURCES := $(shell find include src cmake -type f) CMakeLists.txt
 # Building outside pip's isolation lets a change recompile only the files that it touches.
 IN_PLACE := --quiet --no-build-isolation --config-settings=build-dir=build/python
-# The examples are not part of the build, so clang-tidy borrows their flags from some other file.
+# For these, clang-tidy borrows the flags of some other file.
+OUTSIDE_THE_BUILD = $(shell git ls-files '*.cpp' ':!src' ':!tests/cpp/*_test.cpp')
 PUBLIC_HEADERS := "--extra-arg=-I$(CURDIR)/include"
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -43,7 +44,8 @@ lint: setup
 	git ls-files '*.h' '*.c' '*.cpp' | xargs clang-format --dry-run --Werror
 	$(BIN)/cmake -S . -B build/lint --log-level=WARNING -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
 	  -DDESPINA_PYTHON=ON -DDESPINA_TESTS=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
-	git ls-files '*.cpp' | xargs -P $$(nproc) -n 4 $(CLANG_TIDY) --quiet -p build/lint $(PUBLIC_HEADERS)
+	run-$(CLANG_TIDY) -quiet -j $$(nproc) -p build/lint '^(?!.*/nanobind/src/)'
+	$(CLANG_TIDY) --quiet -p build/lint $(PUBLIC_HEADERS) $(OUTSIDE_THE_BUILD)
 
 clean:
 	rm -rf build dist $(VENV)
