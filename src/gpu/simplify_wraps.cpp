@@ -230,7 +230,7 @@ class WrapSimplifier final : public opt::Rewriter {
 
   bool is_wrap(const Op& op, Values& quotients) const {
     return op.code == Opcode::RemS && is_row_index(op, op.operands[0]) &&
-           facts_[op.operands[1]].non_negative && is_non_negative_if(op.operands[0], quotients);
+           is_non_negative_if(op.operands[0], quotients);
   }
 
   void enter(const Region& region) override {
@@ -259,7 +259,13 @@ class WrapSimplifier final : public opt::Rewriter {
       out.effect(Opcode::TrapIf, {out.compare(Predicate::Lt, renamed(quotient), 0)});
     }
     if (mask_instead(op, {op.result(), op.operands[0], op.operands[1]})) return;
-    bind(op.result(), out.binary(Opcode::RemU, renamed(op.operands[0]), renamed(op.operands[1])));
+    Value bound = renamed(op.operands[1]);
+    if (!facts_[op.operands[1]].non_negative) {
+      // The analysis then knows enough already, and a signed quotient can share the division.
+      if (quotients.empty()) return copy(op);
+      bound = out.make(Opcode::Abs, out.type(bound), {bound});
+    }
+    bind(op.result(), out.binary(Opcode::RemU, renamed(op.operands[0]), bound));
   }
 
   /// Uses the index itself, under a mask, if the wrapped elements affect nothing.

@@ -96,7 +96,11 @@ class Rules {
         sum(in(0), in(1), true);
         result_.non_negative = is_wide() && both_non_negative();
         return;
-      case Opcode::Sub: return sum(in(0), in(1), false);
+      case Opcode::Sub:
+        sum(in(0), in(1), false);
+        result_.non_negative = in(0).non_negative && spells_a_remainder();
+        return;
+      case Opcode::Abs: result_.axes = scattered(in(0)).axes; return;
       case Opcode::AddPtr: return address();
       case Opcode::Mul: return multiply();
       case Opcode::Shl: return shift_left();
@@ -146,6 +150,19 @@ class Rules {
       along.divisibility = std::min(a.divisibility_of_runs(axis, along.contiguity),
                                     b.divisibility_of_runs(axis, along.contiguity));
     }
+  }
+
+  /// Whether a difference is `x - x / d * d`, which has the sign of `x` whatever `d` is.
+  bool spells_a_remainder() const {
+    const Op* multiple = known_.definitions[op_.operands[1].id];
+    if (multiple == nullptr || multiple->code != Opcode::Mul) return false;
+    const auto is_quotient = [&](Value value, Value divisor) {
+      const Op* op = known_.definitions[value.id];
+      return op != nullptr && op->code == Opcode::DivS && op->operands[0] == op_.operands[0] &&
+             op->operands[1] == divisor;
+    };
+    const Values& factors = multiple->operands;
+    return is_quotient(factors[0], factors[1]) || is_quotient(factors[1], factors[0]);
   }
 
   void address() {

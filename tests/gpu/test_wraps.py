@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_support import UNTOUCHED, assert_boxes, product, untouched, whole_numbers
+from gpu_support import UNTOUCHED, assert_boxes, product, untouched, whole_numbers, widths
 
 import despina
 import despina.language as tl
@@ -100,3 +100,38 @@ def test_a_negative_quotient_traps_rather_than_wrap_otherwise(device):
     with pytest.raises(despina.errors.KernelFault, match="trap"):
         from_quotient[(1,)](x, out, 144, 7, -3)
     np.testing.assert_array_equal(out, UNTOUCHED)
+
+
+@pytest.mark.parametrize("bound", [144, -144])
+def test_a_bound_of_unknown_sign(device, bound):
+    @despina.jit(do_not_specialize=["n"])
+    def in_sixteens(x, out, n, dividend, divisor):
+        lanes = tl.arange(0, 1024)
+        tl.store(out + lanes, tl.load(x + (dividend // divisor * 64 + lanes) % (16 * n)))
+
+    x, out = np.arange(144, dtype=np.float32), untouched(1024)
+    in_sixteens[(1,)](x, out, bound // 16, 7, 3)
+    np.testing.assert_array_equal(out, (128 + np.arange(1024)) % 144)
+
+
+@despina.jit
+def wrapped_row(x, out, n, per_row, COLUMN: tl.constexpr):
+    program, lanes = tl.program_id(0), tl.arange(0, 1024)
+    row = program // per_row
+    column = row if COLUMN == "quotient" else program - row * per_row
+    tl.store(out + program * 1024 + lanes, tl.load(x + (column * 1024 + lanes) % n))
+
+
+@pytest.mark.parametrize("column", ["quotient", "difference"])
+def test_wrapped_rows_are_wide_with_no_promise_of_signs(column):
+    types = {"x": "*fp32", "out": "*fp32", "n": "i32", "per_row": "i32", "COLUMN": "constexpr"}
+    aligned = {(place,): [["tt.divisibility", 16]] for place in range(3)}
+    source = despina.ASTSource(wrapped_row, types, {"COLUMN": column}, aligned)
+    assert widths(despina.compile(source, despina.GPUTarget("cuda", 90, 32)), "ld") == {16}
+
+
+@pytest.mark.parametrize("per_row", [2, -2])
+def test_a_remainder_spelt_as_a_difference(device, per_row):
+    x, out = np.arange(1200, dtype=np.float32), untouched(4, 1024)
+    wrapped_row[(4,)](x, out, 1200, per_row, "difference")
+    np.testing.assert_array_equal(out, np.arange(4096).reshape(4, 1024) % 2048 % 1200)
