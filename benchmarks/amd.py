@@ -22,8 +22,6 @@ from benchmarks.isolation import Failure, run_isolated
 from benchmarks.loading import COMPILERS, empty_caches, load_kernel
 from benchmarks.problem import Array
 from despina.runtime import devices
-from despina.runtime.arguments import NON_NEGATIVE
-from despina.runtime.specialisation import ATTRIBUTES
 
 PROCESSORS = ("gfx90a", "gfx942", "gfx1100")
 #: The target of each emitter, and the stage that it writes.
@@ -42,13 +40,9 @@ def prepared(name: str, compiler: str) -> tuple[Any, dict[str, int]]:
     kernel = load_kernel(case.kernel, compiler)
     source = source_of(compiler, kernel, arguments)
     for parameter in kernel.params:
-        value, place = arguments[parameter.name], (parameter.num,)
-        known = source.attrs.get(place, [])
-        if compiler == "triton" and isinstance(value, Array):
+        if compiler == "triton" and isinstance(arguments[parameter.name], Array):
             # It has the buffer instructions address arrays of less than 2 GiB.
-            source.attrs[place] = [*known, ["tt.pointer_range", 32]]
-        if compiler == "despina" and source.signature[parameter.name] == "i32" and value >= 0:
-            source.attrs[place] = [*known, ATTRIBUTES[NON_NEGATIVE]]
+            source.attrs[parameter.num,].append(["tt.pointer_range", 32])
     return source, {key: arguments[key] for key in ("num_warps", "num_stages") if key in arguments}
 
 

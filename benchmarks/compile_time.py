@@ -13,7 +13,15 @@ from benchmarks.problem import Array
 
 #: Compiled first and not timed, so that one-time costs stay out of the figures.
 WARM_UP = "elementwise.copy"
-ALIGNED = [["tt.divisibility", 16]]
+ALIGNED = ["tt.divisibility", 16]
+NOT_NEGATIVE = ["despina.non_negative", 1]
+
+
+def facts_of(compiler: str, value: Array | int) -> list[Any]:
+    if isinstance(value, Array):
+        return [ALIGNED]
+    facts = [ALIGNED] if value % 16 == 0 else []
+    return [*facts, NOT_NEGATIVE] if compiler == "despina" and value >= 0 else facts
 
 
 def source_of(compiler: str, kernel: Any, arguments: dict[str, Any]) -> Any:
@@ -27,8 +35,7 @@ def source_of(compiler: str, kernel: Any, arguments: dict[str, Any]) -> Any:
             signature[name] = "fp32"
         else:
             signature[name] = f"*{value.type}" if isinstance(value, Array) else "i32"
-            if isinstance(value, Array) or value % 16 == 0:
-                attributes[parameter.num,] = ALIGNED
+            attributes[parameter.num,] = facts_of(compiler, value)
     module = importlib.import_module(f"{compiler}.compiler")
     return module.ASTSource(kernel, signature, constants, attributes)
 
