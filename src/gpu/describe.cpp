@@ -47,7 +47,7 @@ std::string describe_dot(const Function& function, const Op& dot) {
                      "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k) + ": ";
   const auto engine = dot.attribute<Engine>(kDotEngine);
   if (engine == Engine::Fma) {
-    return text + "no tensor cores, which need 32 bytes of K and take f32 only as tf32, and no f64";
+    return text + "no tensor cores, which need 32 bytes of K, 64 of f64, and take f32 only as tf32";
   }
   text += engine == Engine::Group ? "wgmma" : engine == Engine::Warp ? "mma.sync" : "matrix cores";
   if (element == Scalar::F32 && engine != Engine::Wave)

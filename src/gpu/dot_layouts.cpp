@@ -111,9 +111,9 @@ Steps patch_steps(const DotShape& shape, Block block, const Patch& patch, bool p
 }
 
 /// In an operand's fragment, four lanes take a word of K each and the other lane bits pick a row of
-/// A or a column of B.
+/// A or a column of B. Of f64 they take two neighbours, which one access reads.
 void shape_fragments(DotLayouts& layouts, const DotShape& shape, uint32_t element_bytes) {
-  const uint32_t word = 4 / element_bytes;
+  const uint32_t word = element_bytes == 8 ? 2 : 4 / element_bytes;
   for (uint32_t lane = 0; lane < 2; ++lane) {
     layouts.a.thread[lane] = bit_of(shape.a_index(0, 0, word << lane));
     layouts.b.thread[lane] = bit_of(shape.b_index(0, word << lane, 0));

@@ -24,6 +24,8 @@ enum DotAttribute : uint8_t {
 
 /// A tensor core takes this many bytes of K at a time.
 constexpr int kMmaDepthBytes = 32;
+/// Of f64 it takes this many elements, one to a register.
+constexpr uint32_t kDoubleMmaDepth = 8;
 
 inline bool is_group_dot(const ir::Op& op) {
   return op.code == ir::Opcode::Dot && op.attribute<Engine>(kDotEngine) == Engine::Group;

@@ -12,13 +12,16 @@ namespace {
 class Fragments {
  public:
   Fragments(ThreadBuilder& out, const Product& product, Scalar element)
-      : out_(out), product_(product), in_word_(4 / byte_width(element)) {}
+      : out_(out),
+        product_(product),
+        is_double_(element == Scalar::F64),
+        in_word_(is_double_ ? 1 : 4 / byte_width(element)) {}
 
   uint32_t depth() const { return in_word_ * 8; }
 
   Values of_a(uint32_t batch, uint32_t row, uint32_t k) const {
     Values words;
-    for (const uint32_t half : {0U, depth() / 2}) {
+    for (const uint32_t half : {0U, second_half()}) {
       for (const uint32_t lower : {0U, 8U}) {
         words.push_back(word(product_.a, product_.layouts.a, [&](uint32_t i) {
           return product_.shape.a_index(batch, row + lower, k + half + i);
@@ -30,7 +33,7 @@ class Fragments {
 
   Values of_b(uint32_t batch, uint32_t k, uint32_t column) const {
     Values words;
-    for (const uint32_t half : {0U, depth() / 2}) {
+    for (const uint32_t half : {0U, second_half()}) {
       words.push_back(word(product_.b, product_.layouts.b, [&](uint32_t i) {
         return product_.shape.b_index(batch, k + half + i, column);
       }));
@@ -58,8 +61,12 @@ class Fragments {
   }
 
  private:
+  /// Any order along K gives the same sum if both operands have it, so f64 interleaves its halves.
+  uint32_t second_half() const { return is_double_ ? 1 : depth() / 2; }
+
   template <typename IndexOf>
   Value word(const Values& tile, const Layout& layout, IndexOf index_of) const {
+    if (is_double_) return tile[layout.register_of(index_of(0))];
     Values parts;
     for (uint32_t i = 0; i < in_word_; ++i) parts.push_back(tile[layout.register_of(index_of(i))]);
     return out_.cast(Opcode::Bitcast, out_.to_words(parts)[0], Scalar::I32);
@@ -67,6 +74,7 @@ class Fragments {
 
   ThreadBuilder& out_;
   const Product& product_;
+  const bool is_double_;
   const uint32_t in_word_;
 };
 

@@ -76,12 +76,15 @@ class DotPlanner final : public opt::Rewriter {
     const Scalar element = function.scalar(dot.operands[0]);
     const bool is_fp8 = is_float(element) && bit_width(element) == 8;
     if (target_.wave_mma) return wave_plan(dot, is_fp8);
+    if (!target_.warp_mma) return {};
+    if (element == Scalar::F64 && shape.k >= kDoubleMmaDepth)
+      return warp_plan(dot, supply_of(dot, 0));
     const bool has_tensor_core =
         element == Scalar::F32
             ? dot.attribute<DotPrecision>(kDotPrecision) == DotPrecision::Tf32
             : bit_width(element) == 8 || element == Scalar::F16 || element == Scalar::BF16;
     const auto fills = [&](uint32_t bytes) { return shape.k * bytes >= kMmaDepthBytes; };
-    if (!has_tensor_core || !target_.warp_mma) return {};
+    if (!has_tensor_core) return {};
 
     const int64_t limit = dot.attribute(kDotCoarseLimit);
     const bool must_be_exact = is_fp8 && limit != 0 && limit < kMmaDepthBytes;

@@ -115,6 +115,18 @@ def test_chained_and_batched_dots(device, warps):
     check(expected, warps, a=a, b=b, c=c, x=x, y=y)
 
 
+@pytest.mark.parametrize("sizes", [(1, 2, 8), (16, 8, 4), (32, 32, 8), (64, 32, 32)], ids=name_of)
+def test_dots_of_f64(device, warps, sizes):
+    a, b = operands(*sizes, np.float64)
+    a += 2**-30  # Lost in f32, and exact in every sum here.
+    c = whole_numbers((sizes[1], 16), np.float64, seed=2)
+    expected = {
+        "tl.dot(b.T, a.T)": (a @ b).T,
+        "tl.dot(tl.dot(a, b), c)": a @ b @ c,
+    }
+    check(expected, warps, a=a, b=b, c=c)
+
+
 def test_an_ieee_dot_keeps_every_bit(device, warps):
     a = np.random.default_rng(0).standard_normal((16, 16)).astype(np.float32)
     (result,) = evaluate(

@@ -1,9 +1,10 @@
 // Tensor cores and their fragments, as the PTX manual lays them out.
 //
-// A lane is in group `lane / 4` and has place `lane % 4` there. Every product sums over 32 bytes of
-// K, so the layouts are the same for all types once K is counted in 4-byte words.
+// A lane is in group `lane / 4` and has place `lane % 4` there. Every product sums over eight
+// registers of K, so the layouts are the same for all types once K is counted in those.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "check/simulator/program.h"
@@ -112,7 +113,26 @@ void gather(const Warp& warp, Values registers, std::span<Line> lines) {
   }
 }
 
+void run_double_mma(Warp& warp, const Op& op) {
+  const auto number = [&](size_t operand, size_t lane) {
+    return std::bit_cast<double>(warp[op.operands[operand]][lane]);
+  };
+  for (size_t i = 0; i < op.results.size(); ++i) {
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      const size_t column = 2 * (lane % 4) + i % 2;
+      double sum = number(6 + i, lane);
+      for (size_t k = 0; k < 8; ++k) {
+        const double a = number(k / 4 * 2 + i / 2, lane / 4 * 4 + k % 4);
+        const double b = number(4 + k / 4, column * 4 + k % 4);
+        sum = std::fma(a, b, sum);
+      }
+      warp[op.results[i]][lane] = std::bit_cast<uint64_t>(sum);
+    }
+  }
+}
+
 void run_mma(Warp& warp, const Op& op) {
+  if (op.attribute<Scalar>(0) == Scalar::F64) return run_double_mma(warp, op);
   const Values operands(op.operands);
   std::array<Line, kRows> a{};
   std::array<Line, 8> b{};

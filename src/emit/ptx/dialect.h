@@ -21,6 +21,7 @@ constexpr Feature kAdaFp8Conversions{"fp8 conversion", 89, 81};
 constexpr Feature kFp8Conversions{"fp8 conversion", 90, 78};
 constexpr Feature kBf16Instructions{"bf16 arithmetic", 90, 78};
 constexpr Feature kStoreMatrix{"stmatrix", 90, 78};
+constexpr Feature kWideDoubleMma{"mma.m16n8k8 on f64", 90, 78};
 constexpr Feature kFp8Mma{"mma on fp8", 89, 84};
 constexpr Feature kProxyFence{"fence.proxy.async", 90, 80};
 constexpr Feature kElect{"elect", 90, 80};

@@ -9,7 +9,7 @@ using ir::Op;
 using ir::Opcode;
 using ir::Scalar;
 
-/// Every instruction that we use sums over this many bytes.
+/// Every instruction that we use, but for f64, sums over this many bytes.
 constexpr int kBytesOfK = 32;
 
 std::string_view factor_type(Scalar scalar) {
@@ -35,9 +35,30 @@ void write_store_matrix(Kernel& kernel, const Op& op) {
               op.attribute<bool>(2) ? ".trans" : "", address, words);
 }
 
+/// Before sm_90 the only shape is m8n8k4, which takes a quarter of the product.
+void write_double_mma(Kernel& kernel, const Op& op) {
+  const std::span operands(op.operands);
+  const Operands a = kernel.in_registers(operands.subspan(0, 4));
+  const Operands b = kernel.in_registers(operands.subspan(4, 2));
+  const Operands c = kernel.in_registers(operands.subspan(6));
+  const Operands d = kernel.outs(op);
+  if (kernel.dialect.try_use(kWideDoubleMma)) {
+    return kernel.line("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 #,#,#,#", d, a, b, c);
+  }
+  for (size_t k = 0; k < 2; ++k) {
+    const Operands& before = k == 0 ? c : d;
+    for (size_t rows = 0; rows < 2; ++rows) {
+      kernel.line("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {#,#},{#},{#},{#,#}",
+                  d[2 * rows], d[2 * rows + 1], a[2 * k + rows], b[k], before[2 * rows],
+                  before[2 * rows + 1]);
+    }
+  }
+}
+
 void write_mma(Kernel& kernel, const Op& op) {
   const auto a_scalar = op.attribute<Scalar>(0);
   const auto b_scalar = op.attribute<Scalar>(1);
+  if (a_scalar == Scalar::F64) return write_double_mma(kernel, op);
   if (a_scalar == Scalar::F8E4 || a_scalar == Scalar::F8E5) kernel.dialect.use(kFp8Mma);
   const std::span operands(op.operands);
   const Operands a = kernel.in_registers(operands.subspan(0, 4));
