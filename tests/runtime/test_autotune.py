@@ -1,5 +1,4 @@
 import io
-import json
 import math
 import sys
 
@@ -9,7 +8,6 @@ import pytest
 import despina
 import despina.language as tl
 from despina import Config
-from despina._native import runtime as native
 from despina.errors import AutotunerError, CompileTimeAssertionFailure
 from despina.runtime import tuning
 
@@ -132,13 +130,16 @@ def test_adding_a_configuration_keeps_the_other_timings(tmp_path, monkeypatch):
 
 @needs_cpu
 def test_timings_in_format_1_are_read(tmp_path, monkeypatch):
+    """The file is spelt out, name and bytes, because users keep such files across releases."""
     monkeypatch.setenv("DESPINA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(tuning, "processor_name", lambda: "a processor")
+    entry = tmp_path / "14/59d1aa3e878c9ce3dd505090018dd371b0ff523b98062ab57dcfaeb342a979"
+    checksum = bytes.fromhex("401b07ab0ea996d38d964d848c0adaa7591b04c35654ae29abced5a64c6a6295")
+    entry.parent.mkdir()
+    entry.write_bytes(
+        b"despina cache 1\n" + checksum + b'{"format": 1, "milliseconds": [0.5, 0.4, 0.6]}'
+    )
     kernel, x = tuned([32, 64], cache_results=True), np.ones(100, "f4")
-    key = ["100", "'float32'", "'float32'", "'cpu'"]
-    config = [["'BLOCK'", "64"], ["'num_ctas'", "1"], ["'num_stages'", "3"], ["'num_warps'", "4"]]
-    source = "4f909221410749d45337009a34e042dbb9a8753f4ca95aa0082ea3e8f01314a1"
-    name = json.dumps(["tuning", 1, source, tuning.processor_name(), key, config])
-    native.cache_store(name, b'{"format": 1, "milliseconds": [0.5, 0.4, 0.6]}')
     kernel[grid](x.copy(), x, 100)
     assert (kernel.do_bench.timed, kernel.best_config.kwargs["BLOCK"]) == ([32], 64)
 

@@ -10,6 +10,8 @@ import pytest
 from pins_support import COMMIT, LLVM, llvm_archive
 from toolchain_support import Link, program, run, tar_bytes, write
 
+from despina.toolchain.pins.artifacts import LLVM_STORE
+
 UNPACKED = ".pins/llvm-5e5a22ca-ubuntu-x64"
 
 
@@ -73,6 +75,14 @@ def test_the_lock_is_enforced(checkout, mirror, tmp_path):
     assert (outcome.code, outcome.faults) == (1, ["checksum-mismatch"])
     assert (checkout / "pins.lock").read_bytes() == before
     assert not list((tmp_path / "elsewhere").rglob("changed"))
+
+
+def test_a_lock_of_version_1_is_read(checkout, mirror):
+    url = f"{LLVM_STORE}/{LLVM}"
+    for checksum, faults in (("0" * 64, ["checksum-mismatch"]), (checksums(mirror)[LLVM], [])):
+        lock = {"version": 1, "artifacts": {url: {"sha256": checksum, "size": 1}}}
+        write(checkout / "pins.lock", json.dumps(lock))
+        assert fetch(checkout, mirror).faults == faults
 
 
 def test_the_checkouts_own_checksum_is_enforced(checkout, mirror):
