@@ -296,7 +296,7 @@ def product(w: Writer) -> tuple[Value, str]:
         )
     precision = w.pick(["", "", ", input_precision='ieee'"]) if dtype == F32 else ""
     if dtype == F64 or precision:
-        m, n, k = min(m, 32), min(n, 32), min(k, 32)
+        m, n, k = min(m, 64), min(n, 64), min(k, 64)
     batch = (w.pick([1, 2, 4]),) if max(m, n, k) <= 32 and w.chance(0.3) else ()
     a = dot_operand(w, dtype, (*batch, m, k), len(batch) + 1)
     b = dot_operand(w, dtype, (*batch, k, n), len(batch))

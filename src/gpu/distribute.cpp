@@ -270,7 +270,7 @@ class Distributor {
     Product product{DotShape(tiles_, op), dot_layouts(tiles_, op, out_.block)};
     const auto engine = op.attribute<Engine>(kDotEngine);
     product.c = table_.get(op.operands[2], product.layouts.c);
-    if (engine == Engine::Fma && !out_.target.warp_mma) return lower_looped_dot(op, product);
+    if (engine == Engine::Fma) return lower_thread_dot(op, product);
     if (engine != Engine::Group || op.attribute<bool>(kDotKeepsA)) {
       product.a = table_.get(op.operands[0], product.layouts.a);
     }
@@ -280,17 +280,14 @@ class Distributor {
   }
 
   Values multiply_in_registers(const Op& op, const Product& product) {
-    switch (op.attribute<Engine>(kDotEngine)) {
-      case Engine::Warp: return multiply_by_warps(out_, product);
-      case Engine::Wave: return multiply_by_waves(out_, product, wave_size(tiles_, op, out_.block));
-      default: return multiply_by_threads(out_, product);
-    }
+    if (op.attribute<Engine>(kDotEngine) == Engine::Warp) return multiply_by_warps(out_, product);
+    return multiply_by_waves(out_, product, wave_size(tiles_, op, out_.block));
   }
 
-  void lower_looped_dot(const Op& op, const Product& product) {
+  void lower_thread_dot(const Op& op, const Product& product) {
     const SharedTile a = table_.matrix_of(op.operands[0]).tile;
     const SharedTile b = table_.matrix_of(op.operands[1]).tile;
-    table_.define(op.result(), product.layouts.c, multiply_in_a_loop(out_, product, a, b));
+    table_.define(op.result(), product.layouts.c, multiply_by_threads(out_, product, a, b));
   }
 
   void lower_group_dot(const Op& op, const Product& product) {

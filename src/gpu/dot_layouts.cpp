@@ -42,13 +42,15 @@ int8_t bit_of(uint32_t index) {
   return index == 0 ? kNoBit : static_cast<int8_t>(log2_of(index));
 }
 
-/// Threads hold small squares, as a square needs the fewest operands for its products.
-Steps fma_steps(const DotShape& shape, Block block) {
+/// Threads hold small squares, as a square needs the fewest operands for its products. Their
+/// columns come in runs that one access reads, unless B lies along K: then only neighbouring
+/// columns are in different banks.
+Steps fma_steps(const DotShape& shape, Block block, bool b_is_along_k) {
   const uint32_t each = std::max(shape.batches * shape.m * shape.n >> block.thread_bits, 1U);
   const uint32_t own_columns = std::min(shape.n, 1U << (log2_of(each) + 1) / 2);
   const uint32_t own_rows = std::min(shape.m, each / own_columns);
   Steps steps{};
-  uint32_t column = std::min(own_columns, 4U);
+  uint32_t column = b_is_along_k ? 1 : std::min(own_columns, 4U);
   uint32_t columns_left = shape.n / own_columns;
   uint32_t row = 1;
   uint32_t batch = 1;
@@ -156,7 +158,7 @@ void shape_wmma_operands(DotLayouts& layouts, const DotShape& shape) {
 Steps steps_of(const Function& function, const Op& dot, Block block) {
   const DotShape shape(function, dot);
   const auto engine = dot.attribute<Engine>(kDotEngine);
-  if (engine == Engine::Fma) return fma_steps(shape, block);
+  if (engine == Engine::Fma) return fma_steps(shape, block, dot.attribute<bool>(kDotBAlongK));
   const Patch patch = engine == Engine::Wave ? wave_patch(wave_size(function, dot, block), block)
                                              : kTensorCorePatch;
   return patch_steps(shape, block, patch,

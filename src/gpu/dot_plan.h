@@ -12,7 +12,7 @@ enum class Engine : uint8_t {
   Wave,   ///< Each of AMD's warps uses a matrix core, with operands in registers.
 };
 
-/// A Dot's attributes. `plan_dots` adds all but the first two.
+/// A Dot's attributes. `plan_dots` adds all but the first two; later passes set some of them.
 enum DotAttribute : uint8_t {
   kDotPrecision,
   kDotCoarseLimit,
@@ -20,6 +20,8 @@ enum DotAttribute : uint8_t {
   kDotKeepsA,   ///< The left operand is not staged in shared memory for the dot's sake.
   kDotChained,  ///< It feeds another dot's left operand, or is so fed.
   kDotCrosses,  ///< It may still be running when the loop's next iteration starts.
+  kDotBAlongK,  ///< The right operand is staged with K contiguous.
+  kDotAttributeCount,
 };
 
 /// A tensor core takes this many bytes of K at a time.

@@ -246,18 +246,27 @@ Values add_products(ThreadBuilder& out, const Product& product, uint32_t depth) 
   return sums;
 }
 
-}  // namespace
-
-Values multiply_by_threads(ThreadBuilder& out, const Product& product) {
-  return add_products(out, product, product.shape.k);
+/// How much of K one iteration of multiply-adds covers.
+uint32_t depth_of_body(const Target& target, const Product& product) {
+  constexpr size_t kProductsInBody = 128;
+  // ptxas overlaps reads and arithmetic only within an iteration.
+  const size_t least = target.warp_mma ? 16 : 1;
+  const size_t wanted = std::max(kProductsInBody / product.c.size(), least);
+  return static_cast<uint32_t>(std::min<size_t>(wanted, product.shape.k));
 }
 
-Values multiply_in_a_loop(ThreadBuilder& out, const Product& product, const SharedTile& a,
-                          const SharedTile& b) {
-  constexpr size_t kProductsInBody = 128;
+}  // namespace
+
+Values multiply_by_threads(ThreadBuilder& out, const Product& product, const SharedTile& a,
+                           const SharedTile& b) {
   const DotShape& shape = product.shape;
-  const auto depth =
-      static_cast<uint32_t>(std::clamp<size_t>(kProductsInBody / product.c.size(), 1, shape.k));
+  const uint32_t depth = depth_of_body(out.target, product);
+  if (depth == shape.k) {
+    Product whole = product;
+    whole.a = load_shared(out, a, product.layouts.a);
+    whole.b = load_shared(out, b, product.layouts.b);
+    return add_products(out, whole, depth);
+  }
   const std::vector<Type> sums = out.types_of(product.c);
   Op loop{.code = Opcode::For,
           .operands = {out.i32(0), out.i32(shape.k / depth), out.i32(1)},

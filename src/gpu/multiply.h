@@ -18,11 +18,10 @@ struct Product {
   ir::Values c;
 };
 
-ir::Values multiply_by_threads(ThreadBuilder& out, const Product& product);
-/// The same in a loop over K, which reads its operands a few steps at a time. A tile that was sized
-/// for tensor cores would otherwise be thousands of instructions.
-ir::Values multiply_in_a_loop(ThreadBuilder& out, const Product& product, const SharedTile& a,
-                              const SharedTile& b);
+/// With multiply-adds, in a loop over K that reads its operands a few steps at a time. Unrolled, a
+/// tile that was sized for tensor cores would be thousands of instructions, and would spill.
+ir::Values multiply_by_threads(ThreadBuilder& out, const Product& product, const SharedTile& a,
+                               const SharedTile& b);
 ir::Values multiply_by_warps(ThreadBuilder& out, const Product& product);
 /// With instructions of `size` rows and columns.
 ir::Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size);

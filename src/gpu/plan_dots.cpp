@@ -170,10 +170,12 @@ class DotPlanner final : public opt::Rewriter {
     const int64_t limit = op.attribute(kDotCoarseLimit);
     const bool is_coarse = chosen.engine == Engine::Group && out.scalar(in[0]) != Scalar::I8 &&
                            byte_width(out.scalar(in[0])) == 1;
-    const Attributes attributes = {
-        op.attribute(kDotPrecision),    is_coarse && limit <= DotShape(function, op).k ? limit : 0,
-        attribute(chosen.engine),       chosen.keeps_a ? 1 : 0,
-        chained_.contains(&op) ? 1 : 0, 0};
+    Attributes attributes(kDotAttributeCount);
+    attributes[kDotPrecision] = op.attribute(kDotPrecision);
+    attributes[kDotCoarseLimit] = is_coarse && limit <= DotShape(function, op).k ? limit : 0;
+    attributes[kDotEngine] = attribute(chosen.engine);
+    attributes[kDotKeepsA] = chosen.keeps_a ? 1 : 0;
+    attributes[kDotChained] = chained_.contains(&op) ? 1 : 0;
     const Value product = out.make(Opcode::Dot, out.type(in[2]), in, attributes);
     bind(op.result(), converted(chosen.transposes ? transposed(product) : product, result));
   }

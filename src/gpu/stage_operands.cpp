@@ -76,9 +76,18 @@ class OperandStager final : public opt::Rewriter {
     const Type tile = function.type(source.value);
     const int natural = natural_axis(source.value);
     if (!needs_rows_along_k(dot, tile, natural)) return {source.value, natural};
+    return {source.value, axis_with_bits(tile, bits_of_k(dot, side, source))};
+  }
+
+  uint32_t bits_of_k(const Op& dot, size_t side, const MatrixSource& source) const {
     const Type operand = function.type(dot.operands[side]);
-    const uint32_t k = operand.axis_mask(operand.rank() - 1 - static_cast<int>(side));
-    return {source.value, axis_with_bits(tile, source.bits.apply(k))};
+    return source.bits.apply(operand.axis_mask(operand.rank() - 1 - static_cast<int>(side)));
+  }
+
+  bool stages_b_along_k(const Op& dot) const {
+    const MatrixSource source = matrix_source(function, definitions, dot.operands[1]);
+    const auto [tile, inner_axis] = key_of(dot, 1, source);
+    return function.type(tile).axis_mask(inner_axis) == bits_of_k(dot, 1, source);
   }
 
   static bool needs_rows_along_k(const Op& dot, Type tile, int natural) {
@@ -129,7 +138,13 @@ class OperandStager final : public opt::Rewriter {
       }
       operands[side] = view;
     }
-    copy_with(op, std::move(operands));
+    if (op.code == Opcode::Dot) {
+      Op dot = op;
+      dot.attributes[kDotBAlongK] = stages_b_along_k(op) ? 1 : 0;
+      copy_with(dot, std::move(operands));
+    } else {
+      copy_with(op, std::move(operands));
+    }
     stage(op.results);
   }
 

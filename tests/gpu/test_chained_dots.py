@@ -124,3 +124,22 @@ def test_operands_that_are_staged_for_a_product_that_nothing_needs(device):
     a, out = whole_numbers(64, 16), untouched(64)
     discards[(1,)](a, whole_numbers(65), out, 64, num_warps=8, num_stages=1)
     np.testing.assert_array_equal(out, a.ravel()[:64])
+
+
+@pytest.mark.parametrize("transposes", [False, True])
+def test_ieee_dots_loop_over_their_depth(device, warps, transposes):
+    @despina.jit
+    def twice(a, b, out, TRANSPOSES: tl.constexpr):
+        right = tl.load(tile_at(b, 0, 64, 64))
+        first = tl.dot(
+            tl.load(tile_at(a, 0, 32, 64)), right.T if TRANSPOSES else right, input_precision="ieee"
+        )
+        tl.store(tile_at(out, 0, 32, 64), tl.dot(first, right, input_precision="ieee"))
+
+    a, b = whole_numbers(32, 64, dtype=np.float32), whole_numbers(64, 64, dtype=np.float32)
+    out = untouched(32, 64)
+    kernel = twice[(1,)](a, b, out, transposes, num_warps=warps)
+    np.testing.assert_array_equal(out, a @ (b.T if transposes else b) @ b)
+    if kernel.target.backend == "cuda":
+        unrolled = 2 * out.size * 64 // (32 * warps)
+        assert len(operations(kernel, "fma")) == unrolled // 4
