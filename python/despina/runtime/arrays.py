@@ -112,7 +112,8 @@ def inspect_array(array: Any) -> Array:
         return Array(address, element, array.device.id, span, framework=Framework.CUPY)
     if hasattr(array, "data_ptr") and hasattr(array, "dtype"):
         return _inspect_pointer(array)
-    if hasattr(array, "__dlpack__"):
+    # NumPy's scalars offer DLPack too, but whoever passes one means a number, not an address.
+    if hasattr(array, "__dlpack__") and not is_instance(array, "numpy", "generic"):
         return _inspect_dlpack(array)
     raise TypeError(f"a kernel cannot take {_with_advice(array)}")
 
