@@ -16,7 +16,7 @@ def test_it_meets_the_requirement_of_the_torch_that_is_installed(tmp_path):
     site = tmp_path / "site"
     distribution(site, "torch", "2.12.0", 'Requires-Dist: triton==3.7.1; os_name == "posix"\n')
     distribution(site, "despina", "0.1.0")
-    path = os.pathsep.join([str(site), *filter(None, sys.path)])
+    path = os.pathsep.join([str(site), *filter(None, [os.environ.get("PYTHONPATH")])])
 
     def python(*arguments):
         command, variables = [sys.executable, *arguments], os.environ | {"PYTHONPATH": path}
