@@ -45,9 +45,10 @@ struct Family {
   Type type;
   std::optional<Layout> layout;
   std::vector<const Op*> accesses;
-  std::vector<const Op*> links;          ///< Views and reductions that lead to other families.
-  Values wanted;                         ///< Formulas that members use.
-  uint32_t combined_bits = 0;            ///< Flat bits along which members are reduced or scanned.
+  std::vector<const Op*> links;  ///< Views and reductions that lead to other families.
+  Values wanted;                 ///< Formulas that members use.
+  uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced or scanned.
+  uint32_t scanned_bits = 0;
   const StagedBuffer* staged = nullptr;  ///< Where a member is put.
 };
 
@@ -209,7 +210,10 @@ class Assigner {
       if (has_family(result)) family(result);
     }
     if (op.code == Opcode::Dot) dots_.push_back(&op);
-    if (op.code == Opcode::Scan) family(op.results[0]).combined_bits |= axis_bits(op);
+    if (op.code == Opcode::Scan) {
+      family(op.results[0]).combined_bits |= axis_bits(op);
+      family(op.results[0]).scanned_bits |= axis_bits(op);
+    }
     if (is_view(op.code) && has_family(op.results[0])) {
       family(op.results[0]).links.push_back(&op);
       for (const Value operand : op.operands) {
@@ -343,8 +347,19 @@ class Assigner {
       }
     }
     vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
+    const int64_t runs = share_of(tile) / vector;
+    const uint32_t turned = turned_bits(family, axis, runs);
     return blocked_layout(block_, tile, axis, vector, family.combined_bits,
-                          turned_bits(family, axis, share_of(tile) / vector));
+                          turned != 0 ? turned : serial_bits(family, axis, runs));
+  }
+
+  /// In a scan down columns, a thread takes its `runs` from neighbouring rows, so that only their
+  /// total passes between threads. Short rows must stay with neighbouring lanes to fill sectors.
+  static uint32_t serial_bits(const Family& family, int axis, int64_t runs) {
+    constexpr int64_t kShortestRow = 16;
+    if (family.scanned_bits == 0 || family.type.dim(axis) < kShortestRow) return 0;
+    return deposit(static_cast<uint32_t>(runs - 1),
+                   family.scanned_bits & ~family.type.axis_mask(axis));
   }
 
   /// Whether most bytes go one element at a time. The few wide accesses then cost less narrowed

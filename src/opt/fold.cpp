@@ -77,6 +77,14 @@ Value fold_bit_comparison(Folder& folder, const Op& op) {
   }
 }
 
+/// `a ^ (a ^ b)` is `b`. That is how kernels fetch an element's partner: `pair ^ xor_sum(pair)`.
+Value cancel_xor(const Folder& folder, Value a, Value both) {
+  const Op* inner = folder.match(both, Opcode::Xor);
+  if (inner == nullptr) return {};
+  if (inner->operands[0] == a) return inner->operands[1];
+  return inner->operands[1] == a ? inner->operands[0] : Value{};
+}
+
 Value fold_identities(Folder& folder, const Op& op, Type type) {
   const Values& in = op.operands;
   switch (op.code) {
@@ -101,6 +109,10 @@ Value fold_identities(Folder& folder, const Op& op, Type type) {
       break;
     case Opcode::Sub:
       if (in[0] == in[1]) return folder.constant(type, 0);
+      break;
+    case Opcode::Xor:
+      if (const Value rest = cancel_xor(folder, in[0], in[1])) return rest;
+      if (const Value rest = cancel_xor(folder, in[1], in[0])) return rest;
       break;
     default: break;
   }

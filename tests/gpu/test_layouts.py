@@ -86,3 +86,34 @@ def test_many_row_sums_take_about_one_shuffle_each(device):
     if kernel.target.backend == "cuda":
         assert len(operations(kernel, "shuffle")) == 31
         assert len(operations(kernel, "store.global")) == 1
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_scan_down_columns_runs_within_threads(device, warps, reverse):
+    @despina.jit
+    def running_sums(x, out, REVERSE: tl.constexpr):
+        offsets = tl.arange(0, 64)[:, None] * 32 + tl.arange(0, 32)[None, :]
+        tl.store(out + offsets, tl.cumsum(tl.load(x + offsets), 0, reverse=REVERSE))
+
+    x, out = whole_numbers(64, 32, dtype=np.int32), np.zeros((64, 32), np.int32)
+    kernel = running_sums[(1,)](x, out, reverse, num_warps=warps)
+    np.testing.assert_array_equal(out, x[::-1].cumsum(0)[::-1] if reverse else x.cumsum(0))
+    if kernel.target.backend == "cuda" and warps == 1:
+        columns, lane_bits = 4, 2
+        assert len(operations(kernel, "shuffle")) == columns * lane_bits
+
+
+def test_a_step_of_a_sort_within_a_thread_is_one_operation_for_each_element(device):
+    @despina.jit
+    def sort_fours(x, out):
+        offsets = tl.arange(0, 128)[:, None] * 4 + tl.arange(0, 4)[None, :]
+        tl.store(out + offsets, tl.sort(tl.load(x + offsets)))
+
+    x = np.random.default_rng(0).integers(-(2**31), 2**31, (128, 4), np.int32)
+    out = np.zeros_like(x)
+    kernel = sort_fours[(1,)](x, out)
+    np.testing.assert_array_equal(out, np.sort(x))
+    if kernel.target.backend == "cuda":
+        steps = 3
+        assert len(operations(kernel, "min.s") + operations(kernel, "max.s")) == 4 * steps
+        assert not operations(kernel, "select")

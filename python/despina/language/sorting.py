@@ -13,7 +13,7 @@ from despina.language import reductions
 from despina.language.core import method, operation, tensor
 from despina.language.dtypes import get_int_dtype, int8
 from despina.language.elementwise import is_nan, maximum, minimum, where
-from despina.language.shapes import arange, checked_axis, reshape
+from despina.language.shapes import arange, broadcast_to, checked_axis, reshape
 
 
 def _as_bits(x: tensor) -> tensor:
@@ -56,15 +56,22 @@ def _partners(flat: tensor, bit: int) -> tensor:
     return reshape(pairs ^ reductions.xor_sum(pairs, 1, keep_dims=True), flat.numel)
 
 
+def _index_bit(flat: tensor, bit: int) -> tensor:
+    """As a broadcast, it is a constant wherever one thread holds both elements of a pair."""
+    sides = broadcast_to(reshape(arange(0, 2), 1, 2, 1), _pairs(flat, bit).shape)
+    return reshape(sides, flat.numel)
+
+
 def _merge(keys: tensor, bits: int, descending: bool, alternate: bool) -> tensor:
     """Sorts each bitonic run of `2 ** bits` keys; with `alternate`, every second run in reverse."""
-    index = arange(0, keys.numel)
+    # Inverted keys sort the other way, which saves every step from asking which way its run goes.
+    inversion = (-_index_bit(keys, bits)).to(keys.dtype) if alternate else 0
+    keys ^= inversion
     for bit in reversed(range(bits)):
-        side = (index >> bit) ^ (index >> bits) if alternate else index >> bit
-        takes_larger = (side & 1) != int(descending)
+        takes_larger = _index_bit(keys, bit) != int(descending)
         partners = _partners(keys, bit)
         keys = where(takes_larger, maximum(keys, partners), minimum(keys, partners))
-    return keys
+    return keys ^ inversion
 
 
 def _last_axis_bits(x: tensor, dim: int | None) -> int:
