@@ -75,6 +75,7 @@ Function lower(Function tiles, const Target& full_target, const Options& options
   // A kernel's own barrier promises an order that the copy engine does not keep.
   target.copy_engine &= !contains(tiles.body, Opcode::Barrier) && options.tensor_maps;
   const Block block = block_of(target, options);
+  if (target.group_mma) tiles.registers = options.max_registers;
   Staging staging;
   simplify_wraps(tiles);
   peel_first_iterations(tiles);

@@ -128,6 +128,17 @@ class Descriptors {
   Value start_;
 };
 
+/// The assembler refuses an instruction that needs more registers than a thread starts with, even
+/// where `setmaxnreg` has given it more.
+uint32_t most_columns(const ThreadBuilder& out) {
+  constexpr int kBesideSums = 32;
+  constexpr int kRegisterFile = 65536;
+  const Function& function = out.function();
+  int registers = kRegisterFile / function.threads;
+  if (function.registers != 0) registers = std::min(registers, function.registers);
+  return std::bit_floor(static_cast<uint32_t>(std::clamp(2 * (registers - kBesideSums), 8, 256)));
+}
+
 class GroupProduct {
  public:
   GroupProduct(ThreadBuilder& out, const Product& product, const std::optional<SharedMatrix>& a,
@@ -136,10 +147,9 @@ class GroupProduct {
         product_(product),
         fragments_(out, product, b.tile.element),
         b_(out, b, product.layouts.b, product.shape.b_index(0, 1, 0)) {
-    constexpr uint32_t kMostColumns = 256;
     const uint32_t split =
         product.layouts.c.selected_by(out.block.lane_bits) & (product.shape.n - 1);
-    columns_ = std::min(product.shape.n >> std::popcount(split), kMostColumns);
+    columns_ = std::min(product.shape.n >> std::popcount(split), most_columns(out));
     if (a) a_.emplace(out, *a, product.layouts.a, 1);
     attributes_ = {a ? a->tile.buffer : -1,
                    b.tile.buffer,

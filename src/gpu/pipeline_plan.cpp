@@ -27,6 +27,8 @@ namespace {
 constexpr int64_t kSmallTileBytes = 2048;
 /// All threads copy a tile this large in about the time that one takes to find its box.
 constexpr int64_t kModestTileBytes = 8192;
+/// The engine takes as long over a smaller box as over one of this size.
+constexpr int64_t kLeastBoxBytes = 4096;
 
 class Planner {
  public:
@@ -179,21 +181,26 @@ class Planner {
 
   /// One warp finds the boxes in turn, while the others wait for it. That delays a loop that stores
   /// in each iteration, as a recurrence does, or that has many tiles and no chain of dots to hide
-  /// it.
+  /// it. Tiny tiles keep the engine busier than they would the threads.
   bool is_faster_without_boxes() const {
     int boxes = 0;
+    int64_t bytes = 0;
     for (const Stream& stream : plan_.streams) {
       if (!stream.box) continue;
       const AccessShape shape = access_shape(in_.function, in_.facts, *stream.load);
       const bool is_wide = stream.is_ragged || shape.vector_bytes() == kVectorBytes;
       if (!is_wide || bytes_of(*stream.load) > kModestTileBytes) return false;
       ++boxes;
+      bytes += bytes_of(*stream.load);
     }
     const auto is_chained = [](const Op& op) {
       return op.code == Opcode::Dot && op.attribute<bool>(kDotChained);
     };
-    return std::ranges::count(body_.ops, Opcode::Store, &Op::code) != 0 ||
-           (boxes >= 3 && std::ranges::none_of(body_.ops, is_chained));
+    if (std::ranges::count(body_.ops, Opcode::Store, &Op::code) != 0) return true;
+    const bool has_chain = std::ranges::any_of(body_.ops, is_chained);
+    if (boxes >= 3 && !has_chain) return true;
+    return bytes < boxes * (has_chain ? kLeastBoxBytes / 2 : kLeastBoxBytes) &&
+           std::ranges::none_of(plan_.streams, &Stream::is_ragged);
   }
 
   BoxSearch search_box(const Op& load) const {

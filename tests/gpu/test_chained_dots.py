@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from gpu_support import is_hopper, operations, product, untouched, whole_numbers
+from gpu_support import assert_boxes, is_hopper, operations, product, untouched, whole_numbers
 
 import despina
 import despina.language as tl
@@ -143,3 +143,48 @@ def test_ieee_dots_loop_over_their_depth(device, warps, transposes):
     if kernel.target.backend == "cuda":
         unrolled = 2 * out.size * 64 // (32 * warps)
         assert len(operations(kernel, "fma")) == unrolled // 4
+
+
+@pytest.mark.parametrize("options", [{}, {"maxnreg": 128}, {"num_warps": 16}], ids=str)
+def test_each_product_fits_the_registers_that_threads_start_with(device, options):
+    @despina.jit
+    def wide_heads(q, k, v, out, length, ROWS: tl.constexpr):
+        queries = tl.load(tile_at(q, 0, ROWS, 256))
+        total = tl.zeros([ROWS, 256], tl.float32)
+        for start in range(0, length, 32):
+            scores = tl.dot(queries, tl.load(tile_at(k, start, 32, 256)).T)
+            total = tl.dot(scores.to(tl.float16), tl.load(tile_at(v, start, 32, 256)), total * -1)
+        tl.store(tile_at(out, 0, ROWS, 256), total)
+
+    rows = 16 * options.get("num_warps", 4)
+    q, k, v = (
+        whole_numbers(rows, 256),
+        whole_numbers(64, 256, seed=1),
+        whole_numbers(64, 256, seed=2),
+    )
+    out = untouched(rows, 256)
+    kernel = wide_heads[(1,)](q, k, v, out, 64, rows, num_stages=2, **options)
+    first, second = (product(product(q, k[s : s + 32].T), v[s : s + 32]) for s in (0, 32))
+    np.testing.assert_array_equal(out, second - first)
+    if is_hopper(kernel):
+        assert set(re.findall(r"\.m64n(\d+)k", kernel.asm["ptx"])) == {"32", "128"}
+
+
+def test_tiny_tiles_are_copied_by_threads(device):
+    @despina.jit
+    def accumulate(a, b, out, length, SIZE: tl.constexpr):
+        total = tl.zeros([SIZE, SIZE], tl.float32)
+        for start in range(0, length, SIZE):
+            left = tl.load(tile_at(a, start, SIZE, SIZE))
+            total = tl.dot(left.T, tl.load(tile_at(b, start, SIZE, SIZE)), total)
+        tl.store(tile_at(out, 0, SIZE, SIZE), total)
+
+    for size, boxes in ((32, 0), (64, 2)):
+        a, b, out = (
+            whole_numbers(192, size),
+            whole_numbers(192, size, seed=1),
+            untouched(size, size),
+        )
+        kernel = accumulate[(1,)](a, b, out, 192, size)
+        np.testing.assert_array_equal(out, product(a.T, b))
+        assert_boxes(kernel, loads=boxes)
