@@ -200,7 +200,7 @@ class Planner {
     const bool has_chain = std::ranges::any_of(body_.ops, is_chained);
     if (boxes >= 3 && !has_chain) return true;
     return bytes < boxes * (has_chain ? kLeastBoxBytes / 2 : kLeastBoxBytes) &&
-           std::ranges::none_of(plan_.streams, &Stream::is_ragged);
+           !plan_.has_copies() && std::ranges::none_of(plan_.streams, &Stream::is_ragged);
   }
 
   BoxSearch search_box(const Op& load) const {

@@ -92,7 +92,9 @@ class DotPlanner final : public opt::Rewriter {
     Supply b = supply_of(dot, 1);
     if (fills(byte_width(element)) && !must_be_exact) {
       if (const Plan group = group_plan(dot, a, b); group.engine == Engine::Group) return group;
-      if (!is_fp8 || target_.fp8_mma) return warp_plan(dot, a);
+      // Hopper converts such operands in registers, which pays only if they are read in words.
+      const bool suits_warp = target_.fp8_mma && (!target_.group_mma || b.runs_along_k);
+      if (!is_fp8 || suits_warp) return warp_plan(dot, a);
     }
     if (!is_fp8 || !fills(2)) return {.widens = is_fp8};
     a.is_loaded = b.is_loaded = false;

@@ -70,7 +70,7 @@ Target nvidia_target(int capability, int ptx_limit) {
   target.group_mma = capability == 90 && accepts(80);
   target.copy_engine = target.group_mma;
   target.store_matrix = capability >= 90;
-  target.fp8_mma = capability >= 89 && capability != 90 && accepts(84);
+  target.fp8_mma = capability >= 89 && accepts(84);
   return target;
 }
 

@@ -104,6 +104,12 @@ def test_dot_types_in_each_order(device, dtype, order):
     check({"tl.dot(a, b)": product(a, b, result)}, a=a, b=b)
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_small_dots_of_8_bit_floats(device, warps, order):
+    a, b = whole_numbers((16, 64), E4M3), whole_numbers((64, 32), E5M2, seed=1)
+    check({"tl.dot(a, b)": product(a, b)}, warps, a=a, b=np.asarray(b, order=order))
+
+
 def test_chained_and_batched_dots(device, warps):
     a, b = operands(64, 32, 16, np.float16)
     c = whole_numbers((32, 16), np.float16, seed=2)
