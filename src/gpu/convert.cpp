@@ -238,6 +238,8 @@ Bundle through_shared(ThreadBuilder& out, const Bundle& tiles, const Layout& fro
     rounds = std::max(rounds, transfers.emplace_back(out, tile, from, to).rounds());
   }
   for (uint32_t round = 0; round < rounds; ++round) {
+    // Barriers are placed between writes and reads, but nothing may need a round's reads.
+    if (round != 0) out.effect(Opcode::Barrier, {});
     for (Transfer& transfer : transfers) {
       if (round < transfer.rounds()) transfer.write(round, predicate);
     }

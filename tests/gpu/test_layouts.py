@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_support import operations, whole_numbers
+from gpu_support import operations, product, untouched, whole_numbers
 
 import despina
 import despina.language as tl
@@ -117,3 +117,18 @@ def test_a_step_of_a_sort_within_a_thread_is_one_operation_for_each_element(devi
         steps = 3
         assert len(operations(kernel, "min.s") + operations(kernel, "max.s")) == 4 * steps
         assert not operations(kernel, "select")
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_an_exchange_of_which_half_is_never_read(device, half):
+    @despina.jit
+    def every_other_column(a, b, out, HALF: tl.constexpr):
+        edge, depth = tl.arange(0, 128), tl.arange(0, 32)
+        left = tl.load(a + edge[:, None] * 32 + depth[None, :])
+        total = tl.dot(left, tl.load(b + depth[:, None] * 128 + edge[None, :]))
+        chosen = tl.split(total.reshape((128, 64, 2)))[HALF]
+        tl.store(out + edge[:, None] * 64 + tl.arange(0, 64)[None, :], chosen)
+
+    a, b, out = whole_numbers(128, 32), whole_numbers(32, 128), untouched(128, 64)
+    every_other_column[(1,)](a, b, out, half, num_warps=8)
+    np.testing.assert_array_equal(out, product(a, b)[:, half::2])
