@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "despina/error.h"
@@ -18,7 +19,9 @@ inline void make_persistent(HostLaunch& launch, int resident, std::vector<uint64
   words.assign(launch.arguments.begin(), launch.arguments.end());
   words.insert(words.end(), launch.grid.begin(), launch.grid.end());
   launch.arguments = words;
-  launch.grid = {std::min(static_cast<int32_t>(programs), resident), 1, 1};
+  // More programs than the longest one's rounds call for would only compete for memory and power.
+  const double rounds = std::max(std::ceil(programs / resident), 1.0);
+  launch.grid = {static_cast<int32_t>(std::ceil(programs / rounds)), 1, 1};
 }
 
 }  // namespace despina::ir

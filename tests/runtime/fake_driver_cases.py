@@ -110,9 +110,9 @@ def test_large_shared_memory_is_asked_for_and_too_much_is_explained():
         product[(1,)](out, a, a, 16, 128, num_stages=8)
 
 
-def test_a_persistent_kernel_is_told_its_grid_and_fills_the_device():
+def test_a_persistent_kernel_is_told_its_grid_and_shares_it_out_evenly():
     out, a = on_gpu(), despina.to_device(np.zeros(64, "f2"))
-    for grid, programs in [((50, 3, 7), 2 * 132), ((5, 3, 1), 15)]:
+    for grid, programs in [((44, 3, 8), 2 * 132), ((50, 3, 2), 150), ((5, 3, 1), 15)]:
         product[grid](out, a, a, 5, 64, persistent=True)
         assert (list(STATE.grid), STATE.parameters[4:7]) == ([programs, 1, 1], list(grid))
     with pytest.raises(despina.DespinaError, match="persistent=False"):
