@@ -33,6 +33,10 @@ bool is_access(Opcode code) {
          code == Opcode::AtomicCas || code == Opcode::StageAsync;
 }
 
+bool is_stage(Opcode code) {
+  return code == Opcode::Stage || code == Opcode::StagePart;
+}
+
 enum class Role : uint8_t {
   Held,     ///< A scalar, or a tile that is computed once, in its family's layout.
   Formula,  ///< Cheap to compute in any layout, from scalars and much smaller tiles.
@@ -174,7 +178,7 @@ class Assigner {
 
   static bool works_apart(Opcode code) {
     return is_access(code) || code == Opcode::Reduce || code == Opcode::Histogram ||
-           code == Opcode::Stage || code == Opcode::Assert || code == Opcode::Print ||
+           is_stage(code) || code == Opcode::Assert || code == Opcode::Print ||
            code == Opcode::InlineAsm;
   }
 
@@ -224,7 +228,7 @@ class Assigner {
     if (!op_nodes_.contains(&op)) return;
     Family& own = family(op);
     if (is_access(op.code)) own.accesses.push_back(&op);
-    if (op.code == Opcode::Stage) own.staged = &staging_[op.attribute(0)];
+    if (is_stage(op.code)) own.staged = &staging_[op.attribute(0)];
     if (op.code == Opcode::Reduce) {
       own.combined_bits |= axis_bits(op);
       if (type(op.results[0]).is_tile()) own.links.push_back(&op);

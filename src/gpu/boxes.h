@@ -52,20 +52,27 @@ struct BoxSearch {
 BoxSearch find_box(const ir::Function& function, const std::vector<const ir::Op*>& definitions,
                    const opt::AccessAnalysis& facts, const ir::Op& access);
 
+constexpr int kBoxCoordinates = 4;
+
+struct PlacedBox {
+  int map;
+  ir::Value is_open;  ///< All gates hold. If not, the coordinates lie outside the map.
+  ir::Values corner;
+};
+
+/// The number of the box's map among the function's, to which it is added if need be.
+int map_number(ir::Function& function, const Box& box);
+
+/// Emits the scalar code that finds the box. `renamed` gives the builder's value for the box's.
+PlacedBox place_box(opt::Folder& out, const Box& box,
+                    const std::function<ir::Value(ir::Value)>& renamed);
+
 /// One instruction's share of a box.
 struct BoxPiece {
   int64_t offset;  ///< In the tile's `swizzled_layout`.
   ir::Values coordinates;
 };
 
-struct PlacedBox {
-  int map;
-  ir::Value is_open;  ///< All gates hold. If not, the coordinates lie outside the map.
-  std::vector<BoxPiece> pieces;
-};
-
-/// Emits the scalar code that finds the box. `renamed` gives the builder's value for the box's.
-PlacedBox place_box(opt::Folder& out, const Box& box,
-                    const std::function<ir::Value(ir::Value)>& renamed);
+std::vector<BoxPiece> pieces_of(opt::Folder& out, const Box& box, const PlacedBox& placed);
 
 }  // namespace despina::gpu

@@ -1,8 +1,9 @@
-// A loop that carries narrow elements which came in one word would take it apart at the end of one
-// iteration and put it together in the next. That doubles the registers, and waits for the load.
+// A loop that carries narrow elements one by one, which came in a word or will leave in one, would
+// double their registers. It would also wait for a load, only to take its word apart.
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "gpu/synchronise.h"
 #include "opt/passes.h"
@@ -18,23 +19,52 @@ namespace {
 /// The positions among a loop's carried values of all parts of one word, or of one lone value.
 using Positions = std::vector<size_t>;
 
-std::vector<Positions> bundles_of(const Op& loop, const std::vector<const Op*>& definitions) {
-  const Values& yielded = loop.regions[0].yielded();
-  std::map<Value, size_t> positions;
-  for (size_t i = 0; i < yielded.size(); ++i) positions.try_emplace(yielded[i], i);
-  std::vector<Positions> bundles;
-  for (size_t i = 0; i < yielded.size(); ++i) {
-    const Op* source = definitions[yielded[i].id];
-    const bool is_part =
-        source != nullptr && source->code == Opcode::Unpack && positions[yielded[i]] == i &&
-        std::ranges::all_of(source->results, [&](Value part) { return positions.contains(part); });
-    if (!is_part) {
-      bundles.push_back({i});
-    } else if (yielded[i] == source->results[0]) {
-      Positions& parts = bundles.emplace_back();
-      for (const Value part : source->results) parts.push_back(positions[part]);
+/// The places of all the parts among a loop's values; none unless each has one of its own.
+Positions positions_of(const Values& parts, const std::map<Value, size_t>& places) {
+  std::set<size_t> distinct;
+  Positions positions;
+  for (const Value part : parts) {
+    const auto found = places.find(part);
+    if (found == places.end() || !distinct.insert(found->second).second) return {};
+    positions.push_back(found->second);
+  }
+  return positions;
+}
+
+/// The words that the loop's body takes apart to yield them, or puts together from its arguments.
+std::vector<Positions> words_of(const Function& function, const Region& body,
+                                const std::vector<const Op*>& definitions) {
+  std::map<Value, size_t> yielded;
+  std::map<Value, size_t> received;
+  for (size_t i = 0; i < body.yielded().size(); ++i) {
+    yielded.try_emplace(body.yielded()[i], i);
+    if (bit_width(function.scalar(body.arguments[i + 1])) < 32) received[body.arguments[i + 1]] = i;
+  }
+  std::vector<Positions> words;
+  for (const auto& [value, position] : yielded) {
+    const Op* source = definitions[value.id];
+    if (source != nullptr && source->code == Opcode::Unpack && source->results[0] == value) {
+      words.push_back(positions_of(source->results, yielded));
     }
   }
+  if (received.empty()) return words;
+  walk(body, [&](const Op& op) {
+    if (op.code == Opcode::Pack) words.push_back(positions_of(op.operands, received));
+  });
+  return words;
+}
+
+std::vector<Positions> bundles_of(const Function& function, const Op& loop,
+                                  const std::vector<const Op*>& definitions) {
+  std::vector<Positions> bundles(loop.results.size());
+  for (size_t i = 0; i < bundles.size(); ++i) bundles[i] = {i};
+  const auto is_lone = [&](size_t i) { return bundles[i].size() == 1; };
+  for (const Positions& word : words_of(function, loop.regions[0], definitions)) {
+    if (word.empty() || !std::ranges::all_of(word, is_lone)) continue;
+    for (const size_t i : word) bundles[i].clear();
+    bundles[word[0]] = word;
+  }
+  std::erase(bundles, Positions{});
   return bundles;
 }
 
@@ -45,7 +75,7 @@ class WordCarrier final : public opt::Rewriter {
  private:
   void rewrite(const Op& op) override {
     if (op.code != Opcode::For) return copy(op);
-    const std::vector<Positions> bundles = bundles_of(op, definitions);
+    const std::vector<Positions> bundles = bundles_of(function, op, definitions);
     const std::vector<Type> parts = out.types_of(op.results);
     const Values operands = renamed(op.operands);
     Op loop{.code = op.code,
@@ -99,7 +129,8 @@ void carry_words(Function& function) {
   const std::vector<const Op*> sources = definitions(function);
   bool carries_parts = false;
   walk(function.body, [&](const Op& op) {
-    carries_parts |= op.code == Opcode::For && bundles_of(op, sources).size() < op.results.size();
+    carries_parts |=
+        op.code == Opcode::For && bundles_of(function, op, sources).size() < op.results.size();
   });
   if (carries_parts) WordCarrier(function).run();
 }

@@ -97,7 +97,8 @@ class Distributor {
       case Opcode::Atomic:
       case Opcode::AtomicCas:
       case Opcode::StageAsync: return lower_access(op);
-      case Opcode::Stage: return lower_stage(op);
+      case Opcode::Stage:
+      case Opcode::StagePart: return lower_stage(op);
       case Opcode::Dot: return lower_dot(op);
       case Opcode::GroupMmaWait: return lower_dot_wait(op);
       case Opcode::WaitCopies: return lower_copy_wait(op);
@@ -245,8 +246,17 @@ class Distributor {
   void lower_stage(const Op& op) {
     const int buffer = op.attribute<int>(0);
     const Layout layout = layout_of(op);
-    store_shared(out_, table_.slot_of(buffer, op.operands[1]), layout,
-                 table_.get(op.operands[0], layout));
+    const SharedTile slot = table_.slot_of(buffer, op.operands[1]);
+    const Values& registers = table_.get(op.operands[0], layout);
+    if (op.code == Opcode::Stage) {
+      store_shared(out_, slot, layout, registers);
+    } else {
+      const int axis = staging_[buffer].inner_axis;
+      const uint32_t along = tiles_.type(op.operands[0]).axis_mask(axis);
+      const auto within = static_cast<uint32_t>(staging_[buffer].type.dim(axis) - 1);
+      store_part(out_, slot, layout, registers, along & ~deposit(within, along),
+                 op.attribute<uint32_t>(1));
+    }
     if (staging_[buffer].needs_fence) out_.effect(Opcode::FenceShared, {});
   }
 

@@ -56,7 +56,8 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
     place_waits(tiles);
   }
   auto [threads, footprints] = distribute(tiles, staging, target, block, remarks);
-  (target.async_copy && !staging.empty() ? carry_addresses : carry_words)(threads);
+  if (target.async_copy && !staging.empty()) carry_addresses(threads);
+  carry_words(threads);
   pair_halves(threads);
   opt::remove_dead_code(threads);
   allocate_shared_memory(threads, target.shared_limit);

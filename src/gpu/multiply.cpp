@@ -132,7 +132,6 @@ class Descriptors {
 /// where `setmaxnreg` has given it more.
 uint32_t most_columns(const ThreadBuilder& out) {
   constexpr int kBesideSums = 32;
-  constexpr int kRegisterFile = 65536;
   const Function& function = out.function();
   int registers = kRegisterFile / function.threads;
   if (function.registers != 0) registers = std::min(registers, function.registers);

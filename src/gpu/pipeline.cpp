@@ -176,7 +176,9 @@ std::vector<RingSignals::Fetch> Pipeliner::boxes_of(const Pipeline& pipeline) {
   std::vector<RingSignals::Fetch> fetches;
   for (size_t i = 0; i < pipeline.buffers.size(); ++i) {
     const std::optional<Box>& box = pipeline.plan.streams[i].box;
-    if (box) fetches.push_back({pipeline.buffers[i], place_box(out, *box, current)});
+    if (!box) continue;
+    const PlacedBox placed = place_box(out, *box, current);
+    fetches.push_back({pipeline.buffers[i], placed.map, pieces_of(out, *box, placed)});
   }
   return fetches;
 }

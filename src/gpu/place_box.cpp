@@ -34,8 +34,9 @@ class BoxPlacer {
     };
     const Value fine = out_.binary(Opcode::And, part(log2_of(kVectorBytes)), kMostCoordinate);
     const Value coarse = part(log2_of(kVectorBytes * (kMostCoordinate + 1)));
-    return {map_number(), is_open_,
-            pieces({column, row, fine, out_.select(is_open_, coarse, out_.i32(-1))})};
+    return {map_number(out_.function(), box_),
+            is_open_,
+            {column, row, fine, out_.select(is_open_, coarse, out_.i32(-1))}};
   }
 
  private:
@@ -79,28 +80,6 @@ class BoxPlacer {
     return cut;
   }
 
-  int map_number() {
-    std::vector<TensorMap>& maps = out_.function().tensor_maps;
-    const auto found = std::ranges::find(maps, box_.map);
-    const auto number = static_cast<int>(found - maps.begin());
-    if (found == maps.end()) maps.push_back(box_.map);
-    return number;
-  }
-
-  std::vector<BoxPiece> pieces(const Values& first) {
-    const int64_t columns = box_.map.axes[0].box;
-    const int64_t rows = box_.map.axes[1].box;
-    std::vector<BoxPiece> all;
-    for (int64_t column = 0; column < box_.axes[0].size; column += columns) {
-      for (int64_t row = 0; row < box_.axes[1].size; row += rows) {
-        all.push_back({std::ssize(all) * columns * rows * box_.element_bytes,
-                       {out_.binary(Opcode::Add, first[0], column),
-                        out_.binary(Opcode::Add, first[1], row), first[2], first[3]}});
-      }
-    }
-    return all;
-  }
-
   opt::Folder& out_;
   const Box& box_;
   const std::function<Value(Value)>& renamed_;
@@ -109,8 +88,31 @@ class BoxPlacer {
 
 }  // namespace
 
+int map_number(Function& function, const Box& box) {
+  std::vector<TensorMap>& maps = function.tensor_maps;
+  const auto found = std::ranges::find(maps, box.map);
+  const auto number = static_cast<int>(found - maps.begin());
+  if (found == maps.end()) maps.push_back(box.map);
+  return number;
+}
+
 PlacedBox place_box(opt::Folder& out, const Box& box, const std::function<Value(Value)>& renamed) {
   return BoxPlacer(out, box, renamed).place();
+}
+
+std::vector<BoxPiece> pieces_of(opt::Folder& out, const Box& box, const PlacedBox& placed) {
+  const int64_t columns = box.map.axes[0].box;
+  const int64_t rows = box.map.axes[1].box;
+  const Values& corner = placed.corner;
+  std::vector<BoxPiece> pieces;
+  for (int64_t column = 0; column < box.axes[0].size; column += columns) {
+    for (int64_t row = 0; row < box.axes[1].size; row += rows) {
+      pieces.push_back({std::ssize(pieces) * columns * rows * box.element_bytes,
+                        {out.binary(Opcode::Add, corner[0], column),
+                         out.binary(Opcode::Add, corner[1], row), corner[2], corner[3]}});
+    }
+  }
+  return pieces;
 }
 
 }  // namespace despina::gpu

@@ -86,7 +86,7 @@ class WaitPlacer {
   /// How many dots may be running when `op` starts, or a negative number for any.
   int allowed_before(const Op& op, const Running& running, const Values& crossing) const {
     Values needed = op.operands;
-    if (op.code == Opcode::Yield || op.code == Opcode::Exit || may_touch_results(op)) {
+    if (op.code == Opcode::Yield || op.code == Opcode::Exit || may_touch_results(op, running)) {
       needed = running.results();
     }
     if (op.code == Opcode::Yield) {
@@ -104,11 +104,21 @@ class WaitPlacer {
     return allowed;
   }
 
-  /// A branch that only refills a ring is the one control operation that dots may outlast.
-  static bool may_touch_results(const Op& op) {
+  /// A branch that works the copy engine is the one control operation that dots may outlast.
+  static bool may_touch_results(const Op& op, const Running& running) {
     if (!has(op.code, Control)) return false;
-    return op.code != Opcode::If ||
-           std::ranges::count(op.regions[0].ops, Opcode::TensorLoad, &Op::code) == 0;
+    if (op.code != Opcode::If) return true;
+    bool copies = false;
+    bool interferes = false;
+    const auto is_running = [&](Value value) { return running.allowed_for(value) >= 0; };
+    for (const Region& region : op.regions) {
+      walk(region, [&](const Op& inner) {
+        copies |= inner.code == Opcode::TensorLoad || inner.code == Opcode::TensorStore;
+        interferes |= inner.code == Opcode::Dot || inner.code == Opcode::Exit ||
+                      std::ranges::any_of(inner.operands, is_running);
+      });
+    }
+    return interferes || !copies;
   }
 
   void place_inside(Op& op, Running& outside) {

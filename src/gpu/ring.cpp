@@ -111,13 +111,13 @@ void RingSignals::fetch(std::span<const Fetch> fetches, Value slot) const {
     bytes += type.size() * byte_width(type.scalar());
   }
   out_.effect(Opcode::MbarExpect, {address(slot), elected, out_.i32(bytes)}, {buffer_, 0});
-  for (const auto& [buffer, box] : fetches) {
+  for (const auto& [buffer, map, pieces] : fetches) {
     const Value base = out_.make(Opcode::SharedBase, Scalar::I32, {}, {buffer});
     const Value offset = out_.binary(Opcode::Mul, slot, staging_[buffer].slot_bytes());
-    for (const BoxPiece& piece : box.pieces) {
+    for (const BoxPiece& piece : pieces) {
       Values operands = {out_.binary(Opcode::Add, base, offset), elected, address(slot)};
       operands.insert(operands.end(), piece.coordinates.begin(), piece.coordinates.end());
-      out_.effect(Opcode::TensorLoad, operands, {buffer, piece.offset, box.map, buffer_, 0});
+      out_.effect(Opcode::TensorLoad, operands, {buffer, piece.offset, map, buffer_, 0});
     }
   }
 }

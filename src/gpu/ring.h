@@ -29,7 +29,8 @@ class RingSignals {
   /// For one warp: asks for the boxes, each for the same slot of its own buffer.
   struct Fetch {
     int buffer;
-    PlacedBox box;
+    int map;
+    std::vector<BoxPiece> pieces;
   };
   void fetch(std::span<const Fetch> fetches, ir::Value slot) const;
 

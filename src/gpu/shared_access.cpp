@@ -167,4 +167,25 @@ void store_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layo
   }
 }
 
+void store_part(ThreadBuilder& out, SharedTile part, const Layout& layout, const Values& registers,
+                uint32_t chosen, uint32_t number) {
+  BitMap to_part;
+  int next = 0;
+  for (const int bit : bits_of(~chosen)) to_part.map_run(bit, next++, 1);
+  part.layout = part.layout.through(to_part);
+
+  const uint32_t first = deposit(number, chosen);
+  const Layout within = layout.without(chosen);
+  Values members(within.register_count());
+  for (uint32_t i = 0; i < members.size(); ++i) {
+    members[i] = registers[layout.register_of(first | within.index_of(i))];
+  }
+  Value holds_part;
+  if (const uint32_t by_thread = chosen & layout.selected_by(); by_thread != 0) {
+    const Value own = out.binary(Opcode::And, out.first_index(layout), by_thread);
+    holds_part = out.compare(Predicate::Eq, own, first & by_thread);
+  }
+  store_shared(out, part, within, members, holds_part);
+}
+
 }  // namespace despina::gpu

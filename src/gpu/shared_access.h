@@ -50,4 +50,9 @@ ir::Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout&
 void store_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout,
                   const ir::Values& registers, ir::Value predicate = {});
 
+/// Stores only the elements whose flat bits in `chosen` spell `number`, to a tile without those
+/// bits.
+void store_part(ThreadBuilder& out, SharedTile part, const Layout& layout,
+                const ir::Values& registers, uint32_t chosen, uint32_t number);
+
 }  // namespace despina::gpu

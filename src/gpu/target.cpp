@@ -48,10 +48,9 @@ int Target::wave_groups(int size) const {
 }
 
 int Target::resident_programs(int threads, int64_t registers, int64_t shared_bytes) const {
-  constexpr int64_t kRegisterFile = 65536;
   constexpr int64_t kMostThreads = 2048;
   constexpr int64_t kReservedBytes = 1024;
-  const int64_t allocated = (std::min<int64_t>(registers, 255) + 7) / 8 * 8;
+  const int64_t allocated = (std::min<int64_t>(registers, kMostRegisters) + 7) / 8 * 8;
   return static_cast<int>(
       std::min({kRegisterFile / (allocated * threads), kMostThreads / threads,
                 (shared_limit + kReservedBytes) / (shared_bytes + kReservedBytes)}));

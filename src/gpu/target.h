@@ -8,6 +8,10 @@
 
 namespace despina::gpu {
 
+/// NVIDIA's registers: those of a multiprocessor, and the most that one thread can have.
+constexpr int kRegisterFile = 65536;
+constexpr int kMostRegisters = 255;
+
 /// What the lowering needs to know of a GPU.
 struct Target {
   int capability = 80;         ///< NVIDIA's compute capability, times ten; zero for other vendors.

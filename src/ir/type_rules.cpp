@@ -364,6 +364,7 @@ class Rules {
   void check_threads() {
     switch (op_.code) {
       case Stage:
+      case StagePart:
       case StageAsync:
       case Staged:
         require(in_.back() == Scalar::I32, "a slot is an i32");

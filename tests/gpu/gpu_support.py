@@ -41,6 +41,6 @@ def assert_boxes(kernel, *, loads, stores=None):
     """On Hopper, this many tiles must be loaded, and stored, by the copy engine."""
     if not is_hopper(kernel):
         return
-    for name, expected in (("tensor.load", loads), ("tensor.store", stores)):
-        buffers = {attributes[0] for attributes in operations(kernel, name)}
-        assert expected is None or len(buffers) == expected, name
+    # A loaded tile has one buffer. A stored one may have two, but its map tells it apart.
+    assert loads == len({buffer for buffer, *_ in operations(kernel, "tensor.load")})
+    assert stores in (None, len({map for *_, map in operations(kernel, "tensor.store")}))
