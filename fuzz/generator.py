@@ -5,7 +5,7 @@ from collections.abc import Callable
 from fuzz import memory, operations
 from fuzz.operations import operand, partner
 from fuzz.program import Program, Statement, walk, words
-from fuzz.values import BOOL, F16, I32, Value, converted, tamed
+from fuzz.values import BF16, BOOL, F16, F32, I8, I32, Value, converted, tamed
 from fuzz.writer import Loop, Writer
 
 MOST_DEPTH = 2
@@ -17,6 +17,9 @@ def generate(seed: int) -> Program:
     w = Writer(seed)
     # Each kernel favours a few rules, which reaches deeper than an even mixture does.
     w.emphasis = {rule: w.pick([0.1, 1, 1, 5]) for rule in RULES | CONTROL}
+    if seed % 8 == 4:
+        product_in_rounds(w)
+        return w.program
     if w.chance(0.2):
         memory.scratch(w, w.pick([*w.dtypes, F16, F16]))
     if w.chance(0.25):
@@ -138,6 +141,40 @@ def accumulate(w: Writer, frame: Loop) -> None:
     frame.results.append(total)
     if w.chance(0.2):
         w.define(name, total.dtype, total.shape, total.bound)
+
+
+def product_in_rounds(w: Writer) -> None:
+    """One large tile after another, which an even mixture of rules would hardly ever give."""
+    w.is_tidy = True
+    w.program.grid = w.pick([(5, 1), (3, 2), (2, 1)])
+    if w.chance(0.7):
+        return large_product(w)
+    head, frame = loop_head(w, w.pick([2, 3]))
+    with w.nested(head.blocks[0]):
+        w.loops.append(frame)
+        large_product(w)
+        w.block += frame.ending
+        w.loops.pop()
+    w.block += [*frame.before, head]
+
+
+def large_product(w: Writer) -> None:
+    dtype, k = w.pick([F16, F16, BF16]), w.pick([32, 64])
+    m, n = shape = w.pick([(64, 128), (128, 64), (128, 128), (128, 128), (64, 256), (128, 256)])
+    head, frame = loop_head(w, w.pick([1, 2, 3, 5]))
+    name = w.helper(f"tl.zeros({shape}, tl.float32)", "v")
+    with w.nested(head.blocks[0]):
+        w.loops.append(frame)
+        a, b = memory.load(w, dtype, (m, k), 1), memory.load(w, dtype, (k, n), 0)
+        w.block += [Statement(f"{name} = tl.dot({a}, {b}, {name})", name), *frame.ending]
+        w.loops.pop()
+    w.block += [*frame.before, head]
+    total = Value(name, F32, shape, a.bound * b.bound * k * frame.trips)
+    if w.chance(0.5):
+        extra = memory.load(w, w.pick([F16, F32, I8]), w.pick([shape, shape, (1, n), (m, 1)]))
+        total = w.define(f"{total} + {extra}", F32, shape, total.bound + extra.bound)
+    for _ in range(w.pick([1, 1, 2])):
+        memory.store(w, converted(total, w.pick([F16, F16, F32, I8])))
 
 
 Rules = dict[Callable[[Writer], None], float]
