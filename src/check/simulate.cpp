@@ -37,6 +37,7 @@ bool target_has(const gpu::Target& target, const ir::Op& op) {
     }
     case Opcode::FenceShared:
     case Opcode::MbarExpect:
+    case Opcode::TensorPrefetch:
     case Opcode::TensorLoad:
     case Opcode::TensorStore: return target.capability >= 90;
     default:

@@ -7,6 +7,7 @@
 
 #include "gpu/combine.h"
 #include "gpu/dot_plan.h"
+#include "gpu/fetch_plan.h"
 #include "opt/passes.h"
 
 namespace despina::gpu {
@@ -399,6 +400,17 @@ class Assigner {
            shape.element_bytes;
   }
 
+  /// Rounds have little room for an exchange. It goes in pieces along bits that stay in registers,
+  /// as those beyond a line of the cache can without slowing the access.
+  uint32_t piece_bits(Type tile, const AccessShape& shape, int64_t vector,
+                      const Layout& family_layout) const {
+    constexpr int kLineBytes = 128;
+    const uint32_t in_line =
+        deposit(kLineBytes / shape.element_bytes - 1, tile.axis_mask(shape.axis));
+    const auto runs = static_cast<uint32_t>(share_of(tile) / vector);
+    return deposit(runs - 1, family_layout.registers & ~in_line);
+  }
+
   /// The family's layout, unless the access would waste so much that converting costs less.
   Layout layout_for(const Op& access, const Layout& family_layout) const {
     constexpr int64_t kSectorBytes = 32;
@@ -410,7 +422,8 @@ class Assigner {
                             std::max<int64_t>(vector, 4 / shape.element_bytes));
     }
     if (share_of(tile) <= 2) return family_layout;
-    const Layout own = blocked_layout(block_, tile, shape.axis, vector);
+    const uint32_t kept = has_rounds_ ? piece_bits(tile, shape, vector, family_layout) : 0;
+    const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
     return span_bytes(access, shape, family_layout) >= enough ? family_layout : own;
   }
@@ -433,6 +446,7 @@ class Assigner {
   const Staging& staging_;
   const opt::AccessAnalysis& facts_;
   const Block block_;
+  const bool has_rounds_ = rounds_of(function_) != nullptr;
   const std::vector<const Op*> definitions_;
   std::vector<Role> roles_;
   std::vector<int> depths_;

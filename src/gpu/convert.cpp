@@ -91,14 +91,16 @@ class WarpConversion {
 /// sides move wide words and neither has bank conflicts.
 class ScratchPlanner {
  public:
-  ScratchPlanner(const ThreadBuilder& out, const Layout& from, const Layout& to, int element_bytes)
+  /// Matrices hold fewer of the registers together than plain vectors do.
+  ScratchPlanner(const ThreadBuilder& out, const Layout& from, const Layout& to, int element_bytes,
+                 bool prefers_matrices)
       : from_(from),
         to_(to),
         element_bytes_(element_bytes),
         lane_bits_(out.block.lane_bits),
         vector_room_(log2_of(kVectorBytes / element_bytes)) {
     vector_ = lowest_bits(from.registers & to.registers, vector_room_);
-    if (static_cast<int>(vector_.bits.size()) == vector_room_) return;
+    if (static_cast<int>(vector_.bits.size()) == vector_room_ && !prefers_matrices) return;
     if (out.target.store_matrix && use_matrices(from, to, writers_)) return;
     if (out.target.load_matrix && use_matrices(to, from, readers_)) return;
     // With next to nothing to write, only the reading matters.
@@ -183,18 +185,19 @@ class Transfer {
         to_(to),
         element_(out.scalar(tile[0])),
         result_(to.register_count()) {
-    constexpr int kBytesPerThread = 128;
     const Scalar stored = element_ == Scalar::I1 ? Scalar::I8 : element_;
     for (const Value value : tile) source_.push_back(out.cast(Opcode::ZExt, value, stored));
 
-    const ScratchPlanner planner(out, from, to, byte_width(stored));
     const uint32_t flat_bits = from.registers | from.selected_by();
     const auto bytes = [&] {
       return int64_t{byte_width(stored)} << std::popcount(flat_bits & ~round_bits_);
     };
+    const int common_bits = std::popcount(from.registers & to.registers);
+    const int spare_bits = std::max(common_bits - log2_of(kVectorBytes / byte_width(stored)), 0);
+    const bool is_cramped = bytes() >> spare_bits > out.exchange_bytes;
+    const ScratchPlanner planner(out, from, to, byte_width(stored), is_cramped);
     std::vector<int> separable = bits_of(from.registers & to.registers & ~planner.held_together());
-    const int most = std::min(out.block.threads() * kBytesPerThread, out.target.shared_limit / 2);
-    for (; bytes() > most && !separable.empty(); separable.pop_back()) {
+    for (; bytes() > out.exchange_bytes && !separable.empty(); separable.pop_back()) {
       round_bits_ |= mask_of(separable.back());
     }
     const int buffer = out.new_buffer("an exchange between threads", bytes(), kVectorBytes);

@@ -80,6 +80,9 @@ void describe_fetchers(const FetchPlan& plan, Remarks& remarks) {
     describe_pipeline(*leg.loop, leg.plan, remarks);
     remarks.push_back({leg.loop->location, "loop: " + threads + " more threads do its fetching"});
   }
+  for (const auto& [load, box] : plan.epilogue.loads) {
+    remarks.push_back({load->location, "load: brought into L2 ahead by TMA"});
+  }
   // Only the loop over the grid has no line of its own.
   if (plan.rounds != nullptr && plan.rounds->location == Location::Unknown) {
     remarks.push_back(

@@ -6,6 +6,7 @@
 
 #include "gpu/combine.h"
 #include "gpu/describe.h"
+#include "gpu/fetch_plan.h"
 #include "gpu/global_memory.h"
 #include "gpu/tile_table.h"
 #include "gpu/uncommon.h"
@@ -417,6 +418,7 @@ Distributed distribute(const Function& tiles, const Staging& staging, const Targ
     threads.add_parameter(tiles.parameters[i], tiles.scalar(tiles.body.arguments[i]));
   }
   ThreadBuilder out(threads, target, block);
+  if (rounds_of(tiles) != nullptr) out.exchange_bytes = kPartBytes;
   result.footprints = Distributor(tiles, staging, out, remarks).run();
   return result;
 }

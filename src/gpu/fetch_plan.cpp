@@ -37,6 +37,10 @@ class Reach {
     return selected;
   }
 
+  bool includes(std::span<const Value> values) const {
+    return std::ranges::none_of(values, [&](Value value) { return excluded_.contains(value.id); });
+  }
+
   bool includes_bounds(const Op& loop) const {
     return includes(std::span(loop.operands).first(kLoopBounds));
   }
@@ -57,10 +61,6 @@ class Reach {
   }
 
  private:
-  bool includes(std::span<const Value> values) const {
-    return std::ranges::none_of(values, [&](Value value) { return excluded_.contains(value.id); });
-  }
-
   bool includes(const Op& op) const {
     const auto includes_all = [&](const Region& region) {
       return std::ranges::all_of(region.ops, [&](const Op& inner) { return includes(inner); });
@@ -117,6 +117,22 @@ std::vector<Leg> legs_of(const PipelineContext& context, const Region& region, R
   return legs;
 }
 
+Epilogue epilogue_of(const PipelineContext& context, const Region& round, const Op& last_leg,
+                     Reach& reach) {
+  constexpr int64_t kFewestBytes = 8192;
+  const std::span rest(&last_leg + 1, &round.ops.back());
+  reach.exclude(last_leg.results);
+  Epilogue epilogue{reach.select(rest.data(), rest.data() + rest.size()).value()};
+  for (const Op& op : rest) {
+    if (op.code != Opcode::Load || !reach.includes(std::span(op.operands).first(2))) continue;
+    const Type type = context.function.type(op.result());
+    if (type.size() * byte_width(type.scalar()) < kFewestBytes) continue;
+    BoxSearch search = find_box(context.function, context.definitions, context.facts, op);
+    if (search.box) epilogue.loads.emplace_back(&op, std::move(*search.box));
+  }
+  return epilogue.loads.empty() ? Epilogue{} : epilogue;
+}
+
 /// Nothing if the multiprocessor is so full that workers would lose many registers to fetchers.
 std::optional<Crew> crew_for(Block block, int programs) {
   // Each quarter of a multiprocessor takes every fourth warp, and has 512 registers in each lane.
@@ -137,7 +153,7 @@ std::optional<Crew> crew_for(Block block, int programs) {
 /// A program that is alone on its multiprocessor has nothing but its ring to hide latency with.
 int stages_of_rounds(const PipelineContext& context, const Leg& leg) {
   constexpr int kEnoughStages = 4;
-  constexpr int64_t kResultBytes = 33 << 10;
+  constexpr int64_t kResultBytes = 2 * kPartBytes + 1024;
   int64_t stage_bytes = 0;
   for (const Stream& stream : leg.plan.streams) {
     const Type type = context.function.type(stream.load->result());
@@ -215,6 +231,12 @@ std::vector<const Op*> loops_of_dots(const Region& region) {
   return loops;
 }
 
+const Op* rounds_of(const Function& function) {
+  if (function.fetching_threads == 0) return nullptr;
+  const std::vector<const Op*> loops = loops_of_dots(function.body);
+  return loops.size() == 1 && !loops_of_dots(loops[0]->regions[0]).empty() ? loops[0] : nullptr;
+}
+
 std::optional<FetchPlan> plan_fetchers(const PipelineContext& context) {
   const Region* region = &context.function.body;
   if (!context.options.has_fetchers || !tolerates_fetchers(context.function)) return std::nullopt;
@@ -239,6 +261,9 @@ std::optional<FetchPlan> plan_fetchers(const PipelineContext& context) {
   plan.crew = *crew;
   if (!has_enough_registers(context, plan)) return std::nullopt;
   harmonise(context, plan);
+  if (plan.rounds != nullptr) {
+    plan.epilogue = epilogue_of(context, *region, *plan.legs.back().loop, reach);
+  }
   return plan;
 }
 

@@ -20,6 +20,10 @@ struct Crew {
 
 constexpr int kFetchersRegisters = 40;
 
+/// Rounds never give their rings up. They leave room for two parts of a result of this size: one
+/// that is being stored, and another or one that is changing its layout.
+constexpr int kPartBytes = 16 << 10;
+
 /// One of the loops of dots that use the ring, one after another.
 struct Leg {
   std::vector<const ir::Op*> head;  ///< What fetchers compute since the last leg.
@@ -27,16 +31,27 @@ struct Leg {
   PipelinePlan plan;
 };
 
+/// The tiles that a round loads after its dots, such as a residual. Nothing runs meanwhile to hide
+/// the wait for them, so fetchers bring them into L2 before the last leg.
+struct Epilogue {
+  std::vector<const ir::Op*> addressing;
+  std::vector<std::pair<const ir::Op*, Box>> loads;
+};
+
 struct FetchPlan {
   /// A loop around the legs, or null. Each round usually makes and stores one tile of the result.
   const ir::Op* rounds = nullptr;
   std::vector<const ir::Op*> preamble;  ///< What fetchers compute before that loop.
   std::vector<Leg> legs;
+  Epilogue epilogue;
   Crew crew;
 };
 
 /// Nothing if fetchers could not follow the kernel, would not pay, or would take needed registers.
 std::optional<FetchPlan> plan_fetchers(const PipelineContext& context);
+
+/// In a kernel that has been given its fetchers: the loop of rounds, or null.
+const ir::Op* rounds_of(const ir::Function& function);
 
 /// The region's own loops that hold dots; none if a branch or a `while` does too.
 std::vector<const ir::Op*> loops_of_dots(const ir::Region& region);

@@ -59,9 +59,24 @@ class FetchingPipeliner final : public Pipeliner {
     for (size_t i = 0; i < plan_->legs.size(); ++i) {
       turn_to(i);
       copy_all(plan_->legs[i].head);
+      if (i + 1 == plan_->legs.size()) prefetch(plan_->epilogue);
       cursor = fetch_leg(fetched_, cursor);
     }
     return cursor;
+  }
+
+  void prefetch(const Epilogue& epilogue) {
+    copy_all(epilogue.addressing);
+    for (const auto& [load, box] : epilogue.loads) {
+      out.set_location(load->location);
+      const PlacedBox placed = place_box(out, box, [&](Value old) { return renamed(old); });
+      const Value elected = out.make(Opcode::Elect, Scalar::I1, {});
+      for (const BoxPiece& piece : pieces_of(out, box, placed)) {
+        Values operands = {out.binary(Opcode::And, elected, placed.is_open)};
+        operands.insert(operands.end(), piece.coordinates.begin(), piece.coordinates.end());
+        out.effect(Opcode::TensorPrefetch, operands, {placed.map});
+      }
+    }
   }
 
   void turn_to(size_t leg) {
@@ -113,11 +128,19 @@ class FetchingPipeliner final : public Pipeliner {
     turn_to(std::ranges::find(legs, &old, &Leg::loop) - legs.begin());
     fetched_.cursor.iteration = out.i32(0);
     emit_loop(fetched_);
+    if (fetched_.arrives_between_legs) {
+      const Cursor& cursor = fetched_.cursor;
+      fetched_.signals->announce_arrival(cursor.slot,
+                                         out.compare(Predicate::Ne, cursor.iteration, 0));
+    }
     if (plan_->rounds == nullptr && &old == legs.back().loop) fetched_.signals->close();
   }
 
   void emit_rounds(const Op& old) {
     Pipeline& pipeline = fetched_;
+    // Then the whole ring can be refilled while a round's result is worked out.
+    pipeline.arrives_between_legs = true;
+    pipeline.signals->announce_arrival(pipeline.cursor.slot, out.boolean(true));
     Values carried = renamed(std::span(old.operands).subspan(kLoopBounds));
     pipeline.cursor.append_to(carried);
     const Values results = repeat(old, carried, [&](const Values& arguments) {

@@ -144,8 +144,12 @@ void Pipeliner::refill(Pipeline& pipeline) {
     out.effect(Opcode::GroupMmaWait, {}, {plan.running_at_refill});
     if (plan.has_copies()) out.effect(Opcode::Barrier, {});
   }
-  if (pipeline.signals && !plan.has_copies())
-    pipeline.signals->announce_arrival(pipeline.cursor.slot);
+  if (pipeline.signals && !plan.has_copies()) {
+    const Value is_news = pipeline.arrives_between_legs
+                              ? out.compare(Predicate::Ne, pipeline.cursor.iteration, 0)
+                              : out.boolean(true);
+    pipeline.signals->announce_arrival(pipeline.cursor.slot, is_news);
+  }
   if (pipeline.has_fetchers) return;
   produce(pipeline, pipeline.cursor.previous_slot, !plan.has_copies());
 }

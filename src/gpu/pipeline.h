@@ -32,6 +32,8 @@ struct Pipeline {
   ir::Values ahead;  ///< The state of the iteration to fetch next.
   Cursor cursor;
   bool has_fetchers = false;
+  /// In rounds, arrival at a slot is announced once done with the one before, even between legs.
+  bool arrives_between_legs = false;
   int leg = 0;
 };
 

@@ -93,9 +93,11 @@ void RingSignals::wait_until_full(Value slot, Value phase) const {
   out_.effect(Opcode::MbarWait, {address(slot), out_.boolean(true), phase}, {buffer_, 0});
 }
 
-void RingSignals::announce_arrival(Value slot) const {
+void RingSignals::announce_arrival(Value slot, Value condition) const {
   out_.effect(Opcode::SyncWarp, {});
-  out_.effect(Opcode::MbarArrive, {address(slot), is_first_lane_}, {buffer_, arrivals_offset()});
+  out_.effect(Opcode::MbarArrive,
+              {address(slot), out_.binary(Opcode::And, is_first_lane_, condition)},
+              {buffer_, arrivals_offset()});
 }
 
 void RingSignals::wait_for_arrivals(Value slot, Value phase) const {

@@ -16,7 +16,7 @@ class RingSignals {
   RingSignals(opt::Folder& out, Staging& staging, Block block, int slots, int legs_with_turns);
 
   void wait_until_full(ir::Value slot, ir::Value phase) const;
-  void announce_arrival(ir::Value slot) const;
+  void announce_arrival(ir::Value slot, ir::Value condition) const;
   void wait_for_arrivals(ir::Value slot, ir::Value phase) const;
   /// For two warp groups. The second leads, so that the first warp never waits long for arrivals.
   void wait_for_turn(int leg, ir::Value iteration) const;

@@ -16,13 +16,6 @@ using opt::kLoopBounds;
 
 namespace {
 
-/// The loop in which fetchers' rings are used again and again, or null.
-const Op* rounds_of(const Function& function) {
-  if (function.fetching_threads == 0) return nullptr;
-  const std::vector<const Op*> loops = loops_of_dots(function.body);
-  return loops.size() == 1 && !loops_of_dots(loops[0]->regions[0]).empty() ? loops[0] : nullptr;
-}
-
 int64_t workers_registers(const Function& function) {
   const auto& ops = function.body.ops;
   const auto raise = std::ranges::find(ops, Opcode::SetRegisters, &Op::code);
@@ -101,12 +94,12 @@ class RoundStorer final : public BoxStorer {
 
   /// Loads queue behind a store in the copy engine, so that large parts starve the dots.
   Outlet outlet_within(const Op& store, int64_t room) {
-    constexpr int64_t kPartBytes = 16 << 10;
     const int64_t whole = tile_bytes(store);
     if (whole <= room && &store != postponed_) return make_outlet(store, 1, 1);
     int64_t part = whole;
-    while (part > std::min(kPartBytes, room) && part > panel_bytes(store)) part /= 2;
-    return make_outlet(store, whole / part, part < whole && 2 * part <= room ? 2 : 1);
+    while (part > std::min<int64_t>(kPartBytes, room) && part > panel_bytes(store)) part /= 2;
+    const bool overlaps_parts = &store != postponed_ && 2 * part <= room;
+    return make_outlet(store, whole / part, overlaps_parts ? 2 : 1);
   }
 
   /// Every round must make the tile, after its dots, and the first loop of them must have room.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ class ThreadBuilder : public opt::Folder {
 
   const Target& target;
   const Block block;
+  /// A tile that would take more shared memory than this to change its layout goes in pieces.
+  int exchange_bytes = std::min(block.threads() * 128, target.shared_limit / 2);
 
   /// The exclusive or of `terms[t]` over the set bits t of this thread's number.
   ir::Value thread_sum(std::span<const uint32_t> terms);

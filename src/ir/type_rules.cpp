@@ -394,9 +394,7 @@ class Rules {
         check_tensor_map(2, in_.size() - 3);
         break;
       case TensorStore: check_tensor_map(2, in_.size() - 2); break;
-      case TensorPrefetch:
-        require(op_.attribute<size_t>(0) < function_.tensor_maps.size(), "no such tensor map");
-        break;
+      case TensorPrefetch: check_tensor_map(0, in_.size() - 1); break;
       case LoadGlobal:
         require(in_.size() == out_.size() + 2, "each word needs its other");
         check_vector(out_);

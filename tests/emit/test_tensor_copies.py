@@ -29,7 +29,6 @@ class Copier(Kernel):
         first_warp = self.compare("lt", self.thread, 32)
         self.elected = self.op("elect", "i1")
         self.leader = self.op("and", "i1", self.elected, first_warp)
-        self.do("tensor.prefetch", at=[0])
         for slot in range(slots):
             self.do("mbar.init", self.mbarriers, self.leader, at=[1, 16 * slot, 1])
             self.do("mbar.init", self.mbarriers, self.leader, at=[1, 16 * slot + 8, 2])
@@ -44,6 +43,7 @@ class Copier(Kernel):
         return self.int("add", self.mbarriers, self.int("mul", slot, 16))
 
     def fetch(self, slot=0, row="%row", missing_bytes=0):
+        self.do("tensor.prefetch", self.leader, "%column", row, at=[0])
         full = self.mbarrier(slot)
         self.do("mbar.expect", full, self.leader, self.box_bytes + missing_bytes, at=[1, 0])
         where = [self.box(slot), self.leader, full, "%column", row]

@@ -122,3 +122,19 @@ def test_two_stores_share_the_room(device, in_branch):
     np.testing.assert_array_equal(second, expected)
     assert_boxes(kernel, loads=2, stores=2)
     assert_postponed(kernel)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_residual_is_sent_for_early_and_leaves_room_for_rounds(device, dtype):
+    @despina.jit
+    def added(a, b, residual, out, m, n, k):
+        total, rows, columns = sums(a, b, tl.program_id(0), m, n, k, 0, k // 32, 1, 128, 256)
+        offsets, inside = rows * n + columns, (rows < m) & (columns < n)
+        tl.store(out + offsets, total + tl.load(residual + offsets, inside), inside)
+
+    a, b = whole_numbers(272, 96), whole_numbers(96, 304)
+    residual, out = whole_numbers(272, 304, dtype=dtype), untouched(272, 304, dtype=np.float16)
+    kernel = added[(6,)](a, b, residual, out, 272, 304, 96, num_warps=8, num_stages=8 if device != "sm_80" else 3)
+    np.testing.assert_array_equal(out, product(a, b) + residual)
+    assert_postponed(kernel)
+    assert not is_hopper(kernel) or operations(kernel, "tensor.prefetch")

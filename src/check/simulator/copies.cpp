@@ -144,17 +144,18 @@ void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
 class Box {
  public:
   Box(Program& program, const Warp& warp, const Op& op, int lane)
+      : Box(program, warp, op, lane, op.attribute<size_t>(2), shared_address(warp, op, lane)) {}
+
+  Box(Program& program, const Warp& warp, const Op& op, int lane, size_t map, uint32_t start)
       : global_(program.launch.global),
-        map_(program.function.tensor_maps.at(op.attribute(2))),
-        geometry_(program.launch.maps.at(op.attribute(2))),
-        start_(shared_address(warp, op, lane)) {
+        map_(program.function.tensor_maps.at(map)),
+        geometry_(program.launch.maps.at(map)),
+        start_(start) {
     ensure(map_.is_well_formed(), "hardware has no such tensor map");
-    const bool loads = op.code == Opcode::TensorLoad;
-    const Values coordinates = Values(op.operands).subspan(loads ? 3 : 2);
-    ensure(coordinates.size() == map_.axes.size(), "a box has one coordinate for each axis");
+    const Values coordinates = Values(op.operands).last(map_.axes.size());
     for (size_t axis = 0; axis < coordinates.size(); ++axis) {
       corner_[axis] = static_cast<int32_t>(warp[coordinates[axis]][lane]);
-      if (!loads && corner_[axis] < 0)
+      if (op.code == Opcode::TensorStore && corner_[axis] < 0)
         throw KernelFault("bad tensor copy: a store has a negative coordinate");
     }
     if (!geometry_.is_valid)
@@ -216,6 +217,14 @@ void run_tensor_load(Program& program, Warp& warp, const Op& op, int lane) {
   end_phase_if_complete(mbarrier);
 }
 
+/// It changes nothing, but may reach no further than a load could.
+void run_tensor_prefetch(Program& program, const Warp& warp, const Op& op) {
+  for (const int lane : warp.active.where(warp[op.operands[0]])) {
+    const Box box(program, warp, op, lane, op.attribute<size_t>(0), 0);
+    for (uint32_t offset = 0; offset < box.bytes(); offset += kChunk) box.global(offset);
+  }
+}
+
 void run_tensor_store(Program& program, Warp& warp, const Op& op, int lane) {
   auto& group = warp.stores.open(program.timeline);
   Access access = program.access(warp, op, lane);
@@ -259,7 +268,7 @@ void run_copy_op(Program& program, Warp& warp, const Op& op) {
     case Opcode::WaitCopies: return run_wait_copies(program, warp, op);
     case Opcode::TensorCommit: return warp.stores.commit();
     case Opcode::TensorWait: return run_tensor_wait(program, warp, op);
-    case Opcode::TensorPrefetch: return;
+    case Opcode::TensorPrefetch: return run_tensor_prefetch(program, warp, op);
     default: break;
   }
   for (const int lane : warp.active.where(warp[op.operands[1]])) {

@@ -47,6 +47,15 @@ void write_box_copy(Kernel& kernel, const Op& op) {
       kernel.address(op.operands[2], op.attribute(4)));
 }
 
+void write_box_prefetch(Kernel& kernel, const Op& op) {
+  const Guard guard{kernel.in(op.operands[0])};
+  if (is_false(guard.predicate)) return;
+  const Operand map = map_address(kernel, op.attribute(0));
+  const Operands coordinates = kernel.in_registers(std::span(op.operands).subspan(1));
+  kernel.line("#cp.async.bulk.prefetch.tensor.#d.L2.global [#,#]", guard, coordinates.size(), map,
+              coordinates);
+}
+
 }  // namespace
 
 void write_mbarrier_op(Kernel& kernel, const Op& op) {
@@ -75,8 +84,7 @@ void write_tensor_op(Kernel& kernel, const Op& op) {
     case Opcode::TensorWait:
       return kernel.line("cp.async.bulk.wait_group# #", op.attribute<bool>(1) ? ".read" : "",
                          op.attribute(0));
-    case Opcode::TensorPrefetch:
-      return kernel.line("prefetch.tensormap [#]", map_address(kernel, op.attribute(0)));
+    case Opcode::TensorPrefetch: return write_box_prefetch(kernel, op);
     default: return write_box_copy(kernel, op);
   }
 }
