@@ -121,7 +121,6 @@ Epilogue epilogue_of(const PipelineContext& context, const Region& round, const 
                      Reach& reach) {
   constexpr int64_t kFewestBytes = 8192;
   const std::span rest(&last_leg + 1, &round.ops.back());
-  reach.exclude(last_leg.results);
   Epilogue epilogue{reach.select(rest.data(), rest.data() + rest.size()).value()};
   for (const Op& op : rest) {
     if (op.code != Opcode::Load || !reach.includes(std::span(op.operands).first(2))) continue;
@@ -153,6 +152,7 @@ std::optional<Crew> crew_for(Block block, int programs) {
 /// A program that is alone on its multiprocessor has nothing but its ring to hide latency with.
 int stages_of_rounds(const PipelineContext& context, const Leg& leg) {
   constexpr int kEnoughStages = 4;
+  constexpr int kMostStages = 12;
   constexpr int64_t kResultBytes = 2 * kPartBytes + 1024;
   int64_t stage_bytes = 0;
   for (const Stream& stream : leg.plan.streams) {
@@ -160,7 +160,10 @@ int stages_of_rounds(const PipelineContext& context, const Leg& leg) {
     stage_bytes += type.size() * byte_width(type.scalar());
   }
   const int stated = leg.loop->attribute<int>(kLoopStages);
-  const int wanted = std::max(stated != 0 ? stated : context.options.stages, kEnoughStages);
+  const bool is_greedy =
+      context.options.is_greedy && fills_tensor_cores(context.function, *leg.loop, leg.plan);
+  const int least = is_greedy ? kMostStages : kEnoughStages;
+  const int wanted = std::max(stated != 0 ? stated : context.options.stages, least);
   const auto fitting = static_cast<int>((context.target.shared_limit - kResultBytes) / stage_bytes);
   return std::max(std::min(wanted, fitting), 2);
 }
@@ -219,6 +222,14 @@ void harmonise(const PipelineContext& context, FetchPlan& plan) {
 }
 
 }  // namespace
+
+bool fills_tensor_cores(const Function& function, const Op& loop, const PipelinePlan& plan) {
+  constexpr int64_t kFewestSums = 128 * 128;
+  const std::vector<Op>& ops = loop.regions[0].ops;
+  if (std::ranges::count(ops, Opcode::Dot, &Op::code) != 1 || plan.crossing.empty()) return false;
+  const Op& dot = **plan.crossing.begin();
+  return !dot.attribute<bool>(kDotKeepsA) && function.type(dot.result()).size() >= kFewestSums;
+}
 
 std::vector<const Op*> loops_of_dots(const Region& region) {
   const auto holds_dots = [](const Region& inner) { return contains(inner, Opcode::Dot); };

@@ -32,7 +32,7 @@ struct Leg {
 };
 
 /// The tiles that a round loads after its dots, such as a residual. Nothing runs meanwhile to hide
-/// the wait for them, so fetchers bring them into L2 before the last leg.
+/// the wait for them, so fetchers bring them into L2 once they are through with the legs.
 struct Epilogue {
   std::vector<const ir::Op*> addressing;
   std::vector<std::pair<const ir::Op*, Box>> loads;
@@ -49,6 +49,10 @@ struct FetchPlan {
 
 /// Nothing if fetchers could not follow the kernel, would not pay, or would take needed registers.
 std::optional<FetchPlan> plan_fetchers(const PipelineContext& context);
+
+/// Whether one program keeps the tensor cores busy in this loop, given a deep ring: its one dot is
+/// large, and the threads only start it.
+bool fills_tensor_cores(const ir::Function& function, const ir::Op& loop, const PipelinePlan& plan);
 
 /// In a kernel that has been given its fetchers: the loop of rounds, or null.
 const ir::Op* rounds_of(const ir::Function& function);

@@ -59,9 +59,9 @@ class FetchingPipeliner final : public Pipeliner {
     for (size_t i = 0; i < plan_->legs.size(); ++i) {
       turn_to(i);
       copy_all(plan_->legs[i].head);
-      if (i + 1 == plan_->legs.size()) prefetch(plan_->epilogue);
       cursor = fetch_leg(fetched_, cursor);
     }
+    prefetch(plan_->epilogue);
     return cursor;
   }
 

@@ -6,6 +6,7 @@
 
 #include "gpu/distribute.h"
 #include "gpu/dot_plan.h"
+#include "gpu/grid_order.h"
 #include "gpu/pairs.h"
 #include "gpu/rare_work.h"
 #include "opt/passes.h"
@@ -45,6 +46,8 @@ bool has_barrier_among_turns(const Function& threads) {
 Function finish(Function tiles, Staging staging, const Target& target, Block block,
                 const PipelineOptions& options, Remarks* remarks) {
   if (remarks != nullptr) remarks->clear();
+  const bool runs_in_bands =
+      target.capability != 0 && !staging.empty() && !tiles.is_persistent && suits_bands(tiles);
   if (target.async_copy) {
     pipeline_loops(tiles, staging, target, block, options, remarks);
   } else {
@@ -58,6 +61,7 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
   auto [threads, footprints] = distribute(tiles, staging, target, block, remarks);
   if (target.async_copy && !staging.empty()) carry_addresses(threads);
   carry_words(threads);
+  if (runs_in_bands) run_in_bands(threads);
   pair_halves(threads);
   opt::remove_dead_code(threads);
   allocate_shared_memory(threads, target.shared_limit);
@@ -94,6 +98,11 @@ Function lower(Function tiles, const Target& full_target, const Options& options
   pipelines.has_fetchers = target.copy_engine && !staging.empty() && options.max_registers == 0;
   const auto attempt = [&](const Function& function) {
     Function threads = finish(function, staging, target, block, pipelines, remarks);
+    if (threads.shared_bytes() > target.shared_limit && threads.fetching_threads != 0) {
+      PipelineOptions modest = pipelines;
+      modest.is_greedy = false;
+      return finish(function, staging, target, block, modest, remarks);
+    }
     if (!has_barrier_among_turns(threads)) return threads;
     pipelines.takes_turns = false;
     return finish(function, staging, target, block, pipelines, remarks);

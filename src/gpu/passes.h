@@ -129,6 +129,8 @@ struct PipelineOptions {
   bool takes_turns = true;
   /// Extra threads may work the copy engine; see fetch_plan.h.
   bool has_fetchers = true;
+  /// Their ring may take all the shared memory that a result is not likely to need.
+  bool is_greedy = true;
 };
 
 /// The kernel within a loop over the grid, if it can run so, and if that is asked for or would keep

@@ -2,9 +2,11 @@
 // tiles and stores its last. If it stays to do the work of later programs, those waits overlap.
 
 #include <algorithm>
+#include <utility>
 
 #include "gpu/dot_plan.h"
 #include "gpu/fetch_plan.h"
+#include "gpu/grid_order.h"
 #include "gpu/run_ahead.h"
 #include "opt/passes.h"
 
@@ -14,34 +16,20 @@ using namespace ir;
 
 namespace {
 
-/// Whether programs may wait for each other, end early, or show in which order they ran.
-bool minds_its_schedule(const Function& function) {
-  const std::vector<int> uses = use_counts(function);
-  bool found = false;
-  walk(function.body, [&](const Op& op) {
-    switch (op.code) {
-      case Opcode::Exit:
-      case Opcode::While:
-      case Opcode::AtomicCas: found = true; break;
-      case Opcode::Atomic: found |= uses[op.result().id] != 0; break;
-      case Opcode::Load: found |= has_effects(op); break;
-      default: break;
-    }
-  });
-  return found;
-}
-
 class Persister final : public RunAhead {
  public:
   Persister(Function& function, const Staging& staging, const Target& target, Block block,
             const PipelineOptions& options)
       : RunAhead(function, staging, target, block, options) {}
 
-  /// Whether one program takes a whole multiprocessor, for loops of a single dot.
+  /// Whether one program takes a whole multiprocessor, or uses it better than several would with
+  /// their shallow rings. Only loops of a single dot count.
   bool is_worthwhile() const {
     return std::ranges::all_of(loops_of_dots(function.body), [&](const Op* loop) {
-      return std::ranges::count(loop->regions[0].ops, Opcode::Dot, &Op::code) == 1 &&
-             is_even(*loop) && plan_pipeline(context(), *loop).resident_programs == 1;
+      if (std::ranges::count(loop->regions[0].ops, Opcode::Dot, &Op::code) != 1) return false;
+      const PipelinePlan plan = plan_pipeline(context(), *loop);
+      const bool is_better_alone = fills_tensor_cores(function, *loop, plan) && ends_briskly(*loop);
+      return is_even(*loop) && (plan.resident_programs == 1 || is_better_alone);
     });
   }
 
@@ -58,7 +46,7 @@ class Persister final : public RunAhead {
                          out.make(Opcode::NumPrograms, Scalar::I32, {}, {0})},
             .attributes = {0, 0, 0}};
     const Type index = Scalar::I32;
-    number_ = out.open_region(opt::Folder::RegionKind::Loop, {&index, 1})[0];
+    place(out.open_region(opt::Folder::RegionKind::Loop, {&index, 1})[0]);
     loop.regions.push_back(out.close_region(inline_region(function.body, parameters)));
     out.set_location(Location::Unknown);
     out.add(std::move(loop), {});
@@ -76,17 +64,39 @@ class Persister final : public RunAhead {
     });
   }
 
+  /// Whether so little follows the loop that no other program's dots are needed to hide it.
+  bool ends_briskly(const Op& loop) const {
+    constexpr int64_t kLargeTile = 4096;
+    const auto is_large = [&](Value value) { return function.type(value).size() >= kLargeTile; };
+    const auto is_brisk = [&](const Op& op) {
+      if (op.code == Opcode::Store && is_large(op.operands[2])) {
+        return find_box(function, definitions, context().facts, op).box.has_value();
+      }
+      const bool is_cheap = has(op.code, Elementwise) && !has(op.code, Costly);
+      return op.regions.empty() &&
+             (is_cheap || is_view(op.code) || std::ranges::none_of(op.operands, is_large));
+    };
+    return std::all_of(&loop + 1, &std::as_const(function).body.ops.back(), is_brisk);
+  }
+
+  void place(Value number) {
+    const Value line = out.binary(Opcode::DivS, number, grid_[0]);
+    ids_ = {out.binary(Opcode::RemS, number, grid_[0]), out.binary(Opcode::RemS, line, grid_[1]),
+            out.binary(Opcode::DivS, line, grid_[1])};
+    if (!suits_bands(function)) return;
+    const Value plane = out.binary(Opcode::Mul, grid_[0], grid_[1]);
+    const Value in_plane = out.binary(Opcode::RemU, number, plane);
+    std::ranges::copy(place_in_bands(out, in_plane, grid_[0], grid_[1]), ids_.begin());
+  }
+
   void rewrite(const Op& op) override {
     if (op.code == Opcode::NumPrograms) return bind(op.result(), grid_[op.attribute(0)]);
-    if (op.code != Opcode::ProgramId) return copy(op);
-    const auto axis = op.attribute<size_t>(0);
-    Value id = number_;
-    for (size_t i = 0; i < axis; ++i) id = out.binary(Opcode::DivS, id, grid_[i]);
-    bind(op.result(), axis == 2 ? id : out.binary(Opcode::RemS, id, grid_[axis]));
+    if (op.code == Opcode::ProgramId) return bind(op.result(), ids_[op.attribute(0)]);
+    copy(op);
   }
 
   Values grid_;
-  Value number_;
+  Values ids_;
 };
 
 }  // namespace
@@ -94,7 +104,10 @@ class Persister final : public RunAhead {
 std::optional<Function> made_persistent(const Function& kernel, const Staging& staging,
                                         const Target& target, Block block,
                                         const PipelineOptions& options, bool is_asked_for) {
-  if (loops_of_dots(kernel.body).empty() || minds_its_schedule(kernel)) return std::nullopt;
+  if (loops_of_dots(kernel.body).empty() || contains(kernel.body, Opcode::Exit) ||
+      minds_its_schedule(kernel)) {
+    return std::nullopt;
+  }
   Function function = kernel;
   for (const char* name : {"grid.x", "grid.y", "grid.z"}) {
     function.add_parameter({.name = name, .non_negative = true}, Scalar::I32);
@@ -102,6 +115,7 @@ std::optional<Function> made_persistent(const Function& kernel, const Staging& s
   Persister persister(function, staging, target, block, options);
   if (!is_asked_for && !persister.is_worthwhile()) return std::nullopt;
   persister.wrap();
+  opt::remove_dead_code(function);
   function.is_persistent = true;
   if (!Persister(function, staging, target, block, options).has_fetchers()) return std::nullopt;
   return function;

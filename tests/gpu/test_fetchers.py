@@ -1,5 +1,7 @@
 """Threads that only fetch, and programs that stay to do the work of later ones."""
 
+import re
+
 import numpy as np
 import pytest
 from gpu_support import assert_boxes, is_hopper, product, untouched, whole_numbers
@@ -207,3 +209,38 @@ def test_a_dot_outside_the_loop_keeps_its_registers(device):
     out = untouched(128, 256)
     assert_fetchers(small_then_large[(1,)](q, k, v, out, 0), False)
     np.testing.assert_array_equal(out, product(k, v))
+
+
+def stages_of(kernel):
+    return int(re.search(r"(\d+) stages", kernel.asm["threads"])[1])
+
+
+def test_a_large_plain_product_takes_a_multiprocessor_and_a_deep_ring(device):
+    kernel = check_batched(1, 208, 272, 80, 128, 128, num_stages=3)
+    assert_persistent(kernel)
+    assert not is_hopper(kernel) or stages_of(kernel) == 6
+
+
+def test_one_with_costly_work_after_its_loop_shares_the_multiprocessor(device):
+    @despina.jit
+    def divided(a, b, out, k):
+        total, offsets, _ = tile_product(a, b, 0, 0, 128, 128, k, k, 128, 128)
+        tl.store(out + offsets, tl.div_rn(total, total * total + 1))
+
+    a, b, out = whole_numbers(128, 80), whole_numbers(80, 128), untouched(128, 128)
+    assert_persistent(divided[(1,)](a, b, out, 80), False)
+    np.testing.assert_array_equal(out, product(a, b) / (product(a, b) ** 2 + 1))
+
+
+def test_a_deep_ring_gives_way_to_other_tiles(device):
+    @despina.jit
+    def rotated(a, b, turn, out, tiles, k):
+        square = tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128)
+        for tile in range(tl.program_id(0), tiles):
+            total, offsets, _ = tile_product(a, b, tile, 0, 384, 128, k, k, 128, 128)
+            tl.store(out + offsets, tl.dot(total.to(tl.float16), tl.load(turn + square)))
+
+    a, b, turn = whole_numbers(384, 80), whole_numbers(80, 128), whole_numbers(128, 128)
+    out = untouched(384, 128, dtype=np.float16)
+    assert_fetchers(rotated[(1,)](a, b, turn, out, 3, 80, num_warps=8))
+    np.testing.assert_array_equal(out, product(product(a, b), turn))
