@@ -8,6 +8,7 @@
 #include "gpu/dot_plan.h"
 #include "gpu/fetch_plan.h"
 #include "gpu/store_boxes.h"
+#include "opt/passes.h"
 
 namespace despina::gpu {
 
