@@ -127,7 +127,7 @@ bool suits_bands(const Function& tiles) {
 }
 
 std::array<Value, 2> place_in_bands(opt::Folder& out, Value number, Value width, Value height) {
-  constexpr int kBandWidth = 16;
+  constexpr int kBandWidth = 8;
   const Value columns_before = out.binary(Opcode::DivU, number, height);
   const Value first = out.binary(Opcode::And, columns_before, -kBandWidth);
   const Value within = out.binary(Opcode::Sub, number, out.binary(Opcode::Mul, first, height));

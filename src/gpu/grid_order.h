@@ -7,7 +7,7 @@
 
 // Hardware starts programs along axis 0 first. Where axes 0 and 1 pick the rows and columns of a
 // product, those that run together then read all of one operand, which L2 may not keep until the
-// next ones do. In bands, they cover a patch that is nearly square.
+// next ones do. In bands, they cover a compact patch.
 
 namespace despina::gpu {
 

@@ -31,7 +31,7 @@ def check(grid, tickets=False, **options):
     return kernel, order[1:]
 
 
-@pytest.mark.parametrize("grid", [(1, 1, 1), (3, 2, 2), (16, 2, 1), (17, 3, 1), (35, 2, 2)])
+@pytest.mark.parametrize("grid", [(1, 1, 1), (3, 2, 2), (8, 2, 1), (9, 3, 1), (19, 2, 2)])
 @pytest.mark.parametrize("persistent", [False, True])
 def test_each_place_is_taken_once(device, grid, persistent):
     kernel, _ = check(grid, persistent=persistent)
