@@ -52,40 +52,47 @@ class GridAxes {
   std::vector<unsigned> axes_;
 };
 
-/// Whether the loop's large tiles each follow one of the first two axes, and some follow each.
-bool crosses_axes(const Function& function, const GridAxes& axes, const Op& loop) {
+/// If the loop's large tiles each follow one of the first two axes, and some follow each: how many
+/// rows or columns of the product a program takes along axis 0. Otherwise zero.
+int64_t side_along_axis_0(const Function& function, const GridAxes& axes, const Op& loop) {
   constexpr int64_t kFewestElements = 1024;
   constexpr unsigned kBoth = 3;
-  unsigned followed = 0;
+  std::array<int64_t, kBoth + 1> largest{};
+  int64_t depth = 0;
   for (const Op& op : loop.regions[0].ops) {
-    if (op.code == Opcode::Dot && op.attribute<bool>(kDotChained)) return false;
+    if (op.code == Opcode::Dot) {
+      if (op.attribute<bool>(kDotChained)) return 0;
+      depth = DotShape(function, op).k;
+    }
     if (op.code != Opcode::Load || function.type(op.result()).size() < kFewestElements) continue;
-    const unsigned own = axes[op.operands[0]] & kBoth;
-    if (own == kBoth) return false;
-    followed |= own;
+    int64_t& elements = largest.at(axes[op.operands[0]] & kBoth);
+    elements = std::max(elements, function.type(op.result()).size());
   }
-  return followed == kBoth;
+  return depth != 0 && largest[2] != 0 && largest[kBoth] == 0 ? largest[1] / depth : 0;
+}
+
+Values banded_ids(opt::Folder& out, Value number, Value width, Value height) {
+  constexpr int kBandWidth = 8;
+  const Value first =
+      out.binary(Opcode::And, out.binary(Opcode::DivU, number, height), -kBandWidth);
+  const Value within = out.binary(Opcode::Sub, number, out.binary(Opcode::Mul, first, height));
+  const Value band = out.binary(Opcode::MinS, out.binary(Opcode::Sub, width, first), kBandWidth);
+  const Value x = out.binary(Opcode::Add, first, out.binary(Opcode::RemU, within, band));
+  return {x, out.binary(Opcode::DivU, within, band)};
 }
 
 class BandRunner final : public opt::Rewriter {
  public:
-  using Rewriter::Rewriter;
+  BandRunner(Function& function, int least_width) : Rewriter(function), least_width_(least_width) {}
 
  private:
   void enter(const Region& region) override {
     if (&region != &function.body) return;
-    const auto ask = [&](Opcode code, int axis) { return out.make(code, Scalar::I32, {}, {axis}); };
-    const Value x = ask(Opcode::ProgramId, 0);
-    const Value y = ask(Opcode::ProgramId, 1);
-    const Value width = ask(Opcode::NumPrograms, 0);
-    const Value height = ask(Opcode::NumPrograms, 1);
-    const Value number = out.binary(Opcode::Add, out.binary(Opcode::Mul, y, width), x);
-    const auto [banded_x, banded_y] = place_in_bands(out, number, width, height);
-    // A larger plane's numbers might not fit.
-    constexpr int kLongestSide = 1 << 15;
-    const Value fits =
-        out.compare(Predicate::Le, out.binary(Opcode::MaxS, width, height), kLongestSide);
-    ids_ = {out.select(fits, banded_x, x), out.select(fits, banded_y, y)};
+    const auto ask = [&](Opcode code) {
+      return std::array{out.make(code, Scalar::I32, {}, {0}), out.make(code, Scalar::I32, {}, {1})};
+    };
+    const auto ids = ask(Opcode::ProgramId);
+    ids_ = place_in_bands(out, ids, ask(Opcode::NumPrograms), least_width_);
   }
 
   void rewrite(const Op& op) override {
@@ -93,6 +100,7 @@ class BandRunner final : public opt::Rewriter {
     bind(op.result(), ids_.at(op.attribute(0)));
   }
 
+  const int least_width_;
   std::array<Value, 2> ids_;
 };
 
@@ -113,33 +121,42 @@ bool minds_its_schedule(const Function& tiles) {
   return found;
 }
 
-bool suits_bands(const Function& tiles) {
+std::optional<int> width_for_bands(const Function& tiles) {
+  // Below this, a wave of programs covers enough columns too, and the hardware's order was faster.
+  constexpr int64_t kFewestRows = 8192;
   const GridAxes axes(tiles);
-  bool gains = false;
+  int64_t side = 0;
   bool names_its_program = false;
   walk(tiles.body, [&](const Op& op) {
-    gains |= op.code == Opcode::For && crosses_axes(tiles, axes, op) &&
-             contains(op.regions[0], Opcode::Dot);
+    if (op.code == Opcode::For) side = std::max(side, side_along_axis_0(tiles, axes, op));
     names_its_program |=
         op.code == Opcode::Assert || op.code == Opcode::Print || op.code == Opcode::InlineAsm;
   });
-  return gains && !names_its_program && !minds_its_schedule(tiles);
+  if (side == 0 || names_its_program || minds_its_schedule(tiles)) return std::nullopt;
+  return static_cast<int>(kFewestRows / side);
 }
 
-std::array<Value, 2> place_in_bands(opt::Folder& out, Value number, Value width, Value height) {
-  constexpr int kBandWidth = 8;
-  const Value columns_before = out.binary(Opcode::DivU, number, height);
-  const Value first = out.binary(Opcode::And, columns_before, -kBandWidth);
-  const Value within = out.binary(Opcode::Sub, number, out.binary(Opcode::Mul, first, height));
-  const Value band = out.binary(Opcode::MinS, out.binary(Opcode::Sub, width, first), kBandWidth);
-  const Value y = out.binary(Opcode::DivU, within, band);
-  const Value x = out.binary(Opcode::Add, first, out.binary(Opcode::RemU, within, band));
+std::array<Value, 2> place_in_bands(opt::Folder& out, std::array<Value, 2> ids,
+                                    std::array<Value, 2> sizes, int least_width) {
+  // A larger plane's numbers might not fit.
+  constexpr int kLongestSide = 1 << 15;
+  const auto [width, height] = sizes;
+  const Value fits =
+      out.compare(Predicate::Le, out.binary(Opcode::MaxS, width, height), kLongestSide);
+  const Value gains = out.compare(Predicate::Ge, width, least_width);
+  Op choice{.code = Opcode::If, .operands = {out.binary(Opcode::And, fits, gains)}};
+  out.open_region(opt::Folder::RegionKind::Branch);
+  const Value number = out.binary(Opcode::Add, out.binary(Opcode::Mul, ids[1], width), ids[0]);
+  choice.regions.push_back(out.close_region(banded_ids(out, number, width, height)));
+  out.open_region(opt::Folder::RegionKind::Branch);
+  choice.regions.push_back(out.close_region({ids[0], ids[1]}));
+  const Values placed = out.add(std::move(choice), out.types_of(ids));
   // The analyses could not tell that neither is negative.
-  return {out.binary(Opcode::MaxS, x, 0), out.binary(Opcode::MaxS, y, 0)};
+  return {out.binary(Opcode::MaxS, placed[0], 0), out.binary(Opcode::MaxS, placed[1], 0)};
 }
 
-void run_in_bands(Function& threads) {
-  BandRunner(threads).run();
+void run_in_bands(Function& threads, int least_width) {
+  BandRunner(threads, least_width).run();
 }
 
 }  // namespace despina::gpu

@@ -14,14 +14,16 @@ namespace despina::gpu {
 /// Whether programs may wait for each other, or show in which order they ran.
 bool minds_its_schedule(const ir::Function& tiles);
 
-/// Whether the kernel would gain from running in bands, and could not tell.
-bool suits_bands(const ir::Function& tiles);
+/// From how many programs along axis 0 the kernel gains from bands. Nothing if it never does, or
+/// could tell.
+std::optional<int> width_for_bands(const ir::Function& tiles);
 
-/// The ids along axes 0 and 1 of the program that comes `number`th in a plane of the grid.
-std::array<ir::Value, 2> place_in_bands(opt::Folder& out, ir::Value number, ir::Value width,
-                                        ir::Value height);
+/// Takes a program's ids along axes 0 and 1 and the grid's sizes, and gives the ids of the place
+/// that its number has in bands.
+std::array<ir::Value, 2> place_in_bands(opt::Folder& out, std::array<ir::Value, 2> ids,
+                                        std::array<ir::Value, 2> sizes, int least_width);
 
-/// Makes each program take the place that its number has in bands.
-void run_in_bands(ir::Function& threads);
+/// Makes each program take that place.
+void run_in_bands(ir::Function& threads, int least_width);
 
 }  // namespace despina::gpu

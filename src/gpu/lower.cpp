@@ -46,8 +46,8 @@ bool has_barrier_among_turns(const Function& threads) {
 Function finish(Function tiles, Staging staging, const Target& target, Block block,
                 const PipelineOptions& options, Remarks* remarks) {
   if (remarks != nullptr) remarks->clear();
-  const bool runs_in_bands =
-      target.capability != 0 && !staging.empty() && !tiles.is_persistent && suits_bands(tiles);
+  const bool may_band = target.capability != 0 && !staging.empty() && !tiles.is_persistent;
+  const std::optional<int> banded_from = may_band ? width_for_bands(tiles) : std::nullopt;
   if (target.async_copy) {
     pipeline_loops(tiles, staging, target, block, options, remarks);
   } else {
@@ -61,7 +61,7 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
   auto [threads, footprints] = distribute(tiles, staging, target, block, remarks);
   if (target.async_copy && !staging.empty()) carry_addresses(threads);
   carry_words(threads);
-  if (runs_in_bands) run_in_bands(threads);
+  if (banded_from) run_in_bands(threads, *banded_from);
   pair_halves(threads);
   opt::remove_dead_code(threads);
   allocate_shared_memory(threads, target.shared_limit);
@@ -98,13 +98,13 @@ Function lower(Function tiles, const Target& full_target, const Options& options
   pipelines.has_fetchers = target.copy_engine && !staging.empty() && options.max_registers == 0;
   const auto attempt = [&](const Function& function) {
     Function threads = finish(function, staging, target, block, pipelines, remarks);
-    if (threads.shared_bytes() > target.shared_limit && threads.fetching_threads != 0) {
-      PipelineOptions modest = pipelines;
-      modest.is_greedy = false;
-      return finish(function, staging, target, block, modest, remarks);
+    if (has_barrier_among_turns(threads)) {
+      pipelines.takes_turns = false;
+    } else if (threads.shared_bytes() > target.shared_limit && threads.fetching_threads != 0) {
+      pipelines.is_greedy = false;
+    } else {
+      return threads;
     }
-    if (!has_barrier_among_turns(threads)) return threads;
-    pipelines.takes_turns = false;
     return finish(function, staging, target, block, pipelines, remarks);
   };
   if (pipelines.has_fetchers && options.persistent != false) {

@@ -83,10 +83,10 @@ class Persister final : public RunAhead {
     const Value line = out.binary(Opcode::DivS, number, grid_[0]);
     ids_ = {out.binary(Opcode::RemS, number, grid_[0]), out.binary(Opcode::RemS, line, grid_[1]),
             out.binary(Opcode::DivS, line, grid_[1])};
-    if (!suits_bands(function)) return;
-    const Value plane = out.binary(Opcode::Mul, grid_[0], grid_[1]);
-    const Value in_plane = out.binary(Opcode::RemU, number, plane);
-    std::ranges::copy(place_in_bands(out, in_plane, grid_[0], grid_[1]), ids_.begin());
+    if (const auto width = width_for_bands(function)) {
+      std::ranges::copy(place_in_bands(out, {ids_[0], ids_[1]}, {grid_[0], grid_[1]}, *width),
+                        ids_.begin());
+    }
   }
 
   void rewrite(const Op& op) override {

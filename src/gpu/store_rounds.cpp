@@ -109,23 +109,34 @@ class RoundStorer final : public BoxStorer {
     const auto is_store = [&](const Op& op) { return &op == &store; };
     const Op& leg = *legs_.front();
     return std::any_of(legs_.back(), ops.data() + ops.size(), is_store) &&
-           !leg.attribute<bool>(kLoopCountsDown) &&
-           registers_in(leg) + registers_of(function.type(store.operands[2]), block) <=
-               workers_registers(function);
+           !leg.attribute<bool>(kLoopCountsDown) && only_starts_dots(leg) &&
+           registers_to_postpone(store) <= workers_registers(function);
   }
 
-  int64_t registers_in(const Op& leg) const {
+  /// What any other work on tiles takes of the registers is too hard to foresee.
+  bool only_starts_dots(const Op& leg) const {
+    const auto is_tile = [&](Value value) { return function.type(value).is_tile(); };
+    return std::ranges::all_of(leg.regions[0].ops, [&](const Op& op) {
+      if (op.code == Opcode::Dot) return is_group_dot(op) && !op.attribute<bool>(kDotKeepsA);
+      return op.code == Opcode::Staged || op.code == Opcode::GroupMmaWait || is_view(op.code) ||
+             std::ranges::none_of(op.results, is_tile);
+    });
+  }
+
+  int64_t registers_to_postpone(const Op& store) const {
     const auto share_of = [&](Value value) { return registers_of(function.type(value), block); };
-    int64_t registers = loop_registers(function, leg, block);
+    const Value tile = store.operands[2];
+    int64_t registers = loop_registers(function, *legs_.front(), block) + share_of(tile);
     for (const Value carried : rounds_->results) registers += share_of(carried);
-    for (const Op& op : leg.regions[0].ops) {
-      if (op.code != Opcode::Dot) continue;
-      // An operand in registers is held both as it was read and as it was converted.
-      if (!is_group_dot(op) || op.attribute<bool>(kDotKeepsA)) {
-        registers += 2 * share_of(op.operands[0]);
-      }
-    }
-    return registers;
+    // A bias that is loaded before the loop waits through it, a value for each column of sums.
+    const std::vector<Op>& ops = rounds_->regions[0].ops;
+    const auto is_early_load = [&](const Op& load) {
+      const auto is_it = [&](const Op& op) { return &op == &load; };
+      return load.code == Opcode::Load && function.type(load.result()).is_tile() &&
+             std::none_of(legs_.front(), ops.data() + ops.size(), is_it);
+    };
+    if (!derives_from(definitions, tile, is_early_load)) return registers;
+    return registers + function.type(tile).size() / block.threads() / 2;
   }
 
   // ---- Emitting ----

@@ -134,7 +134,20 @@ def test_a_residual_is_sent_for_early_and_leaves_room_for_rounds(device, dtype):
 
     a, b = whole_numbers(272, 96), whole_numbers(96, 304)
     residual, out = whole_numbers(272, 304, dtype=dtype), untouched(272, 304, dtype=np.float16)
-    kernel = added[(6,)](a, b, residual, out, 272, 304, 96, num_warps=8, num_stages=8 if device != "sm_80" else 3)
+    kernel = added[(6,)](a, b, residual, out, 272, 304, 96, num_warps=8)
     np.testing.assert_array_equal(out, product(a, b) + residual)
     assert_postponed(kernel)
     assert not is_hopper(kernel) or operations(kernel, "tensor.prefetch")
+
+
+def test_a_bias_that_is_loaded_first_needs_the_registers(device):
+    @despina.jit
+    def biased(a, b, bias, out, k):
+        shift = tl.load(bias + tl.arange(0, 256))
+        total, rows, columns = sums(a, b, tl.program_id(0), 384, 256, k, 0, k // 32, 1, 128, 256)
+        tl.store(out + rows * 256 + columns, total + shift)
+
+    a, b, bias = whole_numbers(384, 96), whole_numbers(96, 256), whole_numbers(256, dtype="f4")
+    out = untouched(384, 256, dtype=np.float16)
+    assert_postponed(biased[(3,)](a, b, bias, out, 96, num_warps=8), False)
+    np.testing.assert_array_equal(out, product(a, b) + bias)
