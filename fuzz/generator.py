@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from fuzz import memory, operations
+from fuzz import memory, operations, products
+from fuzz.loops import loop_head
 from fuzz.operations import operand, partner
 from fuzz.program import Program, Statement, walk, words
-from fuzz.values import BF16, BOOL, F16, F32, I8, I32, Value, converted, tamed
+from fuzz.values import BOOL, F16, I32, Value, converted, tamed
 from fuzz.writer import Loop, Writer
 
 MOST_DEPTH = 2
@@ -18,7 +19,7 @@ def generate(seed: int) -> Program:
     # Each kernel favours a few rules, which reaches deeper than an even mixture does.
     w.emphasis = {rule: w.pick([0.1, 1, 1, 5]) for rule in RULES | CONTROL}
     if seed % 8 == 4:
-        product_in_rounds(w)
+        products.write(w)
         return w.program
     if w.chance(0.2):
         memory.scratch(w, w.pick([*w.dtypes, F16, F16]))
@@ -70,32 +71,6 @@ def leave_early(w: Writer) -> None:
     w.block.append(Statement(f"if {condition(w)}:", body=[Statement(jump)]))
 
 
-def loop_head(w: Writer, trips: int) -> tuple[Statement, Loop]:
-    """It runs at most `trips` times."""
-    index = w.name("k")
-    count = w.number(trips)
-    if w.chance(0.2):
-        count = f"({count} - {w.pick(['tl.program_id(0)', w.number(trips), w.number(trips + 2)])})"
-    if w.chance(0.12):
-        counter = w.name("k")
-        loop = Loop(counter, trips, before=[Statement(f"{index} = 0", index)])
-        steps = [Statement(f"{counter} = {index}", counter), Statement(f"{index} += 1", index)]
-        return Statement(f"while {index} < {count}:", body=steps), loop
-    step = w.pick([2, 16, 64])
-    options = w.pick(["num_stages=1", "num_stages=3", "loop_unroll_factor=2", "flatten=True"])
-    iterable, counter = w.pick(
-        [
-            (f"range({count})", index),
-            (f"range({count})", index),
-            (f"tl.range(0, {count}, {options})", index),
-            (f"range(0, {count} * {step}, {w.number(step)})", f"({index} // {step})"),
-            (f"range(3, {count} + 3)", f"({index} - 3)"),
-            (f"range({count} - 1, -1, -1)", index),
-        ]
-    )
-    return Statement(f"for {index} in {iterable}:", body=[]), Loop(counter, trips)
-
-
 def loop(w: Writer) -> None:
     head, frame = loop_head(w, w.pick([1, 2, 3, 4, 5, 7]))
     carried = []
@@ -141,40 +116,6 @@ def accumulate(w: Writer, frame: Loop) -> None:
     frame.results.append(total)
     if w.chance(0.2):
         w.define(name, total.dtype, total.shape, total.bound)
-
-
-def product_in_rounds(w: Writer) -> None:
-    """One large tile after another, which an even mixture of rules would hardly ever give."""
-    w.is_tidy = True
-    w.program.grid = w.pick([(5, 1), (3, 2), (2, 1)])
-    if w.chance(0.7):
-        return large_product(w)
-    head, frame = loop_head(w, w.pick([2, 3]))
-    with w.nested(head.blocks[0]):
-        w.loops.append(frame)
-        large_product(w)
-        w.block += frame.ending
-        w.loops.pop()
-    w.block += [*frame.before, head]
-
-
-def large_product(w: Writer) -> None:
-    dtype, k = w.pick([F16, F16, BF16]), w.pick([32, 64])
-    m, n = shape = w.pick([(64, 128), (128, 64), (128, 128), (128, 128), (64, 256), (128, 256)])
-    head, frame = loop_head(w, w.pick([1, 2, 3, 5]))
-    name = w.helper(f"tl.zeros({shape}, tl.float32)", "v")
-    with w.nested(head.blocks[0]):
-        w.loops.append(frame)
-        a, b = memory.load(w, dtype, (m, k), 1), memory.load(w, dtype, (k, n), 0)
-        w.block += [Statement(f"{name} = tl.dot({a}, {b}, {name})", name), *frame.ending]
-        w.loops.pop()
-    w.block += [*frame.before, head]
-    total = Value(name, F32, shape, a.bound * b.bound * k * frame.trips)
-    if w.chance(0.5):
-        extra = memory.load(w, w.pick([F16, F32, I8]), w.pick([shape, shape, (1, n), (m, 1)]))
-        total = w.define(f"{total} + {extra}", F32, shape, total.bound + extra.bound)
-    for _ in range(w.pick([1, 1, 2])):
-        memory.store(w, converted(total, w.pick([F16, F16, F32, I8])))
 
 
 Rules = dict[Callable[[Writer], None], float]
