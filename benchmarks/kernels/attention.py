@@ -207,3 +207,12 @@ def chunked_linear(
         out = tl.dot(scores.to(v.dtype), v) + tl.dot(q, state.to(q.dtype))
         tl.store(out_at, (out * scale).to(Out.dtype.element_ty), boundary_check=(0, 1))
         state += tl.dot(k_t, v)
+
+
+@triton.jit
+def backward_delta(Out, DOut, Delta, DIM: tl.constexpr, BLOCK_M: tl.constexpr):
+    """What both backward kernels subtract from each row."""
+    rows = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)
+    offsets = rows[:, None] * DIM + tl.arange(0, DIM)[None, :]
+    products = tl.load(Out + offsets).to(tl.float32) * tl.load(DOut + offsets)
+    tl.store(Delta + rows, tl.sum(products, 1))
