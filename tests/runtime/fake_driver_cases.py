@@ -107,7 +107,7 @@ def test_large_shared_memory_is_asked_for_and_too_much_is_explained():
     compiled = product[(1,)](out, a, a, 16, 128, num_stages=3)
     assert STATE.shared == compiled.metadata.shared > 48 * 1024
     with pytest.raises(despina.OutOfResources, match=r"(?s)shared memory.*fake_driver_cases.py:"):
-        product[(1,)](out, a, a, 16, 128, num_stages=8)
+        product[(1,)](out, a, a, 16, 128, num_stages=8, persistent=False)
 
 
 def test_a_persistent_kernel_is_told_its_grid_and_shares_it_out_evenly():

@@ -17,7 +17,7 @@ def test_the_command_explains_each_line():
     signature = "*fp32:16, *fp16:16, *fp16:16, i32:16, i32:16, i32:16, 128, 64"
     text = python("-m", "despina", "explain", f"{TOUR}:matmul", "-s", signature, "-tsm_90").stdout
     assert "wgmma" in notes_under("tl.dot(", text)
-    assert "3 stages" in notes_under("for start in", text)
+    assert "6 stages" in notes_under("for start in", text)
     assert "bytes of shared memory" in notes_under("left = tl.load(", text)
     assert "Registers: " in text
 
