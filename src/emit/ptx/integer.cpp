@@ -142,8 +142,16 @@ void write_comparison(Kernel& kernel, const Op& op) {
   const Reading reading = predicate >= Predicate::LtU ? Reading::Unsigned : Reading::Signed;
   const Operand a = read(kernel, op.operands[0], reading);
   const Operand b = read(kernel, op.operands[1], reading);
-  kernel.line("setp.#.# #,#,#", names[static_cast<size_t>(predicate)],
-              type_for(reading, kernel.scalar(op.operands[0])), kernel.out(op), a, b);
+  const std::string_view type = type_for(reading, kernel.scalar(op.operands[0]));
+  if (predicate != Predicate::Eq || a.width == Width::B64) {
+    return kernel.line("setp.#.# #,#,#", names[static_cast<size_t>(predicate)], type,
+                       kernel.out(op), a, b);
+  }
+  // From 12.8, ptxas takes `max(min(x, n), 0) == x` from a flag of the minimum, which knows nothing
+  // of the zero. It leaves the opposite comparison alone.
+  const Operand differ = kernel.registers.fresh(Width::Predicate);
+  kernel.line("setp.ne.# #,#,#", type, differ, a, b);
+  kernel.line("not.pred #,#", kernel.out(op), differ);
 }
 
 void write_select(Kernel& kernel, const Op& op) {
