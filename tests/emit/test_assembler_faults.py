@@ -1,53 +1,66 @@
-"""Forms of PTX that ptxas gets wrong, and that the emitter must therefore avoid."""
+"""Kernels that releases of ptxas get wrong when they are written as the plainest PTX."""
 
 import re
 
 import numpy as np
 import pytest
-from thread_ir import DTYPES, Kernel
 
-from despina._native import threads
-
-OTHER = 0x38404448
-#: How the eight bytes are loaded: the type of a word, and how many.
-LOADS = [("i32", 2), ("i16", 4), ("i64", 1)]
+import despina
+import despina.language as tl
 
 
-def never_loading_kernel(scalar, word, count, paired):
-    """Widens the `other` of a load whose mask only the assembler can prove false."""
-    k = Kernel({"out": "ptr", "x": "ptr"})
-    never = k.compare("lt.u", k.int("sub", k.int("and", k.thread, 3), 16), 16)
-    others = np.array([OTHER] * 2, np.int32).view(DTYPES[word])
-    operands = ["%x", never, *(k.const(word, other) for other in others)]
-    parts = k.many("load.global", [word] * count, *operands, at=[0, "none", "normal", "plain"])
-    if word == "i64":
-        parts = k.many("unpack", ["i16"] * 4, *parts)
-    per_part = 8 // len(parts)
-    numbers = [x for part in parts for x in k.many("unpack", [scalar] * per_part, part)]
-    for place, number in enumerate(numbers):
-        k.store("%out", place, k.op("fconvert", "f32", number, at=["nearest"]))
-    function = k.function()
-    if paired:
-        threads.pair_halves(function)
-    return function
+def test_a_clamped_index_is_compared_with_the_index(device):
+    @despina.jit
+    def is_inside(x, out, last):
+        index = tl.load(x + tl.arange(0, 128))
+        last, first = last.to(index.dtype), tl.zeros([], index.dtype)
+        tl.store(out + tl.arange(0, 128), tl.maximum(tl.minimum(index, last), first) == index)
+
+    for dtype in (np.int16, np.int32):
+        x, out = np.arange(-64, 64, dtype=dtype), np.zeros(128, np.bool_)
+        kernel = is_inside[(1,)](x, out, 20)
+        np.testing.assert_array_equal(out, (x >= 0) & (x <= 20))
+        assert kernel.target.backend != "cuda" or "setp.eq" not in kernel.asm["ptx"]
 
 
-@pytest.mark.parametrize("paired", [False, True])
-@pytest.mark.parametrize(("word", "count"), LOADS)
-@pytest.mark.parametrize("scalar", ["f8e4", "f8e5"])
-def test_widening_the_other_of_a_dead_load(scalar, word, count, paired, run):
-    function = never_loading_kernel(scalar, word, count, paired)
-    out, _ = run(function, np.zeros(8, np.float32), np.zeros(1, np.int64))
-    expected = np.array([OTHER] * 2, np.int32).view(DTYPES[scalar]).astype(np.float32)
-    np.testing.assert_array_equal(out, expected)
+def test_the_first_largest_may_be_a_masked_zero(device):
+    @despina.jit
+    def largest(x, out):
+        rows, columns = tl.arange(0, 4)[:, None], tl.arange(0, 128)
+        tile = tl.load(x + rows * 128 + columns, rows < 1, 0)
+        tl.store(out + columns, tl.argmax(tile, 0))
+
+    x, out = np.arange(-64, 64, dtype=np.int32), np.zeros(128, np.int32)
+    largest[(1,)](x, out)
+    np.testing.assert_array_equal(out, x < 0)
 
 
-@pytest.mark.parametrize("paired", [False, True])
-@pytest.mark.parametrize(("word", "count"), LOADS)
-def test_e4m3_is_never_widened_from_a_high_half(word, count, paired, assembles):
-    ptx = threads.ptx(never_loading_kernel("f8e4", word, count, paired), 90)
-    sources = re.findall(r"cvt.rn.f16x2.e4m3x2 %r\d+,(%h\d+);", ptx.text)
-    assert sources
-    for source in sources:
-        assert re.search(rf"\n(and.b16|cvt.u16.u32) {source},", ptx.text)
-    assembles(ptx)
+@pytest.mark.parametrize("way", ["while", "for", "if", "return"])
+def test_sums_keep_their_value_around_a_dot_that_is_never_reached(device, way):
+    @despina.jit
+    def never(a, out, n, WAY: tl.constexpr):
+        square = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+        total = tl.full([64, 64], 3.0, tl.float32)
+        zero = n * 2 & 1
+        if WAY == "while":
+            while zero > 0:
+                total = tl.dot(tl.load(a + square), tl.load(a + square), total)
+                zero -= 1
+        elif WAY == "for":
+            for _ in tl.range(zero, num_stages=1):
+                total = tl.dot(tl.load(a + square), tl.load(a + square), total)
+        elif WAY == "if":
+            if zero > 0:
+                total = tl.dot(tl.load(a + square), tl.load(a + square), total)
+        elif n > 10:
+            if zero == 0:
+                return
+            total = tl.dot(tl.load(a + square), tl.load(a + square), total)
+        tl.store(out + square, total)
+
+    out = np.zeros((64, 64), np.float32)
+    kernel = never[(1,)](np.ones((64, 64), np.float16), out, 7, way)
+    np.testing.assert_array_equal(out, 3)
+    if kernel.target.backend == "cuda" and kernel.target.arch == 90:
+        guards = re.findall("setp.eq.xor", kernel.asm["ptx"])
+        assert len(guards) == (2 if way == "return" else 1)

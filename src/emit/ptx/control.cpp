@@ -47,8 +47,35 @@ Operands pass_on(Kernel& kernel, std::span<const ir::Value> values,
   return homes;
 }
 
-void branch_unless(Kernel& kernel, Operand condition, int label) {
-  kernel.line("@!# bra $L#", kernel.in_register(condition), label);
+/// Whether the operation decides if some wgmma is reached: by holding it, or by returning before.
+bool guards_group_mma(const Kernel& kernel, const Op& control) {
+  if (!kernel.has_group_mma) return false;
+  bool multiplies = false;
+  bool returns = false;
+  bool fetches = false;
+  for (const ir::Region& region : control.regions) {
+    ir::walk(region, [&](const Op& op) {
+      multiplies |= op.code == Opcode::GroupMma;
+      returns |= op.code == Opcode::Exit;
+      fetches |= op.code == Opcode::TensorLoad;
+    });
+  }
+  // The branch in which fetchers end depends on the thread's number, so nothing decides it.
+  return multiplies || (returns && !fetches);
+}
+
+/// From 12.4, when ptxas finds that a wgmma cannot be reached, it drops the values that its sums
+/// had before. It cannot know that such a kernel has shared memory, and so cannot decide this
+/// condition.
+Operand undecidable(Kernel& kernel, Operand condition) {
+  const Operand bytes = kernel.compute(Width::B32, "mov.u32", "%dynamic_smem_size");
+  return kernel.compute(Width::Predicate, "setp.eq.xor.u32", bytes, 0, condition);
+}
+
+void branch_unless(Kernel& kernel, const Op& control, Operand condition, int label) {
+  condition = kernel.in_register(condition);
+  if (guards_group_mma(kernel, control)) condition = undecidable(kernel, condition);
+  kernel.line("@!# bra $L#", condition, label);
 }
 
 /// The index from which one more step would reach `stop`. It saturates, so that a loop whose index
@@ -98,7 +125,7 @@ void write_for(Kernel& kernel, const Op& op) {
   const int end = kernel.new_label();
   const Operand more = kernel.registers.fresh(Width::Predicate);
   kernel.line("setp.#.# #,#,#", comparison, type, more, index, stop);
-  branch_unless(kernel, more, end);
+  branch_unless(kernel, op, more, end);
   kernel.place(top);
   write_region(kernel, body);
   move_all(kernel, carried, body.yielded());
@@ -120,7 +147,7 @@ void write_while(Kernel& kernel, const Op& op) {
   kernel.place(top);
   assign_all(kernel, test.arguments, carried);
   write_region(kernel, test);
-  branch_unless(kernel, kernel.in(test.yielded().front()), end);
+  branch_unless(kernel, op, kernel.in(test.yielded().front()), end);
   assign_all(kernel, body.arguments, carried);
   write_region(kernel, body);
   move_all(kernel, carried, body.yielded());
@@ -135,7 +162,7 @@ void write_if(Kernel& kernel, const Op& op) {
   const bool has_second = second.ops.size() > 1 || !op.results.empty();
   const int otherwise = kernel.new_label();
   const int end = kernel.new_label();
-  branch_unless(kernel, kernel.in(op.operands.front()), has_second ? otherwise : end);
+  branch_unless(kernel, op, kernel.in(op.operands.front()), has_second ? otherwise : end);
 
   kernel.registers.enter_first_branch(op);
   write_region(kernel, first);

@@ -72,8 +72,9 @@ Kernel::Kernel(const ir::Function& function, const gpu::Target& target, const Op
       files(function.names.size()),
       definitions_(ir::definitions(function)) {
   for (const ir::Op* op : definitions_) {
-    if (op == nullptr || op->code != Opcode::MulHiU) continue;
-    if (scalar(op->result()) != ir::Scalar::I32) continue;
+    if (op == nullptr) continue;
+    has_group_mma |= op->code == Opcode::GroupMma;
+    if (op->code != Opcode::MulHiU || scalar(op->result()) != ir::Scalar::I32) continue;
     high_products_.insert(std::minmax(op->operands[0], op->operands[1]));
   }
 }

@@ -89,6 +89,7 @@ class Kernel {
   std::vector<bool> files;
   /// The libdevice functions whose bodies are written in place of each call.
   std::map<std::string, const LibraryFunction*> spliced;
+  bool has_group_mma = false;
   bool prints = false;
   bool asserts = false;
 
