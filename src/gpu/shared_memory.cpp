@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <numeric>
+#include <set>
 
 #include "gpu/synchronise.h"
 
@@ -63,12 +65,18 @@ class Liveness {
   std::vector<Lifetime> ranges() && { return std::move(ranges_); }
 
  private:
+  void touch(int buffer) {
+    ranges_[buffer] = {std::min(ranges_[buffer].first, position_), position_};
+  }
+
   void visit(const Region& region) {
     for (const Op& op : region.ops) {
       const int start = ++position_;
-      for (const SharedUse& use : shared_uses(op)) {
-        Lifetime& range = ranges_[use.buffer];
-        range = {std::min(range.first, start), start};
+      for (const SharedUse& use : shared_uses(op)) touch(use.buffer);
+      // Fetchers stand early in the text, but write until the last wait, even if nothing reads.
+      if (op.code == Opcode::TensorLoad) filled_[op.attribute<int>(3)].insert(op.attribute<int>(0));
+      if (op.code == Opcode::MbarWait) {
+        for (const int buffer : filled_[op.attribute<int>(0)]) touch(buffer);
       }
       for (const Region& inner : op.regions) visit(inner);
       if (op.code != Opcode::For && op.code != Opcode::While) continue;
@@ -82,6 +90,8 @@ class Liveness {
 
   std::vector<Lifetime> ranges_;
   std::vector<Lifetime> loops_;
+  /// For each buffer of mbarriers, those of the boxes that report to them.
+  std::map<int, std::set<int>> filled_;
   int position_ = 0;
 };
 

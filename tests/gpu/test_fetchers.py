@@ -244,3 +244,21 @@ def test_a_deep_ring_gives_way_to_other_tiles(device):
     out = untouched(384, 128, dtype=np.float16)
     assert_fetchers(rotated[(1,)](a, b, turn, out, 3, 80, num_warps=8))
     np.testing.assert_array_equal(out, product(product(a, b), turn))
+
+
+def test_a_ring_that_nothing_reads_keeps_its_memory(device):
+    @despina.jit
+    def unread(a, b, extra, out, k):
+        rows, columns = tl.arange(0, 128)[:, None], tl.arange(0, 64)
+        tile, square = rows * 64 + columns, columns[:, None] * 64 + columns
+        total, last = tl.zeros([128, 64], tl.float32), tl.zeros([128, 64], tl.float16)
+        for step in tl.range(k, num_stages=2):
+            total = tl.dot(tl.load(a + tile), tl.load(b + square), total)
+            last = tl.load(extra + step * 8192 + tile)
+        # Only each thread's own code shows that this stores nothing.
+        tl.store(out + tile, last, (rows - 256).to(tl.int64) >= 0)
+        tl.store(out + tl.program_id(0) * 8192 + tile, tl.cumsum(total, 0))
+
+    a, b, out = whole_numbers(128, 64), whole_numbers(64, 64), untouched(5, 128, 64)
+    assert_fetchers(unread[(5,)](a, b, whole_numbers(3, 128, 64), out, 3, persistent=True))
+    np.testing.assert_array_equal(out, [np.cumsum(3 * product(a, b), 0)] * 5)
