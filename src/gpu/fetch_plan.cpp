@@ -124,8 +124,7 @@ Epilogue epilogue_of(const PipelineContext& context, const Region& round, const 
   Epilogue epilogue{reach.select(rest.data(), rest.data() + rest.size()).value()};
   for (const Op& op : rest) {
     if (op.code != Opcode::Load || !reach.includes(std::span(op.operands).first(2))) continue;
-    const Type type = context.function.type(op.result());
-    if (type.size() * byte_width(type.scalar()) < kFewestBytes) continue;
+    if (context.function.type(op.result()).bytes() < kFewestBytes) continue;
     BoxSearch search = find_box(context.function, context.definitions, context.facts, op);
     if (search.box) epilogue.loads.emplace_back(&op, std::move(*search.box));
   }
@@ -156,8 +155,7 @@ int stages_of_rounds(const PipelineContext& context, const Leg& leg) {
   constexpr int64_t kResultBytes = 2 * kPartBytes + 1024;
   int64_t stage_bytes = 0;
   for (const Stream& stream : leg.plan.streams) {
-    const Type type = context.function.type(stream.load->result());
-    stage_bytes += type.size() * byte_width(type.scalar());
+    stage_bytes += context.function.type(stream.load->result()).bytes();
   }
   const int stated = leg.loop->attribute<int>(kLoopStages);
   const bool is_greedy =

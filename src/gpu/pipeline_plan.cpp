@@ -172,10 +172,7 @@ class Planner {
     return found;
   }
 
-  int64_t bytes_of(const Op& load) const {
-    const Type type = in_.function.type(load.result());
-    return type.size() * byte_width(type.scalar());
-  }
+  int64_t bytes_of(const Op& load) const { return in_.function.type(load.result()).bytes(); }
 
   bool is_small(const Op& load) const { return bytes_of(load) <= kSmallTileBytes; }
 

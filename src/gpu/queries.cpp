@@ -11,8 +11,7 @@ namespace despina::gpu {
 using namespace ir;
 
 int64_t StagedBuffer::slot_bytes() const {
-  const int64_t bytes = type.size() * byte_width(type.scalar());
-  return is_pipelined ? std::max<int64_t>(bytes, alignment()) : bytes;
+  return is_pipelined ? std::max<int64_t>(type.bytes(), alignment()) : type.bytes();
 }
 
 int StagedBuffer::alignment() const {
@@ -95,7 +94,7 @@ std::vector<int> loop_depths(const Function& function) {
 }
 
 int64_t registers_of(Type tile, Block block) {
-  return tile.size() * byte_width(tile.scalar()) / 4 / block.threads();
+  return tile.bytes() / 4 / block.threads();
 }
 
 int64_t loop_registers(const Function& function, const Op& loop, Block block) {

@@ -108,10 +108,7 @@ void RingSignals::wait_for_arrivals(Value slot, Value phase) const {
 void RingSignals::fetch(std::span<const Fetch> fetches, Value slot) const {
   const Value elected = out_.make(Opcode::Elect, Scalar::I1, {});
   int64_t bytes = 0;
-  for (const Fetch& fetch : fetches) {
-    const Type type = staging_[fetch.buffer].type;
-    bytes += type.size() * byte_width(type.scalar());
-  }
+  for (const Fetch& fetch : fetches) bytes += staging_[fetch.buffer].type.bytes();
   out_.effect(Opcode::MbarExpect, {address(slot), elected, out_.i32(bytes)}, {buffer_, 0});
   for (const auto& [buffer, map, pieces] : fetches) {
     const Value base = out_.make(Opcode::SharedBase, Scalar::I32, {}, {buffer});

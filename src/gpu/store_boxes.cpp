@@ -68,8 +68,7 @@ int BoxStorer::axis_of(const Op& store) const {
 }
 
 int64_t BoxStorer::tile_bytes(const Op& store) const {
-  const Type type = function.type(store.operands[2]);
-  return type.size() * byte_width(type.scalar());
+  return function.type(store.operands[2]).bytes();
 }
 
 int64_t BoxStorer::panel_bytes(const Op& store) const {

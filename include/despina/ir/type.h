@@ -55,6 +55,7 @@ class Type {
   bool is_tile() const { return rank_ != 0; }
   int64_t dim(int axis) const { return int64_t{1} << axis_bits(axis); }
   int64_t size() const { return int64_t{1} << index_bits(); }
+  int64_t bytes() const { return size() * byte_width(scalar_); }
   std::vector<int64_t> shape() const;
 
   /// `axis` owns `axis_bits(axis)` bits of the flat index, from bit `axis_shift(axis)` up.

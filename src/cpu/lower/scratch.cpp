@@ -78,7 +78,7 @@ Tile Scratch::allocate_lasting(int64_t bytes) {
 }
 
 Tile Scratch::allocate(const ir::Type& type, Order order) {
-  return {allocate_bytes(type.size() * byte_width(type.scalar())).buffer, type, std::move(order)};
+  return {allocate_bytes(type.bytes()).buffer, type, std::move(order)};
 }
 
 Operand Scratch::base(const Tile& tile, const std::string& pattern) {
