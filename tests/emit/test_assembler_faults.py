@@ -108,5 +108,44 @@ def test_sums_keep_their_value_around_a_dot_that_is_never_reached(device, way):
     kernel = never[(1,)](np.ones((64, 64), np.float16), out, 7, way)
     np.testing.assert_array_equal(out, 3)
     if kernel.target.backend == "cuda" and kernel.target.arch == 90:
-        guards = re.findall("setp.eq.xor", kernel.asm["ptx"])
+        guards = re.findall("%dynamic_smem_size", kernel.asm["ptx"])
         assert len(guards) == (2 if way == "return" else 1)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.uint32, np.int64])
+@pytest.mark.parametrize("way", ["maximum", "minimum", "where", "loop", "product"])
+def test_a_negation_survives_a_chain_of_extremes(device, way, dtype):
+    @despina.jit
+    def chain(x, out, n, WAY: tl.constexpr):
+        i = tl.arange(0, 128)
+        a, b, c = tl.load(x + i), tl.load(x + 128 + i), tl.load(x + 256 + i)
+        minus_b = (b.to(tl.int64) * -1).to(b.dtype) if WAY == "product" else -b
+        if WAY == "minimum":
+            a = tl.minimum(tl.minimum(a, minus_b), c)
+        elif WAY == "where":
+            a = tl.where(a > minus_b, a, minus_b)
+            a = tl.where(a > c, a, c)
+        elif WAY == "loop":
+            for _ in range(n):
+                a = tl.maximum(tl.maximum(a, minus_b), c)
+        else:
+            a = tl.maximum(tl.maximum(a, minus_b), c)
+        tl.store(out + i, a)
+
+    x = np.random.default_rng(0).integers(-100, 100, (3, 128)).astype(dtype)
+    out = np.zeros(128, dtype)
+    kernel = chain[(1,)](x, out, 5, way)
+    extreme = np.min if way == "minimum" else np.max
+    np.testing.assert_array_equal(out, extreme([x[0], -x[1], x[2]], axis=0))
+    assert kernel.target.backend != "cuda" or "%dynamic_smem_size" in kernel.asm["ptx"]
+
+
+def test_extremes_of_loaded_numbers_stay_single_instructions():
+    @despina.jit
+    def clamp(x, out, last):
+        i = tl.arange(0, 128)
+        tl.store(out + i, tl.maximum(tl.minimum(tl.load(x + i) * 2 + i, last), 0))
+
+    with despina.use_device("sm_90"):
+        ptx = clamp[(1,)](np.zeros(128, np.int32), np.zeros(128, np.int32), 7).asm["ptx"]
+    assert re.findall(r"^(min|max|selp)\.", ptx, re.MULTILINE) == ["min", "max"]

@@ -64,17 +64,11 @@ bool guards_group_mma(const Kernel& kernel, const Op& control) {
   return multiplies || (returns && !fetches);
 }
 
-/// From 12.4, when ptxas finds that a wgmma cannot be reached, it drops the values that its sums
-/// had before. It cannot know that such a kernel has shared memory, and so cannot decide this
-/// condition.
-Operand undecidable(Kernel& kernel, Operand condition) {
-  const Operand bytes = kernel.compute(Width::B32, "mov.u32", "%dynamic_smem_size");
-  return kernel.compute(Width::Predicate, "setp.eq.xor.u32", bytes, 0, condition);
-}
-
 void branch_unless(Kernel& kernel, const Op& control, Operand condition, int label) {
   condition = kernel.in_register(condition);
-  if (guards_group_mma(kernel, control)) condition = undecidable(kernel, condition);
+  // From 12.4, when ptxas finds that a wgmma cannot be reached, it drops the values that its sums
+  // had before.
+  if (guards_group_mma(kernel, control)) condition = kernel.undecidable(condition);
   kernel.line("@!# bra $L#", condition, label);
 }
 

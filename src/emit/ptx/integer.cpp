@@ -97,6 +97,19 @@ void write_wide_product(Kernel& kernel, Operand result, Operand a, int64_t facto
   kernel.line("shl.b64 #,#,#", result, a, std::countr_zero(bits));
 }
 
+/// From 12.8, ptxas fuses `max(max(a, -b), c)` into one instruction and drops the sign. It does so
+/// for minima too, and for either when written as a choice, unless it cannot read the condition.
+bool hides_extreme(const Kernel& kernel, ir::Value a, ir::Value b) {
+  return kernel.may_be_negation(a) || kernel.may_be_negation(b);
+}
+
+void write_hidden_extreme(Kernel& kernel, std::string_view mnemonic, std::string_view type,
+                          Operand result, Operand a, Operand b) {
+  const Operand takes_a = kernel.registers.fresh(Width::Predicate);
+  kernel.line("setp.#.# #,#,#", mnemonic == "min" ? "lt" : "gt", type, takes_a, a, b);
+  kernel.line("selp.# #,#,#,#", type, result, a, b, kernel.undecidable(takes_a));
+}
+
 void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
   const Scalar scalar = kernel.scalar(op.result());
   const auto [mnemonic, reading] = instruction_for(op.code);
@@ -112,6 +125,9 @@ void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
   }
   if (op.code == Opcode::Mul && scalar == Scalar::I64 && b.is_integer())
     return write_wide_product(kernel, result, a, b.value);
+  const bool is_extreme = mnemonic == "min" || mnemonic == "max";
+  if (is_extreme && hides_extreme(kernel, op.operands[0], op.operands[1]))
+    return write_hidden_extreme(kernel, mnemonic, type, result, a, b);
   // The assembler refuses to divide by a literal zero.
   if (b.is_integer() && b.value == 0) b = kernel.in_register(b);
   kernel.line("#.# #,#,#", mnemonic, type, result, a, b);
@@ -154,8 +170,17 @@ void write_comparison(Kernel& kernel, const Op& op) {
   kernel.line("not.pred #,#", kernel.out(op), differ);
 }
 
+/// Whether a selection is between the two integers that its condition compares.
+bool selects_extreme(const Kernel& kernel, const Op& select) {
+  const Op* const comparison = kernel.match(select.operands[0], Opcode::Cmp);
+  return comparison != nullptr &&
+         std::ranges::is_permutation(comparison->operands, std::span(select.operands).last(2));
+}
+
 void write_select(Kernel& kernel, const Op& op) {
-  const Operand condition = kernel.in_register(op.operands[0]);
+  Operand condition = kernel.in_register(op.operands[0]);
+  if (selects_extreme(kernel, op) && hides_extreme(kernel, op.operands[1], op.operands[2]))
+    condition = kernel.undecidable(condition);
   const Operand a = kernel.in(op.operands[1]);
   const Operand b = kernel.in(op.operands[2]);
   const Scalar scalar = kernel.scalar(op.result());

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "emit/ptx/negations.h"
+
 namespace despina::emit::nvptx {
 namespace {
 
@@ -70,7 +72,8 @@ Kernel::Kernel(const ir::Function& function, const gpu::Target& target, const Op
                                         : std::vector<const ir::Op*>(use_counts_.size())),
       registers(function, fused_products_),
       files(function.names.size()),
-      definitions_(ir::definitions(function)) {
+      definitions_(ir::definitions(function)),
+      negations_(possible_negations(function)) {
   for (const ir::Op* op : definitions_) {
     if (op == nullptr) continue;
     has_group_mma |= op->code == Opcode::GroupMma;
@@ -129,6 +132,12 @@ Operand Kernel::compute_from(Width width, std::string_view mnemonic,
   for (const Piece& operand : operands) body.add(",#", operand);
   body.append(std::string_view(";\n"));
   return result;
+}
+
+Operand Kernel::undecidable(Operand condition) {
+  const Operand bytes = compute(Width::B32, "mov.u32", "%dynamic_smem_size");
+  const Operand never = compute(Width::Predicate, "setp.eq.s32", bytes, -1);
+  return compute(Width::Predicate, "xor.pred", condition, never);
 }
 
 void Kernel::move(Operand to, Operand from) {

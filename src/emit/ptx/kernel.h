@@ -35,6 +35,8 @@ class Kernel {
   /// Whether the kernel takes the high half of the product of this operation's i32 operands.
   bool is_half_of_product(const ir::Op& op) const;
 
+  bool may_be_negation(ir::Value value) const { return negations_[value.id]; }
+
   /// The value as a register or an immediate.
   Operand in(ir::Value value) const { return registers[value]; }
   Operands in(std::span<const ir::Value> values) const;
@@ -61,6 +63,9 @@ class Kernel {
   Operand compute(Width width, std::string_view mnemonic, const Pieces&... operands) {
     return compute_from(width, mnemonic, std::array<Piece, sizeof...(Pieces)>{Piece(operands)...});
   }
+
+  /// The same predicate, in a form that tells the assembler nothing.
+  Operand undecidable(Operand condition);
 
   /// Writes nothing if the two are the same.
   void move(Operand to, Operand from);
@@ -100,6 +105,7 @@ class Kernel {
   ir::SourcePosition located_;
   std::map<std::string, size_t> strings_;
   std::vector<const ir::Op*> definitions_;
+  std::vector<bool> negations_;
   std::set<std::pair<ir::Value, ir::Value>> high_products_;
 };
 
