@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=1000, help="how many seeds")
+    parser.add_argument("--step", type=int, default=1, help="from one seed to the next")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument(
         "--devices", default="analysis,cpu,sm_80,sm_90", help=f"of {','.join(DEVICES)}"
@@ -61,7 +62,7 @@ def shrunk(seed: int, devices: Sequence[str]) -> str:
 
 def outcomes(arguments: argparse.Namespace, devices: Sequence[str]) -> Iterator[tuple[int, object]]:
     deadline = time.monotonic() + arguments.seconds
-    seeds = range(arguments.first, arguments.first + arguments.count)
+    seeds = range(arguments.first, sys.maxsize, arguments.step)[: arguments.count]
     for outcome in run_isolated(
         functools.partial(try_seed, devices=devices), seeds, arguments.workers
     ):

@@ -78,7 +78,14 @@ def aligned(buffer: Buffer) -> np.ndarray:
 
 @functools.cache
 def input_array(buffer: Buffer) -> np.ndarray:
-    numbers = np.random.default_rng(0).integers(-INPUT_BOUND, INPUT_BOUND + 1, buffer.size)
+    generator = np.random.default_rng(0)
+    numbers = generator.integers(-INPUT_BOUND, INPUT_BOUND + 1, buffer.size)
+    if not buffer.is_bounded:
+        # A third stay small, a third lie at the ends of some type's range, and the rest anywhere.
+        ends = generator.choice([2**7, 2**8, 2**15, 2**16, 2**31, 2**32, -(2**63)], buffer.size)
+        anywhere = generator.integers(-(2**63), 2**63, buffer.size)
+        kinds = generator.integers(3, size=buffer.size)
+        numbers = np.choose(kinds, [numbers, ends + numbers // 3, anywhere])
     array = aligned(buffer)
     array[:] = numbers > 0 if array.dtype == np.bool_ else numbers.astype(array.dtype)
     return array

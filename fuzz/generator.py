@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from fuzz import memory, operations, products
+from fuzz import formulas, memory, operations, products
 from fuzz.loops import loop_head
 from fuzz.operations import operand, partner
 from fuzz.program import Program, Statement, walk, words
@@ -18,8 +18,8 @@ def generate(seed: int) -> Program:
     w = Writer(seed)
     # Each kernel favours a few rules, which reaches deeper than an even mixture does.
     w.emphasis = {rule: w.pick([0.1, 1, 1, 5]) for rule in RULES | CONTROL}
-    if seed % 8 == 4:
-        products.write(w)
+    if special := {4: products.write, 6: formulas.write}.get(seed % 8):
+        special(w)
         return w.program
     if w.chance(0.2):
         memory.scratch(w, w.pick([*w.dtypes, F16, F16]))

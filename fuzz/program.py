@@ -31,6 +31,8 @@ class Buffer:
     is_output: bool
     #: Elements between an aligned address and the argument's own.
     misalignment: int = 0
+    #: Whether an input keeps within INPUT_BOUND. Otherwise it holds integers of every size.
+    is_bounded: bool = True
 
 
 @dataclass
