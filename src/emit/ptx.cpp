@@ -70,7 +70,13 @@ void write_signature(Code& module, const Kernel& kernel, const std::string& entr
   }
   module.add(")\n.reqntid #\n", function.threads);
   const int registers = function.registers != 0 ? function.registers : kernel.options.max_registers;
-  if (registers != 0) module.add(".maxnreg #\n", registers);
+  // Left to choose, ptxas may give a kernel that is sure to spill as few as 32 registers.
+  constexpr int kSureToSpill = 2 * 255;
+  if (registers != 0) {
+    module.add(".maxnreg #\n", registers);
+  } else if (kernel.registers.peak_words() > kSureToSpill) {
+    module.add(".minnctapersm 1\n");
+  }
 }
 
 void declare_registers(Code& module, const Kernel& kernel) {

@@ -29,6 +29,11 @@ bool Liveness::needed_after(ir::Value value, Position position,
   return false;
 }
 
+Span Liveness::lifetime(ir::Value value) const {
+  const Facts& facts = values_[value.id];
+  return {facts.defined, std::max(facts.defined, uses_[facts.last_use].position)};
+}
+
 void Liveness::use_at(ir::Value value, Position position) {
   uint32_t& last = values_[value.id].last_use;
   if (uses_[last].position >= position) return;

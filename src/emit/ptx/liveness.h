@@ -28,6 +28,9 @@ class Liveness {
   /// Whether the value is needed after `position`, on a path that avoids the spans in `skipped`.
   bool needed_after(ir::Value value, Position position, std::span<const Span> skipped) const;
 
+  /// From the value's definition to its last use.
+  Span lifetime(ir::Value value) const;
+
   /// The value that this one is passed on as, by a yield, a loop's entry or an operation that works
   /// in place. Following these links always ends.
   ir::Value successor(ir::Value value) const { return values_[value.id].successor; }

@@ -1,9 +1,26 @@
 #include "emit/ptx/registers.h"
 
+#include <algorithm>
+#include <numeric>
+
 namespace despina::emit::nvptx {
 
 Registers::Registers(const ir::Function& function, std::span<const ir::Op* const> folded)
     : function_(function), liveness_(function, folded), operands_(function.types.size()) {}
+
+int Registers::peak_words() const {
+  std::vector<int> words(count_ops(function_.body) + 1);
+  for (uint32_t id = 0; id < operands_.size(); ++id) {
+    const Operand operand = operands_[id];
+    if (!operand.is_register() || operand.width == Width::Predicate) continue;
+    const Span lifetime = liveness_.lifetime(ir::Value{id});
+    const int size = operand.width == Width::B64 ? 2 : 1;
+    words[lifetime.first] += size;
+    words[lifetime.last] -= size;
+  }
+  std::partial_sum(words.begin(), words.end(), words.begin());
+  return std::ranges::max(words);
+}
 
 Operand Registers::fresh(Width width) {
   const auto index = static_cast<size_t>(width);

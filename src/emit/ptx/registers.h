@@ -24,6 +24,8 @@ class Registers {
   /// None until the value is defined.
   Operand operator[](ir::Value value) const { return operands_[value.id]; }
   int count(Width width) const { return counts_[static_cast<size_t>(width)]; }
+  /// The most 32-bit words that are live at once, in the order written.
+  int peak_words() const;
 
   Operand fresh(Width width);
   /// Puts a value in the given register, or makes it an immediate.
