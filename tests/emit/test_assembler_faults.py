@@ -149,3 +149,62 @@ def test_extremes_of_loaded_numbers_stay_single_instructions():
     with despina.use_device("sm_90"):
         ptx = clamp[(1,)](np.zeros(128, np.int32), np.zeros(128, np.int32), 7).asm["ptx"]
     assert re.findall(r"^(min|max|selp)\.", ptx, re.MULTILINE) == ["min", "max"]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.int64])
+def test_a_negated_distance_is_compared_with_a_constant(device, dtype):
+    @despina.jit
+    def is_near(x, out):
+        i = tl.arange(0, 128)
+        distance = tl.abs(tl.load(x + i))
+        tl.store(out + i, -distance > -5)
+        tl.store(out + 128 + i, distance < 0)
+
+    x, out = np.arange(-64, 64, dtype=dtype), np.zeros((2, 128), np.bool_)
+    x[0] = np.iinfo(dtype).min
+    kernel = is_near[(1,)](x, out)
+    np.testing.assert_array_equal(out, [-abs(x) > -5, abs(x) < 0])
+    assert kernel.target.backend != "cuda" or "abs.s" not in kernel.asm["ptx"]
+
+
+def test_the_least_int16_wraps_when_negated(device):
+    @despina.jit
+    def widened(x, out):
+        i = tl.arange(0, 128)
+        number = tl.load(x + i)
+        tl.store(out + i, (-number).to(tl.int32))
+        tl.store(out + 128 + i, tl.abs(number).to(tl.int32))
+
+    x, out = np.arange(-(2**15), 2**15, 512, dtype=np.int16), np.zeros((2, 128), np.int32)
+    kernel = widened[(1,)](x, out)
+    np.testing.assert_array_equal(out, [-x, abs(x)])
+    assert kernel.target.backend != "cuda" or "sub.s16" not in kernel.asm["ptx"]
+
+
+def test_an_unsigned_maximum_follows_a_signed_minimum(device):
+    @despina.jit
+    def mixed(x, out):
+        i = tl.arange(0, 128)
+        below = tl.minimum(tl.load(x + i), 0).to(tl.uint32)
+        tl.store(out + i, tl.maximum(below, tl.zeros([], tl.uint32)))
+
+    x, out = np.arange(-64, 64, dtype=np.int32), np.zeros(128, np.uint32)
+    kernel = mixed[(1,)](x, out)
+    np.testing.assert_array_equal(out, np.minimum(x, 0).astype(np.uint32))
+    assert kernel.target.backend != "cuda" or "max.u32" not in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "maxnreg", "asks"), [(16, None, False), (256, None, True), (256, 128, False)]
+)
+def test_a_kernel_that_is_sure_to_spill_asks_for_every_register(rows, maxnreg, asks):
+    @despina.jit
+    def normalise(x, ROWS: tl.constexpr):
+        pointers = x + tl.arange(0, ROWS)[:, None] * 128 + tl.arange(0, 128)
+        tile = tl.load(pointers)
+        tl.store(pointers, tile / tl.sum(tile))
+
+    x = np.ones((rows, 128), np.float32)
+    with despina.use_device("sm_90"):
+        ptx = normalise[(1,)](x, rows, num_warps=1, maxnreg=maxnreg).asm["ptx"]
+    assert (".minnctapersm 1" in ptx) == asks

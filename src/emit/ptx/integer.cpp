@@ -42,13 +42,15 @@ Instruction instruction_for(Opcode code) {
     case Opcode::MinU: return {"min", Reading::Unsigned};
     case Opcode::MaxS: return {"max", Reading::Signed};
     case Opcode::MaxU: return {"max", Reading::Unsigned};
-    case Opcode::Abs: return {"abs", Reading::Signed};
+    case Opcode::Abs: return {"sad", Reading::Signed};
     default: internal_error("no integer instruction has this opcode");
   }
 }
 
 std::string_view type_for(Reading reading, Scalar scalar) {
   if (reading == Reading::Bits) return name_of(std::max(width_of(scalar), Width::B16));
+  // Where 16 bits are signed, ptxas takes `0 - x` in 32 and does not wrap it.
+  if (reading == Reading::Wrapping && width_of(scalar) == Width::B16) return "u16";
   return reading == Reading::Unsigned ? unsigned_type(scalar) : signed_type(scalar);
 }
 
@@ -97,10 +99,11 @@ void write_wide_product(Kernel& kernel, Operand result, Operand a, int64_t facto
   kernel.line("shl.b64 #,#,#", result, a, std::countr_zero(bits));
 }
 
-/// From 12.8, ptxas fuses `max(max(a, -b), c)` into one instruction and drops the sign. It does so
-/// for minima too, and for either when written as a choice, unless it cannot read the condition.
-bool hides_extreme(const Kernel& kernel, ir::Value a, ir::Value b) {
-  return kernel.may_be_negation(a) || kernel.may_be_negation(b);
+/// When ptxas merges two minima or maxima, it may drop a sign, as in `max(max(a, -b), c)`, or
+/// overlook that only one is unsigned. It finds them in choices too, unless it cannot read the
+/// condition.
+bool hides_extreme(const Kernel& kernel, Reading reading, ir::Value a, ir::Value b) {
+  return reading == Reading::Unsigned || kernel.may_be_negation(a) || kernel.may_be_negation(b);
 }
 
 void write_hidden_extreme(Kernel& kernel, std::string_view mnemonic, std::string_view type,
@@ -115,7 +118,8 @@ void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
   const auto [mnemonic, reading] = instruction_for(op.code);
   const std::string_view type = type_for(reading, scalar);
   const Operand a = read(kernel, op.operands[0], reading);
-  if (op.code == Opcode::Abs) return kernel.line("abs.# #,#", type, result, a);
+  // The distance from zero, since ptxas decides `-abs(x) > -5` without looking at x.
+  if (op.code == Opcode::Abs) return kernel.line("#.# #,#,0,0", mnemonic, type, result, a);
 
   const bool shifts = op.code == Opcode::Shl || op.code == Opcode::ShrS || op.code == Opcode::ShrU;
   Operand b = shifts ? shift_count(kernel, op.operands[1]) : read(kernel, op.operands[1], reading);
@@ -126,7 +130,7 @@ void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
   if (op.code == Opcode::Mul && scalar == Scalar::I64 && b.is_integer())
     return write_wide_product(kernel, result, a, b.value);
   const bool is_extreme = mnemonic == "min" || mnemonic == "max";
-  if (is_extreme && hides_extreme(kernel, op.operands[0], op.operands[1]))
+  if (is_extreme && hides_extreme(kernel, reading, op.operands[0], op.operands[1]))
     return write_hidden_extreme(kernel, mnemonic, type, result, a, b);
   // The assembler refuses to divide by a literal zero.
   if (b.is_integer() && b.value == 0) b = kernel.in_register(b);
@@ -151,11 +155,15 @@ void write_half_of_product(Kernel& kernel, const Op& op) {
               product);
 }
 
+Reading reading_of(const Op& comparison) {
+  return comparison.attribute<Predicate>(0) >= Predicate::LtU ? Reading::Unsigned : Reading::Signed;
+}
+
 void write_comparison(Kernel& kernel, const Op& op) {
   static constexpr std::array<std::string_view, 10> names = {"eq", "ne", "lt", "le", "gt",
                                                              "ge", "lt", "le", "gt", "ge"};
   const auto predicate = op.attribute<Predicate>(0);
-  const Reading reading = predicate >= Predicate::LtU ? Reading::Unsigned : Reading::Signed;
+  const Reading reading = reading_of(op);
   const Operand a = read(kernel, op.operands[0], reading);
   const Operand b = read(kernel, op.operands[1], reading);
   const std::string_view type = type_for(reading, kernel.scalar(op.operands[0]));
@@ -170,17 +178,16 @@ void write_comparison(Kernel& kernel, const Op& op) {
   kernel.line("not.pred #,#", kernel.out(op), differ);
 }
 
-/// Whether a selection is between the two integers that its condition compares.
-bool selects_extreme(const Kernel& kernel, const Op& select) {
+bool selects_hidden_extreme(const Kernel& kernel, const Op& select) {
   const Op* const comparison = kernel.match(select.operands[0], Opcode::Cmp);
-  return comparison != nullptr &&
-         std::ranges::is_permutation(comparison->operands, std::span(select.operands).last(2));
+  const auto choices = std::span(select.operands).last(2);
+  return comparison != nullptr && std::ranges::is_permutation(comparison->operands, choices) &&
+         hides_extreme(kernel, reading_of(*comparison), choices[0], choices[1]);
 }
 
 void write_select(Kernel& kernel, const Op& op) {
   Operand condition = kernel.in_register(op.operands[0]);
-  if (selects_extreme(kernel, op) && hides_extreme(kernel, op.operands[1], op.operands[2]))
-    condition = kernel.undecidable(condition);
+  if (selects_hidden_extreme(kernel, op)) condition = kernel.undecidable(condition);
   const Operand a = kernel.in(op.operands[1]);
   const Operand b = kernel.in(op.operands[2]);
   const Scalar scalar = kernel.scalar(op.result());

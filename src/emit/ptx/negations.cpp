@@ -21,6 +21,7 @@ std::vector<bool> possible_negations(const ir::Function& function) {
   const auto may_negate = [&](const ir::Op& op) {
     switch (op.code) {
       case Opcode::Sub:
+      case Opcode::Abs:
       case Opcode::DivS:
       case Opcode::RemS:
       case Opcode::RemU:
