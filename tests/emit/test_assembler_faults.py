@@ -208,3 +208,35 @@ def test_a_kernel_that_is_sure_to_spill_asks_for_every_register(rows, maxnreg, a
     with despina.use_device("sm_90"):
         ptx = normalise[(1,)](x, rows, num_warps=1, maxnreg=maxnreg).asm["ptx"]
     assert (".minnctapersm 1" in ptx) == asks
+
+
+@pytest.mark.parametrize("by_product", [False, True])
+def test_the_low_half_of_an_int64_is_negated_before_it_is_shifted(device, by_product):
+    @despina.jit
+    def shifted(x, out, BY_PRODUCT: tl.constexpr):
+        i = tl.arange(0, 128)
+        low = tl.load(x + i).to(tl.int32)
+        tl.store(out + i, ((low * -1 if BY_PRODUCT else -low) >> 3) + i)
+
+    x, out = np.arange(-64, 64), np.zeros(128, np.int32)
+    kernel = shifted[(1,)](x, out, by_product)
+    np.testing.assert_array_equal(out, (-x >> 3) + np.arange(128))
+    assert kernel.target.backend != "cuda" or "not.b32" in kernel.asm["ptx"]
+
+
+def test_constants_stay_apart_where_paths_meet(device):
+    @despina.jit
+    def joined(out, n):
+        flipped, chosen = 0x7FFFFFFF, 0x3F800000
+        for _ in range(n):
+            flipped = ~flipped
+        if n > 2:
+            tl.store(out + 2, n)
+            chosen = -1
+        tl.store(out, flipped)
+        tl.store(out + 1, chosen)
+
+    out = np.zeros(3, np.int32)
+    kernel = joined[(1,)](out, 3)
+    np.testing.assert_array_equal(out, [-(2**31), -1, 3])
+    assert kernel.target.backend != "cuda" or kernel.asm["ptx"].count("%dynamic_smem_size") == 2

@@ -15,6 +15,13 @@ using ir::Op;
 using ir::Opcode;
 using ir::Scalar;
 
+/// Where paths meet, ptxas takes -1 for the bits of 1.0, and the largest i32 for its own negation
+/// or complement.
+bool is_mistaken_at_joins(Operand operand) {
+  const auto bits = static_cast<int32_t>(operand.value);
+  return !operand.is_register() && operand.width == Width::B32 && (bits == -1 || bits == INT32_MAX);
+}
+
 /// Moves all values at once: a source may be another move's destination.
 void move_all(Kernel& kernel, const Operands& destinations, std::span<const ir::Value> values) {
   Operands sources = kernel.in(values);
@@ -24,6 +31,8 @@ void move_all(Kernel& kernel, const Operands& destinations, std::span<const ir::
     overwritten.emplace(destinations[i].width, destinations[i].value);
   }
   for (Operand& source : sources) {
+    if (is_mistaken_at_joins(source))
+      source = kernel.compute(Width::B32, "selp.b32", 0, source, kernel.hidden_false());
     if (!source.is_register() || !overwritten.contains({source.width, source.value})) continue;
     const Operand saved = kernel.registers.fresh(source.width);
     kernel.move(saved, source);

@@ -113,6 +113,19 @@ void write_hidden_extreme(Kernel& kernel, std::string_view mnemonic, std::string
   kernel.line("selp.# #,#,#,#", type, result, a, b, kernel.undecidable(takes_a));
 }
 
+/// The x of `0 - x` or `x * -1`, or none.
+Operand negated_operand(Opcode code, Operand a, Operand b) {
+  const auto is = [](Operand operand, int value) { return operand == Operand::integer(value); };
+  if (code == Opcode::Sub && is(a, 0)) return b;
+  if (code == Opcode::Mul && is(b, -1)) return a;
+  return code == Opcode::Mul && is(a, -1) ? b : Operand{};
+}
+
+/// In `(-x >> k) + y`, ptxas may shift before it negates. It does not recognise this form.
+void write_negation(Kernel& kernel, Operand result, Operand x) {
+  kernel.line("add.s32 #,#,1", result, kernel.compute(Width::B32, "not.b32", x));
+}
+
 void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
   const Scalar scalar = kernel.scalar(op.result());
   const auto [mnemonic, reading] = instruction_for(op.code);
@@ -129,6 +142,8 @@ void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
   }
   if (op.code == Opcode::Mul && scalar == Scalar::I64 && b.is_integer())
     return write_wide_product(kernel, result, a, b.value);
+  if (const Operand x = negated_operand(op.code, a, b); x && scalar == Scalar::I32)
+    return write_negation(kernel, result, x);
   const bool is_extreme = mnemonic == "min" || mnemonic == "max";
   if (is_extreme && hides_extreme(kernel, reading, op.operands[0], op.operands[1]))
     return write_hidden_extreme(kernel, mnemonic, type, result, a, b);

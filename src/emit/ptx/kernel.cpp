@@ -134,10 +134,13 @@ Operand Kernel::compute_from(Width width, std::string_view mnemonic,
   return result;
 }
 
-Operand Kernel::undecidable(Operand condition) {
+Operand Kernel::hidden_false() {
   const Operand bytes = compute(Width::B32, "mov.u32", "%dynamic_smem_size");
-  const Operand never = compute(Width::Predicate, "setp.eq.s32", bytes, -1);
-  return compute(Width::Predicate, "xor.pred", condition, never);
+  return compute(Width::Predicate, "setp.eq.s32", bytes, -1);
+}
+
+Operand Kernel::undecidable(Operand condition) {
+  return compute(Width::Predicate, "xor.pred", condition, hidden_false());
 }
 
 void Kernel::move(Operand to, Operand from) {

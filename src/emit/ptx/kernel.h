@@ -64,6 +64,8 @@ class Kernel {
     return compute_from(width, mnemonic, std::array<Piece, sizeof...(Pieces)>{Piece(operands)...});
   }
 
+  /// A predicate that is always false, which the assembler cannot know.
+  Operand hidden_false();
   /// The same predicate, in a form that tells the assembler nothing.
   Operand undecidable(Operand condition);
 
