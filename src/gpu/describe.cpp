@@ -74,6 +74,15 @@ void describe_pipeline(const Op& loop, const PipelinePlan& plan, Remarks& remark
   }
 }
 
+void describe_bands(const Function& tiles, int least_width, Remarks& remarks) {
+  Location last_dot = Location::Unknown;
+  walk(tiles.body, [&](const Op& op) {
+    if (op.code == Opcode::Dot) last_dot = op.location;
+  });
+  remarks.push_back({last_dot, "grid: programs run in bands, to share operands in L2, from " +
+                                   std::to_string(least_width) + " along axis 0"});
+}
+
 void describe_fetchers(const FetchPlan& plan, Remarks& remarks) {
   const std::string threads = std::to_string(plan.crew.fetching_threads);
   for (const Leg& leg : plan.legs) {

@@ -17,6 +17,7 @@ std::string describe_access(const ir::Op& access, ir::Type tile, const AccessSha
 std::string describe_dot(const ir::Function& function, const ir::Op& dot);
 
 void describe_pipeline(const ir::Op& loop, const PipelinePlan& plan, Remarks& remarks);
+void describe_bands(const ir::Function& tiles, int least_width, Remarks& remarks);
 void describe_fetchers(const FetchPlan& plan, Remarks& remarks);
 
 }  // namespace despina::gpu

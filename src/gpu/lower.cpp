@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "gpu/describe.h"
 #include "gpu/distribute.h"
 #include "gpu/dot_plan.h"
 #include "gpu/grid_order.h"
@@ -44,10 +45,11 @@ bool has_barrier_among_turns(const Function& threads) {
 
 /// All that depends on the depth of pipelines.
 Function finish(Function tiles, Staging staging, const Target& target, Block block,
-                const PipelineOptions& options, Remarks* remarks) {
-  if (remarks != nullptr) remarks->clear();
-  const bool may_band = target.capability != 0 && !staging.empty() && !tiles.is_persistent;
-  const std::optional<int> banded_from = may_band ? width_for_bands(tiles) : std::nullopt;
+                const PipelineOptions& options, std::optional<int> banded_from, Remarks* remarks) {
+  if (remarks != nullptr) {
+    remarks->clear();
+    if (banded_from) describe_bands(tiles, *banded_from, *remarks);
+  }
   if (target.async_copy) {
     pipeline_loops(tiles, staging, target, block, options, remarks);
   } else {
@@ -61,7 +63,7 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
   auto [threads, footprints] = distribute(tiles, staging, target, block, remarks);
   if (target.async_copy && !staging.empty()) carry_addresses(threads);
   carry_words(threads);
-  if (banded_from) run_in_bands(threads, *banded_from);
+  if (banded_from && !tiles.is_persistent) run_in_bands(threads, *banded_from);
   pair_halves(threads);
   opt::remove_dead_code(threads);
   allocate_shared_memory(threads, target.shared_limit);
@@ -94,10 +96,12 @@ Function lower(Function tiles, const Target& full_target, const Options& options
     prefetch_thick_loops(tiles, target, block);
     unroll_thin_loops(tiles, block);
   }
+  const bool may_band = target.capability != 0 && !staging.empty();
+  const std::optional<int> banded_from = may_band ? width_for_bands(tiles) : std::nullopt;
   PipelineOptions pipelines{.stages = options.num_stages};
   pipelines.has_fetchers = target.copy_engine && !staging.empty() && options.max_registers == 0;
   const auto attempt = [&](const Function& function) {
-    Function threads = finish(function, staging, target, block, pipelines, remarks);
+    Function threads = finish(function, staging, target, block, pipelines, banded_from, remarks);
     if (has_barrier_among_turns(threads)) {
       pipelines.takes_turns = false;
     } else if (threads.shared_bytes() > target.shared_limit && threads.fetching_threads != 0) {
@@ -105,7 +109,7 @@ Function lower(Function tiles, const Target& full_target, const Options& options
     } else {
       return threads;
     }
-    return finish(function, staging, target, block, pipelines, remarks);
+    return finish(function, staging, target, block, pipelines, banded_from, remarks);
   };
   if (pipelines.has_fetchers && options.persistent != false) {
     const bool is_asked_for = options.persistent == true;
@@ -124,7 +128,8 @@ Function lower(Function tiles, const Target& full_target, const Options& options
   // Triton keeps one stage in registers on some targets, so configurations are tuned to that.
   pipelines = {
       .stages = options.num_stages, .is_frugal = true, .takes_turns = false, .has_fetchers = false};
-  Function frugal = finish(std::move(tiles), staging, target, block, pipelines, remarks);
+  Function frugal =
+      finish(std::move(tiles), staging, target, block, pipelines, banded_from, remarks);
   return std::move(frugal.shared_bytes() <= target.shared_limit ? frugal : threads);
 }
 

@@ -39,6 +39,7 @@ def check(grid, tickets=None, **options):
 def test_each_place_is_taken_once(device, grid, persistent):
     kernel = check(grid, persistent=persistent)
     assert kernel.target.backend != "cuda" or operations(kernel, "div.u")
+    assert kernel.target.backend != "cuda" or "in bands" in kernel.explain()
 
 
 def test_programs_that_draw_tickets_keep_their_order(device):
