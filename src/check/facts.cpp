@@ -4,12 +4,12 @@
 #include <span>
 #include <vector>
 
+#include "analysis/access.h"
+#include "analysis/ranges.h"
 #include "check/interpret.h"
 #include "check/interpreter/faults.h"
 #include "despina/ir/builder.h"
 #include "despina/ir/text.h"
-#include "opt/access.h"
-#include "opt/ranges.h"
 
 namespace despina::check {
 namespace {
@@ -22,9 +22,9 @@ bool is_step(uint64_t rise, int64_t step, ir::Scalar scalar, bool is_in_aligned_
   return (is_in_aligned_run ? error : ir::truncated(error, ir::Scalar::I32)) == 0;
 }
 
-std::string false_along(int axis, const opt::Facts& facts, const ir::Type& type,
+std::string false_along(int axis, const analysis::Facts& facts, const ir::Type& type,
                         Elements elements) {
-  const opt::AxisFacts& claimed = facts.axes[axis];
+  const analysis::AxisFacts& claimed = facts.axes[axis];
   const int64_t aligned_run =
       std::max<int64_t>(claimed.divisibility / std::max<int64_t>(facts.step, 1), 1);
   for (size_t index = 0; index < elements.size(); ++index) {
@@ -46,7 +46,7 @@ std::string false_along(int axis, const opt::Facts& facts, const ir::Type& type,
   return {};
 }
 
-std::string false_claim(const opt::Facts& facts, const ir::Type& type, Elements elements) {
+std::string false_claim(const analysis::Facts& facts, const ir::Type& type, Elements elements) {
   if (ir::is_float(type.scalar())) return {};
   for (int axis = 0; axis < std::ssize(facts.axes); ++axis) {
     const std::string claim = false_along(axis, facts, type, elements);
@@ -89,7 +89,7 @@ class UnspecifiedValues {
   std::vector<bool> is_unspecified_;
 };
 
-std::string false_range(opt::Range range, ir::Scalar scalar, Elements elements) {
+std::string false_range(analysis::Range range, ir::Scalar scalar, Elements elements) {
   const auto lies_in_range = [&](uint64_t bits) {
     const int64_t value = ir::sign_extended(bits, scalar);
     return value >= range.low && value <= range.high;
@@ -101,8 +101,8 @@ std::string false_range(opt::Range range, ir::Scalar scalar, Elements elements) 
 }  // namespace
 
 std::string false_fact(const ir::Function& function, const HostLaunch& launch) {
-  const opt::AccessAnalysis analysis(function);
-  const opt::RangeAnalysis ranges(function);
+  const analysis::AccessAnalysis analysis(function);
+  const analysis::RangeAnalysis ranges(function);
   std::string claim;
   ir::Value subject;
   UnspecifiedValues unspecified(function);

@@ -20,7 +20,7 @@ constexpr size_t kMostResidentPrograms = 4096;
 /// So few that even a small grid gives each several rounds.
 constexpr int kMultiprocessors = 2;
 
-bool target_has(const gpu::Target& target, const ir::Op& op) {
+bool target_has(const Target& target, const ir::Op& op) {
   switch (op.code) {
     case Opcode::SetRegisters:
     case Opcode::GroupMma: return target.group_mma;
@@ -47,7 +47,7 @@ bool target_has(const gpu::Target& target, const ir::Op& op) {
   }
 }
 
-void check_supported(const ir::Function& function, const gpu::Target& target, const ir::Op& op) {
+void check_supported(const ir::Function& function, const Target& target, const ir::Op& op) {
   if (op.code == Opcode::InlineAsm) {
     throw CompileError("inline PTX runs on an NVIDIA GPU only, not in the simulator",
                        function.frames(op.location));
@@ -127,7 +127,7 @@ void rehearse(const ir::Function& threads, HostLaunch launch) {
   complete(threads, launch, words);
 }
 
-void simulate(const ir::Function& threads, const gpu::Target& target, HostLaunch launch) {
+void simulate(const ir::Function& threads, const Target& target, HostLaunch launch) {
   std::vector<uint64_t> words;
   std::vector<ir::TensorMap::Geometry> maps = complete(threads, launch, words);
   ensure(threads.threads > 0 && threads.threads % target.lanes() == 0 && threads.threads <= 1024,

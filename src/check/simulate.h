@@ -2,7 +2,7 @@
 
 #include "despina/ir/function.h"
 #include "despina/launch.h"
-#include "gpu/target.h"
+#include "target/target.h"
 
 namespace despina::check {
 
@@ -11,7 +11,7 @@ namespace despina::check {
 /// Throws KernelFault for a failed assertion and for whatever hardware leaves undefined: a race in
 /// shared memory, a read of it before any write, a missing fence, a misaligned access, one out of
 /// bounds, or a deadlock. Throws CompileError for inline assembly.
-void simulate(const ir::Function& threads, const gpu::Target& target, HostLaunch launch);
+void simulate(const ir::Function& threads, const Target& target, HostLaunch launch);
 
 /// Throws NeedsPlainKernel if `simulate` would.
 void rehearse(const ir::Function& threads, HostLaunch launch);

@@ -37,7 +37,7 @@ std::string take_parameters(Kernel& kernel) {
 }
 
 std::string attributes_of(const Kernel& kernel) {
-  const gpu::Target& target = kernel.target;
+  const Target& target = kernel.target;
   Text text;
   text.add(R"(nounwind "target-cpu"="#" "target-features"="+wavefrontsize#")", target.processor,
            target.lanes());
@@ -55,7 +55,7 @@ std::string attributes_of(const Kernel& kernel) {
 
 }  // namespace
 
-int amd_register_file(const gpu::Target& target) {
+int amd_register_file(const Target& target) {
   return target.lanes() == 64 ? 512 : 1536;
 }
 
@@ -64,7 +64,7 @@ bool calls_amd_device_library(std::string_view module) {
          module.find("@__ockl_") != std::string_view::npos;
 }
 
-std::string amd_device_library_settings(const gpu::Target& target) {
+std::string amd_device_library_settings(const Target& target) {
   // In a name such as gfx90a, the last two digits are the minor version and the stepping.
   const std::string digits(target.processor.substr(3));
   const size_t minor = digits.size() - 2;
@@ -85,7 +85,7 @@ std::string amd_device_library_settings(const gpu::Target& target) {
   return module.take();
 }
 
-Amdgpu amdgpu(ir::Function threads, const gpu::Target& target, const Options& options) {
+Amdgpu amdgpu(ir::Function threads, const Target& target, const Options& options) {
   ensure(threads.threads > 0, "LLVM IR for a GPU is written from Thread IR");
   expand_to_portable(threads, {.lanes = target.lanes(), .has_f16 = true, .adds_floats = true});
   const std::string entry = amd_entry_name(threads.name);

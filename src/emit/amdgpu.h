@@ -5,7 +5,7 @@
 
 #include "despina/ir/function.h"
 #include "despina/options.h"
-#include "gpu/target.h"
+#include "target/target.h"
 
 namespace despina::emit {
 
@@ -19,18 +19,18 @@ struct Amdgpu {
 };
 
 /// The 32-bit registers that each lane of one SIMD has, for all of its waves together.
-int amd_register_file(const gpu::Target& target);
+int amd_register_file(const Target& target);
 
 /// Each parameter has its type's width, an i1 one byte. `options.max_registers` is met by asking
 /// for as many waves on a SIMD as leave each that many.
 ///
 /// Throws CompileError for what the target lacks.
-Amdgpu amdgpu(ir::Function threads, const gpu::Target& target, const Options& options);
+Amdgpu amdgpu(ir::Function threads, const Target& target, const Options& options);
 
 bool calls_amd_device_library(std::string_view module);
 
 /// The constants by which that library knows the GPU, and how exact to be. A module that calls it
 /// must define them.
-std::string amd_device_library_settings(const gpu::Target& target);
+std::string amd_device_library_settings(const Target& target);
 
 }  // namespace despina::emit

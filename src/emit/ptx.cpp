@@ -108,7 +108,7 @@ void declare_registers(Code& module, const Kernel& kernel) {
 
 }  // namespace
 
-Ptx ptx(const ir::Function& threads, const gpu::Target& target, const Options& options) {
+Ptx ptx(const ir::Function& threads, const Target& target, const Options& options) {
   ensure(threads.threads > 0, "PTX is written from Thread IR");
   Kernel kernel(threads, target, options);
   require_room_for_parameters(kernel);

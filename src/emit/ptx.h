@@ -4,7 +4,7 @@
 
 #include "despina/ir/function.h"
 #include "despina/options.h"
-#include "gpu/target.h"
+#include "target/target.h"
 
 namespace despina::emit {
 
@@ -24,6 +24,6 @@ struct Ptx {
 ///
 /// Throws CompileError for what the target lacks, and ToolError if the kernel calls libdevice and
 /// no copy of it can be found.
-Ptx ptx(const ir::Function& threads, const gpu::Target& target, const Options& options);
+Ptx ptx(const ir::Function& threads, const Target& target, const Options& options);
 
 }  // namespace despina::emit

@@ -35,9 +35,9 @@ void prepare_for_failure(Kernel& kernel) {
 
 }  // namespace
 
-gpu::Target spirv_target() {
+Target spirv_target() {
   constexpr int kLocalMemoryOfIntelGpus = 64 * 1024;
-  gpu::Target target;
+  Target target;
   target.capability = 0;
   target.shared_limit = kLocalMemoryOfIntelGpus;
   target.warp_mma = false;

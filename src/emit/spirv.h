@@ -6,7 +6,7 @@
 
 #include "despina/ir/function.h"
 #include "despina/options.h"
-#include "gpu/target.h"
+#include "target/target.h"
 
 namespace despina::emit {
 
@@ -22,7 +22,7 @@ struct Spirv {
 constexpr const char* kSpirvEntry = "despina_kernel";
 
 /// What `gpu::lower` may assume of such a device: sub-groups of 32, and no matrix or copy engine.
-gpu::Target spirv_target();
+Target spirv_target();
 
 /// Each parameter has its type's width, an i1 one byte. `divides_exactly` says that the device will
 /// be built with correctly rounded f32 division and square root; if not, exact ones go through f64.

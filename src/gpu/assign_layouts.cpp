@@ -23,7 +23,7 @@ Layout operand_layout(const Function& function, const Op& view, const Layout& la
 }
 
 AccessShape access_shape(const Function& function, const Staging& staging,
-                         const opt::AccessAnalysis& facts, const Op& access) {
+                         const analysis::AccessAnalysis& facts, const Op& access) {
   if (access.code != Opcode::StageAsync) return access_shape(function, facts, access);
   const StagedBuffer& buffer = staging[access.attribute(0)];
   AccessShape shape = access_shape(facts, buffer.type, access.operands[0], access.operands[1],
@@ -72,7 +72,7 @@ struct Family {
 
 class Assigner {
  public:
-  Assigner(const Function& function, const Staging& staging, const opt::AccessAnalysis& facts,
+  Assigner(const Function& function, const Staging& staging, const analysis::AccessAnalysis& facts,
            Block block)
       : function_(function),
         staging_(staging),
@@ -507,7 +507,7 @@ class Assigner {
 
   const Function& function_;
   const Staging& staging_;
-  const opt::AccessAnalysis& facts_;
+  const analysis::AccessAnalysis& facts_;
   const Block block_;
   const bool has_rounds_ = rounds_of(function_) != nullptr;
   const std::vector<const Op*> definitions_;
@@ -528,7 +528,7 @@ class Assigner {
 }  // namespace
 
 Assignment assign_layouts(const Function& function, const Staging& staging,
-                          const opt::AccessAnalysis& facts, Block block) {
+                          const analysis::AccessAnalysis& facts, Block block) {
   return Assigner(function, staging, facts, block).run();
 }
 

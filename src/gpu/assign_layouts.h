@@ -21,13 +21,13 @@ struct Assignment {
 
 /// Dots and accesses to memory choose layouts, the largest first, and the rest follow.
 Assignment assign_layouts(const ir::Function& function, const Staging& staging,
-                          const opt::AccessAnalysis& facts, Block block);
+                          const analysis::AccessAnalysis& facts, Block block);
 
 /// The layout in which a view needs its operands.
 Layout operand_layout(const ir::Function& function, const ir::Op& view, const Layout& layout);
 
 /// Also for StageAsync.
 AccessShape access_shape(const ir::Function& function, const Staging& staging,
-                         const opt::AccessAnalysis& facts, const ir::Op& access);
+                         const analysis::AccessAnalysis& facts, const ir::Op& access);
 
 }  // namespace despina::gpu

@@ -144,7 +144,7 @@ class BarrierPlacer {
     const bool has_many_readers = earlier.has_many_readers || later.has_many_readers;
     const bool one_thread =
         !has_many_readers && earlier.layout.selected_by() == 0 && later.layout.selected_by() == 0;
-    if (one_thread || opt::may_pass(later.accesses, earlier.accesses)) return false;
+    if (one_thread || analysis::may_pass(later.accesses, earlier.accesses)) return false;
     if (earlier.accesses.acquires || later.accesses.releases) return true;
     const bool same_threads = !has_many_readers && (same_iteration || later.keeps_owners) &&
                               later.pointer && earlier.pointer == later.pointer &&

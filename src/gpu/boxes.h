@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "gpu/passes.h"
-#include "opt/folder.h"
+#include "ir/folder.h"
 
 // Tiles of pointers that the copy engine can fetch or store whole.
 //
@@ -54,7 +54,7 @@ void add_anchor(ir::Function& function);
 void remove_anchor(ir::Function& function);
 
 BoxSearch find_box(const ir::Function& function, const std::vector<const ir::Op*>& definitions,
-                   const opt::AccessAnalysis& facts, const ir::Op& access);
+                   const analysis::AccessAnalysis& facts, const ir::Op& access);
 
 constexpr int kBoxCoordinates = 4;
 
@@ -68,7 +68,7 @@ struct PlacedBox {
 int map_number(ir::Function& function, const Box& box);
 
 /// Emits the scalar code that finds the box. `renamed` gives the builder's value for the box's.
-PlacedBox place_box(opt::Folder& out, const Box& box,
+PlacedBox place_box(ir::Folder& out, const Box& box,
                     const std::function<ir::Value(ir::Value)>& renamed);
 
 /// One instruction's share of a box.
@@ -77,6 +77,6 @@ struct BoxPiece {
   ir::Values coordinates;
 };
 
-std::vector<BoxPiece> pieces_of(opt::Folder& out, const Box& box, const PlacedBox& placed);
+std::vector<BoxPiece> pieces_of(ir::Folder& out, const Box& box, const PlacedBox& placed);
 
 }  // namespace despina::gpu

@@ -8,9 +8,9 @@
 #include <set>
 #include <utility>
 
+#include "analysis/exact_offsets.h"
 #include "gpu/synchronise.h"
-#include "opt/exact_offsets.h"
-#include "opt/rewriter.h"
+#include "ir/rewriter.h"
 
 namespace despina::gpu {
 
@@ -176,7 +176,7 @@ bool visit(Function& function, Region& region, bool are_exact) {
   return changed;
 }
 
-bool body_addresses_exactly(const Function& tiles, const opt::RangeAnalysis& ranges,
+bool body_addresses_exactly(const Function& tiles, const analysis::RangeAnalysis& ranges,
                             const Region& body) {
   std::set<Value> terms;
   for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
@@ -189,7 +189,7 @@ bool body_addresses_exactly(const Function& tiles, const opt::RangeAnalysis& ran
         !is_marked(*op, Arithmetic::Bounded)) {
       return false;
     }
-    if (grows || opt::rearranges(op->code) || op->code == Opcode::AddPtr ||
+    if (grows || analysis::rearranges(op->code) || op->code == Opcode::AddPtr ||
         op->code == Opcode::SExt)
       terms.insert(op->operands.begin(), op->operands.end());
   }
@@ -199,7 +199,7 @@ bool body_addresses_exactly(const Function& tiles, const opt::RangeAnalysis& ran
 }  // namespace
 
 bool loops_address_exactly(const Function& tiles) {
-  const opt::RangeAnalysis ranges(tiles);
+  const analysis::RangeAnalysis ranges(tiles);
   bool are_exact = true;
   walk(tiles.body, [&](const Op& op) {
     if (op.code == Opcode::For) are_exact &= body_addresses_exactly(tiles, ranges, op.regions[0]);
@@ -208,7 +208,7 @@ bool loops_address_exactly(const Function& tiles) {
 }
 
 void carry_addresses(Function& function, bool are_exact) {
-  if (visit(function, function.body, are_exact)) opt::Rewriter(function).run();
+  if (visit(function, function.body, are_exact)) ir::Rewriter(function).run();
 }
 
 }  // namespace despina::gpu

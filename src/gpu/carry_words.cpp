@@ -6,13 +6,13 @@
 #include <set>
 
 #include "gpu/synchronise.h"
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
 using namespace ir;
-using opt::kLoopBounds;
+using ir::kLoopBounds;
 
 namespace {
 
@@ -68,7 +68,7 @@ std::vector<Positions> bundles_of(const Function& function, const Op& loop,
   return bundles;
 }
 
-class WordCarrier final : public opt::Rewriter {
+class WordCarrier final : public ir::Rewriter {
  public:
   using Rewriter::Rewriter;
 
@@ -85,7 +85,7 @@ class WordCarrier final : public opt::Rewriter {
     loop.operands.insert(loop.operands.end(), initial.begin(), initial.end());
 
     const std::vector<Type> types = out.types_of(std::span(loop.operands).subspan(kLoopBounds - 1));
-    const Values words = out.open_region(opt::Folder::RegionKind::Loop, types);
+    const Values words = out.open_region(ir::Folder::RegionKind::Loop, types);
     Values arguments = unpacked(bundles, std::span(words).subspan(1), parts);
     arguments.insert(arguments.begin(), words[0]);
     const Values yielded = inline_region(op.regions[0], arguments);

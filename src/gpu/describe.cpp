@@ -18,7 +18,7 @@ std::string_view access_name(Opcode code) {
 }
 
 std::string_view why_narrow(const Op& access, const AccessShape& shape,
-                            const opt::AccessAnalysis& facts, int64_t moved) {
+                            const analysis::AccessAnalysis& facts, int64_t moved) {
   if (moved < shape.vector) return "that is the run which a thread holds";
   if (shape.contiguous == 1) return "the addresses are not known to be contiguous";
   if (shape.contiguous == shape.vector)
@@ -32,7 +32,7 @@ std::string_view why_narrow(const Op& access, const AccessShape& shape,
 }  // namespace
 
 std::string describe_access(const Op& access, Type tile, const AccessShape& shape,
-                            const opt::AccessAnalysis& facts, int64_t moved) {
+                            const analysis::AccessAnalysis& facts, int64_t moved) {
   const int64_t bytes = moved * shape.element_bytes;
   std::string text = std::string(access_name(access.code)) + " of " + tile.text() + ": " +
                      std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes") + " at a time";

@@ -12,7 +12,7 @@ namespace despina::gpu {
 
 /// `moved` elements go in each instruction.
 std::string describe_access(const ir::Op& access, ir::Type tile, const AccessShape& shape,
-                            const opt::AccessAnalysis& facts, int64_t moved);
+                            const analysis::AccessAnalysis& facts, int64_t moved);
 
 std::string describe_dot(const ir::Function& function, const ir::Op& dot);
 

@@ -420,9 +420,9 @@ class Distributor {
   Remarks* const remarks_;
   const Function& tiles_;
   const Staging& staging_;
-  const opt::AccessAnalysis facts_;
+  const analysis::AccessAnalysis facts_;
   const std::vector<int> uses_;
-  const opt::MemoryOrder order_;
+  const analysis::MemoryOrder order_;
   const OpaqueAccesses opaque_;
   const TileMotion motion_;
   const Assignment assignment_;

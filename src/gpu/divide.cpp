@@ -10,11 +10,11 @@ namespace {
 
 using Wide = unsigned __int128;
 
-constexpr opt::Range kNarrowIndices{0, INT32_MAX};
+constexpr analysis::Range kNarrowIndices{0, INT32_MAX};
 
 class Divider {
  public:
-  Divider(opt::Folder& out, Opcode code)
+  Divider(ir::Folder& out, Opcode code)
       : out_(out),
         is_signed_(code == Opcode::DivS || code == Opcode::RemS),
         wants_remainder_(code == Opcode::RemS || code == Opcode::RemU) {}
@@ -50,7 +50,7 @@ class Divider {
     is_signed_ = false;
     const Value narrow =
         divide({out_.resize(x.value, Scalar::I32), x.range},
-               {out_.resize(limited, Scalar::I32), fits ? d.range : opt::Range::of_bits(32)});
+               {out_.resize(limited, Scalar::I32), fits ? d.range : analysis::Range::of_bits(32)});
     const Value wide = out_.cast(Opcode::ZExt, narrow, Scalar::I64);
     return may_be_negative && !wants_remainder_ ? with_sign_of(d.value, wide) : wide;
   }
@@ -98,7 +98,7 @@ class Divider {
     return out_.binary(Opcode::ShrU, out_.binary(Opcode::Add, half_gap, part), l - 1);
   }
 
-  opt::Folder& out_;
+  ir::Folder& out_;
   bool is_signed_;
   const bool wants_remainder_;
 };
@@ -110,7 +110,7 @@ bool is_division(Opcode code) {
          code == Opcode::RemU;
 }
 
-Value divide(opt::Folder& out, Opcode code, Bounded dividend, Bounded divisor) {
+Value divide(ir::Folder& out, Opcode code, Bounded dividend, Bounded divisor) {
   return Divider(out, code).divide(dividend, divisor);
 }
 

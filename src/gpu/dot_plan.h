@@ -1,7 +1,7 @@
 #pragma once
 
 #include "gpu/layout.h"
-#include "gpu/target.h"
+#include "target/target.h"
 
 namespace despina::gpu {
 

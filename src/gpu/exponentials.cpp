@@ -6,8 +6,8 @@
 
 #include "gpu/passes.h"
 #include "ir/evaluate.h"
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
@@ -21,7 +21,7 @@ struct Visible {
   bool last_bits = false;   ///< An error of a few ulp, above what they round off themselves.
 };
 
-class ExponentialCheapener final : public opt::Rewriter {
+class ExponentialCheapener final : public ir::Rewriter {
  public:
   ExponentialCheapener(Function& function, const Target& target)
       : Rewriter(function), has_reciprocal_(target.capability != 0), seen_(function.types.size()) {

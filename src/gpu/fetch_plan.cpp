@@ -10,7 +10,7 @@
 namespace despina::gpu {
 
 using namespace ir;
-using opt::kLoopBounds;
+using ir::kLoopBounds;
 
 namespace {
 
@@ -25,10 +25,10 @@ class Reach {
 
   /// Goes through the operations. Fails if the kernel may end among them without the fetchers'
   /// knowing. With `avoided`, it takes no load that would need a meeting with those accesses.
-  bool pass(const Op* begin, const Op* end, const opt::Accesses& avoided = {}) {
+  bool pass(const Op* begin, const Op* end, const analysis::Accesses& avoided = {}) {
     for (const Op* op = begin; op != end; ++op) {
-      const opt::Accesses own = context_.order.of(*op);
-      if (includes(*op) && opt::may_pass(own, avoided) && opt::may_pass(avoided, own)) {
+      const analysis::Accesses own = context_.order.of(*op);
+      if (includes(*op) && analysis::may_pass(own, avoided) && analysis::may_pass(avoided, own)) {
         computable_.push_back(op);
         continue;
       }
@@ -61,7 +61,7 @@ class Reach {
     const auto can_compute = [&](const Op* op) {
       want_operands(*op);
       // Nothing within the loop keeps a fetcher from falling behind with a scalar.
-      return includes(*op) && opt::may_pass(context_.order.of(loop), context_.order.of(*op));
+      return includes(*op) && analysis::may_pass(context_.order.of(loop), context_.order.of(*op));
     };
     return obtain_bounds(loop) && obtain(inputs) &&
            std::ranges::all_of(plan.producer.ops, can_compute);
@@ -126,7 +126,8 @@ class Reach {
 
 /// Such assembly counts the threads, makes them all meet, ends them or needs registers for a call.
 bool minds_other_threads(const Op& assembly) {
-  return opt::names_any(assembly, {"ntid", "bar", "barrier", "exit", "ret", "call", "setmaxnreg"});
+  return analysis::names_any(assembly,
+                             {"ntid", "bar", "barrier", "exit", "ret", "call", "setmaxnreg"});
 }
 
 /// Fetchers would run on past a failed assertion. Calls, as for printing, need more registers than
@@ -165,7 +166,7 @@ std::vector<Leg> legs_of(const PipelineContext& context, const Region& region, R
 /// A prefetch changes no value, so only a wait in the round keeps it from going early.
 void plan_prefetches(const PipelineContext& context, FetchPlan& plan, Reach& reach) {
   constexpr int64_t kFewestBytes = 8192;
-  const opt::Accesses rounds = context.order.of(*plan.rounds);
+  const analysis::Accesses rounds = context.order.of(*plan.rounds);
   if (rounds.acquires) return;
   const std::span rest(plan.legs.back().loop + 1, &plan.rounds->regions[0].ops.back());
   reach.pass(rest.data(), rest.data() + rest.size(), rounds);

@@ -9,7 +9,7 @@
 namespace despina::gpu {
 
 using namespace ir;
-using opt::kLoopBounds;
+using ir::kLoopBounds;
 
 namespace {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "analysis/access_rules.h"
 #include "gpu/boxes.h"
-#include "opt/access_rules.h"
 
 namespace despina::gpu {
 
@@ -23,7 +23,7 @@ using AxisBits = std::array<uint32_t, 2>;
 class BoxFinder {
  public:
   BoxFinder(const Function& function, const std::vector<const Op*>& definitions,
-            const opt::AccessAnalysis& facts)
+            const analysis::AccessAnalysis& facts)
       : function_(function), definitions_(definitions), facts_(facts) {}
 
   BoxSearch find(const Op& access) {
@@ -74,7 +74,7 @@ class BoxFinder {
   }
 
   std::optional<int64_t> constant_of(Value value) const {
-    return opt::constant_of(function_, definitions_, value);
+    return analysis::constant_of(function_, definitions_, value);
   }
 
   /// The bits in a view's operand, if they are none or still one run in the same order.
@@ -210,7 +210,7 @@ class BoxFinder {
     // An aligned run is negative as a whole or not at all, so its first element decides.
     const int64_t size = box_.axes[*axis].size;
     const bool is_aligned =
-        std::ranges::any_of(facts_[index].axes, [&](const opt::AxisFacts& along) {
+        std::ranges::any_of(facts_[index].axes, [&](const analysis::AxisFacts& along) {
           return along.contiguity >= size && along.divisibility >= size;
         });
     if (is_store_ && is_aligned) {
@@ -290,9 +290,9 @@ class BoxFinder {
 
     if (axis.limits.size() != 1 || axis.limits[0].inclusive) return std::nullopt;
     const Limit& limit = axis.limits[0];
-    const opt::Facts& index = facts_[limit.index];
+    const analysis::Facts& index = facts_[limit.index];
     const bool stays_positive = index.non_negative || !guarded.empty();
-    const bool is_aligned = std::ranges::any_of(index.axes, [&](const opt::AxisFacts& along) {
+    const bool is_aligned = std::ranges::any_of(index.axes, [&](const analysis::AxisFacts& along) {
       return along.contiguity > 1 && along.divisibility * box_.element_bytes >= kVectorBytes;
     });
     const auto bound = launch_value(limit.bound);
@@ -324,7 +324,7 @@ class BoxFinder {
 
   const Function& function_;
   const std::vector<const Op*>& definitions_;
-  const opt::AccessAnalysis& facts_;
+  const analysis::AccessAnalysis& facts_;
   Box box_;
   bool is_store_ = false;
   /// For each axis, the indices that the mask tests to be at least zero.
@@ -337,7 +337,7 @@ class BoxFinder {
 }  // namespace
 
 BoxSearch find_box(const Function& function, const std::vector<const Op*>& definitions,
-                   const opt::AccessAnalysis& facts, const Op& access) {
+                   const analysis::AccessAnalysis& facts, const Op& access) {
   return BoxFinder(function, definitions, facts).find(access);
 }
 

@@ -3,8 +3,8 @@
 // rounding.
 
 #include "gpu/passes.h"
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
@@ -16,7 +16,7 @@ bool has_half_result(const Function& function, const Op& op) {
   return bit_width(function.scalar(op.result())) == 16;
 }
 
-class ProductFuser final : public opt::Rewriter {
+class ProductFuser final : public ir::Rewriter {
  public:
   explicit ProductFuser(Function& function) : Rewriter(function), uses_(use_counts(function)) {}
 

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "analysis/memory_order.h"
 #include "gpu/convert.h"
-#include "opt/memory_order.h"
 
 namespace despina::gpu {
 
@@ -44,19 +44,19 @@ class AtomicWriter {
   Values write(bool wants_old) {
     // One fence on each side orders them all, at far less cost than each ordering itself.
     const bool is_fenced = access_.layout.register_count() > 1;
-    Ordering ordering = opt::ordering_of(access_.op);
+    Ordering ordering = analysis::ordering_of(access_.op);
     // A scalar that is looked at may be a flag, whatever order was asked for.
     if (wants_old && !is_fenced && access_.layout.selected_by() == 0) {
-      ordering = opt::releases(ordering) ? Ordering::AcquireRelease : Ordering::Acquire;
+      ordering = analysis::releases(ordering) ? Ordering::AcquireRelease : Ordering::Acquire;
       attributes_.end()[-2] = attribute(ordering);
     }
     const int64_t scope = attributes_.back();
     if (is_fenced) attributes_.end()[-2] = attribute(Ordering::Relaxed);
-    if (is_fenced && opt::releases(ordering)) {
+    if (is_fenced && analysis::releases(ordering)) {
       out_.effect(Opcode::Fence, {}, {attribute(Ordering::AcquireRelease), scope});
     }
     Values old = adds_vectors() ? write_vectors(wants_old) : write_elements();
-    if (is_fenced && wants_old && opt::acquires(ordering)) {
+    if (is_fenced && wants_old && analysis::acquires(ordering)) {
       out_.effect(Opcode::Fence, {}, {attribute(Ordering::AcquireRelease), scope});
     }
     return wants_old ? share_from_owner(out_, old, access_.layout) : old;

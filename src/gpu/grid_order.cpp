@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "analysis/memory_order.h"
 #include "gpu/dot_plan.h"
-#include "opt/memory_order.h"
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
@@ -46,7 +46,7 @@ class GridAxes {
     const Values& arguments = loop.regions[0].arguments;
     axes_[arguments[0].id] = axes_[loop.operands[0].id];
     for (size_t i = 1; i < arguments.size(); ++i) {
-      axes_[arguments[i].id] = axes_[loop.operands[opt::kLoopBounds + i - 1].id];
+      axes_[arguments[i].id] = axes_[loop.operands[ir::kLoopBounds + i - 1].id];
     }
   }
 
@@ -72,7 +72,7 @@ int64_t side_along_axis_0(const Function& function, const GridAxes& axes, const 
   return depth != 0 && largest[2] != 0 && largest[kBoth] == 0 ? largest[1] / depth : 0;
 }
 
-Values banded_ids(opt::Folder& out, Value number, Value width, Value height) {
+Values banded_ids(ir::Folder& out, Value number, Value width, Value height) {
   constexpr int kBandWidth = 8;
   const Value first =
       out.binary(Opcode::And, out.binary(Opcode::DivU, number, height), -kBandWidth);
@@ -82,7 +82,7 @@ Values banded_ids(opt::Folder& out, Value number, Value width, Value height) {
   return {x, out.binary(Opcode::DivU, within, band)};
 }
 
-class BandRunner final : public opt::Rewriter {
+class BandRunner final : public ir::Rewriter {
  public:
   BandRunner(Function& function, int least_width) : Rewriter(function), least_width_(least_width) {}
 
@@ -111,7 +111,7 @@ bool minds_its_place(const Function& tiles) {
   const auto may_name_program = [&](Opcode code) { return contains(tiles.body, code); };
   return std::ranges::any_of(std::array{Opcode::Assert, Opcode::Print, Opcode::InlineAsm},
                              may_name_program) ||
-         opt::MemoryOrder(tiles).minds_its_schedule();
+         analysis::MemoryOrder(tiles).minds_its_schedule();
 }
 
 std::optional<int> width_for_bands(const Function& tiles) {
@@ -126,7 +126,7 @@ std::optional<int> width_for_bands(const Function& tiles) {
   return static_cast<int>(kFewestRows / side);
 }
 
-std::array<Value, 2> place_in_bands(opt::Folder& out, std::array<Value, 2> ids,
+std::array<Value, 2> place_in_bands(ir::Folder& out, std::array<Value, 2> ids,
                                     std::array<Value, 2> sizes, int least_width) {
   // A larger plane's numbers might not fit.
   constexpr int kLongestSide = 1 << 15;
@@ -135,10 +135,10 @@ std::array<Value, 2> place_in_bands(opt::Folder& out, std::array<Value, 2> ids,
       out.compare(Predicate::Le, out.binary(Opcode::MaxS, width, height), kLongestSide);
   const Value gains = out.compare(Predicate::Ge, width, least_width);
   Op choice{.code = Opcode::If, .operands = {out.binary(Opcode::And, fits, gains)}};
-  out.open_region(opt::Folder::RegionKind::Branch);
+  out.open_region(ir::Folder::RegionKind::Branch);
   const Value number = out.binary(Opcode::Add, out.binary(Opcode::Mul, ids[1], width), ids[0]);
   choice.regions.push_back(out.close_region(banded_ids(out, number, width, height)));
-  out.open_region(opt::Folder::RegionKind::Branch);
+  out.open_region(ir::Folder::RegionKind::Branch);
   choice.regions.push_back(out.close_region({ids[0], ids[1]}));
   const Values placed = out.add(std::move(choice), out.types_of(ids));
   // The analyses could not tell that neither is negative.

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "analysis/memory_order.h"
 #include "despina/ir/verify.h"
 #include "gpu/boxes.h"
 #include "gpu/describe.h"
@@ -13,7 +14,6 @@
 #include "gpu/packs.h"
 #include "gpu/pairs.h"
 #include "gpu/rare_work.h"
-#include "opt/memory_order.h"
 #include "opt/passes.h"
 
 namespace despina::gpu {
@@ -78,7 +78,7 @@ Staging prepare(Function& tiles, const Target& target, Block block, const Option
     }
     run("plan_dots", plan_dots, target, block);
     run("stage_operands", stage_operands, staging);
-  } else if (target.capability != 0 && !opt::MemoryOrder(tiles).may_wait()) {
+  } else if (target.capability != 0 && !analysis::MemoryOrder(tiles).may_wait()) {
     // These two make up for what ptxas does not do, at the price of registers.
     run("prefetch_thick_loops", prefetch_thick_loops, target, block);
     run("unroll_thin_loops", unroll_thin_loops, block);

@@ -3,7 +3,7 @@
 #include "despina/ir/function.h"
 #include "despina/options.h"
 #include "gpu/remarks.h"
-#include "gpu/target.h"
+#include "target/target.h"
 
 namespace despina::gpu {
 

@@ -8,7 +8,7 @@
 namespace despina::gpu {
 
 using namespace ir;
-using opt::Accesses;
+using analysis::Accesses;
 
 namespace {
 
@@ -22,7 +22,7 @@ class MeetingPlacer {
     const Op* const last = plan_.rounds != nullptr ? plan_.rounds : plan_.legs.back().loop;
     for (const Op* op = ops.data(); op <= last; ++op) visit(*op);
     // The others may exit at any later point, so this is the last chance.
-    if (!opt::may_pass(order_.after(*last), scalars_)) meetings_.insert(last + 1);
+    if (!analysis::may_pass(order_.after(*last), scalars_)) meetings_.insert(last + 1);
     return std::move(meetings_);
   }
 
@@ -50,7 +50,8 @@ class MeetingPlacer {
   void visit(const Op& op) {
     const Reads reads = fetchers_reads(op);
     const Accesses own = order_.of(op);
-    if (!opt::may_pass(reads.all, others_) || !opt::may_pass(own, scalars_)) meetings_.insert(&op);
+    if (!analysis::may_pass(reads.all, others_) || !analysis::may_pass(own, scalars_))
+      meetings_.insert(&op);
     if (meetings_.contains(&op)) others_ = scalars_ = {};
     if (&op == plan_.rounds) visit_rounds(op.regions[0]);
     others_ |= own;
@@ -67,7 +68,7 @@ class MeetingPlacer {
   }
 
   const Function& function_;
-  const opt::MemoryOrder& order_;
+  const analysis::MemoryOrder& order_;
   const FetchPlan& plan_;
   std::unordered_set<const Op*> meetings_;
   // Since the last meeting: the other threads' accesses, and the fetchers' loads of scalars.

@@ -21,7 +21,7 @@ enum class Variance : uint8_t {
 /// How far the threads' copies of each value may differ.
 class Divergence {
  public:
-  Divergence(const Function& function, const opt::MemoryOrder& order)
+  Divergence(const Function& function, const analysis::MemoryOrder& order)
       : function_(function), order_(order), variances_(function.types.size()) {
     while (std::exchange(changed_, false)) walk(function.body, [&](const Op& op) { visit(op); });
   }
@@ -30,7 +30,7 @@ class Divergence {
   Variance of_control(const Op& op) const {
     switch (op.code) {
       case Opcode::If: return widest(op.operands);
-      case Opcode::For: return widest(std::span(op.operands).first(opt::kLoopBounds));
+      case Opcode::For: return widest(std::span(op.operands).first(ir::kLoopBounds));
       case Opcode::While: return widest(op.regions[0].yielded());
       default: return Variance::Uniform;
     }
@@ -44,7 +44,7 @@ class Divergence {
   }
 
   Variance of_assembly(const Op& op) const {
-    if (opt::names_any(op, {"tid", "laneid", "warpid", "lanemask", "elect"})) {
+    if (analysis::names_any(op, {"tid", "laneid", "warpid", "lanemask", "elect"})) {
       return Variance::ByThread;
     }
     const bool is_scalar = !op.results.empty() && !function_.type(op.result()).is_tile();
@@ -77,14 +77,14 @@ class Divergence {
   }
 
   const Function& function_;
-  const opt::MemoryOrder& order_;
+  const analysis::MemoryOrder& order_;
   std::vector<Variance> variances_;
   bool changed_ = true;
 };
 
 class OpaqueFinder {
  public:
-  OpaqueFinder(const Function& function, const opt::MemoryOrder& order)
+  OpaqueFinder(const Function& function, const analysis::MemoryOrder& order)
       : order_(order), divergence_(function, order) {
     visit(function.body, Variance::Uniform);
   }
@@ -110,13 +110,13 @@ class OpaqueFinder {
     return holds_any;
   }
 
-  const opt::MemoryOrder& order_;
+  const analysis::MemoryOrder& order_;
   const Divergence divergence_;
 };
 
 }  // namespace
 
-OpaqueAccesses opaque_accesses(const Function& function, const opt::MemoryOrder& order) {
+OpaqueAccesses opaque_accesses(const Function& function, const analysis::MemoryOrder& order) {
   if (!contains(function.body, Opcode::InlineAsm)) return {};
   return OpaqueFinder(function, order).found;
 }

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "opt/memory_order.h"
+#include "analysis/memory_order.h"
 
 namespace despina::gpu {
 
@@ -15,6 +15,6 @@ struct OpaqueAccesses {
   std::unordered_set<const ir::Op*> divergent;
 };
 
-OpaqueAccesses opaque_accesses(const ir::Function& function, const opt::MemoryOrder& order);
+OpaqueAccesses opaque_accesses(const ir::Function& function, const analysis::MemoryOrder& order);
 
 }  // namespace despina::gpu

@@ -186,7 +186,7 @@ class PackChooser {
 
   Function& function_;
   const Block block_;
-  const opt::AccessAnalysis facts_;
+  const analysis::AccessAnalysis facts_;
   std::vector<Spread> spreads_;
 };
 

@@ -5,19 +5,19 @@
 #include <optional>
 #include <utility>
 
-#include "opt/ranges.h"
-#include "opt/rewriter.h"
+#include "analysis/ranges.h"
+#include "ir/rewriter.h"
 
 namespace despina::gpu {
 namespace {
 
+using analysis::Range;
 using ir::Op;
 using ir::Opcode;
 using ir::PairKind;
 using ir::Scalar;
 using ir::Value;
 using ir::Values;
-using opt::Range;
 
 /// How many operations back from a Pack the search goes.
 constexpr int kDeepest = 48;
@@ -40,7 +40,7 @@ std::optional<PairKind> pair_kind(Opcode code) {
   }
 }
 
-class Pairing : public opt::Rewriter {
+class Pairing : public ir::Rewriter {
  public:
   using Rewriter::Rewriter;
 
@@ -102,7 +102,7 @@ class Pairing : public opt::Rewriter {
     for (Value integer : {first.operands[0], second.operands[0]}) {
       if (out.scalar(integer) == Scalar::I64) return {};
       integer = out.cast(is_signed ? Opcode::SExt : Opcode::ZExt, integer, Scalar::I32);
-      const Range range = range_of(out, integer, function.threads, kUnpackingDepth);
+      const Range range = analysis::range_of(out, integer, function.threads, kUnpackingDepth);
       if (!range.lies_in({is_signed ? allowed.low : 0, allowed.high})) return {};
       halves.push_back(out.resize(out.binary(Opcode::Add, integer, middle), Scalar::I16));
     }

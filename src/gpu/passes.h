@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include "analysis/access.h"
 #include "gpu/layout.h"
 #include "gpu/remarks.h"
-#include "gpu/target.h"
-#include "opt/access.h"
+#include "target/target.h"
 
 // The passes that prepare Tile IR for threads, and what they tell the later ones.
 
@@ -47,9 +47,9 @@ struct AccessShape {
   int64_t vector_bytes() const { return vector * element_bytes; }
 };
 
-AccessShape access_shape(const opt::AccessAnalysis& facts, ir::Type pointers, ir::Value pointer,
-                         ir::Value mask, ir::Scalar element);
-AccessShape access_shape(const ir::Function& function, const opt::AccessAnalysis& facts,
+AccessShape access_shape(const analysis::AccessAnalysis& facts, ir::Type pointers,
+                         ir::Value pointer, ir::Value mask, ir::Scalar element);
+AccessShape access_shape(const ir::Function& function, const analysis::AccessAnalysis& facts,
                          const ir::Op& access);
 
 /// Follows operations that only transpose a matrix or add or drop axes of size one.
@@ -96,7 +96,7 @@ constexpr int64_t kThickLoopBytes = 64;
 /// How tiles of pointers change from one iteration of the loops around them to the next.
 class TileMotion {
  public:
-  TileMotion(const ir::Function& function, const opt::AccessAnalysis& facts);
+  TileMotion(const ir::Function& function, const analysis::AccessAnalysis& facts);
 
   /// Whether the tile is one contiguous run, so that no two of its addresses are equal.
   bool is_one_run(ir::Value pointer) const;
@@ -107,7 +107,7 @@ class TileMotion {
   bool moves_by_multiples(ir::Value value, int64_t step, int64_t length, int depth) const;
 
   const ir::Function& function_;
-  const opt::AccessAnalysis& facts_;
+  const analysis::AccessAnalysis& facts_;
   const std::vector<const ir::Op*> definitions_;
   const std::vector<int> loop_depths_;
 };

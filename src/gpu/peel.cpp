@@ -1,10 +1,10 @@
 // Running statistics, such as Inductor's variance, start differently in a loop's first iteration.
 // The assembler does not unroll a loop that branches on that, so few of its loads are in flight.
 
+#include "analysis/access_rules.h"
 #include "gpu/passes.h"
-#include "opt/access_rules.h"
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
@@ -17,7 +17,9 @@ const Op* test_for_first(const Function& function, const std::vector<const Op*>&
                          const Op& loop) {
   if (loop.code != Opcode::For || loop.attribute(kLoopStages) > 1) return nullptr;
   const Region& body = loop.regions[0];
-  const auto constant = [&](Value value) { return opt::constant_of(function, definitions, value); };
+  const auto constant = [&](Value value) {
+    return analysis::constant_of(function, definitions, value);
+  };
   const auto start = constant(loop.operands[0]);
   // From zero, no step overflows.
   if (start != 0 || !constant(loop.operands[2]) || loop.attribute<bool>(kLoopCountsDown))
@@ -35,7 +37,7 @@ const Op* test_for_first(const Function& function, const std::vector<const Op*>&
   return nullptr;
 }
 
-class Peeler final : public opt::Rewriter {
+class Peeler final : public ir::Rewriter {
  public:
   using Rewriter::Rewriter;
 
@@ -53,14 +55,14 @@ class Peeler final : public opt::Rewriter {
   }
 
   Values first_iteration(const Op& loop, const Values& operands) {
-    const Values initial(operands.begin() + opt::kLoopBounds, operands.end());
+    const Values initial(operands.begin() + ir::kLoopBounds, operands.end());
     Values arguments = initial;
     arguments.insert(arguments.begin(), operands[0]);
     Op branch{.code = Opcode::If,
               .operands = {out.compare(Predicate::Lt, operands[0], operands[1])}};
-    out.open_region(opt::Folder::RegionKind::Branch);
+    out.open_region(ir::Folder::RegionKind::Branch);
     branch.regions.push_back(out.close_region(inline_region(loop.regions[0], arguments)));
-    out.open_region(opt::Folder::RegionKind::Branch);
+    out.open_region(ir::Folder::RegionKind::Branch);
     branch.regions.push_back(out.close_region(initial));
     out.set_location(loop.location);
     return out.add(std::move(branch), out.types_of(initial));

@@ -46,7 +46,7 @@ class Persister final : public RunAhead {
                          out.make(Opcode::NumPrograms, Scalar::I32, {}, {0})},
             .attributes = {0, 0, 0}};
     const Type index = Scalar::I32;
-    place(out.open_region(opt::Folder::RegionKind::Loop, {&index, 1})[0]);
+    place(out.open_region(ir::Folder::RegionKind::Loop, {&index, 1})[0]);
     loop.regions.push_back(out.close_region(inline_region(function.body, parameters)));
     out.set_location(Location::Unknown);
     out.add(std::move(loop), {});
@@ -59,7 +59,7 @@ class Persister final : public RunAhead {
     const auto may_differ = [](const Op& op) {
       return !has(op.code, Elementwise) && op.code != Opcode::NumPrograms;
     };
-    return std::ranges::none_of(std::span(loop.operands).first(opt::kLoopBounds), [&](Value bound) {
+    return std::ranges::none_of(std::span(loop.operands).first(ir::kLoopBounds), [&](Value bound) {
       return derives_from(definitions, bound, may_differ);
     });
   }

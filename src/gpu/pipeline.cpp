@@ -7,8 +7,8 @@
 namespace despina::gpu {
 
 using namespace ir;
-using opt::kLoopBounds;
-using RegionKind = opt::Folder::RegionKind;
+using ir::kLoopBounds;
+using RegionKind = ir::Folder::RegionKind;
 
 void Pipeliner::rewrite(const Op& op) {
   if (op.code != Opcode::For) return copy(op);

@@ -5,9 +5,9 @@
 #include <set>
 #include <utility>
 
+#include "analysis/access_rules.h"
 #include "gpu/dot_plan.h"
 #include "gpu/ragged.h"
-#include "opt/access_rules.h"
 
 namespace despina::gpu {
 
@@ -134,7 +134,7 @@ class Planner {
   }
 
   bool may_run_early(const Op& load) const {
-    return opt::may_pass(in_.order.of(load), in_.order.of(loop_));
+    return analysis::may_pass(in_.order.of(load), in_.order.of(loop_));
   }
 
   void note_hazards() {
@@ -145,10 +145,10 @@ class Planner {
     walk(body_, [&](const Op& op) { threads_multiply |= is_threads_dot(op); });
     for (const Op* op : plan_.producer.ops) plan_.early_reads |= in_.order.of(*op);
     for (const Stream& stream : plan_.streams) {
-      const opt::Accesses read = in_.order.of(*stream.load);
+      const analysis::Accesses read = in_.order.of(*stream.load);
       plan_.early_reads |= read;
       if (!stream.box) continue;
-      plan_.needs_global_fence |= !opt::may_pass(read, in_.order.before(loop_));
+      plan_.needs_global_fence |= !analysis::may_pass(read, in_.order.before(loop_));
       plan_.threads_read_boxes |=
           threads_multiply || stream.stage == nullptr || in_.uses[stream.load->result().id] > 1;
     }
@@ -229,7 +229,7 @@ class Planner {
   }
 
   Stream plain_stream(const Op& load, const AccessShape& shape) const {
-    const auto other = opt::constant_of(in_.function, in_.definitions, load.operands[2]);
+    const auto other = analysis::constant_of(in_.function, in_.definitions, load.operands[2]);
     return {.load = &load,
             .inner_axis = shape.axis,
             .vector = shape.vector,
@@ -396,11 +396,11 @@ PipelinePlan plan_pipeline(const PipelineContext& context, const Op& loop) {
 
 int programs_to_fit(const Function& function, const Staging& staging, const Target& target,
                     Block block, const PipelineOptions& options) {
-  const opt::MemoryOrder order(function);
+  const analysis::MemoryOrder order(function);
   if (target.capability == 0 || !order.may_wait()) return 1;
   const std::vector<const Op*> defined = definitions(function);
   const std::vector<int> uses = use_counts(function);
-  const opt::AccessAnalysis facts(function);
+  const analysis::AccessAnalysis facts(function);
   const PipelineContext context{function, defined, uses,  facts,  order,
                                 staging,  target,  block, options};
   int64_t largest = 0;

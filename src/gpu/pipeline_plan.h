@@ -4,8 +4,8 @@
 #include <unordered_set>
 #include <vector>
 
+#include "analysis/memory_order.h"
 #include "gpu/boxes.h"
-#include "opt/memory_order.h"
 
 namespace despina::gpu {
 
@@ -48,7 +48,7 @@ struct PipelinePlan {
   const ir::Op* turn_starts_at = nullptr;
 
   /// What the streams and the producer read, ahead of their time.
-  opt::Accesses early_reads;
+  analysis::Accesses early_reads;
   /// Whether a box may hold what was written before the loop, by this program or by another.
   bool needs_global_fence = false;
   /// Whether threads read a box's slot themselves, and not only through the tensor cores.
@@ -62,8 +62,8 @@ struct PipelineContext {
   const ir::Function& function;
   const std::vector<const ir::Op*>& definitions;
   const std::vector<int>& uses;
-  const opt::AccessAnalysis& facts;
-  const opt::MemoryOrder& order;
+  const analysis::AccessAnalysis& facts;
+  const analysis::MemoryOrder& order;
   const Staging& staging;
   const Target& target;
   Block block;

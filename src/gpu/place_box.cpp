@@ -10,7 +10,7 @@ namespace {
 
 class BoxPlacer {
  public:
-  BoxPlacer(opt::Folder& out, const Box& box, const std::function<Value(Value)>& renamed)
+  BoxPlacer(ir::Folder& out, const Box& box, const std::function<Value(Value)>& renamed)
       : out_(out), box_(box), renamed_(renamed), is_open_(out.boolean(true)) {}
 
   PlacedBox place() {
@@ -80,7 +80,7 @@ class BoxPlacer {
     return cut;
   }
 
-  opt::Folder& out_;
+  ir::Folder& out_;
   const Box& box_;
   const std::function<Value(Value)>& renamed_;
   Value is_open_;
@@ -108,11 +108,11 @@ int map_number(Function& function, const Box& box) {
   return number;
 }
 
-PlacedBox place_box(opt::Folder& out, const Box& box, const std::function<Value(Value)>& renamed) {
+PlacedBox place_box(ir::Folder& out, const Box& box, const std::function<Value(Value)>& renamed) {
   return BoxPlacer(out, box, renamed).place();
 }
 
-std::vector<BoxPiece> pieces_of(opt::Folder& out, const Box& box, const PlacedBox& placed) {
+std::vector<BoxPiece> pieces_of(ir::Folder& out, const Box& box, const PlacedBox& placed) {
   const int64_t columns = box.map.axes[0].box;
   const int64_t rows = box.map.axes[1].box;
   const Values& corner = placed.corner;

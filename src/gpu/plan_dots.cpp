@@ -3,8 +3,8 @@
 
 #include "gpu/dot_plan.h"
 #include "gpu/passes.h"
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
@@ -34,7 +34,7 @@ struct Plan {
   bool keeps_a = false;
 };
 
-class DotPlanner final : public opt::Rewriter {
+class DotPlanner final : public ir::Rewriter {
  public:
   DotPlanner(Function& function, const Target& target, Block block)
       : Rewriter(function),
@@ -195,11 +195,11 @@ class DotPlanner final : public opt::Rewriter {
       return values;
     };
     Op loop{.code = Opcode::For,
-            .operands = flip(renamed(op.operands), opt::kLoopBounds),
+            .operands = flip(renamed(op.operands), ir::kLoopBounds),
             .attributes = op.attributes};
     const std::vector<Type> types =
-        out.types_of(std::span(loop.operands).subspan(opt::kLoopBounds - 1));
-    const Values arguments = out.open_region(opt::Folder::RegionKind::Loop, types);
+        out.types_of(std::span(loop.operands).subspan(ir::kLoopBounds - 1));
+    const Values arguments = out.open_region(ir::Folder::RegionKind::Loop, types);
     loop.regions.push_back(out.close_region(flip(inline_region(body, flip(arguments, 1)), 0)));
     out.set_location(op.location);
     bind(op.results, flip(out.add(std::move(loop), std::span(types).subspan(1)), 0));
@@ -207,7 +207,7 @@ class DotPlanner final : public opt::Rewriter {
 
   const Target& target_;
   const Block block_;
-  const opt::AccessAnalysis facts_;
+  const analysis::AccessAnalysis facts_;
   const std::vector<int> loop_depths_;
   std::unordered_set<const Op*> chained_;
 };

@@ -9,7 +9,7 @@
 namespace despina::gpu {
 
 using namespace ir;
-using opt::kLoopBounds;
+using ir::kLoopBounds;
 
 namespace {
 
@@ -37,7 +37,7 @@ class Prefetcher final : public RunAhead {
       loop.operands.push_back(load(plan.streams[i], first[i]));
 
     const std::vector<Type> types = out.types_of(std::span(loop.operands).subspan(kLoopBounds - 1));
-    const Values arguments = out.open_region(opt::Folder::RegionKind::Loop, types);
+    const Values arguments = out.open_region(ir::Folder::RegionKind::Loop, types);
     loop.regions.push_back(out.close_region(emit_body(op, plan, arguments)));
     out.set_location(op.location);
     bind(op.results, out.add(std::move(loop), std::span(types).subspan(1)));

@@ -19,8 +19,8 @@ int StagedBuffer::alignment() const {
   return std::max(8 * swizzled_row_bytes(type, inner_axis), 128);
 }
 
-AccessShape access_shape(const opt::AccessAnalysis& facts, Type pointers, Value pointer, Value mask,
-                         Scalar element) {
+AccessShape access_shape(const analysis::AccessAnalysis& facts, Type pointers, Value pointer,
+                         Value mask, Scalar element) {
   const int bytes = byte_width(element);
   AccessShape best{.axis = last_long_axis(pointers), .element_bytes = bytes};
   for (int axis = pointers.rank() - 1; axis >= 0; --axis) {
@@ -32,7 +32,7 @@ AccessShape access_shape(const opt::AccessAnalysis& facts, Type pointers, Value 
   return best;
 }
 
-AccessShape access_shape(const Function& function, const opt::AccessAnalysis& facts,
+AccessShape access_shape(const Function& function, const analysis::AccessAnalysis& facts,
                          const Op& access) {
   const Value pointer = access.operands[0];
   return access_shape(facts, function.type(pointer), pointer, access.operands[1],
@@ -137,7 +137,7 @@ Effort accumulating_effort(const Function& function, const Op& loop, Block block
   return effort;
 }
 
-TileMotion::TileMotion(const Function& function, const opt::AccessAnalysis& facts)
+TileMotion::TileMotion(const Function& function, const analysis::AccessAnalysis& facts)
     : function_(function),
       facts_(facts),
       definitions_(definitions(function)),
@@ -145,7 +145,7 @@ TileMotion::TileMotion(const Function& function, const opt::AccessAnalysis& fact
 
 bool TileMotion::is_one_run(Value pointer) const {
   const Type type = function_.type(pointer);
-  const opt::Facts& facts = facts_[pointer];
+  const analysis::Facts& facts = facts_[pointer];
   return facts.axes[last_long_axis(type)].contiguity == type.size() && facts.step != 0;
 }
 

@@ -19,7 +19,7 @@ constexpr int kMostMaskOperations = 32;
 class MaskReader {
  public:
   MaskReader(const Function& function, const std::vector<const Op*>& definitions,
-             const opt::AccessAnalysis& facts, int64_t vector)
+             const analysis::AccessAnalysis& facts, int64_t vector)
       : function_(function), definitions_(definitions), facts_(facts), vector_(vector) {}
 
   /// Whether in each vector along the axis no true element follows a false one.
@@ -60,8 +60,8 @@ class MaskReader {
         predicate != Predicate::LtU) {
       return false;
     }
-    const opt::Facts& index = facts_[comparison.operands[is_turned ? 1 : 0]];
-    const opt::Facts& bound = facts_[comparison.operands[is_turned ? 0 : 1]];
+    const analysis::Facts& index = facts_[comparison.operands[is_turned ? 1 : 0]];
+    const analysis::Facts& bound = facts_[comparison.operands[is_turned ? 0 : 1]];
     // An aligned run cannot wrap around, whether it is signed or not.
     return is_integer(function_.scalar(comparison.operands[0])) &&
            index.axes[axis].contiguity >= vector_ && index.axes[axis].divisibility >= vector_ &&
@@ -70,7 +70,7 @@ class MaskReader {
 
   const Function& function_;
   const std::vector<const Op*>& definitions_;
-  const opt::AccessAnalysis& facts_;
+  const analysis::AccessAnalysis& facts_;
   const int64_t vector_;
   int budget_ = kMostMaskOperations;
 };
@@ -80,7 +80,7 @@ int64_t share_of(const Function& function, const Op& access, Block block) {
 }
 
 RaggedAccesses find_beside_dots(const Function& function, const Staging& staging,
-                                const opt::AccessAnalysis& facts, Block block) {
+                                const analysis::AccessAnalysis& facts, Block block) {
   const std::vector<const Op*> defined = definitions(function);
   RaggedAccesses found;
   walk(function.body, [&](const Op& op) {
@@ -96,7 +96,7 @@ RaggedAccesses find_beside_dots(const Function& function, const Staging& staging
   return found;
 }
 
-RaggedAccesses find_all_or_none(const Function& function, const opt::AccessAnalysis& facts,
+RaggedAccesses find_all_or_none(const Function& function, const analysis::AccessAnalysis& facts,
                                 Block block) {
   const std::vector<const Op*> defined = definitions(function);
   RaggedAccesses found;
@@ -118,7 +118,7 @@ RaggedAccesses find_all_or_none(const Function& function, const opt::AccessAnaly
 
 std::optional<AccessShape> ragged_shape(const Function& function,
                                         const std::vector<const Op*>& definitions,
-                                        const opt::AccessAnalysis& facts, const Op& access) {
+                                        const analysis::AccessAnalysis& facts, const Op& access) {
   const bool is_plain =
       access.code == Opcode::Store || (access.code == Opcode::Load && !has_effects(access));
   AccessShape shape = access_shape(function, facts, access);
@@ -132,7 +132,7 @@ std::optional<AccessShape> ragged_shape(const Function& function,
 }
 
 RaggedAccesses find_ragged_accesses(const Function& function, const Staging& staging,
-                                    const opt::AccessAnalysis& facts, Block block) {
+                                    const analysis::AccessAnalysis& facts, Block block) {
   if (contains(function.body, Opcode::Dot) || contains(function.body, Opcode::StageAsync)) {
     return find_beside_dots(function, staging, facts, block);
   }

@@ -12,7 +12,8 @@ namespace despina::gpu {
 /// For a ragged load or store, the shape that its pointers alone allow.
 std::optional<AccessShape> ragged_shape(const ir::Function& function,
                                         const std::vector<const ir::Op*>& definitions,
-                                        const opt::AccessAnalysis& facts, const ir::Op& access);
+                                        const analysis::AccessAnalysis& facts,
+                                        const ir::Op& access);
 
 /// The ragged accesses that move whole vectors. Loads and stores move the few at the edge element
 /// by element, and copies cut them short.
@@ -21,6 +22,6 @@ using RaggedAccesses = std::unordered_map<const ir::Op*, AccessShape>;
 /// Beside dots, those are the copies and the stores. Elsewhere there are none unless all large
 /// accesses can then be wide: a narrow one does best with neighbours in neighbouring threads.
 RaggedAccesses find_ragged_accesses(const ir::Function& function, const Staging& staging,
-                                    const opt::AccessAnalysis& facts, Block block);
+                                    const analysis::AccessAnalysis& facts, Block block);
 
 }  // namespace despina::gpu

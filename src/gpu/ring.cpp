@@ -9,7 +9,7 @@ namespace {
 constexpr int64_t kMbarrierBytes = 8;
 constexpr int kWarpsInGroup = 4;
 
-Value warp_number(opt::Folder& out, Block block) {
+Value warp_number(ir::Folder& out, Block block) {
   const Value thread = out.make(Opcode::ThreadId, Scalar::I32, {});
   const Value warp = out.binary(Opcode::ShrU, thread, block.lane_bits);
   return out.make(Opcode::Shuffle, Scalar::I32, {warp, out.i32(0)},
@@ -18,11 +18,11 @@ Value warp_number(opt::Folder& out, Block block) {
 
 }  // namespace
 
-Value first_warp(opt::Folder& out, Block block) {
+Value first_warp(ir::Folder& out, Block block) {
   return out.compare(Predicate::Eq, warp_number(out, block), 0);
 }
 
-void branch_to_fetchers(opt::Folder& out, Block block, const Crew& crew,
+void branch_to_fetchers(ir::Folder& out, Block block, const Crew& crew,
                         const std::function<void()>& fetch) {
   const bool passes_registers = crew.workers_registers != 0;
   const Value warp = warp_number(out, block);
@@ -35,7 +35,7 @@ void branch_to_fetchers(opt::Folder& out, Block block, const Crew& crew,
   if (passes_registers) out.effect(Opcode::SetRegisters, {}, {crew.workers_registers});
 }
 
-RingSignals::RingSignals(opt::Folder& out, Staging& staging, Block block, int slots,
+RingSignals::RingSignals(ir::Folder& out, Staging& staging, Block block, int slots,
                          int legs_with_turns)
     : out_(out),
       staging_(staging),

@@ -13,7 +13,7 @@ namespace despina::gpu {
 class RingSignals {
  public:
   /// Emits the code that sets the mbarriers up, which a barrier must follow.
-  RingSignals(opt::Folder& out, Staging& staging, Block block, int slots, int legs_with_turns);
+  RingSignals(ir::Folder& out, Staging& staging, Block block, int slots, int legs_with_turns);
 
   void wait_until_full(ir::Value slot, ir::Value phase) const;
   void announce_arrival(ir::Value slot, ir::Value condition) const;
@@ -39,7 +39,7 @@ class RingSignals {
   int64_t arrivals_offset() const;
   int64_t turns_offset(int leg) const;
 
-  opt::Folder& out_;
+  ir::Folder& out_;
   const Staging& staging_;
   const int slots_;
   const int count_;
@@ -51,11 +51,11 @@ class RingSignals {
 };
 
 /// True in the first warp, in a form that the assembler sees to be the same in all its lanes.
-ir::Value first_warp(opt::Folder& out, Block block);
+ir::Value first_warp(ir::Folder& out, Block block);
 
 /// Parts the fetchers from the other threads. One warp of them runs what `fetch` emits, and then
 /// they end.
-void branch_to_fetchers(opt::Folder& out, Block block, const Crew& crew,
+void branch_to_fetchers(ir::Folder& out, Block block, const Crew& crew,
                         const std::function<void()>& fetch);
 
 }  // namespace despina::gpu

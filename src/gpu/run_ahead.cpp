@@ -25,7 +25,7 @@ RunAhead::RunAhead(Function& function, const Staging& staging, const Target& tar
 Values RunAhead::first_carried(const Op& loop, const Slice& slice) const {
   Values carried;
   for (const size_t i : slice.carried)
-    carried.push_back(renamed(loop.operands[opt::kLoopBounds + i]));
+    carried.push_back(renamed(loop.operands[ir::kLoopBounds + i]));
   return carried;
 }
 

@@ -3,14 +3,14 @@
 #include <functional>
 
 #include "gpu/pipeline_plan.h"
-#include "opt/rewriter.h"
+#include "ir/rewriter.h"
 
 namespace despina::gpu {
 
 /// What the passes share that make a loop's loads run ahead of it. They carry one more copy of the
 /// loop's state: the index of the iteration to fetch next, the carried values of its `Slice`, and
 /// whether that iteration exists.
-class RunAhead : public opt::Rewriter {
+class RunAhead : public ir::Rewriter {
  protected:
   RunAhead(ir::Function& function, const Staging& staging, const Target& target, Block block,
            const PipelineOptions& options);
@@ -34,8 +34,8 @@ class RunAhead : public opt::Rewriter {
   ir::Value last_start(const ir::Op& loop);
 
   const std::vector<int> uses_;
-  const opt::AccessAnalysis facts_;
-  const opt::MemoryOrder order_;
+  const analysis::AccessAnalysis facts_;
+  const analysis::MemoryOrder order_;
   const PipelineContext context_;
 };
 

@@ -7,8 +7,8 @@
 
 #include "gpu/passes.h"
 #include "gpu/spare_programs.h"
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
@@ -107,7 +107,7 @@ class WrapTracer {
       for (size_t i = 0; i < op.results.size(); ++i) {
         spread(op.results[i], axis_of(region.yielded()[i]));
         if (op.code != Opcode::For) continue;
-        spread(op.results[i], axis_of(op.operands[opt::kLoopBounds + i]));
+        spread(op.results[i], axis_of(op.operands[ir::kLoopBounds + i]));
         spread(region.arguments[i + 1], axis_of(op.results[i]));
       }
     }
@@ -204,12 +204,12 @@ bool builds_row_address(Opcode code) {
   return is_view(code) || code == Opcode::Add || code == Opcode::Mul || code == Opcode::SExt;
 }
 
-class WrapSimplifier final : public opt::Rewriter {
+class WrapSimplifier final : public ir::Rewriter {
  public:
   explicit WrapSimplifier(Function& function)
       : Rewriter(function),
         facts_(function),
-        in_address_(opt::parts_of_addresses(function, builds_row_address)) {}
+        in_address_(analysis::parts_of_addresses(function, builds_row_address)) {}
 
  private:
   /// Tracing takes a pass over the kernel for each wrap.
@@ -292,7 +292,7 @@ class WrapSimplifier final : public opt::Rewriter {
     return out.broadcast(out.make(Opcode::Reshape, Type(Scalar::I1, shape), {mask}), type);
   }
 
-  const opt::AccessAnalysis facts_;
+  const analysis::AccessAnalysis facts_;
   const std::vector<bool> in_address_;
   std::map<const Op*, const Region*> home_;
   std::multimap<const Op*, std::pair<Value, uint32_t>> added_masks_;

@@ -7,7 +7,7 @@
 
 #include "gpu/passes.h"
 #include "ir/evaluate.h"
-#include "opt/rewriter.h"
+#include "ir/rewriter.h"
 
 namespace despina::gpu {
 
@@ -15,7 +15,7 @@ using namespace ir;
 
 namespace {
 
-class ScaleSinker final : public opt::Rewriter {
+class ScaleSinker final : public ir::Rewriter {
  public:
   using Rewriter::Rewriter;
 
@@ -75,9 +75,9 @@ class ScaleSinker final : public opt::Rewriter {
     // In the other branch this equals the scale, but its product is not shared with the kernel's.
     const Value odd_scale = out.select(is_ordinary, number(0), scale);
     Op branch{.code = Opcode::If, .operands = {is_ordinary}};
-    out.open_region(opt::Folder::RegionKind::Branch);
+    out.open_region(ir::Folder::RegionKind::Branch);
     branch.regions.push_back(out.close_region({scaled(maximum(reduce, scores), scale)}));
-    out.open_region(opt::Folder::RegionKind::Branch);
+    out.open_region(ir::Folder::RegionKind::Branch);
     branch.regions.push_back(out.close_region({maximum(reduce, scaled(scores, odd_scale))}));
     bind(reduce.results, out.add(std::move(branch), out.types_of(reduce.results)));
   }

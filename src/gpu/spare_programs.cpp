@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "opt/access_rules.h"
+#include "analysis/access_rules.h"
 
 namespace despina::gpu {
 
@@ -14,7 +14,7 @@ namespace {
 class SpareProver {
  public:
   SpareProver(const Function& function, const std::vector<const Op*>& definitions,
-              const opt::AccessAnalysis& facts)
+              const analysis::AccessAnalysis& facts)
       : function_(function), definitions_(definitions), facts_(facts) {}
 
   bool is_off(Value mask, Value divisor) {
@@ -141,12 +141,12 @@ class SpareProver {
   }
 
   std::optional<int64_t> constant_of(Value value) const {
-    return opt::constant_of(function_, definitions_, value);
+    return analysis::constant_of(function_, definitions_, value);
   }
 
   const Function& function_;
   const std::vector<const Op*>& definitions_;
-  const opt::AccessAnalysis& facts_;
+  const analysis::AccessAnalysis& facts_;
   std::vector<Edge> edges_;
   int budget_ = 128;
 };
@@ -154,12 +154,12 @@ class SpareProver {
 }  // namespace
 
 bool is_off_if_negative(const Function& function, const std::vector<const Op*>& definitions,
-                        const opt::AccessAnalysis& facts, Value mask, Value divisor) {
+                        const analysis::AccessAnalysis& facts, Value mask, Value divisor) {
   return SpareProver(function, definitions, facts).is_off(mask, divisor);
 }
 
 bool is_non_negative_if(const Function& function, const std::vector<const Op*>& definitions,
-                        const opt::AccessAnalysis& facts, Value value, Values& divisors) {
+                        const analysis::AccessAnalysis& facts, Value value, Values& divisors) {
   return SpareProver(function, definitions, facts).is_non_negative_if(value, divisors);
 }
 

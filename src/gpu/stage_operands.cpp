@@ -3,13 +3,13 @@
 #include <ranges>
 #include <utility>
 
+#include "analysis/access_rules.h"
+#include "analysis/memory_order.h"
 #include "gpu/dot_plan.h"
 #include "gpu/passes.h"
 #include "gpu/ragged.h"
-#include "opt/access_rules.h"
-#include "opt/memory_order.h"
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
@@ -24,7 +24,7 @@ int axis_with_bits(Type type, uint32_t bits) {
   internal_error("a matrix's axis is not one of its source's");
 }
 
-class OperandStager final : public opt::Rewriter {
+class OperandStager final : public ir::Rewriter {
  public:
   OperandStager(Function& function, Staging& staging)
       : Rewriter(function), staging_(staging), facts_(function) {
@@ -151,7 +151,7 @@ class OperandStager final : public opt::Rewriter {
   }
 
   Staging& staging_;
-  const opt::AccessAnalysis facts_;
+  const analysis::AccessAnalysis facts_;
   std::map<Key, Home> homes_;
 };
 
@@ -159,7 +159,7 @@ class OperandStager final : public opt::Rewriter {
 class DirectStager {
  public:
   DirectStager(Function& function, const Staging& staging) : staging_(staging), order_(function) {
-    const opt::AccessAnalysis facts(function);
+    const analysis::AccessAnalysis facts(function);
     const std::vector<int> uses = use_counts(function);
     const std::vector<const Op*> defined = definitions(function);
     is_direct_.resize(uses.size());
@@ -172,14 +172,14 @@ class DirectStager {
       is_ragged_[tile] = ragged_shape(function, defined, facts, *load).has_value();
       is_direct_[tile] = uses[tile] == 1 && (is_ragged_[tile] || shape.vector_bytes() >= 4) &&
                          shape.axis == staging[stage.attribute(0)].inner_axis &&
-                         opt::constant_of(function, defined, load->operands[2]) == 0;
+                         analysis::constant_of(function, defined, load->operands[2]) == 0;
     });
   }
 
   void rewrite(Region& region) {
     std::vector<Op> ops;
     std::map<Value, Values> addresses;
-    std::optional<opt::Accesses> copying;
+    std::optional<analysis::Accesses> copying;
     bool needs_fence = false;
     for (Op& op : region.ops) {
       if (op.code == Opcode::Load && is_direct_[op.result().id]) {
@@ -195,7 +195,8 @@ class DirectStager {
                        {op.attribute(0), is_ragged_[op.operands[0].id] ? 1 : 0, 1}});
         ops.push_back({Opcode::CommitCopies, op.location});
         needs_fence |= staging_[op.attribute(0)].needs_fence;
-        copying = copying.value_or(opt::Accesses{}) | opt::Accesses{order_.places(load[0])};
+        copying =
+            copying.value_or(analysis::Accesses{}) | analysis::Accesses{order_.places(load[0])};
         continue;
       }
       if (copying && !may_overlap(*copying, op)) {
@@ -212,15 +213,15 @@ class DirectStager {
  private:
   /// The copy starts where the Stage is, which is later in the same region.
   bool may_sink(const Op& load, const Op& stage) const {
-    const opt::Accesses read = order_.of(load);
+    const analysis::Accesses read = order_.of(load);
     return !read.acquires && std::all_of(&load + 1, &stage, [&](const Op& op) {
-      return opt::may_outlast(read, order_.of(op));
+      return analysis::may_outlast(read, order_.of(op));
     });
   }
 
   /// Only dots read what is staged.
-  bool may_overlap(const opt::Accesses& copies, const Op& op) const {
-    if (op.code == Opcode::Yield || !opt::may_outlast(copies, order_.of(op))) return false;
+  bool may_overlap(const analysis::Accesses& copies, const Op& op) const {
+    if (op.code == Opcode::Yield || !analysis::may_outlast(copies, order_.of(op))) return false;
     const auto needs_them = [](const Op& any) {
       return any.code == Opcode::Dot || any.code == Opcode::Exit;
     };
@@ -232,7 +233,7 @@ class DirectStager {
   }
 
   const Staging& staging_;
-  const opt::MemoryOrder order_;
+  const analysis::MemoryOrder order_;
   std::vector<bool> is_direct_;
   std::vector<bool> is_ragged_;
 };

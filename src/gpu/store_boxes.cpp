@@ -43,7 +43,7 @@ bool BoxStorer::is_candidate(const Op& op) const {
   constexpr int64_t kFewestBytes = 8192;
   if (op.code != Opcode::Store || open_pipelines_ != 0) return false;
   // Nothing waits for the engine's writes, but the next run of the same store.
-  const bool is_private = opt::may_outlast(order_.of(op), order_.after(op));
+  const bool is_private = analysis::may_outlast(order_.of(op), order_.after(op));
   const auto is_loop = [](const Op& source) { return source.code == Opcode::For; };
   return is_private && tile_bytes(op) >= kFewestBytes &&
          derives_from(definitions, op.operands[2], is_loop);
@@ -87,7 +87,8 @@ BoxStorer::Outlet BoxStorer::make_outlet(const Op& store, int64_t parts, int slo
                      .location = store.location,
                      .slots = slots,
                      .needs_fence = true});
-  return {std::ssize(staging) - 1, parts, !opt::may_pass(order_.of(store), order_.before(store))};
+  return {std::ssize(staging) - 1, parts,
+          !analysis::may_pass(order_.of(store), order_.before(store))};
 }
 
 void BoxStorer::send(const Parcel& parcel, const Box& box, Outlet outlet, int64_t part) {

@@ -1,14 +1,14 @@
 #pragma once
 
+#include "analysis/memory_order.h"
 #include "gpu/boxes.h"
-#include "opt/memory_order.h"
-#include "opt/rewriter.h"
+#include "ir/rewriter.h"
 
 namespace despina::gpu {
 
 /// Results of dots leave through shared memory anyway. From there the copy engine takes them with
 /// no further work by the threads.
-class BoxStorer : public opt::Rewriter {
+class BoxStorer : public ir::Rewriter {
  public:
   BoxStorer(ir::Function& function, Staging& staging, const Target& target, Block block,
             Remarks* remarks);
@@ -53,8 +53,8 @@ class BoxStorer : public opt::Rewriter {
   int axis_of(const ir::Op& store) const;
 
   Remarks* const remarks_;
-  const opt::AccessAnalysis facts_;
-  const opt::MemoryOrder order_;
+  const analysis::AccessAnalysis facts_;
+  const analysis::MemoryOrder order_;
   int64_t room_ = 0;  ///< A tile goes where a finished pipeline's rings were.
   int open_pipelines_ = 0;
 };

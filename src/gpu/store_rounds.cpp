@@ -13,7 +13,7 @@
 namespace despina::gpu {
 
 using namespace ir;
-using opt::kLoopBounds;
+using ir::kLoopBounds;
 
 namespace {
 
@@ -171,7 +171,7 @@ class RoundStorer final : public BoxStorer {
             .operands = with_parcel(renamed(old.operands)),
             .attributes = old.attributes};
     const std::vector<Type> types = out.types_of(std::span(loop.operands).subspan(kLoopBounds - 1));
-    const Values arguments = out.open_region(opt::Folder::RegionKind::Loop, types);
+    const Values arguments = out.open_region(ir::Folder::RegionKind::Loop, types);
     Values yielded = inline_region(old.regions[0], without_parcel(arguments));
     loop.regions.push_back(out.close_region(with_parcel(std::move(yielded))));
     out.set_location(old.location);

@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "analysis/memory_order.h"
 #include "gpu/layout.h"
-#include "opt/memory_order.h"
 
 // The passes that finish Thread IR: where buffers lie, and where threads must meet.
 
@@ -11,7 +11,7 @@ namespace despina::gpu {
 
 /// What a GlobalAccess marks.
 struct GlobalFootprint {
-  opt::Accesses accesses;
+  analysis::Accesses accesses;
   ir::Value pointer;  ///< Of the Tile IR, if its addresses all differ.
   Layout layout;
   bool has_many_readers = false;  ///< Threads that hold copies all access the element.
@@ -20,7 +20,7 @@ struct GlobalFootprint {
   /// Atomics that share a number other than zero give the same result in any order.
   int commuting_class = 0;
 
-  bool only_reads() const { return accesses == opt::Accesses{accesses.reads}; }
+  bool only_reads() const { return accesses == analysis::Accesses{accesses.reads}; }
 };
 
 struct SharedUse {

@@ -6,15 +6,15 @@
 #include <vector>
 
 #include "gpu/layout.h"
-#include "gpu/target.h"
-#include "opt/folder.h"
+#include "ir/folder.h"
+#include "target/target.h"
 
 namespace despina::gpu {
 
 constexpr int kExchangeBytesPerThread = 128;
 
 /// Builds Thread IR.
-class ThreadBuilder : public opt::Folder {
+class ThreadBuilder : public ir::Folder {
  public:
   ThreadBuilder(ir::Function& function, const Target& target, Block block)
       : Folder(function), target(target), block(block) {}

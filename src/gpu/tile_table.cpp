@@ -24,7 +24,7 @@ bool builds_index(Opcode code) {
 }  // namespace
 
 TileTable::TileTable(ThreadBuilder& out, const Function& tiles, const Staging& staging,
-                     const opt::AccessAnalysis& facts, const Assignment& assignment)
+                     const analysis::AccessAnalysis& facts, const Assignment& assignment)
     : out_(out),
       tiles_(tiles),
       staging_(staging),
@@ -32,7 +32,7 @@ TileTable::TileTable(ThreadBuilder& out, const Function& tiles, const Staging& s
       assignment_(assignment),
       ranges_(tiles),
       definitions_(definitions(tiles)),
-      in_address_(opt::parts_of_addresses(tiles, builds_index)),
+      in_address_(analysis::parts_of_addresses(tiles, builds_index)),
       entries_(tiles.types.size()) {}
 
 void TileTable::define(Value value, const Layout& layout, Values registers) {
@@ -125,7 +125,7 @@ Values TileTable::evaluate_view(const Op& view, Value result, const Layout& layo
 }
 
 Values TileTable::evaluate_elementwise(const Op& op, const Layout& layout) {
-  const opt::Range range = ranges_[op.result()];
+  const analysis::Range range = ranges_[op.result()];
   if (op.code == Opcode::Constant || range.is_single()) {
     const int64_t bits = op.code == Opcode::Constant ? op.attribute(0) : range.low;
     return {Values(layout.register_count(), out_.constant(tiles_.scalar(op.result()), bits))};
@@ -176,11 +176,12 @@ Value TileTable::compare(const Op& op, Values operands) {
   constexpr int kShortIndexBits = 24;
   const Value result = out_.make(op.code, Scalar::I1, std::move(operands), op.attributes);
   const auto is_short = [&](Value tile) {
-    return ranges_[tile].lies_in(opt::Range::of_bits(kShortIndexBits));
+    return ranges_[tile].lies_in(analysis::Range::of_bits(kShortIndexBits));
   };
   if (!is_integer(tiles_.scalar(op.operands[0])) || !std::ranges::all_of(op.operands, is_short))
     return result;
-  const opt::Range outcome = opt::range_of(out_, result, out_.block.threads(), kIndexDepth);
+  const analysis::Range outcome =
+      analysis::range_of(out_, result, out_.block.threads(), kIndexDepth);
   return outcome.is_single() ? out_.boolean(outcome.low != 0) : result;
 }
 
@@ -193,7 +194,7 @@ std::optional<std::array<Values, 2>> TileTable::narrowed(const Op& op,
     Value index = op.operands[i];
     while (definitions_[index.id] != nullptr && spreads(definitions_[index.id]->code))
       index = definitions_[index.id]->operands[0];
-    const bool is_bounded = ranges_[index].lies_in(opt::Range::of_bits(63));
+    const bool is_bounded = ranges_[index].lies_in(analysis::Range::of_bits(63));
     return Comparand{*tiles[i], !is_bounded && !in_address_[index.id]};
   };
   return narrow_comparands(out_, out_.block.threads(), side(0), side(1));
@@ -204,7 +205,7 @@ TileTable::Runs TileTable::runs_of(const Op& op) const {
   if ((op.code != Opcode::Cmp && !is_division(op.code)) || !type.is_tile()) return {};
   Runs runs;
   for (int axis = 0; axis < type.rank(); ++axis) {
-    const opt::AxisFacts& along = facts_[op.result()].axes[axis];
+    const analysis::AxisFacts& along = facts_[op.result()].axes[axis];
     runs.repeating |= static_cast<uint32_t>(along.constancy - 1) << type.axis_shift(axis);
     if (along.contiguity > 1)
       runs.counting = static_cast<uint32_t>(along.contiguity - 1) << type.axis_shift(axis);

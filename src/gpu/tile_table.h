@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
+#include "analysis/ranges.h"
 #include "gpu/assign_layouts.h"
 #include "gpu/multiply.h"
-#include "opt/ranges.h"
 
 namespace despina::gpu {
 
@@ -16,7 +16,7 @@ namespace despina::gpu {
 class TileTable {
  public:
   TileTable(ThreadBuilder& out, const ir::Function& tiles, const Staging& staging,
-            const opt::AccessAnalysis& facts, const Assignment& assignment);
+            const analysis::AccessAnalysis& facts, const Assignment& assignment);
 
   void define(ir::Value value, const Layout& layout, ir::Values registers);
   void define(ir::Value scalar, ir::Value own) { define(scalar, Layout{}, {own}); }
@@ -65,9 +65,9 @@ class TileTable {
   ThreadBuilder& out_;
   const ir::Function& tiles_;
   const Staging& staging_;
-  const opt::AccessAnalysis& facts_;
+  const analysis::AccessAnalysis& facts_;
   const Assignment& assignment_;
-  const opt::RangeAnalysis ranges_;
+  const analysis::RangeAnalysis ranges_;
   const std::vector<const ir::Op*> definitions_;
   const std::vector<bool> in_address_;
   /// For each value; a held one's first entry is its definition.

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
+#include "analysis/access_rules.h"
 #include "gpu/passes.h"
-#include "opt/access_rules.h"
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::gpu {
 
@@ -27,7 +27,7 @@ int64_t copies_of(const Function& function, const std::vector<const Op*>& defini
   const Effort effort = accumulating_effort(function, loop, block);
   if (effort.loaded_bytes == 0 || effort.loaded_bytes >= kThickLoopBytes) return 1;
   if (loop.attribute<bool>(kLoopCountsDown) || loop.attribute(kLoopUnroll) == 1) return 1;
-  const int64_t step = opt::constant_of(function, definitions, loop.operands[2]).value_or(0);
+  const int64_t step = analysis::constant_of(function, definitions, loop.operands[2]).value_or(0);
   if (step <= 0 || step > kLongestStep || bit_width(function.scalar(loop.operands[0])) < 32)
     return 1;
   const int64_t wanted = std::clamp<int64_t>(kEnoughBytes / effort.loaded_bytes, 2, kMostCopies);
@@ -35,7 +35,7 @@ int64_t copies_of(const Function& function, const std::vector<const Op*>& defini
   return std::max<int64_t>(std::bit_floor(static_cast<uint64_t>(copies)), 1);
 }
 
-class Unroller final : public opt::Rewriter {
+class Unroller final : public ir::Rewriter {
  public:
   Unroller(Function& function, Block block) : Rewriter(function), block_(block) {}
 
@@ -67,7 +67,7 @@ class Unroller final : public opt::Rewriter {
   Region repeated(const Op& loop, int64_t copies) {
     const Region& body = loop.regions[0];
     const Values first =
-        out.open_region(opt::Folder::RegionKind::Loop, out.types_of(body.arguments));
+        out.open_region(ir::Folder::RegionKind::Loop, out.types_of(body.arguments));
     Values carried(first.begin() + 1, first.end());
     for (int64_t copy = 0; copy < copies; ++copy) {
       const Value ahead = out.binary(Opcode::Mul, renamed(loop.operands[2]), copy);

@@ -5,8 +5,8 @@
 namespace despina::gpu {
 
 using namespace ir;
-using opt::Folder;
-using opt::Range;
+using analysis::Range;
+using ir::Folder;
 
 namespace {
 
@@ -33,7 +33,8 @@ Value short_source(const Folder& out, int threads, Value value) {
   const Op* extension = out.match(value, Opcode::SExt);
   if (extension == nullptr || out.scalar(extension->operands[0]) != Scalar::I32) return {};
   const Value source = extension->operands[0];
-  const bool is_short = range_of(out, source, threads, kDepth).lies_in(Range::of_bits(kOffsetBits));
+  const bool is_short =
+      analysis::range_of(out, source, threads, kDepth).lies_in(Range::of_bits(kOffsetBits));
   return is_short ? source : Value{};
 }
 

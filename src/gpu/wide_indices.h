@@ -11,7 +11,7 @@
 namespace despina::gpu {
 
 /// The 64 bits of a narrower integer, with its constant term outside where that changes nothing.
-ir::Value extend_index(opt::Folder& out, ir::Opcode extension, Bounded index);
+ir::Value extend_index(ir::Folder& out, ir::Opcode extension, Bounded index);
 
 /// A thread's elements of one side of a comparison.
 struct Comparand {
@@ -20,7 +20,7 @@ struct Comparand {
 };
 
 /// Two sides of 32 bits that are in the same signed order as these of 64, if each has one base.
-std::optional<std::array<ir::Values, 2>> narrow_comparands(opt::Folder& out, int threads,
+std::optional<std::array<ir::Values, 2>> narrow_comparands(ir::Folder& out, int threads,
                                                            Comparand left, Comparand right);
 
 }  // namespace despina::gpu

@@ -4,12 +4,13 @@
 
 #include <utility>
 
-#include "opt/exact_offsets.h"
+#include "analysis/exact_offsets.h"
 #include "opt/passes.h"
 
 namespace despina::opt {
 
 using namespace ir;
+using namespace analysis;
 
 namespace {
 

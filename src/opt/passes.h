@@ -27,7 +27,4 @@ void keep_wraps(ir::Function& function);
 /// wrap.
 void mark_intended_wraps(ir::Function& function);
 
-/// A For has this many operands before its initial values.
-constexpr size_t kLoopBounds = 3;
-
 }  // namespace despina::opt

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/rewriter.h"
 #include "opt/passes.h"
-#include "opt/rewriter.h"
 
 namespace despina::opt {
 

@@ -29,7 +29,7 @@ nb::bytes object_of(const AmdCode& source) {
 }
 
 AmdCode source_of_threads(const ir::Function& threads, std::string_view processor, bool fp_fusion) {
-  return runtime::amd_source_of(threads, gpu::amd_target(processor), {.fp_fusion = fp_fusion});
+  return runtime::amd_source_of(threads, amd_target(processor), {.fp_fusion = fp_fusion});
 }
 
 /// A C function in a GPU's place, by which tests launch emitted code that was built for the host.
@@ -62,12 +62,12 @@ void bind_amd(nb::module_ module) {
       .def("assembly", runtime::amd_assembly, CompilingCall())
       .def("object", object_of);
   module.def("threads", [](const runtime::Program& program, std::string_view processor) {
-    return ir::print(program.threads(gpu::amd_target(processor)));
+    return ir::print(program.threads(amd_target(processor)));
   });
   module.def("source", runtime::amd_source, CompilingCall());
   module.def("source", source_of_threads, "threads"_a, "processor"_a, "fp_fusion"_a = true);
   module.def("register_file", [](std::string_view processor) {
-    return emit::amd_register_file(gpu::amd_target(processor));
+    return emit::amd_register_file(amd_target(processor));
   });
   module.def("device_library", [] {
     const toolchain::Search search = toolchain::find_ocml();

@@ -155,7 +155,7 @@ runtime::Variant Launcher::variant_for(const Arguments& arguments) const {
 
 void Launcher::settle_offsets(runtime::Variant& variant, std::span<const uint64_t> words,
                               Grid grid) {
-  opt::OffsetBounds& bounds = effects_.offsets;
+  analysis::OffsetBounds& bounds = effects_.offsets;
   variant.wide_offsets =
       (variant.wide_offsets && bounds.depend_on_data()) || !bounds.hold(words, grid);
 }

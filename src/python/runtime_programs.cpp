@@ -113,8 +113,8 @@ nb::list cpu_listings(const Program& program) {
 /// The lowering's remarks, and one for each buffer in shared memory.
 nb::list remarks_on(const Program& program, int capability, int ptx_limit) {
   gpu::Remarks remarks;
-  const ir::Function threads = gpu::lower(
-      program.optimised(), gpu::nvidia_target(capability, ptx_limit), program.options(), &remarks);
+  const ir::Function threads = gpu::lower(program.optimised(), nvidia_target(capability, ptx_limit),
+                                          program.options(), &remarks);
   for (const ir::SharedBuffer& buffer : threads.buffers) {
     remarks.push_back({buffer.location, std::to_string(buffer.bytes) +
                                             " bytes of shared memory for " + buffer.purpose});
@@ -145,7 +145,7 @@ void bind_program(nb::module_& module) {
       .def(
           "threads",
           [](const Program& self, int capability, int ptx_limit) {
-            return ir::print(self.threads(gpu::nvidia_target(capability, ptx_limit)));
+            return ir::print(self.threads(nvidia_target(capability, ptx_limit)));
           },
           CompilingCall())
       .def("remarks", remarks_on)
@@ -194,8 +194,7 @@ void bind_gpu_code(nb::module_& module) {
         return search.winner() != nullptr ? search.winner()->path : "";
       },
       CompilingCall());
-  module.def("shared_limit",
-             [](std::string_view name) { return gpu::target_named(name).shared_limit; });
+  module.def("shared_limit", [](std::string_view name) { return target_named(name).shared_limit; });
 }
 
 /// (module, function, registers, spilled words, most threads). `context` is one of the device's.
@@ -233,7 +232,7 @@ void bind_kernels(nb::module_& module) {
   module.def(
       "simulated_kernel",
       [](const Program& program, std::string_view gpu) -> SharedKernel {
-        return runtime::simulated_kernel(program, gpu::target_named(gpu));
+        return runtime::simulated_kernel(program, target_named(gpu));
       },
       CompilingCall());
   module.def("interpreted_kernel",

@@ -22,7 +22,7 @@ using namespace nb::literals;
 
 emit::Ptx write_ptx(const ir::Function& threads, int capability, int ptx_limit, bool fp_fusion,
                     int max_registers) {
-  return emit::ptx(threads, gpu::nvidia_target(capability, ptx_limit),
+  return emit::ptx(threads, nvidia_target(capability, ptx_limit),
                    {.max_registers = max_registers, .fp_fusion = fp_fusion});
 }
 
@@ -44,7 +44,7 @@ struct HostArguments {
 void simulate(const ir::Function& threads, const std::string& gpu, Grid grid,
               const SizedArguments& given) {
   const HostArguments arguments(given);
-  check::simulate(threads, gpu::target_named(gpu), {grid, arguments.words, arguments.storage});
+  check::simulate(threads, target_named(gpu), {grid, arguments.words, arguments.storage});
 }
 
 void run_on_opencl(const ir::Function& threads, Grid grid, const SizedArguments& given) {
@@ -56,7 +56,7 @@ void run_on_opencl(const ir::Function& threads, Grid grid, const SizedArguments&
 /// Starts the kernel on a GPU's default stream, by way of the form in which it would be cached.
 void launch(const ir::Function& threads, int capability, int device, Grid grid,
             const std::vector<uint64_t>& arguments) {
-  const runtime::GpuCode code = runtime::gpu_code_of(threads, gpu::nvidia_target(capability), {});
+  const runtime::GpuCode code = runtime::gpu_code_of(threads, nvidia_target(capability), {});
   runtime::CudaKernel(runtime::GpuCode::deserialise(code.serialise()))
       .launch({{grid, arguments}, device});
 }

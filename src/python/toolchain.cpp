@@ -5,10 +5,10 @@
 #include <unordered_map>
 
 #include "cpu/kernel.h"
-#include "gpu/target.h"
 #include "python/bindings.h"
 #include "python/gil.h"
 #include "runtime/cache.h"
+#include "target/target.h"
 #include "toolchain/inspect/store.h"
 #include "toolchain/paths.h"
 #include "toolchain/ptxas.h"
@@ -281,7 +281,7 @@ Survey survey(nb::handle record, std::string_view target, nb::handle amd_process
 
 nb::object why_unsupported(std::string_view amd_processor) {
   try {
-    gpu::amd_target(amd_processor);
+    amd_target(amd_processor);
     return to_python("");
   } catch (const CompileError& error) {
     return to_python(error.what());

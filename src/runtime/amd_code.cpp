@@ -62,7 +62,7 @@ std::string cached(std::string_view text, LlvmOutput output, const std::vector<s
 // ---- Without comgr ----
 
 /// The same module for an LLVM that lacks one of its functions, or rounds it badly.
-std::string for_release(std::string text, int major, const gpu::Target& target) {
+std::string for_release(std::string text, int major, const Target& target) {
   struct Respelling {
     int first_good_release;
     std::string_view from;
@@ -133,7 +133,7 @@ std::string compile_without_comgr(const AmdCode& source, LlvmOutput output, cons
   };
   const Candidate llvm = require(toolchain::find_amd_llvm(source.processor));
   const std::string text =
-      for_release(source.llvm, llvm.version.major, gpu::amd_target(source.processor));
+      for_release(source.llvm, llvm.version.major, amd_target(source.processor));
   emit::LlvmJob job{.text = text,
                     .backend = "AMDGPU",
                     .triple = emit::kAmdTriple,
@@ -154,7 +154,7 @@ std::string compile_without_comgr(const AmdCode& source, LlvmOutput output, cons
 }
 
 std::string compile(const AmdCode& source, LlvmOutput output) {
-  require_shared_memory(source.shared_bytes, gpu::amd_target(source.processor).shared_limit,
+  require_shared_memory(source.shared_bytes, amd_target(source.processor).shared_limit,
                         source.shared_uses);
   const Search comgr = toolchain::find_comgr();
   if (comgr.winner() == nullptr && !comgr.bad_override) {
@@ -167,7 +167,7 @@ std::string compile(const AmdCode& source, LlvmOutput output) {
 
 }  // namespace
 
-AmdCode amd_source_of(ir::Function threads, const gpu::Target& target, const Options& options) {
+AmdCode amd_source_of(ir::Function threads, const Target& target, const Options& options) {
   AmdCode code{.processor = std::string(target.processor),
                .threads = threads.threads,
                .shared_bytes = threads.shared_bytes(),
@@ -183,7 +183,7 @@ AmdCode amd_source_of(ir::Function threads, const gpu::Target& target, const Opt
 
 AmdCode amd_source(const Program& program, std::string_view processor) {
   const auto generate = [&] {
-    const gpu::Target target = gpu::amd_target(processor);
+    const Target target = amd_target(processor);
     return serialised(amd_source_of(program.threads(target), target, program.options()));
   };
   const Digest key = Hasher().add("amdgpu").add(hex(program.digest())).add(processor).finish();

@@ -23,7 +23,7 @@ struct AmdCode {
 
 /// All but the object, for which it needs no LLVM. Throws CompileError.
 AmdCode amd_source(const Program& program, std::string_view processor);
-AmdCode amd_source_of(ir::Function threads, const gpu::Target& target, const Options& options);
+AmdCode amd_source_of(ir::Function threads, const Target& target, const Options& options);
 
 /// Also throws OutOfResources, and ToolError if nothing here can assemble it.
 AmdCode amd_code(const Program& program, std::string_view processor);

@@ -64,8 +64,7 @@ std::unique_ptr<runtime::Kernel> load(const runtime::Program& program, std::stri
   switch (device.kind) {
     case Device::Kind::Cpu: return runtime::cpu_kernel(program.cpu_object());
     case Device::Kind::Interpreter: return runtime::interpreted_kernel(program, false);
-    case Device::Kind::Simulator:
-      return runtime::simulated_kernel(program, gpu::target_named(name));
+    case Device::Kind::Simulator: return runtime::simulated_kernel(program, target_named(name));
     case Device::Kind::Gpu: break;
   }
   auto kernel = gpu_kernel(program, device.number);

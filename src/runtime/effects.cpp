@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "opt/address_flow.h"
+#include "analysis/address_flow.h"
 
 namespace despina::runtime {
 namespace {
@@ -46,7 +46,7 @@ Effects effects_of(const ir::Function& function) {
       effects.writes_elsewhere |= function.scalar(operand) == ir::Scalar::I64;
     }
   });
-  const opt::AddressFlow flow(function);
+  const analysis::AddressFlow flow(function);
   for (size_t index = 0; index < function.parameters.size(); ++index) {
     const AddressUse use = combined(uses, flow.from_parameter(index));
     effects.reads.push_back(use.is_read);

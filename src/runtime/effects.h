@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "analysis/offset_bounds.h"
 #include "despina/ir/function.h"
-#include "opt/offset_bounds.h"
 
 namespace despina::runtime {
 
@@ -19,7 +19,7 @@ struct Effects {
   bool reaches_elsewhere = false;
   /// The operations that write, in the kernel's text.
   int write_count = 0;
-  opt::OffsetBounds offsets;
+  analysis::OffsetBounds offsets;
 };
 
 /// Traces the address of every access in Tile IR back to the parameters.

@@ -20,7 +20,7 @@ class CpuKernel final : public Kernel {
 
 class SimulatedKernel final : public Kernel {
  public:
-  SimulatedKernel(const Program& program, const gpu::Target& target)
+  SimulatedKernel(const Program& program, const Target& target)
       : target_(target), threads_(program.threads(target_)) {
     require_shared_memory(threads_.shared_bytes(), target_.shared_limit,
                           describe_shared_memory(threads_));
@@ -31,7 +31,7 @@ class SimulatedKernel final : public Kernel {
   bool checks_accesses() const override { return true; }
 
  private:
-  gpu::Target target_;
+  Target target_;
   ir::Function threads_;
 };
 
@@ -54,7 +54,7 @@ std::unique_ptr<Kernel> cpu_kernel(std::string_view object) {
   return std::make_unique<CpuKernel>(object);
 }
 
-std::unique_ptr<Kernel> simulated_kernel(const Program& program, const gpu::Target& target) {
+std::unique_ptr<Kernel> simulated_kernel(const Program& program, const Target& target) {
   return std::make_unique<SimulatedKernel>(program, target);
 }
 

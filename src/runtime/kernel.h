@@ -43,7 +43,7 @@ class Kernel {
 std::unique_ptr<Kernel> cpu_kernel(std::string_view object);
 
 /// Throws OutOfResources where that GPU would.
-std::unique_ptr<Kernel> simulated_kernel(const Program& program, const gpu::Target& target);
+std::unique_ptr<Kernel> simulated_kernel(const Program& program, const Target& target);
 
 /// Runs the IR as it was written. A checked run throws at the first mistake, or tells `warn`.
 /// It tells `advise` of what is only doubtful.

@@ -125,8 +125,7 @@ GpuCode GpuCode::deserialise(std::string_view bytes) {
   return code;
 }
 
-GpuCode gpu_code_of(const ir::Function& threads, const gpu::Target& target,
-                    const Options& options) {
+GpuCode gpu_code_of(const ir::Function& threads, const Target& target, const Options& options) {
   emit::Ptx ptx = emit::ptx(threads, target, options);
   const bool is_specific = ptx.architecture.ends_with('a');
   GpuCode code{
@@ -174,7 +173,7 @@ Program::Program(ir::Function tiles, const Options& options)
     opt::widen_offsets(tiles_);
   } else {
     // Only Despina's own launch, which passes tensor maps too, is sure to check them.
-    offset_bounds_ = opt::OffsetBounds(tiles_, options.tensor_maps);
+    offset_bounds_ = analysis::OffsetBounds(tiles_, options.tensor_maps);
   }
   digest_ = digest_of(tiles_, options);
 }
@@ -192,13 +191,13 @@ ir::Function Program::optimised() const {
   return function;
 }
 
-ir::Function Program::threads(const gpu::Target& target) const {
+ir::Function Program::threads(const Target& target) const {
   return gpu::lower(optimised(), target, options_);
 }
 
 GpuCode Program::gpu_code(int capability, int ptx_limit) const {
   const auto generate = [&] {
-    const gpu::Target target = gpu::nvidia_target(capability, ptx_limit);
+    const Target target = nvidia_target(capability, ptx_limit);
     return gpu_code_of(threads(target), target, options_).serialise();
   };
   const Digest key = Hasher().add("ptx").add(hex(digest_)).add(capability).add(ptx_limit).finish();

@@ -5,9 +5,9 @@
 
 #include "despina/ir/function.h"
 #include "despina/options.h"
-#include "gpu/target.h"
 #include "runtime/digest.h"
 #include "runtime/effects.h"
+#include "target/target.h"
 
 namespace despina::runtime {
 
@@ -29,7 +29,7 @@ struct GpuCode {
   static GpuCode deserialise(std::string_view bytes);
 };
 
-GpuCode gpu_code_of(const ir::Function& threads, const gpu::Target& target, const Options& options);
+GpuCode gpu_code_of(const ir::Function& threads, const Target& target, const Options& options);
 
 /// Throws OutOfResources, saying what uses the memory, if `bytes` exceed `limit`.
 void require_shared_memory(int bytes, int limit, const std::string& uses);
@@ -48,8 +48,8 @@ class Program {
 
   Effects effects() const;
   ir::Function optimised() const;
-  ir::Function threads(const gpu::Target& target) const;
-  /// `ptx_limit` is as for gpu::nvidia_target.
+  ir::Function threads(const Target& target) const;
+  /// `ptx_limit` is as for nvidia_target.
   GpuCode gpu_code(int capability, int ptx_limit) const;
 
   std::string llvm() const;
@@ -58,7 +58,7 @@ class Program {
  private:
   ir::Function tiles_;
   Options options_;
-  opt::OffsetBounds offset_bounds_;
+  analysis::OffsetBounds offset_bounds_;
   Digest digest_;
 };
 

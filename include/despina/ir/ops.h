@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 
@@ -44,6 +45,9 @@ inline bool has(Opcode code, Trait trait) {
   return (info(code).traits & trait) != 0;
 }
 
+/// A For has this many operands before its initial values.
+constexpr size_t kLoopBounds = 3;
+
 // The values of attributes.
 
 /// FCmp uses the first six: Ne is true on NaN and the others are false.
@@ -82,13 +86,13 @@ enum class PrintFormat : uint8_t { Signed, Unsigned, Hex, Float };
 /// be negative), or the operand itself.
 enum class ShuffleKind : uint8_t { Xor, Up, Index };
 enum class PairKind : uint8_t { Add, Sub, Mul, Fma, Min, Max };
+/// What is said of an Add, Sub or Mul. A `Bounded` one does not overflow: that has been proved, or
+/// the launch checks it.
+enum class Arithmetic : uint8_t { Signed, Unsigned, Bounded };
 
 // The positions of attributes, where an operation has many.
 
 /// Zero stages leaves the choice to the kernel's options; an unroll factor of zero means none.
-/// What is said of an Add, Sub or Mul. A `Bounded` one does not overflow: that has been proved, or
-/// the launch checks it.
-enum class Arithmetic : uint8_t { Signed, Unsigned, Bounded };
 enum LoopAttribute : uint8_t { kLoopCountsDown, kLoopStages, kLoopUnroll };
 /// A's buffer is -1 when it is in registers. A transposed operand has M or N contiguous.
 enum GroupMmaAttribute : uint8_t {

@@ -2,6 +2,8 @@
 
 #include <vector>
 
+#include "analysis/access.h"
+#include "analysis/memory_order.h"
 #include "cpu/abi.h"
 #include "cpu/lower/arithmetic.h"
 #include "cpu/lower/plan.h"
@@ -11,8 +13,6 @@
 #include "cpu/target.h"
 #include "despina/ir/function.h"
 #include "despina/options.h"
-#include "opt/access.h"
-#include "opt/memory_order.h"
 
 namespace despina::cpu {
 
@@ -32,10 +32,10 @@ struct Lowering {
 
   const ir::Function& function;
   const Target& target;
-  const opt::AccessAnalysis facts;
+  const analysis::AccessAnalysis facts;
   const std::vector<const ir::Op*> definitions;
   const std::vector<Fate> fates;
-  const opt::MemoryOrder order;
+  const analysis::MemoryOrder order;
 
   Writer writer;
   Arithmetic arithmetic;

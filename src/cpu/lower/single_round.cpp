@@ -126,7 +126,7 @@ class Splitter {
       const Region& body = loop.regions[0];
       copier.bind(body.arguments[0], loop.operands[0]);
       for (size_t i = 0; i < loop.results.size(); ++i) {
-        copier.bind(body.arguments[i + 1], loop.operands[opt::kLoopBounds + i]);
+        copier.bind(body.arguments[i + 1], loop.operands[ir::kLoopBounds + i]);
       }
       for (size_t i = 0; i + 1 < body.ops.size(); ++i) builder_.append(copier.copy(body.ops[i]));
       const Values last = copier.renamed(body.yielded());

@@ -66,9 +66,9 @@ Operand may_overwrite(Lowering& k, const Op& store, const ir::Values& loads) {
 std::optional<int> streaming_alignment(const Lowering& k, const Op& store, const Sweep& sweep) {
   const int lane_bytes = element_bytes(k, store) << sweep.traversal().lane_bits;
   // Streamed stores are not ordered with others, and are slow to read back.
-  opt::Accesses others = k.order.of_program();
+  analysis::Accesses others = k.order.of_program();
   others.writes = 0;
-  const bool is_private = opt::may_outlast(k.order.of(store), others);
+  const bool is_private = analysis::may_outlast(k.order.of(store), others);
   if (!k.target.is_x86() || lane_bytes < kNarrowestStream || !is_private) {
     return std::nullopt;
   }

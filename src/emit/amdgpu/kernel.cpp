@@ -2,7 +2,7 @@
 
 namespace despina::emit::gcn {
 
-Kernel::Kernel(const ir::Function& function, const gpu::Target& target, const Options& options)
+Kernel::Kernel(const ir::Function& function, const Target& target, const Options& options)
     : function(function),
       target(target),
       options(options),

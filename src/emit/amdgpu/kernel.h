@@ -10,7 +10,7 @@
 #include "despina/options.h"
 #include "emit/amdgpu/metadata.h"
 #include "emit/amdgpu/text.h"
-#include "gpu/target.h"
+#include "target/target.h"
 
 namespace despina::emit::gcn {
 
@@ -23,7 +23,7 @@ constexpr std::string_view kSharedMemory = "@despina.shared";
 /// One kernel, while its instructions are being written.
 class Kernel {
  public:
-  Kernel(const ir::Function& function, const gpu::Target& target, const Options& options);
+  Kernel(const ir::Function& function, const Target& target, const Options& options);
 
   ir::Scalar scalar(ir::Value value) const { return function.scalar(value); }
   Type type(ir::Value value) const { return type_of(scalar(value)); }
@@ -82,7 +82,7 @@ class Kernel {
   std::string declarations() const;
 
   const ir::Function& function;
-  const gpu::Target& target;
+  const Target& target;
   const Options& options;
   Text body;
   Metadata metadata;

@@ -127,7 +127,7 @@ Operand write_shuffle(Kernel& kernel, const Op& op) {
 }
 
 void write_wave_mma(Kernel& kernel, const Op& op) {
-  const gpu::Target& target = kernel.target;
+  const Target& target = kernel.target;
   const auto element = op.attribute<Scalar>(0);
   const int64_t depth = op.attribute(1);
   const int side = op.results.size() == 16 ? 32 : 16;

@@ -7,7 +7,7 @@
 #include "emit/portable/library.h"
 #include "emit/portable/soft_floats.h"
 #include "ir/library.h"
-#include "opt/rewriter.h"
+#include "ir/rewriter.h"
 
 namespace despina::emit {
 namespace {
@@ -36,7 +36,7 @@ bool reads_signed(const Op& op) {
   }
 }
 
-class Expander : public opt::Rewriter {
+class Expander : public ir::Rewriter {
  public:
   Expander(ir::Function& function, const Hardware& hardware)
       : Rewriter(function), hardware_(hardware) {}
@@ -230,10 +230,10 @@ class Expander : public opt::Rewriter {
 
     const std::array<ir::Type, 2> carried = {word, Scalar::I1};
     Op loop{.code = Opcode::While, .operands = {out.constant(word, 0), cell.predicate}};
-    const Value must_try = out.open_region(opt::Folder::RegionKind::Loop, carried)[1];
+    const Value must_try = out.open_region(ir::Folder::RegionKind::Loop, carried)[1];
     loop.regions.push_back(out.close_region({must_try}));
 
-    const Value guess = out.open_region(opt::Folder::RegionKind::Loop, carried)[0];
+    const Value guess = out.open_region(ir::Folder::RegionKind::Loop, carried)[0];
     const Value old = value_in(guess);
     const Value flips =
         out.binary(Opcode::Xor, zero_extended(old, word), zero_extended(update(old), word));

@@ -9,12 +9,12 @@
 namespace despina::emit {
 namespace {
 
+using ir::Folder;
 using ir::Opcode;
 using ir::Predicate;
 using ir::Scalar;
 using ir::Value;
 using ir::Values;
-using opt::Folder;
 
 bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::ranges::count(names, name) != 0;

@@ -8,11 +8,11 @@
 namespace despina::emit {
 namespace {
 
+using ir::Folder;
 using ir::Opcode;
 using ir::Predicate;
 using ir::Scalar;
 using ir::Value;
-using opt::Folder;
 
 struct Format {
   int bits;

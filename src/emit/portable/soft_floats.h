@@ -1,6 +1,6 @@
 #pragma once
 
-#include "opt/folder.h"
+#include "ir/folder.h"
 
 // Floats of 8 and 16 bits, on a machine that can only move them.
 
@@ -11,19 +11,19 @@ inline bool is_narrow_float(ir::Scalar scalar) {
 }
 
 /// A narrow float, exactly, as an f32.
-ir::Value widened(opt::Folder& out, ir::Value narrow);
+ir::Value widened(ir::Folder& out, ir::Value narrow);
 
 /// One 8-bit float as an f16, or two as a pair of them, on a machine that multiplies those.
-ir::Value widened_to_f16(opt::Folder& out, const ir::Values& narrow);
+ir::Value widened_to_f16(ir::Folder& out, const ir::Values& narrow);
 
 /// Rounds an f32 or f64 to a narrow float, as FConvert does.
-ir::Value narrowed(opt::Folder& out, ir::Value wide, ir::Scalar to,
+ir::Value narrowed(ir::Folder& out, ir::Value wide, ir::Scalar to,
                    ir::Rounding rounding = ir::Rounding::NearestEven);
 
 /// SToF or UToF to an f32 that rounds to `to`, f16 or bf16, as the integer itself would.
-ir::Value f32_from_integer(opt::Folder& out, ir::Opcode code, ir::Value integer, ir::Scalar to);
+ir::Value f32_from_integer(ir::Folder& out, ir::Opcode code, ir::Value integer, ir::Scalar to);
 
 /// a * b + c of widened 16-bit floats, as an f32 that `narrowed` rounds as it would the exact one.
-ir::Value fma_rounded_to_odd(opt::Folder& out, ir::Value a, ir::Value b, ir::Value c);
+ir::Value fma_rounded_to_odd(ir::Folder& out, ir::Value a, ir::Value b, ir::Value c);
 
 }  // namespace despina::emit

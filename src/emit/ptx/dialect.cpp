@@ -39,7 +39,7 @@ std::string dotted(int version) {
 
 }  // namespace
 
-Dialect::Dialect(const gpu::Target& target)
+Dialect::Dialect(const Target& target)
     : limit_(target.ptx_limit == 0 ? kNoLimit : target.ptx_limit) {
   for (const auto [capability, first_version] : kArchitectures) {
     if (capability > target.capability || first_version > limit_) continue;

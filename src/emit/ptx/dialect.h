@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "gpu/target.h"
+#include "target/target.h"
 
 namespace despina::emit::nvptx {
 
@@ -36,7 +36,7 @@ constexpr Feature kGroupMma{"wgmma", 90, 80, true};
 /// The PTX that a target accepts, and how much of it a kernel has used.
 class Dialect {
  public:
-  explicit Dialect(const gpu::Target& target);
+  explicit Dialect(const Target& target);
 
   /// Records the use of a feature if the target has it.
   bool try_use(const Feature& feature);

@@ -63,7 +63,7 @@ std::string_view float_type(ir::Scalar scalar) {
   return ir::name_of(scalar);
 }
 
-Kernel::Kernel(const ir::Function& function, const gpu::Target& target, const Options& options)
+Kernel::Kernel(const ir::Function& function, const Target& target, const Options& options)
     : function(function),
       options(options),
       dialect(target),

@@ -23,7 +23,7 @@ using Operands = std::vector<Operand>;
 /// no Python name holds.
 class Kernel {
  public:
-  Kernel(const ir::Function& function, const gpu::Target& target, const Options& options);
+  Kernel(const ir::Function& function, const Target& target, const Options& options);
 
   ir::Scalar scalar(ir::Value value) const { return function.scalar(value); }
   bool is_used(ir::Value value) const { return use_counts_[value.id] != 0; }

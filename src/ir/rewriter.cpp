@@ -1,10 +1,8 @@
-#include "opt/rewriter.h"
+#include "ir/rewriter.h"
 
 #include <utility>
 
-namespace despina::opt {
-
-using namespace ir;
+namespace despina::ir {
 
 Rewriter::Rewriter(Function& function)
     : function(function),
@@ -62,4 +60,4 @@ const Op* Rewriter::defined_by(Value old, Opcode code) const {
   return op != nullptr && op->code == code ? op : nullptr;
 }
 
-}  // namespace despina::opt
+}  // namespace despina::ir

@@ -1,9 +1,9 @@
-#include "opt/address_flow.h"
+#include "analysis/address_flow.h"
 
 #include <algorithm>
 #include <unordered_set>
 
-namespace despina::opt {
+namespace despina::analysis {
 
 using namespace ir;
 
@@ -80,4 +80,4 @@ void AddressFlow::record(const Op& op) {
   }
 }
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

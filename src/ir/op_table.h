@@ -8,14 +8,14 @@
 
 #include "despina/ir/function.h"
 
-namespace despina::opt {
+namespace despina::ir {
 
 /// Operations by their hashes. Every pass looks up each operation that it writes, so this is one
 /// array with linear probing, where a standard map would allocate for each entry.
 class OpTable {
  public:
   template <typename Test>
-  const ir::Op* find(uint64_t hash, Test is_wanted) const {
+  const Op* find(uint64_t hash, Test is_wanted) const {
     if (slots_.empty()) return nullptr;
     for (size_t at = home(hash); slots_[at].op != nullptr; at = after(at)) {
       if (slots_[at].hash == hash && is_wanted(*slots_[at].op)) return slots_[at].op;
@@ -23,7 +23,7 @@ class OpTable {
     return nullptr;
   }
 
-  void insert(uint64_t hash, const ir::Op& op) {
+  void insert(uint64_t hash, const Op& op) {
     if (2 * ++count_ > slots_.size()) grow();
     put({hash, &op});
   }
@@ -33,7 +33,7 @@ class OpTable {
 
   struct Slot {
     uint64_t hash = 0;
-    const ir::Op* op = nullptr;
+    const Op* op = nullptr;
   };
 
   /// Only the upper bits of a product depend on all those of the hash.
@@ -59,4 +59,4 @@ class OpTable {
   size_t count_ = 0;
 };
 
-}  // namespace despina::opt
+}  // namespace despina::ir

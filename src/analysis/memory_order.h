@@ -15,7 +15,7 @@
 // which `may_pass` holds. Every such order gives the values that the order of the text gives,
 // whatever other programs, streams and cards do between their acquires and releases.
 
-namespace despina::opt {
+namespace despina::analysis {
 
 /// A set of parts of memory, one for each bit. Two accesses with no bit in common share no byte,
 /// unless both only read it.
@@ -103,4 +103,4 @@ class MemoryOrder {
   bool minds_its_schedule_ = false;
 };
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

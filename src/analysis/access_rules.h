@@ -3,12 +3,12 @@
 #include <optional>
 #include <vector>
 
-#include "opt/access.h"
-#include "opt/ranges.h"
+#include "analysis/access.h"
+#include "analysis/ranges.h"
 
 // What each operation does to the facts of the access analysis.
 
-namespace despina::opt {
+namespace despina::analysis {
 
 /// The largest power of two that divides `value`, up to a limit at which products cannot overflow.
 int64_t lowest_bit(int64_t value);
@@ -36,4 +36,4 @@ struct KnownSoFar {
 /// For any operation but a loop or a branch.
 Facts result_facts(const KnownSoFar& known, const ir::Op& op, ir::Type type);
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

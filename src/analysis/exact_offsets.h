@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "opt/ranges.h"
+#include "analysis/ranges.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 /// Tells the arithmetic of addresses and masks, which the language makes exact, from that of hashes
 /// and of stored values, which wraps. It reads Tile IR as the front end gave it.
@@ -42,4 +42,4 @@ bool rearranges(ir::Opcode code);
 /// Whether it casts an integer to a pointer.
 bool makes_a_pointer(const ir::Function& function, const ir::Op& op);
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

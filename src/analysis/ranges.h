@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "opt/folder.h"
+#include "ir/folder.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 /// The values that every element of an integer may have, read as signed; so true is -1.
 struct Range {
@@ -43,6 +43,6 @@ std::optional<Range> result_range(ir::Opcode code, Range a, Range b, int bits);
 
 /// The range of an integer in Thread IR that is being built, judged by the operations up to `depth`
 /// before it, in any of the first `threads` threads.
-Range range_of(const Folder& built, ir::Value value, int threads, int depth);
+Range range_of(const ir::Folder& built, ir::Value value, int threads, int depth);
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

@@ -1,4 +1,4 @@
-#include "opt/ranges.h"
+#include "analysis/ranges.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,7 +6,7 @@
 
 #include "despina/ir/builder.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 using namespace ir;
 
@@ -271,4 +271,4 @@ Range range_of(const Folder& built, Value value, int threads, int depth) {
   return wrapped(apply_rule(built.function(), *op, in), scalar);
 }
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

@@ -5,7 +5,7 @@
 
 #include "despina/ir/function.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 /// Where the addresses in a function come from. A pointer stays within the memory of the pointer
 /// parameters that it is computed from, whatever is added to it. Any other may point anywhere.
@@ -32,4 +32,4 @@ class AddressFlow {
   ir::Values strangers_;
 };
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

@@ -6,7 +6,7 @@
 
 #include "despina/ir/function.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 /// What is known of an integer, mask or pointer tile along one axis. A run of length n is n
 /// neighbours along that axis, starting at a multiple of n. All three figures are powers of two.
@@ -58,4 +58,4 @@ class AccessAnalysis {
 /// For each value, whether it reaches an AddPtr through operations that `passes_on` accepts.
 std::vector<bool> parts_of_addresses(const ir::Function& function, bool (*passes_on)(ir::Opcode));
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

@@ -1,11 +1,11 @@
-#include "opt/memory_order.h"
+#include "analysis/memory_order.h"
 
 #include <algorithm>
 #include <cctype>
 
-#include "opt/address_flow.h"
+#include "analysis/address_flow.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 using namespace ir;
 
@@ -191,4 +191,4 @@ void MemoryOrder::surround(const Region& region, const Surroundings& outside) {
   }
 }
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

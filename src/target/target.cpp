@@ -1,4 +1,4 @@
-#include "gpu/target.h"
+#include "target/target.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,7 +6,7 @@
 
 #include "despina/error.h"
 
-namespace despina::gpu {
+namespace despina {
 namespace {
 
 /// The most shared memory that one program can opt in to.
@@ -109,4 +109,4 @@ Target target_named(std::string_view name) {
   return nvidia_target(capability);
 }
 
-}  // namespace despina::gpu
+}  // namespace despina

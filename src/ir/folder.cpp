@@ -1,12 +1,10 @@
-#include "opt/folder.h"
+#include "ir/folder.h"
 
 #include <algorithm>
 #include <iterator>
 #include <utility>
 
-namespace despina::opt {
-
-using namespace ir;
+namespace despina::ir {
 
 namespace {
 
@@ -210,4 +208,4 @@ Value Folder::new_value(Type type, Origin origin) {
   return value;
 }
 
-}  // namespace despina::opt
+}  // namespace despina::ir

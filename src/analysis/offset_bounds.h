@@ -4,10 +4,10 @@
 #include <span>
 #include <vector>
 
+#include "analysis/ranges.h"
 #include "despina/launch.h"
-#include "opt/ranges.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 /// Lets a launch work out, from its grid and its integers, whether a kernel's offsets fit in the
 /// types that the kernel gave them. If they do, the compiler may rely on it. If not, the launch
@@ -68,4 +68,4 @@ class OffsetBounds {
   bool last_answer_ = true;
 };
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

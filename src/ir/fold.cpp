@@ -4,11 +4,9 @@
 #include <array>
 
 #include "ir/evaluate.h"
-#include "opt/folder.h"
+#include "ir/folder.h"
 
-namespace despina::opt {
-
-using namespace ir;
+namespace despina::ir {
 
 namespace {
 
@@ -303,4 +301,4 @@ Value fold(Folder& folder, const Op& op, Type type) {
   return float_constants_out(folder, op);
 }
 
-}  // namespace despina::opt
+}  // namespace despina::ir

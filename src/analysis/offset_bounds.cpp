@@ -1,14 +1,14 @@
-#include "opt/offset_bounds.h"
+#include "analysis/offset_bounds.h"
 
 #include <algorithm>
 #include <map>
 #include <optional>
 #include <utility>
 
-#include "opt/access_rules.h"
-#include "opt/exact_offsets.h"
+#include "analysis/access_rules.h"
+#include "analysis/exact_offsets.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 using namespace ir;
 
@@ -327,4 +327,4 @@ void OffsetBounds::mark(Function& function, Region& region) const {
   region.ops = std::move(ops);
 }
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

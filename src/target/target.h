@@ -6,7 +6,7 @@
 
 #include "despina/ir/type.h"
 
-namespace despina::gpu {
+namespace despina {
 
 /// NVIDIA's registers: those of a multiprocessor, and the most that one thread can have.
 constexpr int kRegisterFile = 65536;
@@ -55,4 +55,4 @@ Target amd_target(std::string_view processor);
 /// Either vendor's target, by its `name`. Throws CompileError for any other text.
 Target target_named(std::string_view name);
 
-}  // namespace despina::gpu
+}  // namespace despina

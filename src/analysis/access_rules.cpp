@@ -1,11 +1,11 @@
-#include "opt/access_rules.h"
+#include "analysis/access_rules.h"
 
 #include <algorithm>
 #include <bit>
 
 #include "despina/ir/builder.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 using namespace ir;
 
@@ -469,4 +469,4 @@ Facts result_facts(const KnownSoFar& known, const Op& op, Type type) {
   return Rules(known, op, type).apply();
 }
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

@@ -1,4 +1,4 @@
-#include "opt/exact_offsets.h"
+#include "analysis/exact_offsets.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,10 +7,9 @@
 #include <tuple>
 #include <utility>
 
-#include "opt/access_rules.h"
-#include "opt/passes.h"
+#include "analysis/access_rules.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 using namespace ir;
 
@@ -451,4 +450,4 @@ void mark_intended_wraps(Function& function) {
   });
 }
 
-}  // namespace despina::opt
+}  // namespace despina::analysis

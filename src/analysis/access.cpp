@@ -1,11 +1,10 @@
-#include "opt/access.h"
+#include "analysis/access.h"
 
 #include <algorithm>
 
-#include "opt/access_rules.h"
-#include "opt/passes.h"
+#include "analysis/access_rules.h"
 
-namespace despina::opt {
+namespace despina::analysis {
 
 using namespace ir;
 
@@ -46,7 +45,7 @@ class Solver {
   };
 
   std::optional<int64_t> constant_of(Value value) const {
-    return opt::constant_of(function_, definitions_, value);
+    return analysis::constant_of(function_, definitions_, value);
   }
 
   /// An assumption says something of a value only if it is reached whenever the value is made.
@@ -202,4 +201,4 @@ std::vector<bool> parts_of_addresses(const Function& function, bool (*passes_on)
   return is_part;
 }
 
-}  // namespace despina::opt
+}  // namespace despina::analysis
