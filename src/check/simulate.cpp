@@ -23,11 +23,11 @@ constexpr int kMultiprocessors = 2;
 bool target_has(const Target& target, const ir::Op& op) {
   switch (op.code) {
     case Opcode::SetRegisters:
-    case Opcode::GroupMma: return target.group_mma;
+    case Opcode::Wgmma: return target.wgmma;
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
-    case Opcode::CopyAsync: return target.async_copy;
-    case Opcode::Mma:
+    case Opcode::CpAsync: return target.async_copy;
+    case Opcode::MmaSync:
       return target.warp_mma && (target.fp8_mma || !ir::is_float(op.attribute<ir::Scalar>(0)) ||
                                  ir::bit_width(op.attribute<ir::Scalar>(0)) > 8);
     case Opcode::WaveMma: {
@@ -136,7 +136,7 @@ void simulate(const ir::Function& threads, const Target& target, HostLaunch laun
   Launch state{threads, launch, target.lanes(), {threads, launch}, std::move(maps)};
   ir::walk(threads.body, [&](const ir::Op& op) {
     check_supported(threads, target, op);
-    if (op.code == Opcode::GroupMma) state.has_group_mma = true;
+    if (op.code == Opcode::Wgmma) state.has_group_mma = true;
   });
 
   BlockScheduler scheduler(state);

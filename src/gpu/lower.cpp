@@ -6,14 +6,14 @@
 
 #include "analysis/memory_order.h"
 #include "despina/ir/verify.h"
-#include "gpu/boxes.h"
-#include "gpu/describe.h"
-#include "gpu/distribute.h"
-#include "gpu/dot_plan.h"
-#include "gpu/grid_order.h"
-#include "gpu/packs.h"
-#include "gpu/pairs.h"
-#include "gpu/rare_work.h"
+#include "gpu/canonicalise/packs.h"
+#include "gpu/distribute/distribute.h"
+#include "gpu/finalise/pairs.h"
+#include "gpu/finalise/rare_work.h"
+#include "gpu/mma/mma.h"
+#include "gpu/plan/describe.h"
+#include "gpu/plan/grid_order.h"
+#include "gpu/plan/tma_tile.h"
 #include "opt/passes.h"
 
 namespace despina::gpu {
@@ -101,7 +101,7 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
     on_tiles("prefetch_loops", prefetch_loops, staging, target, block, options);
   }
   if (!staging.empty()) {
-    if (target.copy_engine) on_tiles("store_boxes", store_boxes, staging, target, block, remarks);
+    if (target.tma) on_tiles("store_boxes", store_boxes, staging, target, block, remarks);
     if (target.async_copy) on_tiles("stage_directly", stage_directly, staging);
     on_tiles("place_waits", place_waits);
   }
@@ -130,16 +130,16 @@ Function finish(Function tiles, Staging staging, const Target& target, Block blo
 Function lower(Function tiles, const Target& full_target, const Options& options,
                Remarks* remarks) {
   Target target = full_target;
-  target.copy_engine &= options.tensor_maps;
+  target.tma &= options.tensor_maps;
   const Block block = block_of(target, options);
-  if (target.group_mma) tiles.registers = options.max_registers;
+  if (target.wgmma) tiles.registers = options.max_registers;
   const Staging staging = prepare(tiles, target, block, options);
-  if (target.copy_engine) add_anchor(tiles);
+  if (target.tma) add_anchor(tiles);
   const bool may_band = target.capability != 0 && !staging.empty();
   const std::optional<int> banded_from = may_band ? width_for_bands(tiles) : std::nullopt;
   PipelineOptions pipelines{.stages = options.num_stages};
-  pipelines.has_fetchers = target.copy_engine && !staging.empty() && options.max_registers == 0;
-  target.least_resident = programs_to_fit(tiles, staging, target, block, pipelines);
+  pipelines.has_fetchers = target.tma && !staging.empty() && options.max_registers == 0;
+  target.least_occupancy = programs_to_fit(tiles, staging, target, block, pipelines);
 
   const auto fits = [&](const Function& threads) {
     return threads.shared_bytes() <= target.shared_budget();
@@ -148,7 +148,7 @@ Function lower(Function tiles, const Target& full_target, const Options& options
     Function threads = finish(function, staging, target, block, pipelines, banded_from, remarks);
     if (has_barrier_among_turns(threads)) {
       pipelines.takes_turns = false;
-    } else if (!fits(threads) && threads.fetching_threads != 0) {
+    } else if (!fits(threads) && threads.producer_threads != 0) {
       pipelines.is_greedy = false;
     } else {
       return threads;
@@ -165,7 +165,7 @@ Function lower(Function tiles, const Target& full_target, const Options& options
     }
   }
   Function threads = attempt(tiles);
-  if (!fits(threads) && threads.fetching_threads != 0) {
+  if (!fits(threads) && threads.producer_threads != 0) {
     pipelines.has_fetchers = false;
     threads = attempt(tiles);
   }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "analysis/access.h"
-#include "gpu/layout.h"
+#include "gpu/layouts.h"
 #include "gpu/remarks.h"
 #include "target/target.h"
 
@@ -23,7 +23,7 @@ struct StagedBuffer {
   /// A pipeline orders the accesses to its own buffers, so they need no further barrier.
   bool is_pipelined = false;
   /// Threads transpose the tile in their registers as they write it, and only threads read it.
-  bool is_turned = false;
+  bool is_transposed = false;
 
   int64_t slot_bytes() const;
   int alignment() const;
@@ -149,7 +149,7 @@ struct PipelineOptions {
   bool is_greedy = true;
 };
 
-/// For `Target::least_resident`. If programs may wait for each other, it is as many as a
+/// For `Target::least_occupancy`. If programs may wait for each other, it is as many as a
 /// multiprocessor holds with the user's warps and stages, and only operands in shared memory.
 int programs_to_fit(const ir::Function& function, const Staging& staging, const Target& target,
                     Block block, const PipelineOptions& options);

@@ -66,11 +66,11 @@ constexpr Row kRows[] = {
     {Opcode::StoreGlobal, 1, kCacheHints},
     {Opcode::StoreGlobal, 2, kEvictions},
     {Opcode::Shuffle, 0, kShuffles},
-    {Opcode::Mma, 0, kScalars},
-    {Opcode::Mma, 1, kScalars},
+    {Opcode::MmaSync, 0, kScalars},
+    {Opcode::MmaSync, 1, kScalars},
     {Opcode::WaveMma, 0, kScalars},
-    {Opcode::GroupMma, kMmaScalarA, kScalars},
-    {Opcode::GroupMma, kMmaScalarB, kScalars},
+    {Opcode::Wgmma, kMmaScalarA, kScalars},
+    {Opcode::Wgmma, kMmaScalarB, kScalars},
 };
 
 }  // namespace

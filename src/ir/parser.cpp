@@ -187,7 +187,7 @@ class Parser {
     in_.expect("kernel");
     function_.name = in_.quoted();
     if (in_.accept("threads")) function_.threads = in_.number_in<int>(in_.word());
-    if (in_.accept("fetching")) function_.fetching_threads = in_.number_in<int>(in_.word());
+    if (in_.accept("producers")) function_.producer_threads = in_.number_in<int>(in_.word());
     if (in_.accept("registers")) function_.registers = in_.number_in<int>(in_.word());
     if (in_.accept("anchor")) function_.anchor = in_.number_in<int>(in_.word());
     function_.is_persistent = in_.accept("persistent");

@@ -95,7 +95,7 @@ class Printer {
     text_ += "kernel ";
     quoted(function_.name);
     if (function_.threads != 0) field("threads", function_.threads);
-    if (function_.fetching_threads != 0) field("fetching", function_.fetching_threads);
+    if (function_.producer_threads != 0) field("producers", function_.producer_threads);
     if (function_.registers != 0) field("registers", function_.registers);
     if (function_.anchor >= 0) field("anchor", function_.anchor);
     if (function_.is_persistent) text_ += " persistent";

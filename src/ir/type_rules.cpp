@@ -106,10 +106,10 @@ constexpr SignatureRow kSignatures[] = {
     {AddShared, AddShared, {"nbn", ""}},
     {Shuffle, Shuffle, {"Wn", "W"}},
     {Printf, Printf, {"ba*", ""}},
-    {CopyAsync, CopyAsync, {"npi", ""}},
+    {CpAsync, CpAsync, {"npi", ""}},
     {LoadMatrix, LoadMatrix, {"n", "n*"}},
     {StoreMatrix, StoreMatrix, {"nn*", ""}},
-    {Mma, Mma, {"wwwwwwWWWW", "WWWW"}},
+    {MmaSync, MmaSync, {"wwwwwwWWWW", "WWWW"}},
 };
 
 const Signature* signature_of(Opcode code) {
@@ -410,21 +410,21 @@ class Rules {
       case LoadShared: check_vector(out_); break;
       case StoreShared: check_vector(TypeSpan(in_).subspan(2)); break;
       case Shuffle: require(bit_width(in_[0].scalar()) == 32, "it moves 32 bits"); break;
-      case CopyAsync:
+      case CpAsync:
         require(is_one_of(op_.attribute(3), {4, 8, 16}), "no such size");
         require(in_[2] == Scalar::I1 || in_[2] == Scalar::I32, "an extent is an i1 or an i32");
         break;
       case LoadMatrix: check_vector(out_); break;
       case StoreMatrix: check_vector(TypeSpan(in_).subspan(1)); break;
-      case Mma: check_mma(); break;
+      case MmaSync: check_mma(); break;
       case WaveMma: check_wave_mma(); break;
-      case GroupMma: check_group_mma(); break;
-      case GroupMmaFence:
-      case GroupMmaWait: require(in_ == out_, "it passes its operands on"); break;
+      case Wgmma: check_wgmma(); break;
+      case WgmmaFence:
+      case WgmmaWait: require(in_ == out_, "it passes its operands on"); break;
       default: break;
     }
     constexpr Opcode kShared[] = {SharedBase, LoadShared, StoreShared, AddShared,
-                                  CopyAsync,  LoadMatrix, StoreMatrix};
+                                  CpAsync,    LoadMatrix, StoreMatrix};
     const bool is_asynchronous = op_.code >= MbarInit && op_.code <= TensorStore;
     if (is_asynchronous || std::ranges::count(kShared, op_.code) != 0) check_buffer(0);
   }
@@ -491,7 +491,7 @@ class Rules {
     require(in_ == expected && out_ == sums, "the operands have the wrong types");
   }
 
-  void check_group_mma() {
+  void check_wgmma() {
     const bool a_in_registers = op_.attribute(kMmaBufferA) == -1;
     if (!a_in_registers) check_buffer(kMmaBufferA);
     check_buffer(kMmaBufferB);

@@ -18,7 +18,7 @@ bool count_fits(size_t count, int expected) {
 
 /// The GPU lowering keeps its plan for a dot, and the buffers of a wait, in further attributes.
 bool takes_notes(Opcode code) {
-  return code == Opcode::Dot || code == Opcode::WaitCopies || code == Opcode::GroupMmaWait ||
+  return code == Opcode::Dot || code == Opcode::CpWait || code == Opcode::WgmmaWait ||
          code == Opcode::TensorWait;
 }
 
@@ -81,8 +81,8 @@ class Verifier {
     require(function_.anchor < std::ssize(function_.parameters), "the anchor is no parameter");
     require(function_.threads >= 0, "the count of threads is negative");
     const bool is_counted = function_.threads != 0 || level_ != Level::Staging;
-    require(function_.fetching_threads == 0 || !is_counted ||
-                (function_.fetching_threads > 0 && function_.fetching_threads < function_.threads),
+    require(function_.producer_threads == 0 || !is_counted ||
+                (function_.producer_threads > 0 && function_.producer_threads < function_.threads),
             "the fetching threads must be some of all");
   }
 

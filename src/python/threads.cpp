@@ -9,7 +9,7 @@
 #include "despina/ir/text.h"
 #include "emit/portable/expand.h"
 #include "emit/ptx.h"
-#include "gpu/pairs.h"
+#include "gpu/finalise/pairs.h"
 #include "python/bindings.h"
 #include "runtime/cuda_kernel.h"
 #include "runtime/opencl_kernel.h"

@@ -33,7 +33,7 @@ void require_same_kind(const GpuCode& code, int device) {
                   (processor.empty() ? "NVIDIA's" : "a " + processor));
 }
 
-int resident_programs(cuda::Function function, const GpuCode& code, int device) {
+int occupancy(cuda::Function function, const GpuCode& code, int device) {
   int on_each = 0;
   cuda::check(cuda::driver().occupancy(&on_each, function, code.threads, code.shared_bytes),
               "count the programs that fit at once");
@@ -104,8 +104,7 @@ CudaKernel::Loaded CudaKernel::load_module(cuda::Context context, int device) co
                          "Each needs " + std::to_string(loaded.registers) +
                              " registers. Use fewer num_warps, or a lower maxnreg.");
   }
-  if (code_.is_persistent)
-    loaded.resident_programs = resident_programs(loaded.function, code_, device);
+  if (code_.is_persistent) loaded.occupancy = occupancy(loaded.function, code_, device);
   if (code_.has_anchor) loaded.anchor = map_anchor(context, device);
   return loaded;
 }
@@ -114,7 +113,7 @@ std::vector<void*>& CudaKernel::complete(Launch& launch, const Loaded& loaded) c
   if (code_.has_anchor || code_.is_persistent) {
     if (code_.has_anchor && loaded.anchor == 0) throw NeedsPlainKernel("tensor maps do not work");
     thread_local std::vector<uint64_t> words;
-    ir::add_hidden_arguments(launch, loaded.anchor, loaded.resident_programs, words);
+    ir::add_hidden_arguments(launch, loaded.anchor, loaded.occupancy, words);
   }
 
   // The driver reads as many bytes as each parameter has: the low ones of its word.

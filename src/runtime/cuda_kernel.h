@@ -31,8 +31,8 @@ class CudaKernel final : public Kernel {
     int registers = 0;
     int spilled_words = 0;
     int max_threads = 0;
-    int resident_programs = 0;  ///< On the whole device, if the kernel is persistent.
-    cuda::Address anchor = 0;   ///< If the kernel takes one.
+    int occupancy = 0;         ///< On the whole device, if the kernel is persistent.
+    cuda::Address anchor = 0;  ///< If the kernel takes one.
     std::unique_ptr<cuda::OwnedModule> owner;
     const Loaded* next = nullptr;
   };

@@ -51,10 +51,10 @@ int Target::wave_groups(int size) const {
 }
 
 int Target::shared_budget() const {
-  return (shared_limit + kReservedBytes) / least_resident - kReservedBytes;
+  return (shared_limit + kReservedBytes) / least_occupancy - kReservedBytes;
 }
 
-int Target::resident_programs(int threads, int64_t registers, int64_t shared_bytes) const {
+int Target::occupancy(int threads, int64_t registers, int64_t shared_bytes) const {
   constexpr int64_t kMostThreads = 2048;
   constexpr int64_t kMostPrograms = 32;
   const int64_t allocated = (std::min<int64_t>(registers, kMostRegisters) + 7) / 8 * 8;
@@ -73,8 +73,8 @@ Target nvidia_target(int capability, int ptx_limit) {
   target.capability = capability;
   target.ptx_limit = ptx_limit;
   target.shared_limit = shared_limit(capability);
-  target.group_mma = capability == 90 && accepts(80);
-  target.copy_engine = target.group_mma;
+  target.wgmma = capability == 90 && accepts(80);
+  target.tma = target.wgmma;
   target.store_matrix = capability >= 90;
   target.fp8_mma = capability >= 89 && accepts(84);
   return target;

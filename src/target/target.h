@@ -22,19 +22,19 @@ struct Target {
   bool warp_mma = true;  ///< Each warp has tensor cores, as mma.sync has.
   bool load_matrix = true;
   bool async_copy = true;
-  bool copy_engine = false;  ///< It copies whole boxes of a TensorMap.
-  bool group_mma = false;    ///< Four warps multiply together, from shared memory.
+  bool tma = false;    ///< It copies whole boxes of a TensorMap.
+  bool wgmma = false;  ///< Four warps multiply together, from shared memory.
   bool store_matrix = false;
   bool fp8_mma = false;
   bool wave_mma = false;  ///< Each warp has a matrix core: v_mfma for 64 lanes, v_wmma for 32.
   int wave_i8_bytes = 0;  ///< How many 8-bit integers of an operand each lane gives that core.
   /// So many programs must fit on a multiprocessor, because they may wait for each other.
-  int least_resident = 1;
+  int least_occupancy = 1;
 
   /// The shared memory that each of those may take.
   int shared_budget() const;
   /// How many programs fit on a multiprocessor.
-  int resident_programs(int threads, int64_t registers, int64_t shared_bytes) const;
+  int occupancy(int threads, int64_t registers, int64_t shared_bytes) const;
 
   /// How many elements of an operand each lane gives one WaveMma; zero if it takes no such type.
   int wave_run(ir::Scalar element) const;

@@ -26,8 +26,8 @@ class Exchange(Kernel):
 
     def copy(self, predicate=None):
         source = self.element("%x", self.thread, 4)
-        self.do("copy.async", self.address(), source, predicate or self.true, at=[0, 0, 0, 4])
-        self.do("copy.commit")
+        self.do("cp.async", self.address(), source, predicate or self.true, at=[0, 0, 0, 4])
+        self.do("cp.commit")
 
     def read(self, flipped, buffer=None):
         number = (buffer or self.words)[0]
@@ -143,7 +143,7 @@ def test_masked_loads_and_copies_read_nothing(run):
     k = Exchange()
     inside = k.compare("lt", k.thread, 40)
     k.copy(inside)
-    k.do("copy.wait", at=[0])
+    k.do("cp.wait", at=[0])
     copied = k.op("load.shared", "i32", k.address(), at=[0, 0])
     far = k.element("%x", k.op("select", "i32", inside, k.thread, 1 << 20), 4)
     loaded = k.op("load.global", "i32", far, inside, -1, at=[0, "cg", "evict_last", "plain"])
@@ -154,10 +154,10 @@ def test_masked_loads_and_copies_read_nothing(run):
 @pytest.mark.parametrize(
     ("steps", "message"),
     [
-        (["barrier"], "'copy.async' by thread 32 is still in flight"),
+        (["barrier"], "'cp.async' by thread 32 is still in flight"),
         (["wait 1", "barrier"], "still in flight"),
         (["barrier", "wait 0"], "race in shared memory"),
-        (["copy.commit", "wait 1", "barrier"], None),
+        (["cp.commit", "wait 1", "barrier"], None),
     ],
 )
 def test_copies_land_only_when_waited_for(steps, message):
@@ -165,7 +165,7 @@ def test_copies_land_only_when_waited_for(steps, message):
     k.copy()
     for step in steps:
         if step.startswith("wait"):
-            k.do("copy.wait", at=[step[-1]])
+            k.do("cp.wait", at=[step[-1]])
         else:
             k.do(step)
     k.read(32)

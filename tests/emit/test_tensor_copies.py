@@ -268,7 +268,7 @@ def tracking_kernel():
     k.do("mbar.init", mbarrier, k.compare("eq", k.thread, 0), at=[1, 0, 64])
     k.do("barrier")
     own, other = (k.int("add", words, k.int("mul", k.int("xor", k.thread, n), 4)) for n in (0, 63))
-    k.do("copy.async", own, k.element("%x", k.thread, 4), k.true, at=[0, 0, 0, 4])
+    k.do("cp.async", own, k.element("%x", k.thread, 4), k.true, at=[0, 0, 0, 4])
     k.do("mbar.track", mbarrier, k.true, at=[1, 0])
     k.do("mbar.wait", mbarrier, k.true, 0, at=[1, 0])
     k.store("%y", k.thread, k.op("load.shared", "i32", other, at=[0, 0]))

@@ -68,7 +68,7 @@ def mma_kernel(scalar, transposed=False):
     address = k.int("add", base, offset)
     b = k.many("load.matrix", ["i32"] * 2, address, at=[buffer, 0, int(transposed)])
     c = [k.const(sum_type(scalar), 1)] * 4
-    store_sums(k, k.many("mma", [sum_type(scalar)] * 4, *a, *b, *c, at=[scalar, scalar]))
+    store_sums(k, k.many("mma.sync", [sum_type(scalar)] * 4, *a, *b, *c, at=[scalar, scalar]))
     return k
 
 
@@ -156,15 +156,15 @@ def group_mma(k, a, b, step, sums, scalar="f16", accumulate=None):
     operands += [b.descriptor(step), accumulate or k.true, *sums]
     attributes = [a.buffer if shared else -1, b.buffer, scalar, scalar, 2 * len(sums)]
     attributes += [int(shared and a.transposed), int(b.transposed)]
-    return k.many("group.mma", [sum_type(scalar)] * len(sums), *operands, at=attributes)
+    return k.many("wgmma", [sum_type(scalar)] * len(sums), *operands, at=attributes)
 
 
 def fence(k, values):
-    return k.many("group.fence", [k.types[value] for value in values], *values)
+    return k.many("wgmma.fence", [k.types[value] for value in values], *values)
 
 
 def wait(k, values, pending=0):
-    return k.many("group.wait", [k.types[value] for value in values], *values, at=[pending])
+    return k.many("wgmma.wait", [k.types[value] for value in values], *values, at=[pending])
 
 
 def group_kernel():
@@ -179,7 +179,7 @@ def whole_product_kernel(scalar, row_bytes, a_transposed, b_transposed):
     fence(k, [])
     for step in range(4):
         sums = group_mma(k, a, b, step, sums, scalar, k.const("i1", int(step > 0)))
-    k.do("group.commit")
+    k.do("wgmma.commit")
     store_sums(k, wait(k, sums))
     return k
 
@@ -224,7 +224,7 @@ def pipelined_kernel(shape):
 
     def multiply(sums):
         sums = group_mma(k, a, b, 0, fence(k, sums))
-        k.do("group.commit")
+        k.do("wgmma.commit")
         return sums
 
     def plain(_index, *sums):
@@ -274,12 +274,12 @@ def test_the_assembler_keeps_the_pipeline(shape, assembles):
     ("mistake", "message"),
     [
         ("no proxy fence", "missing proxy fence"),
-        ("no fence", "missing 'group.fence'"),
-        ("no wait", "missing 'group.wait'"),
-        ("wait too short", "missing 'group.wait'"),
+        ("no fence", "missing 'wgmma.fence'"),
+        ("no wait", "missing 'wgmma.wait'"),
+        ("wait too short", "missing 'wgmma.wait'"),
         (
             "overwritten in flight",
-            "race in shared memory.*'group.mma' by warp 0 is still in flight",
+            "race in shared memory.*'wgmma' by warp 0 is still in flight",
         ),
         ("overwritten without a barrier", "race in shared memory"),
     ],
@@ -290,7 +290,7 @@ def test_mistakes_are_reported(mistake, message):
     b = Operand(k, "%b", 64, 128, False, fence=mistake != "no proxy fence")
     sums = [k.const("f32", 0)] * 32
     sums = group_mma(k, a, b, 0, sums if mistake == "no fence" else fence(k, sums))
-    k.do("group.commit")
+    k.do("wgmma.commit")
     if mistake not in ("no wait", "overwritten in flight"):
         sums = wait(k, sums, pending=int(mistake == "wait too short"))
     if mistake.startswith("overwritten"):

@@ -75,7 +75,7 @@ def test_tensor_maps_can_be_turned_off(device):
     if is_hopper(kernel):
         assert "\nmap " not in kernel.asm["threads"]
         assert "cp.async.bulk" not in kernel.asm["ptx"]
-        assert operations(kernel, "copy.async")
+        assert operations(kernel, "cp.async")
 
 
 @pytest.mark.parametrize(("a_row", "boxes"), [(201, 1), (-208, 1), (16, 2), (0, 2)])

@@ -15,7 +15,7 @@ def assert_persistent(kernel, expected=True):
 
 
 def assert_fetchers(kernel, expected=True):
-    assert not is_hopper(kernel) or (" fetching " in kernel.asm["threads"]) == expected
+    assert not is_hopper(kernel) or (" producers " in kernel.asm["threads"]) == expected
 
 
 @despina.jit

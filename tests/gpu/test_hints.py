@@ -61,7 +61,7 @@ def test_hints_on_advancing_pointers_let_a_loop_fetch_ahead(device):
     np.testing.assert_array_equal(out, product(a, b))
     if kernel.target.backend == "cuda":
         assert widths(kernel, "ld") == {4}
-        assert {attributes[-1] for attributes in operations(kernel, "copy.async")} == {"16"}
+        assert {attributes[-1] for attributes in operations(kernel, "cp.async")} == {"16"}
 
 
 @pytest.mark.parametrize("device", ["cpu", "sm_90", "cuda"], indirect=True)

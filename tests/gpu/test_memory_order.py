@@ -13,7 +13,7 @@ SIDE = tl.constexpr(128)
 
 
 def has_fetchers(kernel):
-    return " fetching " in kernel.asm["threads"]
+    return " producers " in kernel.asm["threads"]
 
 
 @despina.jit

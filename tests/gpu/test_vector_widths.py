@@ -80,7 +80,7 @@ def test_sizes_loaded_from_memory_keep_a_product_wide(device, dtype, sizes, stag
     kernel = described_product[(1,)](a, b, out, np.array(sizes, np.int32), num_stages=stages)
     np.testing.assert_array_equal(out, expected)
     if kernel.target.backend == "cuda":
-        assert {attributes[-1] for attributes in operations(kernel, "copy.async")} == {"16"}
+        assert {attributes[-1] for attributes in operations(kernel, "cp.async")} == {"16"}
         assert (widths(kernel, "ld"), widths(kernel, "st")) == ({4}, {2, 16})
 
 

@@ -198,6 +198,6 @@ def test_a_grouped_product_for_other_launchers_loads_whole_vectors(sizes):
     types |= dict.fromkeys("mnk", "i32") | dict.fromkeys(constants, "constexpr")
     aligned = {(place,): [["tt.divisibility", 16]] for place in range(4 if sizes else 7)}
     kernel = despina.compile(despina.ASTSource(grouped, types, constants, aligned), HOPPER)
-    assert {size for *_, size in operations(kernel, "copy.async")} == {"16"}
+    assert {size for *_, size in operations(kernel, "cp.async")} == {"16"}
     assert not widths(kernel, "ld")
     assert "trap" not in kernel.asm["ptx"]

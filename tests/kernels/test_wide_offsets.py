@@ -231,7 +231,7 @@ def test_rows_of_a_product(device, rows):
     kernel = rows_times_square[(1,)](a, b, c, 2**26, 128, rows)
     np.testing.assert_array_equal(c, np.float32(a) @ np.float32(b))
     if device == "sm_90" and rows == "far apart":
-        assert "copy.async" not in kernel.asm["threads"]
+        assert "cp.async" not in kernel.asm["threads"]
 
 
 def test_a_mask_is_exact_however_small_the_arguments(device):

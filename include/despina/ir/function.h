@@ -111,7 +111,7 @@ struct Function {
   /// along axis 0. A launch passes them, and starts as many programs as fit at once.
   bool is_persistent = false;
   /// The last so many of `threads` only work the copy engine, and no Barrier waits for them.
-  int fetching_threads = 0;
+  int producer_threads = 0;
   /// If not zero, the most that each thread has until it runs SetRegisters.
   int registers = 0;
 

@@ -95,7 +95,7 @@ enum class Arithmetic : uint8_t { Signed, Unsigned, Bounded };
 /// Zero stages leaves the choice to the kernel's options; an unroll factor of zero means none.
 enum LoopAttribute : uint8_t { kLoopCountsDown, kLoopStages, kLoopUnroll };
 /// A's buffer is -1 when it is in registers. A transposed operand has M or N contiguous.
-enum GroupMmaAttribute : uint8_t {
+enum WgmmaAttribute : uint8_t {
   kMmaBufferA,
   kMmaBufferB,
   kMmaScalarA,

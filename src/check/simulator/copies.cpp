@@ -273,9 +273,9 @@ void run_tensor_wait(Program& program, Warp& warp, const Op& op) {
 
 void run_copy_op(Program& program, Warp& warp, const Op& op) {
   switch (op.code) {
-    case Opcode::CopyAsync: return run_copy(program, warp, op);
-    case Opcode::CommitCopies: return warp.copies.commit();
-    case Opcode::WaitCopies: return run_wait_copies(program, warp, op);
+    case Opcode::CpAsync: return run_copy(program, warp, op);
+    case Opcode::CpCommit: return warp.copies.commit();
+    case Opcode::CpWait: return run_wait_copies(program, warp, op);
     case Opcode::TensorCommit: return warp.stores.commit();
     case Opcode::TensorWait: return run_tensor_wait(program, warp, op);
     case Opcode::TensorPrefetch: return run_tensor_prefetch(program, warp, op);

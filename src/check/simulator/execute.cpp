@@ -193,11 +193,11 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::WaveMma: return run_wave_mma(warp, op);
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
-    case Opcode::Mma:
-    case Opcode::GroupMma:
-    case Opcode::GroupMmaFence:
-    case Opcode::GroupMmaCommit:
-    case Opcode::GroupMmaWait: return run_matrix_op(program, warp, op);
+    case Opcode::MmaSync:
+    case Opcode::Wgmma:
+    case Opcode::WgmmaFence:
+    case Opcode::WgmmaCommit:
+    case Opcode::WgmmaWait: return run_matrix_op(program, warp, op);
 
     default: return run_copy_op(program, warp, op);
   }

@@ -267,7 +267,7 @@ void check_shape(const Program& program, const Op& op) {
          "wgmma has no such N");
   ensure(!transposes || ir::bit_width(scalar) == 16, "wgmma transposes 16-bit operands only");
   ensure(a_is_shared || !a_transposed, "wgmma does not transpose registers");
-  const int workers = program.function.threads - program.function.fetching_threads;
+  const int workers = program.function.threads - program.function.producer_threads;
   ensure(workers / program.launch.warp_width % kWarpsInGroup == 0,
          "wgmma needs whole groups of 4 warps");
 }
@@ -322,10 +322,10 @@ void run_group_wait(Program& program, Warp& warp, const Op& op) {
 }  // namespace
 
 void check_registers(const Program& program, Warp& warp, const Op& op) {
-  const bool only_passes_on = ir::has(op.code, ir::Control) || op.code == Opcode::GroupMmaFence ||
-                              op.code == Opcode::GroupMmaWait;
+  const bool only_passes_on = ir::has(op.code, ir::Control) || op.code == Opcode::WgmmaFence ||
+                              op.code == Opcode::WgmmaWait;
   if (only_passes_on) return;
-  const size_t accumulators = op.code == Opcode::GroupMma ? op.results.size() : 0;
+  const size_t accumulators = op.code == Opcode::Wgmma ? op.results.size() : 0;
   for (const ir::Value operand : Values(op.operands).first(op.operands.size() - accumulators)) {
     if (program.timeline.is_finished(warp.note(operand).product)) continue;
     throw KernelFault("missing 'group.wait': an operand is the result of a 'group.mma' in flight");
@@ -345,10 +345,10 @@ void run_matrix_op(Program& program, Warp& warp, const Op& op) {
   switch (op.code) {
     case Opcode::LoadMatrix: return run_load_matrix(program, warp, op);
     case Opcode::StoreMatrix: return run_store_matrix(program, warp, op);
-    case Opcode::Mma: return run_mma(warp, op);
-    case Opcode::GroupMma: return run_group_mma(program, warp, op);
-    case Opcode::GroupMmaCommit: return warp.products.commit();
-    case Opcode::GroupMmaWait: return run_group_wait(program, warp, op);
+    case Opcode::MmaSync: return run_mma(warp, op);
+    case Opcode::Wgmma: return run_group_mma(program, warp, op);
+    case Opcode::WgmmaCommit: return warp.products.commit();
+    case Opcode::WgmmaWait: return run_group_wait(program, warp, op);
     default: ++warp.fences; return pass_through(warp, op);
   }
 }

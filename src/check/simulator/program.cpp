@@ -120,7 +120,7 @@ void Program::set_registers(Warp& warp, int count) {
 }
 
 bool Program::is_fetching(const Warp& warp) const {
-  return warp.index * warp.width >= function.threads - function.fetching_threads;
+  return warp.index * warp.width >= function.threads - function.producer_threads;
 }
 
 void Program::reach_barrier(Warp& warp, const ir::Op& op) const {

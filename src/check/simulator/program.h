@@ -20,9 +20,9 @@ namespace despina::check::simulator {
 /// What is tracked of a value besides its bits.
 struct Note {
   int origin = kNoOrigin;       ///< The parameter that a pointer comes from.
-  Event product = Event::None;  ///< The GroupMma that is writing it.
-  Event reader = Event::None;   ///< The GroupMma that is reading it.
-  uint32_t fences_before = 0;   ///< How many GroupMmaFence came before it was computed.
+  Event product = Event::None;  ///< The Wgmma that is writing it.
+  Event reader = Event::None;   ///< The Wgmma that is reading it.
+  uint32_t fences_before = 0;   ///< How many WgmmaFence came before it was computed.
 };
 
 /// Asynchronous work of one kind, in the groups that a warp commits and waits for.
@@ -187,7 +187,7 @@ void run_wave_mma(Warp& warp, const ir::Op& op);
 void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
 void run_print(Program& program, Warp& warp, const ir::Op& op);
 
-/// Throws KernelFault if `op` touches a register that a GroupMma in flight still has.
+/// Throws KernelFault if `op` touches a register that a Wgmma in flight still has.
 void check_registers(const Program& program, Warp& warp, const ir::Op& op);
 /// Lands the last tensor stores, and throws KernelFault if a copy could outlive the program.
 void finish_copies(Program& program);

@@ -64,7 +64,7 @@ bool guards_group_mma(const Kernel& kernel, const Op& control) {
   bool fetches = false;
   for (const ir::Region& region : control.regions) {
     ir::walk(region, [&](const Op& op) {
-      multiplies |= op.code == Opcode::GroupMma;
+      multiplies |= op.code == Opcode::Wgmma;
       returns |= op.code == Opcode::Exit;
       fetches |= op.code == Opcode::TensorLoad;
     });
@@ -259,11 +259,11 @@ void write_op(Kernel& kernel, const Op& op) {
 
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
-    case Opcode::Mma:
-    case Opcode::GroupMma:
-    case Opcode::GroupMmaFence:
-    case Opcode::GroupMmaCommit:
-    case Opcode::GroupMmaWait: return write_matrix_op(kernel, op);
+    case Opcode::MmaSync:
+    case Opcode::Wgmma:
+    case Opcode::WgmmaFence:
+    case Opcode::WgmmaCommit:
+    case Opcode::WgmmaWait: return write_matrix_op(kernel, op);
 
     default: break;
   }

@@ -76,7 +76,7 @@ Kernel::Kernel(const ir::Function& function, const Target& target, const Options
       negations_(possible_negations(function)) {
   for (const ir::Op* op : definitions_) {
     if (op == nullptr) continue;
-    has_group_mma |= op->code == Opcode::GroupMma;
+    has_group_mma |= op->code == Opcode::Wgmma;
     if (op->code != Opcode::MulHiU || scalar(op->result()) != ir::Scalar::I32) continue;
     high_products_.insert(std::minmax(op->operands[0], op->operands[1]));
   }

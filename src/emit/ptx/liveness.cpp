@@ -102,9 +102,9 @@ void Liveness::visit(const ir::Region& region) {
         }
         break;
       case Opcode::Bitcast:
-      case Opcode::GroupMma:
-      case Opcode::GroupMmaFence:
-      case Opcode::GroupMmaWait: link(op.operands, op.results); break;
+      case Opcode::Wgmma:
+      case Opcode::WgmmaFence:
+      case Opcode::WgmmaWait: link(op.operands, op.results); break;
       default: break;
     }
     define(op.results);

@@ -120,12 +120,12 @@ void write_group_mma(Kernel& kernel, const Op& op) {
 void write_group_op(Kernel& kernel, const Op& op) {
   kernel.dialect.use(kGroupMma);
   switch (op.code) {
-    case Opcode::GroupMma: return write_group_mma(kernel, op);
-    case Opcode::GroupMmaFence:
+    case Opcode::Wgmma: return write_group_mma(kernel, op);
+    case Opcode::WgmmaFence:
       keep_in_place(kernel, op);
       return kernel.line("wgmma.fence.sync.aligned");
-    case Opcode::GroupMmaCommit: return kernel.line("wgmma.commit_group.sync.aligned");
-    case Opcode::GroupMmaWait:
+    case Opcode::WgmmaCommit: return kernel.line("wgmma.commit_group.sync.aligned");
+    case Opcode::WgmmaWait:
       kernel.line("wgmma.wait_group.sync.aligned #", op.attribute(0));
       keep_in_place(kernel, op);
       return;
@@ -139,7 +139,7 @@ void write_matrix_op(Kernel& kernel, const Op& op) {
   switch (op.code) {
     case Opcode::LoadMatrix: return write_load_matrix(kernel, op);
     case Opcode::StoreMatrix: return write_store_matrix(kernel, op);
-    case Opcode::Mma: return write_mma(kernel, op);
+    case Opcode::MmaSync: return write_mma(kernel, op);
     default: return write_group_op(kernel, op);
   }
 }

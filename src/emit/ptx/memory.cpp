@@ -137,8 +137,8 @@ void write_election(Kernel& kernel, const Op& op) {
 
 void write_barrier(Kernel& kernel) {
   const ir::Function& function = kernel.function;
-  if (function.fetching_threads == 0) return kernel.line("bar.sync 0");
-  kernel.line("bar.sync 0,#", function.threads - function.fetching_threads);
+  if (function.producer_threads == 0) return kernel.line("bar.sync 0");
+  kernel.line("bar.sync 0,#", function.threads - function.producer_threads);
 }
 
 }  // namespace
@@ -153,9 +153,9 @@ void write_memory_op(Kernel& kernel, const Op& op) {
     case Opcode::LoadShared: return write_load_shared(kernel, op);
     case Opcode::StoreShared: return write_store_shared(kernel, op, "st.shared");
     case Opcode::AddShared: return write_store_shared(kernel, op, "red.shared.add");
-    case Opcode::CopyAsync: return write_copy(kernel, op);
-    case Opcode::CommitCopies: return kernel.line("cp.async.commit_group");
-    case Opcode::WaitCopies: return kernel.line("cp.async.wait_group #", op.attribute(0));
+    case Opcode::CpAsync: return write_copy(kernel, op);
+    case Opcode::CpCommit: return kernel.line("cp.async.commit_group");
+    case Opcode::CpWait: return kernel.line("cp.async.wait_group #", op.attribute(0));
     case Opcode::Shuffle: return write_shuffle(kernel, op);
     case Opcode::Barrier: return write_barrier(kernel);
     case Opcode::Meet: return kernel.line("bar.sync 1,#", op.attribute(0));

@@ -1,0 +1,290 @@
+#include "gpu/distribute/combine.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+/// For each register, its element of every tile.
+using Tuples = std::vector<Values>;
+
+/// Turns a Bundle into Tuples, and back.
+std::vector<Values> transposed(const std::vector<Values>& rows) {
+  std::vector<Values> columns(rows[0].size());
+  for (const Values& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) columns[i].push_back(row[i]);
+  }
+  return columns;
+}
+
+/// The steps that reductions and scans have in common.
+class CombiningSteps {
+ protected:
+  CombiningSteps(ThreadBuilder& out, const Combiner& combiner) : out(out), combiner(combiner) {}
+
+  Values select(Value condition, const Values& a, const Values& b) const {
+    Values chosen;
+    for (size_t i = 0; i < a.size(); ++i) chosen.push_back(out.select(condition, a[i], b[i]));
+    return chosen;
+  }
+
+  Values from_partner(const Values& own, int lane_bit) const {
+    Values other;
+    for (const Value value : own) {
+      other.push_back(out.shuffle(ShuffleKind::Xor, value, out.i32(mask_of(lane_bit))));
+    }
+    return other;
+  }
+
+  /// Both partners put the same element on the left, so that they agree exactly.
+  Values combine_partners(const Values& own, const Values& other, Value is_right) const {
+    if (combiner.is_symmetric) return combiner.apply(own, other);
+    return combiner.apply(select(is_right, other, own), select(is_right, own, other));
+  }
+
+  /// A layout in which every warp has the elements that `axis_bits` spread over warps.
+  Layout gathered(const Layout& layout, uint32_t axis_bits) const {
+    constexpr uint32_t kFewRegisters = 8;
+    const uint32_t moved = layout.selected_by(out.block.lane_bits) & axis_bits;
+    Layout result = layout.without(moved);
+    const bool fits_registers = layout.register_count() << std::popcount(moved) <= kFewRegisters;
+    for (const int bit : bits_of(moved)) {
+      const int idle = result.selector_of(kNoBit);
+      if (!fits_registers && idle < out.block.lane_bits) {
+        result.thread[idle] = static_cast<int8_t>(bit);
+      } else {
+        result.registers |= mask_of(bit);
+      }
+    }
+    return result;
+  }
+
+  Tuples converted(const Tuples& tuples, const Layout& from, const Layout& to) const {
+    return transposed(convert(out, transposed(tuples), from, to));
+  }
+
+  ThreadBuilder& out;
+  const Combiner& combiner;
+};
+
+class Reduction : CombiningSteps {
+ public:
+  Reduction(ThreadBuilder& out, const Combiner& combiner, const Layout& goal)
+      : CombiningSteps(out, combiner), goal_(goal) {}
+
+  Tuples run(Tuples tuples, Layout layout, uint32_t axis_bits) const {
+    for (const int bit : bits_of(layout.registers & axis_bits)) {
+      const Layout halved = layout.without(mask_of(bit));
+      Tuples combined(halved.register_count());
+      for (uint32_t r = 0; r < combined.size(); ++r) {
+        const uint32_t index = halved.index_of(r);
+        combined[r] = combiner.apply(tuples[layout.register_of(index)],
+                                     tuples[layout.register_of(index | mask_of(bit))]);
+      }
+      tuples = std::move(combined);
+      layout = halved;
+    }
+    for (const int bit : bits_of(layout.selected_by(0, out.block.lane_bits) & axis_bits)) {
+      const int lane_bit = layout.selector_of(bit);
+      if (goal_.thread[lane_bit] != kNoBit) {
+        tuples = trade_halves(tuples, layout, lane_bit);
+        continue;
+      }
+      for (Values& own : tuples) {
+        own = combine_partners(own, from_partner(own, lane_bit), out.thread_bit(lane_bit));
+      }
+      layout = layout.without(mask_of(bit));
+    }
+    if ((layout.selected_by() & axis_bits) == 0) return tuples;
+    const Layout together = gathered(layout, axis_bits);
+    return run(converted(tuples, layout, together), together, axis_bits);
+  }
+
+ private:
+  /// Each partner takes on half of the registers, and gives the other half away.
+  Tuples trade_halves(const Tuples& tuples, Layout& layout, int lane_bit) const {
+    const uint32_t half = mask_of(goal_.thread[lane_bit]);
+    const Value is_right = out.thread_bit(lane_bit);
+    const Layout whole = std::exchange(layout, layout.without(half));
+    layout.thread[lane_bit] = goal_.thread[lane_bit];
+    Tuples combined(layout.register_count());
+    for (uint32_t r = 0; r < combined.size(); ++r) {
+      const Values& first = tuples[whole.register_of(layout.index_of(r))];
+      const Values& second = tuples[whole.register_of(layout.index_of(r) | half)];
+      const Values other = from_partner(select(is_right, first, second), lane_bit);
+      combined[r] = combiner.is_symmetric ? combiner.apply(select(is_right, second, first), other)
+                                          : combiner.apply(select(is_right, other, first),
+                                                           select(is_right, second, other));
+    }
+    return combined;
+  }
+
+  const Layout goal_;
+};
+
+/// Scans by taking the axis's bits from the lowest up. Each step leaves the totals of larger
+/// blocks, whose own scan tells every block what comes before it.
+class Scanner : CombiningSteps {
+ public:
+  Scanner(ThreadBuilder& out, const Combiner& combiner, bool reversed)
+      : CombiningSteps(out, combiner), reversed_(reversed) {}
+
+  Tuples run(Tuples tuples, const Layout& layout, uint32_t axis_bits) const {
+    const Group run = leading_registers(layout, axis_bits);
+    const Prefixes before = scan_runs(tuples, layout, axis_bits, run);
+    const Layout of_runs = layout.without(run.mask());
+    for (uint32_t r = 0; r < tuples.size(); ++r) {
+      tuples[r] = after(before[of_runs.register_of(layout.index_of(r))], tuples[r]);
+    }
+    return tuples;
+  }
+
+ private:
+  /// The combination of all that precedes an element; there may be nothing.
+  struct Prefix {
+    Value exists;
+    Values value;
+  };
+  using Prefixes = std::vector<Prefix>;
+
+  Values after(const Prefix& prefix, const Values& value) const {
+    if (out.constant_of(prefix.exists) == 0) return value;
+    return select(prefix.exists, combiner.apply(prefix.value, value), value);
+  }
+
+  static Group leading_registers(const Layout& layout, uint32_t axis_bits) {
+    Group run;
+    for (const int bit : bits_of(axis_bits)) {
+      if ((layout.registers & mask_of(bit)) == 0) break;
+      run.bits.push_back(bit);
+    }
+    return run;
+  }
+
+  uint32_t register_at(const Layout& layout, const Group& run, uint32_t start, size_t step) const {
+    return layout.register_of(start | run.index_of(reversed_ ? run.size() - 1 - step : step));
+  }
+
+  /// Scans each run of registers in place, and returns what precedes each run.
+  Prefixes scan_runs(Tuples& tuples, const Layout& layout, uint32_t axis_bits,
+                     const Group& run) const {
+    Tuples totals;
+    for (const uint32_t start : run.starts(layout)) {
+      Values total = tuples[register_at(layout, run, start, 0)];
+      for (size_t step = 1; step < run.size(); ++step) {
+        Values& element = tuples[register_at(layout, run, start, step)];
+        element = combiner.apply(total, element);
+        total = element;
+      }
+      totals.push_back(total);
+    }
+    return prefixes(totals, layout.without(run.mask()), axis_bits & ~run.mask());
+  }
+
+  Prefixes prefixes(const Tuples& tuples, const Layout& layout, uint32_t axis_bits) const {
+    if (axis_bits == 0) {
+      Prefixes none;
+      for (const Values& tuple : tuples) none.push_back({out.boolean(false), tuple});
+      return none;
+    }
+    const int selector = layout.selector_of(std::countr_zero(axis_bits));
+    if (selector == kNoBit) return across_registers(tuples, layout, axis_bits);
+    if (selector < out.block.lane_bits) return across_lanes(tuples, layout, axis_bits, selector);
+    return across_warps(tuples, layout, axis_bits);
+  }
+
+  Prefixes across_registers(Tuples tuples, const Layout& layout, uint32_t axis_bits) const {
+    const Group run = leading_registers(layout, axis_bits);
+    const Prefixes before = scan_runs(tuples, layout, axis_bits, run);
+    const std::vector<uint32_t> starts = run.starts(layout);
+    Prefixes result(tuples.size());
+    for (size_t i = 0; i < starts.size(); ++i) {
+      result[register_at(layout, run, starts[i], 0)] = before[i];
+      for (size_t step = 1; step < run.size(); ++step) {
+        const Values& previous = tuples[register_at(layout, run, starts[i], step - 1)];
+        result[register_at(layout, run, starts[i], step)] = {out.boolean(true),
+                                                             after(before[i], previous)};
+      }
+    }
+    return result;
+  }
+
+  Prefixes across_lanes(const Tuples& tuples, const Layout& layout, uint32_t axis_bits,
+                        int lane_bit) const {
+    const uint32_t bit = mask_of(layout.thread[lane_bit]);
+    const Value is_second = out.binary(Opcode::Xor, out.thread_bit(lane_bit), reversed_ ? 1 : 0);
+    Tuples others;
+    Tuples totals;
+    for (const Values& own : tuples) {
+      others.push_back(from_partner(own, lane_bit));
+      totals.push_back(combine_partners(own, others.back(), is_second));
+    }
+    Prefixes result = prefixes(totals, layout.without(bit), axis_bits & ~bit);
+    for (size_t r = 0; r < result.size(); ++r) {
+      Prefix& prefix = result[r];
+      const bool is_void = out.constant_of(prefix.exists) == 0;
+      prefix.value =
+          is_void ? others[r] : select(is_second, after(prefix, others[r]), prefix.value);
+      prefix.exists = out.binary(Opcode::Or, is_second, prefix.exists);
+    }
+    return result;
+  }
+
+  Prefixes across_warps(const Tuples& tuples, const Layout& layout, uint32_t axis_bits) const {
+    const Layout together = gathered(layout, axis_bits);
+    Tuples values;
+    for (Prefix& prefix : prefixes(converted(tuples, layout, together), together, axis_bits)) {
+      values.push_back(std::move(prefix.value));
+    }
+    values = converted(values, together, layout);
+    // Only the first block has nothing before it.
+    const uint32_t first = reversed_ ? axis_bits : 0;
+    const uint32_t by_thread = layout.selected_by() & axis_bits;
+    const Value position = out.binary(Opcode::And, out.first_index(layout), by_thread);
+    const Value is_later_thread = out.compare(Predicate::Ne, position, first & by_thread);
+    Prefixes result;
+    for (uint32_t r = 0; r < values.size(); ++r) {
+      const bool is_later = ((layout.index_of(r) ^ first) & axis_bits & layout.registers) != 0;
+      result.push_back({is_later ? out.boolean(true) : is_later_thread, values[r]});
+    }
+    return result;
+  }
+
+  const bool reversed_;
+};
+
+}  // namespace
+
+Layout reduced_layout(Block block, const Layout& layout, uint32_t axis_bits) {
+  Layout result = layout.without(axis_bits);
+  const uint32_t across_lanes = layout.selected_by(0, block.lane_bits) & axis_bits;
+  const bool crosses_warps = (layout.selected_by(block.lane_bits) & axis_bits) != 0;
+  // A result that is broadcast again must be shuffled back, which costs what a short trade saves.
+  const bool is_long = std::popcount(across_lanes) >= 3 && result.register_count() >= 4;
+  if (!is_long && !crosses_warps) return result;
+  for (const int bit : bits_of(across_lanes)) {
+    if (result.registers == 0) break;
+    const int highest = log2_of(std::bit_floor(result.registers));
+    result.registers &= ~mask_of(highest);
+    result.thread[layout.selector_of(bit)] = static_cast<int8_t>(highest);
+  }
+  result.fragment = Layout().fragment;
+  return result;
+}
+
+Bundle reduce(ThreadBuilder& out, const Combiner& combiner, const Bundle& tiles,
+              const Layout& layout, uint32_t axis_bits) {
+  const Reduction reduction(out, combiner, reduced_layout(out.block, layout, axis_bits));
+  return transposed(reduction.run(transposed(tiles), layout, axis_bits));
+}
+
+Bundle scan(ThreadBuilder& out, const Combiner& combiner, const Bundle& tiles, const Layout& layout,
+            uint32_t axis_bits, bool reversed) {
+  return transposed(Scanner(out, combiner, reversed).run(transposed(tiles), layout, axis_bits));
+}
+
+}  // namespace despina::gpu

@@ -1,0 +1,389 @@
+#include "gpu/distribute/multiply.h"
+
+#include <algorithm>
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+/// Packs the operands of a tensor core into the words that it takes.
+class Fragments {
+ public:
+  Fragments(ThreadBuilder& out, const Product& product, Scalar element)
+      : out_(out),
+        product_(product),
+        is_double_(element == Scalar::F64),
+        in_word_(is_double_ ? 1 : 4 / byte_width(element)) {}
+
+  uint32_t depth() const { return in_word_ * 8; }
+
+  Values of_a(uint32_t batch, uint32_t row, uint32_t k) const {
+    Values words;
+    for (const uint32_t half : {0U, second_half()}) {
+      for (const uint32_t lower : {0U, 8U}) {
+        words.push_back(word(product_.a, product_.layouts.a, [&](uint32_t i) {
+          return product_.shape.a_index(batch, row + lower, k + half + i);
+        }));
+      }
+    }
+    return words;
+  }
+
+  Values of_b(uint32_t batch, uint32_t k, uint32_t column) const {
+    Values words;
+    for (const uint32_t half : {0U, second_half()}) {
+      words.push_back(word(product_.b, product_.layouts.b, [&](uint32_t i) {
+        return product_.shape.b_index(batch, k + half + i, column);
+      }));
+    }
+    return words;
+  }
+
+  /// The registers of the result that an instruction of `columns` columns at `start` takes.
+  std::vector<uint32_t> accumulators(uint32_t start, uint32_t columns) const {
+    const auto [batch, row, column] = product_.shape.position_of(start);
+    std::vector<uint32_t> registers;
+    for (uint32_t block = 0; block < columns; block += 8) {
+      for (uint32_t i = 0; i < 4; ++i) {
+        const uint32_t index =
+            product_.shape.c_index(batch, row + i / 2 * 8, column + block + i % 2);
+        registers.push_back(product_.layouts.c.register_of(index));
+      }
+    }
+    return registers;
+  }
+
+  std::vector<uint32_t> starts(uint32_t columns) const {
+    const uint32_t covered = product_.shape.c_index(0, 8, columns - 1);
+    return Group{bits_of(covered & product_.layouts.c.registers)}.starts(product_.layouts.c);
+  }
+
+ private:
+  /// Any order along K gives the same sum if both operands have it, so f64 interleaves its halves.
+  uint32_t second_half() const { return is_double_ ? 1 : depth() / 2; }
+
+  template <typename IndexOf>
+  Value word(const Values& tile, const Layout& layout, IndexOf index_of) const {
+    if (is_double_) return tile[layout.register_of(index_of(0))];
+    Values parts;
+    for (uint32_t i = 0; i < in_word_; ++i) parts.push_back(tile[layout.register_of(index_of(i))]);
+    return out_.cast(Opcode::Bitcast, out_.to_words(parts)[0], Scalar::I32);
+  }
+
+  ThreadBuilder& out_;
+  const Product& product_;
+  const bool is_double_;
+  const uint32_t in_word_;
+};
+
+Values pick(const Values& tile, const std::vector<uint32_t>& registers) {
+  Values picked;
+  for (const uint32_t r : registers) picked.push_back(tile[r]);
+  return picked;
+}
+
+void put(Values& tile, const std::vector<uint32_t>& registers, const Values& values) {
+  for (size_t i = 0; i < registers.size(); ++i) tile[registers[i]] = values[i];
+}
+
+/// Makes the descriptors of the pieces of one operand that a warp group reads.
+class Descriptors {
+ public:
+  /// `own` has the thread bits that move a group across the operand; `one_deeper` is the flat
+  /// index of the second element along K.
+  Descriptors(ThreadBuilder& out, const SharedMatrix& matrix, const Layout& own,
+              uint32_t one_deeper)
+      : out_(out), matrix_(matrix) {
+    const SharedLayout& layout = matrix.tile.layout;
+    is_transposed_ =
+        static_cast<int>(layout.offset_of(one_deeper)) != byte_width(matrix.tile.element);
+    std::array<uint32_t, kMaxThreadBits> terms{};
+    for (int t = out.block.lane_bits + 2; t < out.block.thread_bits; ++t) {
+      terms[t] = layout.offset_of(mask_of(own.thread[t]));
+    }
+    const Value address = out.binary(Opcode::Add, matrix.tile.base, out.warp_sum(terms));
+    start_ = out.binary(Opcode::ShrU, out.binary(Opcode::And, address, kAddressMask), 4);
+  }
+
+  bool is_transposed() const { return is_transposed_; }
+
+  Value at(uint32_t index) const {
+    // Offsets count 16 bytes. The leading one leads to the next panel, the other eight rows down.
+    const int64_t leading = is_transposed_ ? matrix_.panel_bytes >> 4 & 0x3FFF : 1;
+    const int64_t low = matrix_.tile.layout.offset_of(index) >> 4 | leading << 16;
+    const int64_t swizzle = 8 - log2_of(matrix_.row_bytes);
+    const int64_t high = 8 * matrix_.row_bytes >> 4 | swizzle << 30;
+    return out_.make(Opcode::Pack, Scalar::I64,
+                     {out_.binary(Opcode::Add, start_, low), out_.i32(high)});
+  }
+
+ private:
+  static constexpr int64_t kAddressMask = 0x3FFFF;
+
+  ThreadBuilder& out_;
+  const SharedMatrix& matrix_;
+  bool is_transposed_;
+  Value start_;
+};
+
+/// The assembler refuses an instruction that needs more registers than a thread starts with, even
+/// where `setmaxnreg` has given it more.
+uint32_t most_columns(const ThreadBuilder& out) {
+  constexpr int kBesideSums = 32;
+  const Function& function = out.function();
+  int registers = kRegisterFile / function.threads;
+  if (function.registers != 0) registers = std::min(registers, function.registers);
+  return std::bit_floor(static_cast<uint32_t>(std::clamp(2 * (registers - kBesideSums), 8, 256)));
+}
+
+class GroupProduct {
+ public:
+  GroupProduct(ThreadBuilder& out, const Product& product, const std::optional<SharedMatrix>& a,
+               const SharedMatrix& b)
+      : out_(out),
+        product_(product),
+        fragments_(out, product, b.tile.element),
+        b_(out, b, product.layouts.b, product.shape.b_index(0, 1, 0)) {
+    const uint32_t split =
+        product.layouts.c.selected_by(out.block.lane_bits) & (product.shape.n - 1);
+    columns_ = std::min(product.shape.n >> std::popcount(split), most_columns(out));
+    if (a) a_.emplace(out, *a, product.layouts.a, 1);
+    attributes_ = {a ? a->tile.buffer : -1,
+                   b.tile.buffer,
+                   attribute(a ? a->tile.element : out.scalar(product.a[0])),
+                   attribute(b.tile.element),
+                   columns_,
+                   a_ && a_->is_transposed() ? 1 : 0,
+                   b_.is_transposed() ? 1 : 0};
+  }
+
+  /// Starts adding the products from `first` to `end` along K to `sums`.
+  Values start(Values sums, uint32_t first, uint32_t end) {
+    const std::vector<uint32_t> starts = fragments_.starts(columns_);
+    std::vector<Values> left;
+    for (const uint32_t start : starts) {
+      for (uint32_t k = first; k < end; k += fragments_.depth())
+        left.push_back(left_operand(start, k));
+    }
+    const bool from_zero =
+        std::ranges::all_of(sums, [&](Value sum) { return out_.constant_of(sum) == 0; });
+    // Every register that the tensor cores will read must be written before the fence.
+    const Values live = from_zero ? Values{} : sums;
+    const Values fenced =
+        out_.add({.code = Opcode::WgmmaFence, .operands = live}, out_.types_of(live));
+    if (!from_zero) sums = fenced;
+
+    auto next_left = left.begin();
+    for (const uint32_t start : starts) {
+      const std::vector<uint32_t> registers = fragments_.accumulators(start, columns_);
+      const uint32_t column = product_.shape.position_of(start).column;
+      Values running = pick(sums, registers);
+      for (uint32_t k = first; k < end; k += fragments_.depth()) {
+        Op mma{.code = Opcode::Wgmma, .operands = *next_left++, .attributes = attributes_};
+        mma.operands.push_back(b_.at(product_.shape.b_index(0, k, column)));
+        mma.operands.push_back(out_.boolean(!from_zero || k != first));
+        append(mma.operands, running);
+        running = out_.add(std::move(mma), out_.types_of(running));
+      }
+      put(sums, registers, running);
+    }
+    out_.effect(Opcode::WgmmaCommit, {});
+    return sums;
+  }
+
+ private:
+  Values left_operand(uint32_t start, uint32_t k) {
+    const uint32_t row = product_.shape.position_of(start).row;
+    if (a_) return {a_->at(product_.shape.a_index(0, row, k))};
+    // ptxas 13.0 hoists its copy of an operand that a loop does not change, and then lets another
+    // wgmma's operand overwrite it. So every word must seem to change.
+    Values words = fragments_.of_a(0, row, k);
+    for (Value& word : words) {
+      if (out_.invariant_depth({&word, 1}) < out_.depth())
+        word = out_.binary(Opcode::Xor, word, unknown_zero());
+    }
+    return words;
+  }
+
+  /// A zero that the assembler can neither see through nor hoist.
+  Value unknown_zero() {
+    if (!unknown_zero_) {
+      const Value thread = out_.make(Opcode::ThreadId, Scalar::I32, {});
+      const Value other = out_.shuffle(ShuffleKind::Index, thread, out_.i32(0));
+      unknown_zero_ = out_.binary(Opcode::And, other, 1);
+    }
+    return unknown_zero_;
+  }
+
+  ThreadBuilder& out_;
+  const Product& product_;
+  const Fragments fragments_;
+  std::optional<Descriptors> a_;
+  const Descriptors b_;
+  uint32_t columns_;
+  Attributes attributes_;
+  Value unknown_zero_;
+};
+
+/// Adds the first `depth` products along K.
+Values add_products(ThreadBuilder& out, const Product& product, uint32_t depth) {
+  const DotShape& shape = product.shape;
+  const DotLayouts& layouts = product.layouts;
+  Values sums = product.c;
+  const Scalar scalar = out.scalar(sums[0]);
+  const auto widened = [&](Values tile) {
+    for (Value& value : tile) {
+      if (out.scalar(value) == scalar) continue;
+      value = is_float(scalar) ? out.make(Opcode::FConvert, scalar, {value}, {0})
+                               : out.resize(value, scalar);
+    }
+    return tile;
+  };
+  const Values a = widened(product.a);
+  const Values b = widened(product.b);
+  for (uint32_t k = 0; k < depth; ++k) {
+    for (uint32_t r = 0; r < sums.size(); ++r) {
+      const auto [batch, row, column] = shape.position_of(layouts.c.index_of(r));
+      const Value x = a[layouts.a.register_of(shape.a_index(batch, row, k))];
+      const Value y = b[layouts.b.register_of(shape.b_index(batch, k, column))];
+      sums[r] = is_float(scalar) ? out.make(Opcode::Fma, scalar, {x, y, sums[r]})
+                                 : out.binary(Opcode::Add, out.binary(Opcode::Mul, x, y), sums[r]);
+    }
+  }
+  return sums;
+}
+
+/// How much of K one iteration of multiply-adds covers.
+uint32_t depth_of_body(const Target& target, const Product& product) {
+  constexpr size_t kProductsInBody = 128;
+  // ptxas overlaps reads and arithmetic only within an iteration.
+  const size_t least = target.warp_mma ? 16 : 1;
+  const size_t wanted = std::max(kProductsInBody / product.c.size(), least);
+  return static_cast<uint32_t>(std::min<size_t>(wanted, product.shape.k));
+}
+
+}  // namespace
+
+Values multiply_by_threads(ThreadBuilder& out, const Product& product, const SharedTile& a,
+                           const SharedTile& b) {
+  const DotShape& shape = product.shape;
+  const uint32_t depth = depth_of_body(out.target, product);
+  if (depth == shape.k) {
+    Product whole = product;
+    whole.a = load_shared(out, a, product.layouts.a);
+    whole.b = load_shared(out, b, product.layouts.b);
+    return add_products(out, whole, depth);
+  }
+  const std::vector<Type> sums = out.types_of(product.c);
+  Op loop{.code = Opcode::For,
+          .operands = {out.i32(0), out.i32(shape.k / depth), out.i32(1)},
+          .attributes = {0, 1, 0}};
+  append(loop.operands, product.c);
+  std::vector<Type> carried = sums;
+  carried.insert(carried.begin(), Scalar::I32);
+
+  const Values arguments = out.open_region(ThreadBuilder::RegionKind::Loop, carried);
+  Product part{.shape = shape, .layouts = product.layouts};
+  const auto read = [&](const SharedTile& tile, Layout& layout, uint32_t chosen) {
+    layout = layout.without(chosen);
+    return load_shared(out, slice_of(out, tile, chosen, arguments[0]), layout);
+  };
+  part.a = read(a, part.layouts.a, shape.a_index(0, 0, shape.k - depth));
+  part.b = read(b, part.layouts.b, shape.b_index(0, shape.k - depth, 0));
+  part.c.assign(arguments.begin() + 1, arguments.end());
+  loop.regions.push_back(out.close_region(add_products(out, part, depth)));
+  return out.add(std::move(loop), sums);
+}
+
+Values multiply_by_warps(ThreadBuilder& out, const Product& product) {
+  constexpr uint32_t kColumns = 8;
+  const Attributes scalars = {attribute(out.scalar(product.a[0])),
+                              attribute(out.scalar(product.b[0]))};
+  const Fragments fragments(out, product, out.scalar(product.a[0]));
+  const std::vector<uint32_t> starts = fragments.starts(kColumns);
+  Values sums = product.c;
+  const std::vector<Type> types(4, out.type(sums[0]));
+  for (uint32_t k = 0; k < product.shape.k; k += fragments.depth()) {
+    for (const uint32_t start : starts) {
+      const auto [batch, row, column] = product.shape.position_of(start);
+      const std::vector<uint32_t> registers = fragments.accumulators(start, kColumns);
+      Op mma{.code = Opcode::MmaSync,
+             .operands = fragments.of_a(batch, row, k),
+             .attributes = scalars};
+      append(mma.operands, fragments.of_b(batch, k, column));
+      append(mma.operands, pick(sums, registers));
+      put(sums, registers, out.add(std::move(mma), types));
+    }
+  }
+  return sums;
+}
+
+Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size) {
+  const DotShape& shape = product.shape;
+  const DotLayouts& layouts = product.layouts;
+  const Scalar given = out.scalar(product.a[0]);
+  const Scalar element = is_float(given) && bit_width(given) == 8 ? Scalar::F16 : given;
+  const auto run = static_cast<uint32_t>(out.target.wave_run(element));
+  const uint32_t groups = out.target.lanes() / size;
+  const uint32_t sharers_of_k = out.target.wave_groups(static_cast<int>(size));
+  const Attributes attributes = {attribute(element), int64_t{run} * sharers_of_k};
+  const auto operand = [&](const Values& tile, const Layout& layout, auto index_of) {
+    Values elements;
+    for (uint32_t i = 0; i < run; ++i) elements.push_back(tile[layout.register_of(index_of(i))]);
+    for (Value& each : elements) {
+      if (element != given) each = out.make(Opcode::FConvert, element, {each}, {0});
+    }
+    const Values words = out.to_words(elements);
+    return words.size() == 2 ? Values{out.make(Opcode::Pack, Scalar::I64, words)} : words;
+  };
+
+  Values sums = product.c;
+  const Group patch{bits_of(shape.c_index(0, 0, size - 1) & layouts.c.registers)};
+  const std::vector<Type> types(size / groups, out.type(sums[0]));
+  const uint32_t own_depths = layouts.a.registers & (shape.k - 1);
+  for (uint32_t step = 0; step < shape.k / sharers_of_k; step += run) {
+    const uint32_t k = deposit(step, own_depths);
+    for (const uint32_t start : patch.starts(layouts.c)) {
+      const DotShape::Position at = shape.position_of(start);
+      std::vector<uint32_t> registers;
+      for (uint32_t i = 0; i < types.size(); ++i) {
+        const uint32_t column = at.column + i / 4 * 4 * groups + i % 4;
+        registers.push_back(layouts.c.register_of(shape.c_index(at.batch, at.row, column)));
+      }
+      const auto of_a = [&](uint32_t i) { return shape.a_index(at.batch, at.row, k + i); };
+      const auto of_b = [&](uint32_t i) { return shape.b_index(at.batch, k + i, at.column); };
+      // With its operands swapped, the instruction gives the transposed product.
+      Values operands = operand(product.b, layouts.b, of_b);
+      append(operands, operand(product.a, layouts.a, of_a));
+      append(operands, pick(sums, registers));
+      put(sums, registers,
+          out.add({.code = Opcode::WaveMma, .operands = operands, .attributes = attributes},
+                  types));
+    }
+  }
+  return sums;
+}
+
+Values multiply_by_groups(ThreadBuilder& out, const Product& product,
+                          const std::optional<SharedMatrix>& a, const SharedMatrix& b,
+                          int64_t coarse_limit) {
+  GroupProduct group(out, product, a, b);
+  const uint32_t depth = product.shape.k;
+  if (coarse_limit == 0) return group.start(product.c, 0, depth);
+
+  Values sums = product.c;
+  const Values zeros(sums.size(), out.constant(out.type(sums[0]), 0));
+  const uint32_t piece = std::bit_floor(static_cast<uint32_t>(coarse_limit));
+  for (uint32_t k = 0; k < depth; k += piece) {
+    const Values running = group.start(zeros, k, k + piece);
+    const Values partial = out.add(
+        {.code = Opcode::WgmmaWait, .operands = running, .attributes = {0}}, out.types_of(running));
+    for (size_t r = 0; r < sums.size(); ++r)
+      sums[r] = out.binary(Opcode::FAdd, sums[r], partial[r]);
+  }
+  return sums;
+}
+
+}  // namespace despina::gpu

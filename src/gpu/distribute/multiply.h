@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+
+#include "gpu/distribute/shared_access.h"
+#include "gpu/mma/mma.h"
+
+// The instructions of a dot, for each engine. All return the result's registers.
+
+namespace despina::gpu {
+
+/// A dot with its operands in registers. Those that it reads from shared memory are empty.
+struct Product {
+  DotShape shape;
+  DotLayouts layouts;
+  ir::Values a;
+  ir::Values b;
+  ir::Values c;
+};
+
+/// With multiply-adds, in a loop over K that reads its operands a few steps at a time. Unrolled, a
+/// tile that was sized for tensor cores would be thousands of instructions, and would spill.
+ir::Values multiply_by_threads(ThreadBuilder& out, const Product& product, const SharedTile& a,
+                               const SharedTile& b);
+ir::Values multiply_by_warps(ThreadBuilder& out, const Product& product);
+/// With instructions of `size` rows and columns.
+ir::Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size);
+
+/// A matrix in a `swizzled_layout`, or a transposed view of one.
+struct SharedMatrix {
+  SharedTile tile;
+  int row_bytes;
+  int panel_bytes;
+};
+
+/// Starts the product; only WgmmaWait makes the result usable. A `coarse_limit` other than zero
+/// is the most products that the tensor core may sum before they are added to the result exactly.
+ir::Values multiply_by_groups(ThreadBuilder& out, const Product& product,
+                              const std::optional<SharedMatrix>& a, const SharedMatrix& b,
+                              int64_t coarse_limit);
+
+}  // namespace despina::gpu

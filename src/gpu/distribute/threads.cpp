@@ -1,0 +1,159 @@
+#include "gpu/distribute/threads.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace despina::gpu {
+
+using namespace ir;
+
+Value ThreadBuilder::thread_id() {
+  return make(Opcode::ThreadId, Scalar::I32, {});
+}
+
+Value ThreadBuilder::sum_of_bits(Value number, int limit, std::span<const uint32_t> terms) {
+  // Bits that move the same distance move together.
+  std::map<int, uint32_t> moved_by;
+  for (int t = 0; t < static_cast<int>(terms.size()); ++t) {
+    for (const int bit : bits_of(terms[t])) moved_by[bit - t] |= mask_of(t);
+  }
+  Value sum = i32(0);
+  for (const auto& [distance, bits] : moved_by) {
+    const bool is_whole = static_cast<int>(bits) == limit - 1;
+    const Value part = is_whole ? number : binary(Opcode::And, number, bits);
+    const Opcode shift = distance < 0 ? Opcode::ShrU : Opcode::Shl;
+    sum = binary(Opcode::Xor, sum, binary(shift, part, std::abs(distance)));
+  }
+  return sum;
+}
+
+Value ThreadBuilder::thread_sum(std::span<const uint32_t> terms) {
+  return sum_of_bits(thread_id(), block.threads(), terms);
+}
+
+Value ThreadBuilder::warp_sum(std::span<const uint32_t> terms) {
+  if (std::ranges::all_of(terms, [](uint32_t term) { return term == 0; })) return i32(0);
+  if (!uniform_thread_id_) {
+    const Outside at_top(*this, 0);
+    uniform_thread_id_ = shuffle(ShuffleKind::Index, thread_id(), i32(0));
+  }
+  return sum_of_bits(uniform_thread_id_, block.threads(), terms);
+}
+
+Value ThreadBuilder::first_index(const Layout& layout) {
+  std::array<uint32_t, kMaxThreadBits> terms{};
+  std::ranges::transform(layout.thread, terms.begin(), mask_of);
+  return thread_sum(terms);
+}
+
+Value ThreadBuilder::thread_bit(int bit) {
+  return compare(Predicate::Ne, binary(Opcode::And, thread_id(), mask_of(bit)), 0);
+}
+
+uint32_t ThreadBuilder::copy_bits(const Layout& layout) const {
+  uint32_t bits = 0;
+  for (int t = 0; t < block.thread_bits; ++t) {
+    if (layout.thread[t] == kNoBit) bits |= mask_of(t);
+  }
+  return bits;
+}
+
+Value ThreadBuilder::is_owner(const Layout& layout) {
+  return compare(Predicate::Eq, binary(Opcode::And, thread_id(), copy_bits(layout)), 0);
+}
+
+Value ThreadBuilder::shuffle(ShuffleKind kind, Value value, Value lane) {
+  if (constant_of(value)) return value;
+  const Scalar original = scalar(value);
+  const Scalar integer = integer_of_width(bit_width(original));
+  const auto exchange = [&](Value word) {
+    return make(Opcode::Shuffle, Scalar::I32, {word, lane}, {attribute(kind)});
+  };
+  const Value bits = cast(Opcode::Bitcast, value, integer);
+  if (integer == Scalar::I64) {
+    const Values halves = from_words({&bits, 1}, Scalar::I32);
+    const Value whole = make(Opcode::Pack, integer, {exchange(halves[0]), exchange(halves[1])});
+    return cast(Opcode::Bitcast, whole, original);
+  }
+  const Value word = exchange(cast(Opcode::ZExt, bits, Scalar::I32));
+  return cast(Opcode::Bitcast, cast(Opcode::Trunc, word, integer), original);
+}
+
+std::vector<Type> ThreadBuilder::word_types(Scalar element, size_t count) {
+  const size_t width = bit_width(element);
+  if (width >= 32 || count == 1) return {count, element};
+  const size_t word_width = std::min<size_t>(width * count, 32);
+  return {width * count / word_width, integer_of_width(static_cast<int>(word_width))};
+}
+
+Values ThreadBuilder::to_words(std::span<const Value> elements) {
+  const std::vector<Type> types = word_types(scalar(elements[0]), elements.size());
+  if (types.size() == elements.size()) return {elements.begin(), elements.end()};
+  const size_t in_word = elements.size() / types.size();
+  Values words;
+  for (size_t i = 0; i < types.size(); ++i) {
+    const auto parts = elements.subspan(i * in_word, in_word);
+    words.push_back(make(Opcode::Pack, types[i], {parts.begin(), parts.end()}));
+  }
+  return words;
+}
+
+Values ThreadBuilder::from_words(std::span<const Value> words, Scalar element) {
+  const std::vector<Type> parts(bit_width(scalar(words[0])) / bit_width(element), element);
+  Values elements;
+  for (const Value word : words) {
+    if (parts.size() == 1) {
+      elements.push_back(cast(Opcode::Bitcast, word, element));
+      continue;
+    }
+    const Values unpacked = add({.code = Opcode::Unpack, .operands = {word}}, parts);
+    elements.insert(elements.end(), unpacked.begin(), unpacked.end());
+  }
+  return elements;
+}
+
+int ThreadBuilder::new_buffer(std::string purpose, int64_t bytes, int alignment) {
+  function().buffers.push_back({.purpose = std::move(purpose),
+                                .location = location(),
+                                .bytes = static_cast<int>(bytes),
+                                .alignment = alignment});
+  return static_cast<int>(function().buffers.size()) - 1;
+}
+
+Value ThreadBuilder::buffer_base(int buffer) {
+  return make(Opcode::SharedBase, Scalar::I32, {}, {buffer});
+}
+
+uint32_t Group::mask() const {
+  return index_of(size() - 1);
+}
+
+uint32_t Group::index_of(size_t member) const {
+  uint32_t index = 0;
+  for (size_t i = 0; i < bits.size(); ++i)
+    index |= static_cast<uint32_t>(member >> i & 1) << bits[i];
+  return index;
+}
+
+std::vector<uint32_t> Group::starts(const Layout& layout) const {
+  const uint32_t outer = layout.registers & ~mask();
+  std::vector<uint32_t> indices(size_t{1} << std::popcount(outer));
+  for (uint32_t i = 0; i < indices.size(); ++i) indices[i] = deposit(i, outer);
+  return indices;
+}
+
+Values Group::gather(const Layout& layout, const Values& registers, uint32_t start) const {
+  Values members(size());
+  for (size_t i = 0; i < size(); ++i)
+    members[i] = registers[layout.register_of(start | index_of(i))];
+  return members;
+}
+
+void Group::scatter(const Layout& layout, Values& registers, uint32_t start,
+                    const Values& members) const {
+  for (size_t i = 0; i < size(); ++i)
+    registers[layout.register_of(start | index_of(i))] = members[i];
+}
+
+}  // namespace despina::gpu

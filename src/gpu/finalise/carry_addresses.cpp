@@ -1,0 +1,214 @@
+// A copy holds on to its address's registers until the memory unit has taken it, which is slow
+// while tensor cores keep shared memory busy. If the addresses of a loop's copies are computed into
+// a few temporaries, each waits for the one before. Carrying them gives each its own register, and
+// leaves one addition for each in the loop.
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "analysis/exact_offsets.h"
+#include "gpu/finalise/finalise.h"
+#include "ir/rewriter.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+constexpr size_t kFewestSharers = 3;
+
+/// A pointer or an integer, times a constant and some integers that the loop does not change.
+struct Term {
+  Value value;
+  int64_t scale = 1;
+  Values factors;
+
+  friend auto operator<=>(const Term&, const Term&) = default;
+};
+
+using Terms = std::vector<Term>;
+
+/// An address as a sum, which is exact.
+struct Parts {
+  Terms fixed;
+  Terms moving;
+};
+
+class AddressCarrier {
+ public:
+  AddressCarrier(Function& function, Op& loop, bool are_exact)
+      : function_(function), loop_(loop), body_(loop.regions[0]), are_exact_(are_exact) {
+    for (const Value argument : body_.arguments) local_[argument] = nullptr;
+    for (const Op& op : body_.ops) {
+      for (const Value result : op.results) local_[result] = &op;
+    }
+  }
+
+  /// Returns the operations that must come before the loop.
+  std::vector<Op> run() {
+    std::map<Value, Parts> addresses;
+    std::map<Terms, size_t> sharers;
+    for (const Op& op : body_.ops) {
+      if (op.code != Opcode::CpAsync || addresses.contains(op.operands[1])) continue;
+      Parts& parts = addresses[op.operands[1]];
+      split({op.operands[1]}, parts, 0);
+      ++sharers[parts.moving];
+    }
+    std::vector<Op> old = std::exchange(body_.ops, {});
+    yield_ = &old.back();
+    for (Op& op : old) {
+      if (op.code == Opcode::CpAsync) {
+        const Parts& parts = addresses.at(op.operands[1]);
+        if (!parts.moving.empty() && sharers[parts.moving] >= kFewestSharers) {
+          op.operands[1] = carried(op.operands[1], parts);
+        }
+      }
+      body_.ops.push_back(std::move(op));
+    }
+    return std::move(before_);
+  }
+
+ private:
+  void split(Term term, Parts& parts, int depth) const {
+    constexpr int kDeepest = 8;
+    if (!local_.contains(term.value)) return parts.fixed.push_back(term);
+    const Op* op = local_.at(term.value);
+    const auto is_wide = [&](Value value) { return bit_width(function_.scalar(value)) >= 32; };
+    const bool may_overflow = !are_exact_ && function_.scalar(term.value) == Scalar::I32;
+    if (op == nullptr || depth == kDeepest || may_overflow ||
+        !std::ranges::all_of(op->operands, is_wide)) {
+      return parts.moving.push_back(term);
+    }
+    const auto follow = [&](size_t operand, int64_t scale) {
+      split({op->operands[operand], term.scale * scale, term.factors}, parts, depth + 1);
+    };
+    if (op->code == Opcode::Add || op->code == Opcode::AddPtr) {
+      follow(0, 1);
+      return follow(1, op->code == Opcode::AddPtr ? op->attribute(0) : 1);
+    }
+    if (op->code == Opcode::SExt) return follow(0, 1);
+    for (size_t side = 0; op->code == Opcode::Mul && side < 2; ++side) {
+      if (local_.contains(op->operands[side])) continue;
+      term.factors.push_back(op->operands[side]);
+      return follow(1 - side, 1);
+    }
+    parts.moving.push_back(term);
+  }
+
+  Value carried(Value address, const Parts& parts) {
+    Value& result = replacements_[address];
+    if (result) return result;
+    Value& step = steps_[parts.moving];
+    if (!step) {
+      const Value now = sum(body_.ops, parts.moving);
+      step = emit(body_.ops, Opcode::Sub, {now, carry(sum(before_, {}), now)});
+    }
+    const Value initial =
+        emit(before_, Opcode::Bitcast, {sum(before_, parts.fixed)}, {}, Scalar::Ptr);
+    result = function_.new_value(Scalar::Ptr);
+    body_.ops.push_back(
+        {Opcode::AddPtr, loop_.location, {carry(initial, result), step}, {result}, {1}});
+    return result;
+  }
+
+  Value emit(std::vector<Op>& ops, Opcode code, Values operands, Attributes attributes = {},
+             Scalar scalar = Scalar::I64) {
+    const Value result = function_.new_value(scalar);
+    ops.push_back({code, loop_.location, std::move(operands), {result}, std::move(attributes)});
+    return result;
+  }
+
+  Value sum(std::vector<Op>& ops, const Terms& terms) {
+    const auto wide = [&](Value value) {
+      const Scalar scalar = function_.scalar(value);
+      if (scalar == Scalar::I64) return value;
+      return emit(ops, scalar == Scalar::Ptr ? Opcode::Bitcast : Opcode::SExt, {value});
+    };
+    Value total = emit(ops, Opcode::Constant, {}, {0});
+    for (const Term& term : terms) {
+      Value product = emit(ops, Opcode::Constant, {}, {term.scale});
+      for (const Value factor : term.factors)
+        product = emit(ops, Opcode::Mul, {wide(factor), product});
+      total = emit(ops, Opcode::Add, {emit(ops, Opcode::Mul, {wide(term.value), product}), total});
+    }
+    return total;
+  }
+
+  /// Returns what `next` was in the iteration before.
+  Value carry(Value initial, Value next) {
+    const Type type = function_.type(initial);
+    loop_.operands.push_back(initial);
+    yield_->operands.push_back(next);
+    loop_.results.push_back(function_.new_value(type));
+    return body_.arguments.emplace_back(function_.new_value(type));
+  }
+
+  Function& function_;
+  Op& loop_;
+  Region& body_;
+  const bool are_exact_;
+  /// What defines each of the body's values; null for its arguments.
+  std::map<Value, const Op*> local_;
+  Op* yield_ = nullptr;
+  std::map<Value, Value> replacements_;
+  /// How far the moving terms have gone since the iteration before.
+  std::map<Terms, Value> steps_;
+  std::vector<Op> before_;
+};
+
+bool visit(Function& function, Region& region, bool are_exact) {
+  bool changed = false;
+  for (size_t i = 0; i < region.ops.size(); ++i) {
+    Op& op = region.ops[i];
+    for (Region& inner : op.regions) changed |= visit(function, inner, are_exact);
+    const auto holds = [&](Opcode code) {
+      return std::ranges::count(op.regions[0].ops, code, &Op::code) != 0;
+    };
+    if (op.code != Opcode::For || !holds(Opcode::CpAsync) || !holds(Opcode::CpWait)) continue;
+    const std::vector<Op> before = AddressCarrier(function, op, are_exact).run();
+    region.ops.insert(region.ops.begin() + static_cast<ptrdiff_t>(i), before.begin(), before.end());
+    i += before.size();
+    changed |= !before.empty();
+  }
+  return changed;
+}
+
+bool body_addresses_exactly(const Function& tiles, const analysis::RangeAnalysis& ranges,
+                            const Region& body) {
+  std::set<Value> terms;
+  for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
+    if (op->code == Opcode::Load && tiles.type(op->result()).rank() >= 2)
+      terms.insert(op->operands[0]);
+    if (op->results.empty() || !terms.contains(op->results[0])) continue;
+    const bool grows =
+        op->code == Opcode::Add || op->code == Opcode::Sub || op->code == Opcode::Mul;
+    if (grows && tiles.scalar(op->result()) == Scalar::I32 && !ranges.fits(op->result()) &&
+        !is_marked(*op, Arithmetic::Bounded)) {
+      return false;
+    }
+    if (grows || analysis::rearranges(op->code) || op->code == Opcode::AddPtr ||
+        op->code == Opcode::SExt)
+      terms.insert(op->operands.begin(), op->operands.end());
+  }
+  return true;
+}
+
+}  // namespace
+
+bool loops_address_exactly(const Function& tiles) {
+  const analysis::RangeAnalysis ranges(tiles);
+  bool are_exact = true;
+  walk(tiles.body, [&](const Op& op) {
+    if (op.code == Opcode::For) are_exact &= body_addresses_exactly(tiles, ranges, op.regions[0]);
+  });
+  return are_exact;
+}
+
+void carry_addresses(Function& function, bool are_exact) {
+  if (visit(function, function.body, are_exact)) ir::Rewriter(function).run();
+}
+
+}  // namespace despina::gpu

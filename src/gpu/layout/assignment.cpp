@@ -1,0 +1,535 @@
+#include "gpu/layout/assignment.h"
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+#include <optional>
+#include <set>
+
+#include "gpu/canonicalise/packs.h"
+#include "gpu/distribute/combine.h"
+#include "gpu/mma/mma.h"
+#include "gpu/plan/producer_plan.h"
+#include "opt/passes.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+Layout operand_layout(const Function& function, const Op& view, const Layout& layout) {
+  Layout result = layout.mapped(operand_bits(function, view));
+  if (view.code == Opcode::Split) result.registers |= 1;
+  return result;
+}
+
+AccessShape access_shape(const Function& function, const Staging& staging,
+                         const analysis::AccessAnalysis& facts, const Op& access) {
+  if (access.code != Opcode::StageAsync) return access_shape(function, facts, access);
+  const StagedBuffer& buffer = staging[access.attribute(0)];
+  AccessShape shape = access_shape(facts, buffer.type, access.operands[0], access.operands[1],
+                                   buffer.type.scalar());
+  // An index that runs ahead of its loop has lost its range, and what was proved from that.
+  if (const int64_t planned = access.attribute(kCopyVector); planned > shape.vector) {
+    shape = {.axis = buffer.inner_axis,
+             .element_bytes = shape.element_bytes,
+             .contiguous = planned,
+             .vector = planned,
+             .may_mask_misaligned = true};
+  }
+  return shape;
+}
+
+namespace {
+
+bool is_access(Opcode code) {
+  return code == Opcode::Load || code == Opcode::Store || code == Opcode::Atomic ||
+         code == Opcode::AtomicCas || code == Opcode::StageAsync;
+}
+
+bool is_stage(Opcode code) {
+  return code == Opcode::Stage || code == Opcode::StagePart;
+}
+
+enum class Role : uint8_t {
+  Held,     ///< A scalar, or a tile that is computed once, in its family's layout.
+  Formula,  ///< Cheap to compute in any layout, from scalars and much smaller tiles.
+  Shared,   ///< Read from shared memory.
+  View,     ///< Another numbering of a held tile. Layouts pass through it both ways.
+};
+
+/// Values and operations that should share a layout, because elements meet one to one.
+struct Family {
+  Type type;
+  std::optional<Layout> layout;
+  std::vector<const Op*> accesses;
+  std::vector<const Op*> links;  ///< Views and reductions that lead to other families.
+  Values wanted;                 ///< Formulas that members use.
+  uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced or scanned.
+  uint32_t scanned_bits = 0;
+  uint32_t packed_bits = 0;  ///< Flat bits along which inline assembly takes neighbours.
+  const StagedBuffer* staged = nullptr;  ///< Where a member is put.
+};
+
+class Assigner {
+ public:
+  Assigner(const Function& function, const Staging& staging, const analysis::AccessAnalysis& facts,
+           Block block)
+      : function_(function),
+        staging_(staging),
+        facts_(facts),
+        block_(block),
+        definitions_(definitions(function)),
+        roles_(function.types.size()),
+        depths_(function.types.size()),
+        is_wanted_(function.types.size()),
+        parents_(function.types.size()) {
+    std::iota(parents_.begin(), parents_.end(), 0);
+  }
+
+  Assignment run() {
+    result_.ragged = find_masked_tails(function_, staging_, facts_, block_);
+    walk(function_.body, [&](const Op& op) { classify(op); });
+    walk(function_.body, [&](const Op& op) { relate(op); });
+    walk(function_.body, [&](const Op& op) { describe(op); });
+    anchor_dots();
+    anchor_the_rest();
+    return collect();
+  }
+
+ private:
+  using Node = uint32_t;
+
+  Type type(Value value) const { return function_.type(value); }
+  bool has_family(Value value) const {
+    const Role role = roles_[value.id];
+    return type(value).is_tile() && (role == Role::Held || role == Role::View);
+  }
+
+  void classify(const Op& op) {
+    // Formulas are evaluated recursively, so a long chain must be cut.
+    constexpr int kDeepestFormula = 200;
+    if (op.results.empty() || !type(op.results[0]).is_tile()) return;
+    int depth = 0;
+    bool from_formulas = true;
+    bool from_held = false;
+    for (const Value operand : op.operands) {
+      depth = std::max(depth, depths_[operand.id] + 1);
+      from_formulas &= roles_[operand.id] == Role::Formula || !type(operand).is_tile();
+      from_held |= has_family(operand);
+    }
+    const bool is_cheap = (has(op.code, Elementwise) && !has(op.code, Costly)) || is_view(op.code);
+    Role role = Role::Held;
+    if (op.code == Opcode::Staged) {
+      role = Role::Shared;
+    } else if (depth > kDeepestFormula || returns_to_pairs(op)) {
+      role = Role::Held;
+    } else if (op.code == Opcode::Iota || op.code == Opcode::Broadcast ||
+               (is_cheap && from_formulas)) {
+      role = Role::Formula;
+    } else if (is_view(op.code)) {
+      role = from_held ? Role::View : Role::Shared;
+    }
+    for (const Value result : op.results) {
+      roles_[result.id] = role;
+      depths_[result.id] = role == Role::Held || op.code == Opcode::Staged ? 0 : depth;
+    }
+  }
+
+  /// Sorting networks exchange partners by reducing pairs and broadcasting the result back. As
+  /// formulas, their stages would not share a layout, and each would recompute all those before it.
+  bool returns_to_pairs(const Op& op) const {
+    constexpr int kMostCastsAndViews = 4;
+    if (op.code != Opcode::Broadcast || type(op.result()).size() != 2 * type(op.operands[0]).size())
+      return false;
+    const Op* source = definitions_[op.operands[0].id];
+    for (int i = 0; i <= kMostCastsAndViews && source != nullptr; ++i) {
+      if (source->code == Opcode::Reduce) return type(source->results[0]).is_tile();
+      source = source->operands.size() == 1 ? definitions_[source->operands[0].id] : nullptr;
+    }
+    return false;
+  }
+
+  Node root(Node node) {
+    while (parents_[node] != node) node = parents_[node] = parents_[parents_[node]];
+    return node;
+  }
+
+  /// Puts `value` in the family of `node`, or notes that the family uses it.
+  void join(Node node, Value value) {
+    if (has_family(value)) {
+      parents_[root(value.id)] = root(node);
+    } else if (type(value).is_tile()) {
+      wants_.emplace_back(node, value);
+    }
+  }
+
+  void join(Node node, std::span<const Value> values) {
+    for (const Value value : values) join(node, value);
+  }
+
+  Node new_node(const Op& op) {
+    parents_.push_back(static_cast<Node>(parents_.size()));
+    return op_nodes_[&op] = parents_.back();
+  }
+
+  void relate(const Op& op) {
+    if (has(op.code, Control)) return relate_control(op);
+    const bool takes_tiles = !op.operands.empty() && type(op.operands[0]).is_tile();
+    if (op.code == Opcode::WgmmaWait) {
+      for (size_t i = 0; i < op.results.size(); ++i) join(op.results[i].id, op.operands[i]);
+    } else if (op.code == Opcode::Dot || op.code == Opcode::Gather) {
+      join(op.result().id, op.operands.back());
+    } else if (takes_tiles && works_apart(op.code)) {
+      const Node node = new_node(op);
+      join(node, op.operands);
+      if (op.code == Opcode::Reduce) return relate_results(op);
+      if (op.code != Opcode::Histogram) join(node, op.results);
+    } else if (!op.results.empty() && has_family(op.results[0])) {
+      relate_results(op);
+      if (!is_view(op.code)) join(op.results[0].id, op.operands);
+    }
+  }
+
+  static bool works_apart(Opcode code) {
+    return is_access(code) || code == Opcode::Reduce || code == Opcode::Histogram ||
+           is_stage(code) || code == Opcode::Assert || code == Opcode::Print ||
+           code == Opcode::InlineAsm;
+  }
+
+  void relate_results(const Op& op) {
+    if (type(op.results[0]).is_tile()) join(op.results[0].id, op.results);
+  }
+
+  void relate_control(const Op& op) {
+    const size_t count = op.results.size();
+    for (size_t i = 0; i < count; ++i) {
+      const Node node = op.results[i].id;
+      if (op.code != Opcode::If) join(node, std::span(op.operands).last(count)[i]);
+      for (const Region& region : op.regions) {
+        if (op.code != Opcode::If) join(node, std::span(region.arguments).last(count)[i]);
+        if (op.code == Opcode::If || &region == &op.regions.back()) join(node, region.yielded()[i]);
+      }
+    }
+  }
+
+  Family& family(Node node, Type type) {
+    const auto [entry, is_new] = families_.try_emplace(root(node));
+    if (is_new) {
+      entry->second.type = type;
+      order_.push_back(&entry->second);
+    }
+    return entry->second;
+  }
+  Family& family(Value value) { return family(value.id, type(value)); }
+  Family& family(const Op& op) { return family(op_nodes_.at(&op), type(op.operands[0])); }
+
+  void describe(const Op& op) {
+    for (const Value result : op.results) {
+      if (has_family(result)) family(result);
+    }
+    if (op.code == Opcode::Dot) dots_.push_back(&op);
+    if (op.code == Opcode::Scan) {
+      family(op.results[0]).combined_bits |= axis_bits(op);
+      family(op.results[0]).scanned_bits |= axis_bits(op);
+    }
+    if (is_view(op.code) && has_family(op.results[0])) {
+      family(op.results[0]).links.push_back(&op);
+      for (const Value operand : op.operands) {
+        if (has_family(operand) && op.code != Opcode::Broadcast)
+          family(operand).links.push_back(&op);
+      }
+    }
+    if (!op_nodes_.contains(&op)) return;
+    Family& own = family(op);
+    if (is_access(op.code)) own.accesses.push_back(&op);
+    if (op.code == Opcode::InlineAsm) own.packed_bits |= pack_of(op).mask();
+    if (is_stage(op.code)) own.staged = &staging_[op.attribute(0)];
+    if (op.code == Opcode::Reduce) {
+      own.combined_bits |= axis_bits(op);
+      if (type(op.results[0]).is_tile()) own.links.push_back(&op);
+    }
+  }
+
+  uint32_t axis_bits(const Op& op) const {
+    return type(op.operands[0]).axis_mask(op.attribute<int>(0));
+  }
+
+  void offer(Family& family, const Layout& layout) {
+    if (family.layout) return;
+    family.layout = layout;
+    fresh_.push_back(&family);
+  }
+
+  /// Passes a layout to the held tiles that `value` is computed from.
+  void want(Value value, const Layout& layout) {
+    if (has_family(value)) return offer(family(value), layout);
+    if (roles_[value.id] != Role::Formula || is_wanted_[value.id]) return;
+    is_wanted_[value.id] = true;
+    want_operands(*definitions_[value.id], layout);
+  }
+
+  void want_operands(const Op& op, const Layout& layout) {
+    const Layout inner = is_view(op.code) ? operand_layout(function_, op, layout) : layout;
+    for (const Value operand : op.operands) want(operand, inner);
+  }
+
+  void follow(const Op& link, const Family& from) {
+    Family& result = family(link.results[0]);
+    Layout layout = *from.layout;
+    if (&result == &from && link.code != Opcode::Reduce) {
+      if (link.code == Opcode::Join) layout = ready_for_halves(from, Opcode::Join);
+      return want_operands(link, layout);
+    }
+    if (result.layout) return;
+    if (link.code == Opcode::Split) layout = ready_for_halves(from, Opcode::Split);
+    if (link.code == Opcode::Reduce) layout = reduced_layout(block_, layout, axis_bits(link));
+    layout = layout.mapped(operand_bits(function_, link).inverse());
+    if (link.code == Opcode::Join) layout.registers |= 1;
+    offer(result, layout);
+  }
+
+  /// The layout to cross a Split in, or a Join backwards. If threads held the halves apart, each
+  /// would get both, and the next step would double its registers. One exchange gives them the
+  /// halves of as many steps as their registers have room for.
+  Layout ready_for_halves(const Family& from, Opcode step) {
+    const Layout& layout = *from.layout;
+    if (layout.selector_of(0) == kNoBit || layout.registers == 0) return layout;
+    const uint32_t bits = coming_halves(from, step, std::popcount(layout.registers));
+    return bits == 1 && step == Opcode::Join ? layout : layout.with_registers(bits);
+  }
+
+  /// The flat bits of `start` that the nearest steps take apart: bit 0, and up to `most` in all.
+  uint32_t coming_halves(const Family& start, Opcode step, int most) {
+    constexpr size_t kFurthest = 256;
+    const bool is_forward = step == Opcode::Split;
+    BitMap same;
+    same.map_run(0, 0, start.type.index_bits());
+    std::deque<std::pair<const Family*, BitMap>> pending = {{&start, same}};
+    std::set<const Family*> seen = {&start};
+    uint32_t bits = 1;
+    bool meets_split = false;
+    for (; !pending.empty() && seen.size() < kFurthest; pending.pop_front()) {
+      const auto& [here, to_start] = pending.front();
+      for (const Op* link : here->links) {
+        const bool leads_forward = &family(link->results[0]) != here;
+        if (link->code == Opcode::Reduce || leads_forward != is_forward) continue;
+        meets_split |= link->code == Opcode::Split;
+        if (link->code == step && std::popcount(bits) < most) bits |= mask_of(to_start[0]);
+        const BitMap to_operand = operand_bits(function_, *link);
+        for (const Value next : is_forward ? link->results : link->operands) {
+          if (!has_family(next) || family(next).layout) continue;
+          if (!seen.insert(&family(next)).second) continue;
+          const BitMap to_here = is_forward ? to_operand : to_operand.inverse();
+          pending.emplace_back(&family(next), to_here.then(to_start));
+        }
+      }
+    }
+    // Joins alone only choose among copies, which needs no exchange and adds no register.
+    return meets_split ? bits : 1;
+  }
+
+  void settle(Family& anchored, const Layout& layout) {
+    offer(anchored, layout);
+    flood();
+  }
+
+  void flood() {
+    for (; !fresh_.empty(); fresh_.pop_front()) {
+      const Family& from = *fresh_.front();
+      for (const Op* link : from.links) follow(*link, from);
+      for (const Op* access : from.accesses) {
+        const Layout layout = result_.of_op[access] = layout_for(*access, *from.layout);
+        want(access->operands[0], layout);
+        want(access->operands[1], layout);
+      }
+      for (const Value value : from.wanted) want(value, *from.layout);
+    }
+  }
+
+  void anchor_dots() {
+    for (const auto& [node, value] : wants_) family(node, type(value)).wanted.push_back(value);
+    std::ranges::stable_sort(dots_, std::greater(),
+                             [&](const Op* dot) { return type(dot->result()).size(); });
+    for (const Op* dot : dots_)
+      offer(family(dot->result()), dot_layouts(function_, *dot, block_).c);
+    flood();
+    for (const Op* dot : dots_) {
+      if (dot->attribute<bool>(kDotKeepsA))
+        want(dot->operands[0], dot_layouts(function_, *dot, block_).a);
+    }
+    flood();
+  }
+
+  void anchor_the_rest() {
+    std::vector<std::pair<std::pair<int64_t, int64_t>, Family*>> ranked;
+    for (Family* each : order_) {
+      const auto lead = leading_shape(*each);
+      ranked.push_back(
+          {{each->type.size(), lead ? lead->vector_bytes() * (lead->contiguous > 1) + 1 : 0},
+           each});
+    }
+    std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
+    for (const auto& [rank, each] : ranked) {
+      if (!each->layout) settle(*each, own_layout(*each));
+    }
+  }
+
+  AccessShape shape_of(const Op& access) const {
+    if (result_.ragged.contains(&access)) return result_.ragged.at(&access);
+    return access_shape(function_, staging_, facts_, access);
+  }
+
+  /// The access that a family's layout should suit best.
+  std::optional<AccessShape> leading_shape(const Family& family) const {
+    std::optional<AccessShape> best;
+    for (const Op* access : family.accesses) {
+      const AccessShape shape = shape_of(*access);
+      const auto merit = [](const AccessShape& s) { return std::pair(s.contiguous > 1, s.vector); };
+      if (!best || merit(shape) > merit(*best)) best = shape;
+    }
+    return best;
+  }
+
+  int64_t share_of(Type tile) const {
+    return std::max<int64_t>(tile.size() >> block_.thread_bits, 1);
+  }
+
+  Layout own_layout(const Family& family) const {
+    const Type tile = family.type;
+    int axis = family.staged != nullptr ? family.staged->inner_axis : last_long_axis(tile);
+    int64_t vector = family.staged != nullptr ? 8 : 4;
+    if (const auto lead = leading_shape(family)) {
+      axis = lead->axis;
+      vector = lead->vector;
+    }
+    // A thread's run must fit in one store, or each store would write parts of sectors.
+    for (const Op* access : family.accesses) {
+      const AccessShape shape = shape_of(*access);
+      if (access->code != Opcode::Load && shape.axis == axis &&
+          shape.vector_bytes() == kVectorBytes) {
+        vector = std::min(vector, shape.vector);
+      }
+    }
+    vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
+    const int64_t runs = share_of(tile) / vector;
+    const uint32_t turned = transposed_bits(family, axis, runs);
+    const Layout layout = blocked_layout(block_, tile, axis, vector, family.combined_bits,
+                                         turned != 0 ? turned : serial_bits(family, axis, runs));
+    const bool fits_packs = std::popcount(family.packed_bits) <= std::popcount(layout.registers);
+    return fits_packs ? layout.with_registers(family.packed_bits) : layout;
+  }
+
+  /// In a scan down columns, a thread takes its `runs` from neighbouring rows, so that only their
+  /// total passes between threads. Short rows must stay with neighbouring lanes to fill sectors.
+  static uint32_t serial_bits(const Family& family, int axis, int64_t runs) {
+    constexpr int64_t kShortestRow = 16;
+    if (family.scanned_bits == 0 || family.type.dim(axis) < kShortestRow) return 0;
+    return deposit(static_cast<uint32_t>(runs - 1),
+                   family.scanned_bits & ~family.type.axis_mask(axis));
+  }
+
+  /// Whether most bytes go one element at a time. The few wide accesses then cost less narrowed
+  /// than all the others would converted.
+  bool is_mostly_narrow(const Family& family, int axis) const {
+    int64_t excess = 0;
+    for (const Op* access : family.accesses) {
+      const AccessShape shape = shape_of(*access);
+      if (shape.axis != axis || shape.contiguous == 1) continue;
+      excess += shape.vector == 1 ? shape.element_bytes : -shape.element_bytes;
+    }
+    return excess > 0;
+  }
+
+  /// A thread that transposes a tile takes its `runs` from neighbouring rows, to write wide words.
+  static uint32_t transposed_bits(const Family& family, int axis, int64_t runs) {
+    const StagedBuffer* buffer = family.staged;
+    if (buffer == nullptr || !buffer->is_transposed || buffer->inner_axis == axis) return 0;
+    const int64_t rows = std::min<int64_t>(runs, kVectorBytes / byte_width(buffer->type.scalar()));
+    return deposit(static_cast<uint32_t>(rows - 1), buffer->type.axis_mask(buffer->inner_axis));
+  }
+
+  /// The bytes that lie side by side among those that a warp moves together.
+  int64_t span_bytes(const Op& access, const AccessShape& shape, const Layout& layout) const {
+    const int shift = type(access.operands[0]).axis_shift(shape.axis);
+    const int64_t run = int64_t{1} << std::countr_one(layout.registers >> shift);
+    const int64_t vector = std::min(run, shape.vector);
+    // The cache merges a thread's neighbouring loads, if they are wide.
+    const bool merges = access.code == Opcode::Load && vector == shape.vector && vector > 1;
+    const uint32_t together = layout.selected_by(0, block_.lane_bits) >> shift |
+                              static_cast<uint32_t>((merges ? run : vector) - 1);
+    return std::min(int64_t{1} << std::countr_one(together), shape.contiguous) *
+           shape.element_bytes;
+  }
+
+  /// Rounds have little room for an exchange. It goes in pieces along bits that stay in registers,
+  /// as those beyond a line of the cache can without slowing the access.
+  uint32_t piece_bits(Type tile, const AccessShape& shape, int64_t vector,
+                      const Layout& family_layout) const {
+    constexpr int kLineBytes = 128;
+    const uint32_t in_line =
+        deposit(kLineBytes / shape.element_bytes - 1, tile.axis_mask(shape.axis));
+    const auto runs = static_cast<uint32_t>(share_of(tile) / vector);
+    return deposit(runs - 1, family_layout.registers & ~in_line);
+  }
+
+  /// The family's layout, unless the access would waste so much that converting costs less.
+  Layout layout_for(const Op& access, const Layout& family_layout) const {
+    constexpr int64_t kSectorBytes = 32;
+    const Type tile = type(access.operands[0]);
+    const AccessShape shape = shape_of(access);
+    int64_t vector = std::min(shape.vector, share_of(tile));
+    if (access.code == Opcode::StageAsync) {
+      return blocked_layout(block_, tile, shape.axis,
+                            std::max<int64_t>(vector, 4 / shape.element_bytes));
+    }
+    if (share_of(tile) <= 2) return family_layout;
+    const uint32_t kept = has_rounds_ ? piece_bits(tile, shape, vector, family_layout) : 0;
+    const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
+    const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
+    return span_bytes(access, shape, family_layout) >= enough ? family_layout : own;
+  }
+
+  Assignment collect() {
+    result_.on_demand.resize(roles_.size());
+    result_.of_value.resize(roles_.size());
+    for (uint32_t id = 0; id < roles_.size(); ++id) {
+      result_.on_demand[id] = roles_[id] != Role::Held;
+      const auto found = families_.find(root(id));
+      if (found != families_.end()) result_.of_value[id] = found->second.layout.value_or(Layout{});
+    }
+    for (const auto& [op, node] : op_nodes_) {
+      Layout layout = family(*op).layout.value_or(Layout{});
+      if (op->code == Opcode::InlineAsm) layout = assembly_layout(function_, *op, layout);
+      result_.of_op.try_emplace(op, layout);
+    }
+    return std::move(result_);
+  }
+
+  const Function& function_;
+  const Staging& staging_;
+  const analysis::AccessAnalysis& facts_;
+  const Block block_;
+  const bool has_rounds_ = rounds_of(function_) != nullptr;
+  const std::vector<const Op*> definitions_;
+  std::vector<Role> roles_;
+  std::vector<int> depths_;
+  std::vector<bool> is_wanted_;
+  /// A union-find forest over the values, and then the operations that work apart.
+  std::vector<Node> parents_;
+  std::unordered_map<const Op*, Node> op_nodes_;
+  std::vector<std::pair<Node, Value>> wants_;
+  std::unordered_map<Node, Family> families_;
+  std::vector<Family*> order_;
+  std::vector<const Op*> dots_;
+  std::deque<Family*> fresh_;
+  Assignment result_;
+};
+
+}  // namespace
+
+Assignment assign_layouts(const Function& function, const Staging& staging,
+                          const analysis::AccessAnalysis& facts, Block block) {
+  return Assigner(function, staging, facts, block).run();
+}
+
+}  // namespace despina::gpu

@@ -1,0 +1,223 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "gpu/mma/mma.h"
+#include "gpu/passes.h"
+#include "ir/rewriter.h"
+#include "opt/passes.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+constexpr uint32_t kWarpRows = 16;
+constexpr uint32_t kGroupRows = 64;
+constexpr uint32_t kFewestColumns = 8;
+
+/// Where an operand comes from.
+struct Supply {
+  bool is_loaded = false;     ///< Straight from memory, so it can be copied to shared memory.
+  bool runs_along_k = false;  ///< Only known of a loaded one.
+  bool is_invariant = false;  ///< Made outside the dot's loop.
+  bool is_half = false;
+
+  /// Tensor cores read shared memory across K only for 16-bit elements.
+  bool suits_group() const { return is_loaded && (is_half || runs_along_k); }
+};
+
+struct Plan {
+  Instruction engine = Instruction::Fma;
+  bool widens = false;      ///< 8-bit floats become f16 first.
+  bool transposes = false;  ///< It is computed as (b' a')'.
+  bool keeps_a = false;
+};
+
+class DotPlanner final : public ir::Rewriter {
+ public:
+  DotPlanner(Function& function, const Target& target, Block block)
+      : Rewriter(function),
+        target_(target),
+        block_(block),
+        facts_(function),
+        loop_depths_(loop_depths(function)) {
+    walk(function.body, [&](const Op& op) {
+      if (op.code == Opcode::Dot) find_chains(op);
+    });
+  }
+
+ private:
+  void find_chains(const Op& dot) {
+    derives_from(definitions, dot.operands[0], [&](const Op& source) {
+      if (source.code == Opcode::Dot) chained_.insert({&dot, &source});
+      return false;
+    });
+  }
+
+  Supply supply_of(const Op& dot, size_t side) const {
+    const Value operand = dot.operands[side];
+    const MatrixSource source = matrix_source(function, definitions, operand);
+    Supply supply{.is_invariant = loop_depths_[source.value.id] < loop_depths_[dot.result().id],
+                  .is_half = byte_width(function.scalar(operand)) == 2};
+    if (const Op* load = defined_by(source.value, Opcode::Load)) {
+      const Type type = function.type(operand);
+      const uint32_t k =
+          source.bits.apply(type.axis_mask(type.rank() - 1 - static_cast<int>(side)));
+      const int inner = access_shape(function, facts_, *load).axis;
+      supply.is_loaded = true;
+      supply.runs_along_k = function.type(source.value).axis_mask(inner) == k;
+    }
+    return supply;
+  }
+
+  Plan plan(const Op& dot) const {
+    const DotShape shape(function, dot);
+    const Scalar element = function.scalar(dot.operands[0]);
+    const bool is_fp8 = is_float(element) && bit_width(element) == 8;
+    if (target_.wave_mma) return wave_plan(dot, is_fp8);
+    if (!target_.warp_mma) return {};
+    if (element == Scalar::F64 && shape.k >= kDoubleMmaDepth)
+      return warp_plan(dot, supply_of(dot, 0));
+    const bool has_tensor_core =
+        element == Scalar::F32
+            ? dot.attribute<DotPrecision>(kDotPrecision) == DotPrecision::Tf32
+            : bit_width(element) == 8 || element == Scalar::F16 || element == Scalar::BF16;
+    const auto fills = [&](uint32_t bytes) { return shape.k * bytes >= kMmaDepthBytes; };
+    if (!has_tensor_core) return {};
+
+    const int64_t limit = dot.attribute(kDotCoarseLimit);
+    const bool must_be_exact = is_fp8 && limit != 0 && limit < kMmaDepthBytes;
+    Supply a = supply_of(dot, 0);
+    Supply b = supply_of(dot, 1);
+    if (fills(byte_width(element)) && !must_be_exact) {
+      if (const Plan group = group_plan(dot, a, b); group.engine == Instruction::Wgmma)
+        return group;
+      // Hopper converts such operands in registers, which pays only if they are read in words.
+      const bool suits_warp = target_.fp8_mma && (!target_.wgmma || b.runs_along_k);
+      if (!is_fp8 || suits_warp) return warp_plan(dot, a);
+    }
+    if (!is_fp8 || !fills(2)) return {.widens = is_fp8};
+    a.is_loaded = b.is_loaded = false;
+    Plan wide = group_plan(dot, a, b);
+    if (wide.engine != Instruction::Wgmma) wide = warp_plan(dot, a);
+    wide.widens = true;
+    return wide;
+  }
+
+  /// Warps that share rows each compute all of a left operand that stays in registers. For more
+  /// than two, staging it costs less.
+  Plan warp_plan(const Op& dot, const Supply& a) const {
+    const DotShape shape(function, dot);
+    const bool few_share = 2 * shape.batches * shape.m >= kWarpRows << block_.warp_bits();
+    const bool is_computed = !a.is_loaded && !a.is_invariant;
+    return {.engine = Instruction::MmaSync,
+            .keeps_a = is_computed && (few_share || chained_.contains(&dot))};
+  }
+
+  /// These matrix cores lack our 8-bit floats, which become f16 on their way from shared memory.
+  Plan wave_plan(const Op& dot, bool is_fp8) const {
+    constexpr int kSmallest = 16;
+    const uint32_t run = target_.wave_run(is_fp8 ? Scalar::F16 : function.scalar(dot.operands[0]));
+    if (run == 0 || DotShape(function, dot).k < run * target_.wave_groups(kSmallest)) return {};
+    // Registers are plentiful here and shared memory is not, so a loop holds an invariant operand.
+    const Supply a = supply_of(dot, 0);
+    return {.engine = Instruction::MatrixCore, .keeps_a = !a.is_loaded || a.is_invariant};
+  }
+
+  /// Only the left operand can come from registers, and only the right can be narrow. Transposing
+  /// the product gives those freedoms to the operand that needs them.
+  Plan group_plan(const Op& dot, const Supply& a, const Supply& b) const {
+    const DotShape shape(function, dot);
+    if (!target_.wgmma || block_.warp_bits() < 2 || shape.batches != 1 ||
+        function.type(dot.result()).rank() != 2) {
+      return {};
+    }
+    const auto keeps = [](const Supply& left) { return !left.suits_group() && !left.is_invariant; };
+    const bool fits = shape.m >= kGroupRows && shape.n >= kFewestColumns;
+    const bool fits_transposed = shape.n >= kGroupRows && shape.m >= kFewestColumns;
+    const bool has_rows_for_all = shape.n >= kGroupRows << (block_.warp_bits() - 2);
+    const bool gains = !fits || (keeps(b) && (b.is_loaded || has_rows_for_all));
+    if (fits_transposed && !chained_.contains(&dot) && a.suits_group() && gains) {
+      return {.engine = Instruction::Wgmma, .transposes = true, .keeps_a = keeps(b)};
+    }
+    return fits ? Plan{.engine = Instruction::Wgmma, .keeps_a = keeps(a)} : Plan{};
+  }
+
+  Value transposed(Value matrix) {
+    const Type type = out.type(matrix);
+    return out.make(Opcode::Permute, Type(type.scalar(), {type.dim(1), type.dim(0)}), {matrix},
+                    {1, 0});
+  }
+
+  Value converted(Value tile, Scalar to) {
+    if (out.scalar(tile) == to) return tile;
+    return out.make(Opcode::FConvert, out.type(tile).with(to), {tile},
+                    {attribute(Rounding::NearestEven)});
+  }
+
+  void rewrite(const Op& op) override {
+    if (op.code == Opcode::Dot) return rewrite_dot(op);
+    if (op.code == Opcode::For) return rewrite_loop(op);
+    copy(op);
+  }
+
+  void rewrite_dot(const Op& op) {
+    const Plan chosen = plan(op);
+    const Scalar result = function.scalar(op.result());
+    Values in = renamed(op.operands);
+    if (chosen.widens) in = {converted(in[0], Scalar::F16), converted(in[1], Scalar::F16), in[2]};
+    if (is_float(result) && bit_width(result) < 32) in[2] = converted(in[2], Scalar::F32);
+    if (chosen.transposes) in = {transposed(in[1]), transposed(in[0]), transposed(in[2])};
+
+    const int64_t limit = op.attribute(kDotCoarseLimit);
+    const bool is_coarse = chosen.engine == Instruction::Wgmma && out.scalar(in[0]) != Scalar::I8 &&
+                           byte_width(out.scalar(in[0])) == 1;
+    Attributes attributes(kDotAttributeCount);
+    attributes[kDotPrecision] = op.attribute(kDotPrecision);
+    attributes[kDotCoarseLimit] = is_coarse && limit <= DotShape(function, op).k ? limit : 0;
+    attributes[kDotEngine] = attribute(chosen.engine);
+    attributes[kDotKeepsA] = chosen.keeps_a ? 1 : 0;
+    attributes[kDotChained] = chained_.contains(&op) ? 1 : 0;
+    const Value product = out.make(Opcode::Dot, out.type(in[2]), in, attributes);
+    bind(op.result(), converted(chosen.transposes ? transposed(product) : product, result));
+  }
+
+  /// A loop carries the sum of a transposed product transposed, so nothing touches it in between.
+  void rewrite_loop(const Op& op) {
+    const Region& body = op.regions[0];
+    std::vector<size_t> flipped;
+    for (size_t i = 0; i < op.results.size(); ++i) {
+      const Op* dot = defined_by(body.yielded()[i], Opcode::Dot);
+      if (dot != nullptr && plan(*dot).transposes) flipped.push_back(i);
+    }
+    const auto flip = [&](Values values, size_t first) {
+      for (const size_t i : flipped) values[first + i] = transposed(values[first + i]);
+      return values;
+    };
+    Op loop{.code = Opcode::For,
+            .operands = flip(renamed(op.operands), ir::kLoopBounds),
+            .attributes = op.attributes};
+    const std::vector<Type> types =
+        out.types_of(std::span(loop.operands).subspan(ir::kLoopBounds - 1));
+    const Values arguments = out.open_region(ir::Folder::RegionKind::Loop, types);
+    loop.regions.push_back(out.close_region(flip(inline_region(body, flip(arguments, 1)), 0)));
+    out.set_location(op.location);
+    bind(op.results, flip(out.add(std::move(loop), std::span(types).subspan(1)), 0));
+  }
+
+  const Target& target_;
+  const Block block_;
+  const analysis::AccessAnalysis facts_;
+  const std::vector<int> loop_depths_;
+  std::unordered_set<const Op*> chained_;
+};
+
+}  // namespace
+
+void plan_dots(Function& function, const Target& target, Block block) {
+  DotPlanner(function, target, block).run();
+  opt::remove_dead_code(function);
+}
+
+}  // namespace despina::gpu

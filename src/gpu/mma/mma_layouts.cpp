@@ -1,0 +1,209 @@
+#include <algorithm>
+
+#include "gpu/mma/mma.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+DotShape::DotShape(const Function& function, const Op& dot) {
+  const Type a = function.type(dot.operands[0]);
+  const Type c = function.type(dot.result());
+  m = static_cast<uint32_t>(c.dim(c.rank() - 2));
+  n = static_cast<uint32_t>(c.dim(c.rank() - 1));
+  k = static_cast<uint32_t>(a.dim(a.rank() - 1));
+  batches = static_cast<uint32_t>(c.size()) / (m * n);
+}
+
+uint32_t DotShape::a_index(uint32_t batch, uint32_t row, uint32_t depth) const {
+  return (batch % batches * m + row % m) * k + depth % k;
+}
+
+uint32_t DotShape::b_index(uint32_t batch, uint32_t depth, uint32_t column) const {
+  return (batch % batches * k + depth % k) * n + column % n;
+}
+
+uint32_t DotShape::c_index(uint32_t batch, uint32_t row, uint32_t column) const {
+  return (batch % batches * m + row % m) * n + column % n;
+}
+
+DotShape::Position DotShape::position_of(uint32_t c_index) const {
+  return {c_index / (m * n), c_index / n % m, c_index % n};
+}
+
+namespace {
+
+using Position = DotShape::Position;
+
+/// For each thread bit, how far it moves a thread's elements of the result.
+using Steps = std::array<Position, kMaxThreadBits>;
+
+int8_t bit_of(uint32_t index) {
+  return index == 0 ? kNoBit : static_cast<int8_t>(log2_of(index));
+}
+
+/// Threads hold small squares, as a square needs the fewest operands for its products. Their
+/// columns come in runs that one access reads, unless B lies along K: then only neighbouring
+/// columns are in different banks.
+Steps fma_steps(const DotShape& shape, Block block, bool b_is_along_k) {
+  const uint32_t each = std::max(shape.batches * shape.m * shape.n >> block.thread_bits, 1U);
+  const uint32_t own_columns = std::min(shape.n, 1U << (log2_of(each) + 1) / 2);
+  const uint32_t own_rows = std::min(shape.m, each / own_columns);
+  Steps steps{};
+  uint32_t column = b_is_along_k ? 1 : std::min(own_columns, 4U);
+  uint32_t columns_left = shape.n / own_columns;
+  uint32_t row = 1;
+  uint32_t batch = 1;
+  for (int t = 0; t < block.thread_bits; ++t) {
+    if (columns_left > 1) {
+      steps[t].column = std::exchange(column, column * 2);
+      columns_left /= 2;
+    } else if (row * own_rows < shape.m) {
+      steps[t].row = std::exchange(row, row * 2);
+    } else {
+      steps[t].batch = std::exchange(batch, batch * 2);
+    }
+  }
+  return steps;
+}
+
+/// The result of one matrix instruction.
+struct Patch {
+  uint32_t rows;
+  uint32_t columns;
+  Steps lanes;
+};
+
+constexpr Patch kTensorCorePatch = {
+    16, 8, {{{0, 0, 2}, {0, 0, 4}, {0, 1, 0}, {0, 2, 0}, {0, 4, 0}}}};
+
+/// A lane of a matrix core sums runs of this many rows. It is given the transposed product, so that
+/// they are columns, which suits stores and the left operand of a next dot.
+constexpr uint32_t kWaveSums = 4;
+
+Patch wave_patch(uint32_t size, Block block) {
+  Patch patch{size, size};
+  for (int t = 0; t < block.lane_bits; ++t) {
+    const uint32_t lane = 1U << t;
+    patch.lanes[t] = lane < size ? Position{0, lane, 0} : Position{0, 0, lane / size * kWaveSums};
+  }
+  return patch;
+}
+
+Steps patch_steps(const DotShape& shape, Block block, const Patch& patch, bool prefers_rows) {
+  Steps steps = patch.lanes;
+  int t = block.lane_bits;
+  for (uint32_t batch = 1; batch < shape.batches && t < block.thread_bits; batch *= 2) {
+    steps[t++].batch = batch;
+  }
+  uint32_t row_warps = 1;
+  uint32_t column_warps = 1;
+  for (int spare = block.thread_bits - t; spare > 0; --spare) {
+    const uint32_t rows = shape.m / row_warps;
+    const uint32_t columns = shape.n / column_warps;
+    if (rows > patch.rows && (prefers_rows || rows >= columns || columns <= patch.columns)) {
+      row_warps *= 2;
+    } else if (columns > patch.columns) {
+      column_warps *= 2;
+    }
+  }
+  for (uint32_t i = 1; i < row_warps; i *= 2) steps[t++].row = patch.rows * i;
+  for (uint32_t i = 1; i < column_warps; i *= 2) steps[t++].column = shape.n / column_warps * i;
+  return steps;
+}
+
+/// In an operand's fragment, four lanes take a word of K each and the other lane bits pick a row of
+/// A or a column of B. Of f64 they take two neighbours, which one access reads.
+void shape_fragments(DotLayouts& layouts, const DotShape& shape, uint32_t element_bytes) {
+  const uint32_t word = element_bytes == 8 ? 2 : 4 / element_bytes;
+  for (uint32_t lane = 0; lane < 2; ++lane) {
+    layouts.a.thread[lane] = bit_of(shape.a_index(0, 0, word << lane));
+    layouts.b.thread[lane] = bit_of(shape.b_index(0, word << lane, 0));
+  }
+  for (uint32_t lane = 2; lane < 5; ++lane) {
+    layouts.b.thread[lane] = bit_of(shape.b_index(0, 0, 1U << (lane - 2)));
+  }
+  layouts.a.fragment = {bit_of(shape.a_index(0, 8, 0)), bit_of(shape.a_index(0, 0, 4 * word))};
+  layouts.b.fragment = {bit_of(shape.b_index(0, 4 * word, 0)), bit_of(shape.b_index(0, 0, 8))};
+}
+
+/// The low lane bits pick a row of A or a column of B, and the others a run along K. Any length of
+/// run gives the same sum, as long as both operands have it.
+void shape_wave_operands(DotLayouts& layouts, const DotShape& shape, Block block, uint32_t size,
+                         uint32_t longest_run) {
+  const uint32_t run = std::min(longest_run, shape.k * size >> block.lane_bits);
+  for (int t = 0; t < block.lane_bits; ++t) {
+    const uint32_t across = (1U << t) % size;
+    const uint32_t depth = (1U << t) / size * run;
+    layouts.a.thread[t] = bit_of(shape.a_index(0, across, depth));
+    layouts.b.thread[t] = bit_of(shape.b_index(0, depth, across));
+  }
+}
+
+bool uses_wmma(Block block) {
+  return block.lane_bits == 5;
+}
+
+/// A lane has all of K, and the wave's second half repeats its first. The halves sum the even and
+/// the odd lines of the product, so B's columns are dealt out to make those runs of `kWaveSums`.
+void shape_wmma_operands(DotLayouts& layouts, const DotShape& shape) {
+  constexpr std::array<uint32_t, 5> kRows = {1, 2, 4, 8, 0};
+  constexpr std::array<uint32_t, 5> kColumns = {kWaveSums, 1, 2, 8, 0};
+  for (size_t t = 0; t < kRows.size(); ++t) {
+    layouts.a.thread[t] = bit_of(shape.a_index(0, kRows[t], 0));
+    layouts.b.thread[t] = bit_of(shape.b_index(0, 0, kColumns[t]));
+  }
+}
+
+Steps steps_of(const Function& function, const Op& dot, Block block) {
+  const DotShape shape(function, dot);
+  const auto engine = dot.attribute<Instruction>(kDotEngine);
+  if (engine == Instruction::Fma) return fma_steps(shape, block, dot.attribute<bool>(kDotBAlongK));
+  const Patch patch = engine == Instruction::MatrixCore
+                          ? wave_patch(wave_size(function, dot, block), block)
+                          : kTensorCorePatch;
+  return patch_steps(shape, block, patch,
+                     engine == Instruction::Wgmma || dot.attribute<bool>(kDotChained));
+}
+
+}  // namespace
+
+uint32_t wave_size(const Function& function, const Op& dot, Block block) {
+  constexpr uint32_t kLarge = 32;
+  if (uses_wmma(block)) return kLarge / 2;
+  const DotShape shape(function, dot);
+  // Chained dots must agree, so only their rows, which they share, have a say.
+  const uint32_t patches = shape.batches * (shape.m / kLarge) *
+                           (dot.attribute<bool>(kDotChained) ? 1 : shape.n / kLarge);
+  return patches >> block.warp_bits() != 0 ? kLarge : kLarge / 2;
+}
+
+DotLayouts dot_layouts(const Function& function, const Op& dot, Block block) {
+  const DotShape shape(function, dot);
+  const auto engine = dot.attribute<Instruction>(kDotEngine);
+  const Steps steps = steps_of(function, dot, block);
+  DotLayouts layouts;
+  for (int t = 0; t < block.thread_bits; ++t) {
+    const auto [batch, row, column] = steps[t];
+    layouts.a.thread[t] = bit_of(shape.a_index(batch, row, 0));
+    layouts.b.thread[t] = bit_of(shape.b_index(batch, 0, column));
+    layouts.c.thread[t] = bit_of(shape.c_index(batch, row, column));
+  }
+  const auto element_bytes = static_cast<uint32_t>(byte_width(function.scalar(dot.operands[0])));
+  if (engine == Instruction::MatrixCore && uses_wmma(block)) {
+    shape_wmma_operands(layouts, shape);
+  } else if (engine == Instruction::MatrixCore) {
+    const bool takes_sums = dot.attribute<bool>(kDotChained) && dot.attribute<bool>(kDotKeepsA) &&
+                            function.scalar(dot.operands[0]) != Scalar::I8;
+    shape_wave_operands(layouts, shape, block, wave_size(function, dot, block),
+                        takes_sums ? kWaveSums : kVectorBytes / element_bytes);
+  } else if (engine != Instruction::Fma) {
+    shape_fragments(layouts, shape, element_bytes);
+  }
+  layouts.a.fill_registers(function.type(dot.operands[0]).index_bits());
+  layouts.b.fill_registers(function.type(dot.operands[1]).index_bits());
+  layouts.c.fill_registers(function.type(dot.result()).index_bits());
+  return layouts;
+}
+
+}  // namespace despina::gpu

@@ -1,0 +1,344 @@
+#include <algorithm>
+
+#include "analysis/access_rules.h"
+#include "gpu/plan/tma_tile.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+/// A constant times some scalars.
+struct Stride {
+  int64_t constant = 0;
+  Values factors;
+
+  bool is(int64_t value) const { return constant == value && (value == 0 || factors.empty()); }
+};
+
+/// The flat bits of the box's columns and of its rows, in some tile that it is computed from.
+using AxisBits = std::array<uint32_t, 2>;
+
+class TmaTileFinder {
+ public:
+  TmaTileFinder(const Function& function, const std::vector<const Op*>& definitions,
+                const analysis::AccessAnalysis& facts)
+      : function_(function), definitions_(definitions), facts_(facts) {}
+
+  TmaSearch find(const Op& access) {
+    const auto refuse = [](std::string_view why) { return TmaSearch{.refusal = why}; };
+    box_.pointer = access.operands[0];
+    is_store_ = access.code == Opcode::Store;
+    const Type type = function_.type(access.operands[2]);
+    if (!type.is_tile()) return refuse("it is a scalar");
+    const AccessShape shape = access_shape(function_, facts_, access);
+    box_.element_bytes = shape.element_bytes;
+    const uint32_t columns = type.axis_mask(shape.axis);
+    const AxisBits bits = {columns, static_cast<uint32_t>(type.size() - 1) & ~columns};
+    for (size_t axis = 0; axis < 2; ++axis) {
+      box_.axes[axis].size = int64_t{1} << std::popcount(bits[axis]);
+    }
+    const int row_bytes = swizzled_row_bytes(type, shape.axis);
+    if (facts_[box_.pointer].axes[shape.axis].divisibility < kVectorBytes) {
+      return refuse("a pointer, offset or stride is not known to be a multiple of 16 bytes");
+    }
+    if (!has_fair_panels(row_bytes)) return refuse("its rows are too short or too few");
+    if (!read_strides(bits)) return refuse("its rows are not contiguous and evenly spaced");
+    if (!read_mask(access.operands[1], bits))
+      return refuse("its mask does more than cut off edges");
+    const bool mask_is_aligned = shape.vector_bytes() == kVectorBytes;
+    if (is_store_ && !can_be_stored(mask_is_aligned))
+      return refuse("its rows may end within 16 bytes, or an index may be negative");
+    if (!describe_map(row_bytes, mask_is_aligned)) {
+      return refuse("its stride or an unaligned 32-bit bound does not follow from the arguments");
+    }
+    return {box_};
+  }
+
+ private:
+  /// Each panel takes an instruction, so many thin ones are far slower than plain copies.
+  bool has_fair_panels(int row_bytes) const {
+    const int64_t panels = box_.axes[0].size * box_.element_bytes / row_bytes;
+    const int64_t rows = box_.axes[1].size;
+    return row_bytes >= kVectorBytes && (rows >= 8 || panels == 1 || (rows == 1 && panels <= 4));
+  }
+
+  bool read_strides(AxisBits bits) {
+    const auto columns = stride_of(box_.pointer, bits[0]);
+    const auto rows = stride_of(box_.pointer, bits[1]);
+    if (!columns || !columns->is(box_.element_bytes) || !rows) return false;
+    box_.row_stride = rows->constant;
+    box_.row_factors = rows->factors;
+    return true;
+  }
+
+  std::optional<int64_t> constant_of(Value value) const {
+    return analysis::constant_of(function_, definitions_, value);
+  }
+
+  /// The bits in a view's operand, if they are none or still one run in the same order.
+  std::optional<uint32_t> through(const Op& view, uint32_t bits) const {
+    if (view.code == Opcode::Join || view.code == Opcode::Split) return std::nullopt;
+    const BitMap map = operand_bits(function_, view);
+    if (map.apply(bits) == 0) return 0;
+    const int first = std::countr_zero(bits);
+    for (const int bit : bits_of(bits)) {
+      if (map[bit] == kNoBit || map[bit] - map[first] != bit - first) return std::nullopt;
+    }
+    return map.apply(bits);
+  }
+
+  /// The scalar that every element equals, as a stride.
+  std::optional<Stride> uniform(Value value) const {
+    if (const auto constant = constant_of(value)) return Stride{*constant};
+    const Op* op = definitions_[value.id];
+    if (op == nullptr || op->code != Opcode::Broadcast) return std::nullopt;
+    if (function_.type(op->operands[0]).is_tile()) return std::nullopt;
+    return Stride{1, {op->operands[0]}};
+  }
+
+  static std::optional<Stride> times(std::optional<Stride> a, const std::optional<Stride>& b) {
+    if (!a || !b || __builtin_mul_overflow(a->constant, b->constant, &a->constant)) return {};
+    a->factors.insert(a->factors.end(), b->factors.begin(), b->factors.end());
+    return a;
+  }
+
+  static std::optional<Stride> plus(std::optional<Stride> a, const std::optional<Stride>& b) {
+    if (!a || !b) return {};
+    if (a->is(0) || b->is(0)) return a->is(0) ? b : a;
+    if (a->factors != b->factors ||
+        __builtin_add_overflow(a->constant, b->constant, &a->constant)) {
+      return {};
+    }
+    return a;
+  }
+
+  /// How much the value grows with each step along the axis that has these flat bits.
+  std::optional<Stride> stride_of(Value value, uint32_t bits) {
+    if (bits == 0 || constant_of(value)) return Stride{};
+    const Op* op = definitions_[value.id];
+    if (op == nullptr || bit_width(function_.scalar(value)) < 32 || --budget_ < 0) return {};
+    const Values& in = op->operands;
+    if (is_view(op->code)) {
+      const auto inner = through(*op, bits);
+      return inner ? stride_of(in[0], *inner) : std::nullopt;
+    }
+    const auto scaled = [&](Value operand, int64_t factor) {
+      return times(stride_of(operand, bits), Stride{factor});
+    };
+    switch (op->code) {
+      case Opcode::Iota:
+        if (!std::has_single_bit(bits + (bits & -bits))) return {};
+        return Stride{bits & -bits};
+      case Opcode::SExt: return stride_of(in[0], bits);
+      case Opcode::Trunc: {
+        // A long stride may lose bits.
+        const auto stride = stride_of(in[0], bits);
+        const bool is_short =
+            stride && stride->factors.empty() && std::abs(stride->constant) <= INT16_MAX;
+        return is_short ? stride : std::nullopt;
+      }
+      case Opcode::Add: return plus(scaled(in[0], 1), scaled(in[1], 1));
+      case Opcode::Sub: return plus(scaled(in[0], 1), scaled(in[1], -1));
+      case Opcode::AddPtr: return plus(scaled(in[0], 1), scaled(in[1], op->attribute(0)));
+      case Opcode::Mul: {
+        const size_t side = uniform(in[1]) ? 0 : 1;
+        const auto stride = times(stride_of(in[side], bits), uniform(in[1 - side]));
+        const bool wraps = stride && function_.scalar(value) == Scalar::I32 &&
+                           stride->constant != static_cast<int32_t>(stride->constant);
+        return wraps ? std::nullopt : stride;
+      }
+      default: return {};
+    }
+  }
+
+  bool read_mask(Value mask, AxisBits bits) {
+    if (constant_of(mask) == -1) return true;
+    if (constant_of(mask) || bits == AxisBits{}) {
+      box_.gates.push_back(mask);
+      return true;
+    }
+    const Op* op = definitions_[mask.id];
+    if (op == nullptr || --budget_ < 0) return false;
+    if (is_view(op->code)) {
+      const auto columns = through(*op, bits[0]);
+      const auto rows = through(*op, bits[1]);
+      return columns && rows && read_mask(op->operands[0], {*columns, *rows});
+    }
+    if (op->code == Opcode::And) {
+      return read_mask(op->operands[0], bits) && read_mask(op->operands[1], bits);
+    }
+    if (op->code != Opcode::Cmp || function_.scalar(op->operands[0]) == Scalar::Ptr) return false;
+    const Value a = op->operands[0];
+    const Value b = op->operands[1];
+    switch (op->attribute<Predicate>(0)) {
+      case Predicate::Lt: return read_order(mask, {a, b, false}, bits);
+      case Predicate::LtU:
+        return facts_[b].non_negative && read_order(mask, {a, b, false}, bits) &&
+               read_sign(mask, a, bits);
+      case Predicate::Le: return read_order(mask, {a, b, true}, bits);
+      case Predicate::Gt: return read_order(mask, {b, a, false}, bits);
+      case Predicate::Ge: return read_order(mask, {b, a, true}, bits);
+      default: return false;
+    }
+  }
+
+  /// The axis along which the value counts up by one, if it is the same along the other.
+  std::optional<size_t> counting_axis(Value value, AxisBits bits) {
+    const auto columns = stride_of(value, bits[0]);
+    const auto rows = stride_of(value, bits[1]);
+    if (!columns || !rows) return std::nullopt;
+    if (columns->is(1) && rows->is(0)) return 0;
+    return rows->is(1) && columns->is(0) ? std::optional<size_t>(1) : std::nullopt;
+  }
+
+  bool read_order(Value mask, const Limit& order, AxisBits bits) {
+    if (uniform(order.bound)) {
+      const auto axis = counting_axis(order.index, bits);
+      if (axis) box_.axes[*axis].limits.push_back(order);
+      return axis.has_value();
+    }
+    return constant_of(order.index) == 0 && order.inclusive && read_sign(mask, order.bound, bits);
+  }
+
+  /// For a mask that is false where the index is negative.
+  bool read_sign(Value mask, Value index, AxisBits bits) {
+    if (facts_[index].non_negative) return true;
+    const auto axis = counting_axis(index, bits);
+    if (!axis) return false;
+    // An aligned run is negative as a whole or not at all, so its first element decides.
+    const int64_t size = box_.axes[*axis].size;
+    const bool is_aligned =
+        std::ranges::any_of(facts_[index].axes, [&](const analysis::AxisFacts& along) {
+          return along.contiguity >= size && along.divisibility >= size;
+        });
+    if (is_store_ && is_aligned) {
+      box_.gates.push_back(mask);
+    } else {
+      not_negative_[*axis].push_back(index);
+    }
+    return true;
+  }
+
+  std::optional<LaunchValue> launch_value(Value value) {
+    using Kind = LaunchValue::Kind;
+    if (const auto constant = constant_of(value)) return LaunchValue(*constant);
+    const Values& parameters = function_.body.arguments;
+    if (const auto found = std::ranges::find(parameters, value); found != parameters.end()) {
+      return LaunchValue::parameter(found - parameters.begin());
+    }
+    const Op* op = definitions_[value.id];
+    if (op == nullptr || --launch_budget_ < 0) return std::nullopt;
+    const auto combine = [&](Kind kind) -> std::optional<LaunchValue> {
+      // The launch computes in 64 bits.
+      const bool is_exact = kind == Kind::Min || kind == Kind::Max ||
+                            is_marked(*op, Arithmetic::Bounded) ||
+                            function_.scalar(value) == Scalar::I64;
+      if (!is_exact) return std::nullopt;
+      const auto a = launch_value(op->operands[0]);
+      const auto b = launch_value(op->operands[1]);
+      return a && b ? std::optional(LaunchValue::combine(kind, *a, *b)) : std::nullopt;
+    };
+    switch (op->code) {
+      case Opcode::Broadcast:
+      case Opcode::Hint: return launch_value(op->operands[0]);
+      case Opcode::SExt:
+        if (function_.scalar(op->operands[0]) == Scalar::I1) return std::nullopt;
+        return launch_value(op->operands[0]);
+      case Opcode::Add: return combine(Kind::Add);
+      case Opcode::Sub: return combine(Kind::Sub);
+      case Opcode::Mul: return combine(Kind::Mul);
+      case Opcode::MinS: return combine(Kind::Min);
+      case Opcode::MaxS: return combine(Kind::Max);
+      default: return std::nullopt;
+    }
+  }
+
+  std::optional<LaunchValue> row_stride() {
+    if (box_.row_stride < 0 || box_.row_factors.size() > 4) return std::nullopt;
+    LaunchValue stride = box_.axes[1].size == 1 ? kVectorBytes : box_.row_stride;
+    for (const Value factor : box_.row_factors) {
+      const auto known = launch_value(factor);
+      if (!known || !facts_[factor].non_negative) return std::nullopt;
+      stride = LaunchValue::combine(LaunchValue::Kind::Mul, stride, *known);
+    }
+    return stride;
+  }
+
+  /// A store writes whole groups of 16 bytes even where its map's extent ends within one, and it
+  /// cannot start at a negative coordinate.
+  bool can_be_stored(bool mask_is_aligned) const {
+    return (mask_is_aligned || box_.axes[0].limits.empty()) && not_negative_[0].empty() &&
+           not_negative_[1].empty();
+  }
+
+  /// Whether a bound is known to be in reach of the engine's 32-bit coordinates.
+  bool fits_a_coordinate(Value bound) const {
+    if (bit_width(function_.scalar(bound)) <= 32) return true;
+    if (const auto constant = constant_of(bound)) return *constant <= kMostCoordinate;
+    const Op* op = definitions_[bound.id];
+    return op != nullptr && (op->code == Opcode::Broadcast || op->code == Opcode::SExt) &&
+           fits_a_coordinate(op->operands[0]);
+  }
+
+  std::optional<LaunchValue> extent_of(size_t which, bool mask_is_aligned) {
+    using Kind = LaunchValue::Kind;
+    TmaAxis& axis = box_.axes[which];
+    const Values& guarded = not_negative_[which];
+    if (guarded.empty() && (which == 1 || axis.limits.empty() || mask_is_aligned)) return axis.size;
+
+    if (axis.limits.size() != 1 || axis.limits[0].inclusive) return std::nullopt;
+    const Limit& limit = axis.limits[0];
+    const analysis::Facts& index = facts_[limit.index];
+    const bool stays_positive = index.non_negative || !guarded.empty();
+    const bool is_aligned = std::ranges::any_of(index.axes, [&](const analysis::AxisFacts& along) {
+      return along.contiguity > 1 && along.divisibility * box_.element_bytes >= kVectorBytes;
+    });
+    const auto bound = launch_value(limit.bound);
+    if (!bound || !fits_a_coordinate(limit.bound) || !stays_positive ||
+        (which == 0 && !is_aligned) ||
+        std::ranges::count(guarded, limit.index) != std::ssize(guarded)) {
+      return std::nullopt;
+    }
+    axis.has_true_extent = true;
+    return LaunchValue::combine(Kind::Min, LaunchValue::combine(Kind::Max, *bound, 1),
+                                kMostCoordinate);
+  }
+
+  bool describe_map(int row_bytes, bool mask_is_aligned) {
+    constexpr int64_t kMostRows = 256;
+    const auto columns = extent_of(0, mask_is_aligned);
+    const auto rows = extent_of(1, true);
+    const auto stride = row_stride();
+    if (!columns || !rows || !stride) return false;
+    TensorMap& map = box_.map;
+    map.base = LaunchValue::parameter(function_.anchor);
+    map.element_bytes = box_.element_bytes;
+    map.swizzle_bytes = row_bytes > kVectorBytes ? row_bytes : 0;
+    map.axes = {{*columns, box_.element_bytes, row_bytes / box_.element_bytes},
+                {*rows, *stride, static_cast<int>(std::min(box_.axes[1].size, kMostRows))}};
+    map.span_address_space();
+    return true;
+  }
+
+  const Function& function_;
+  const std::vector<const Op*>& definitions_;
+  const analysis::AccessAnalysis& facts_;
+  TmaTile box_;
+  bool is_store_ = false;
+  /// For each axis, the indices that the mask tests to be at least zero.
+  std::array<Values, 2> not_negative_;
+  // Expressions share their parts, so following them could take exponential time.
+  int budget_ = 1000;
+  int launch_budget_ = 24;
+};
+
+}  // namespace
+
+TmaSearch find_tma_tile(const Function& function, const std::vector<const Op*>& definitions,
+                        const analysis::AccessAnalysis& facts, const Op& access) {
+  return TmaTileFinder(function, definitions, facts).find(access);
+}
+
+}  // namespace despina::gpu
