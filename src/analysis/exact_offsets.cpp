@@ -441,13 +441,4 @@ bool ExactOffsets::may_overflow(const Op& op) const {
          function_.scalar(op.result()) == Scalar::I32 && !ranges_.fits(op.result());
 }
 
-void mark_intended_wraps(Function& function) {
-  const RangeAnalysis ranges(function);
-  const ExactOffsets exact(function, ranges);
-  walk(function.body, [&](Op& op) {
-    if (may_grow(op.code) && op.code != Opcode::Shl && !exact[op.result()])
-      op.attributes = {attribute(Arithmetic::Unsigned)};
-  });
-}
-
 }  // namespace despina::analysis

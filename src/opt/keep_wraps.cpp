@@ -78,4 +78,14 @@ void keep_wraps(Function& function) {
   if (may_wrap) fence_wrapped_terms(function, function.body, find_wrapped_terms(function));
 }
 
+void mark_intended_wraps(Function& function) {
+  const RangeAnalysis ranges(function);
+  const ExactOffsets exact(function, ranges);
+  walk(function.body, [&](Op& op) {
+    const bool takes_mark =
+        op.code == Opcode::Add || op.code == Opcode::Sub || op.code == Opcode::Mul;
+    if (takes_mark && !exact[op.result()]) op.attributes = {attribute(Arithmetic::Unsigned)};
+  });
+}
+
 }  // namespace despina::opt

@@ -28,7 +28,7 @@ void run_copy(Program& program, Warp& warp, const Op& op) {
     const uint32_t address = shared_address(warp, op, lane);
     const auto extent = static_cast<uint32_t>(warp[op.operands[2]][lane]);
     const uint32_t read = is_all_or_none ? extent * size : extent;
-    if (read > size) throw KernelFault("'copy.async' reads more bytes than it writes");
+    if (read > size) throw KernelFault("'cp.async' reads more bytes than it writes");
     Chunk bytes{};
     if (read != 0) {
       const uint64_t pointer = warp[op.operands[1]][lane] + op.attribute(2);

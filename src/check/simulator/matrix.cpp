@@ -252,7 +252,7 @@ void fetch(SharedMemory& shared, const Descriptor& descriptor, const Access& acc
 void require_fence(Warp& warp, Values registers) {
   for (const ir::Value value : registers) {
     if (warp.note(value).fences_before < warp.fences) continue;
-    throw KernelFault("missing 'group.fence': a register was computed after the last one");
+    throw KernelFault("missing 'wgmma.fence': a register was computed after the last one");
   }
 }
 
@@ -328,13 +328,13 @@ void check_registers(const Program& program, Warp& warp, const Op& op) {
   const size_t accumulators = op.code == Opcode::Wgmma ? op.results.size() : 0;
   for (const ir::Value operand : Values(op.operands).first(op.operands.size() - accumulators)) {
     if (program.timeline.is_finished(warp.note(operand).product)) continue;
-    throw KernelFault("missing 'group.wait': an operand is the result of a 'group.mma' in flight");
+    throw KernelFault("missing 'wgmma.wait': an operand is the result of a 'wgmma' in flight");
   }
   for (const ir::Value result : op.results) {
     Note& note = warp.note(result);
     if (!program.timeline.is_finished(note.reader)) {
       throw KernelFault(
-          "missing 'group.wait': a 'group.mma' in flight still reads the result's register");
+          "missing 'wgmma.wait': a 'wgmma' in flight still reads the result's register");
     }
     note.fences_before = op.code == Opcode::Constant ? 0 : warp.fences;
   }
