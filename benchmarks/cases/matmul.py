@@ -80,7 +80,7 @@ def linear_gelu(m: int, n: int, k: int) -> Problem:
     return Problem(arguments, lambda config: tiles(m, n, config), reference, flops=2 * m * n * k)
 
 
-def batched_block_pointers(batch: int, m: int, n: int, k: int) -> Problem:
+def batched(batch: int, m: int, n: int, k: int) -> Problem:
     arguments = {
         "a_ptr": normal((batch, m, k), "fp16"),
         "b_ptr": normal((batch, k, n), "fp16"),
@@ -209,9 +209,7 @@ CASES = [
     product("f16_1024", (1024, 1024, 1024), "fp16", "nn", MODEST),
     product("bf16_skinny", (16, 8192, 8192), "bf16", "nt", SKINNY),
     case("matmul_epilogue", linear_gelu, (8192, 4096, 1024), (144, 144, 336), SQUARE),
-    case(
-        "matmul_batched", batched_block_pointers, (32, 1024, 1024, 512), (2, 144, 144, 208), SQUARE
-    ),
+    case("matmul_batched", batched, (32, 1024, 1024, 512), (2, 144, 144, 208), SQUARE),
     case(
         "matmul_persistent",
         persistent_descriptors,

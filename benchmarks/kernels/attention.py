@@ -186,26 +186,21 @@ def chunked_linear(
     Q, K, V, Out, length, scale, DIM: tl.constexpr, CHUNK: tl.constexpr, BLOCK_V: tl.constexpr
 ):
     """Causal attention with no softmax: earlier chunks are summed into one state matrix."""
-    column = tl.program_id(0) * BLOCK_V
+    columns = tl.program_id(0) * BLOCK_V + tl.arange(0, BLOCK_V)
+    dims = tl.arange(0, DIM)
     base = tl.program_id(1).to(tl.int64) * length * DIM
     steps = tl.arange(0, CHUNK)
     state = tl.zeros([DIM, BLOCK_V], dtype=tl.float32)
     for chunk in range(tl.cdiv(length, CHUNK)):
-        row = chunk * CHUNK
-        q_at = tl.make_block_ptr(Q + base, (length, DIM), (DIM, 1), (row, 0), (CHUNK, DIM), (1, 0))
-        k_at = tl.make_block_ptr(K + base, (DIM, length), (1, DIM), (0, row), (DIM, CHUNK), (0, 1))
-        v_at = tl.make_block_ptr(
-            V + base, (length, DIM), (DIM, 1), (row, column), (CHUNK, BLOCK_V), (1, 0)
-        )
-        out_at = tl.make_block_ptr(
-            Out + base, (length, DIM), (DIM, 1), (row, column), (CHUNK, BLOCK_V), (1, 0)
-        )
-        q = tl.load(q_at, boundary_check=(0, 1))
-        k_t = tl.load(k_at, boundary_check=(0, 1))
-        v = tl.load(v_at, boundary_check=(0, 1))
+        rows = chunk * CHUNK + steps
+        inside = rows < length
+        band = base + rows[:, None] * DIM + columns[None, :]
+        q = tl.load(Q + base + rows[:, None] * DIM + dims[None, :], inside[:, None], 0.0)
+        k_t = tl.load(K + base + rows[None, :] * DIM + dims[:, None], inside[None, :], 0.0)
+        v = tl.load(V + band, inside[:, None], 0.0)
         scores = tl.where(steps[:, None] >= steps[None, :], tl.dot(q, k_t), 0.0)
         out = tl.dot(scores.to(v.dtype), v) + tl.dot(q, state.to(q.dtype))
-        tl.store(out_at, (out * scale).to(Out.dtype.element_ty), boundary_check=(0, 1))
+        tl.store(Out + band, (out * scale).to(Out.dtype.element_ty), inside[:, None])
         state += tl.dot(k_t, v)
 
 

@@ -60,30 +60,25 @@ def linear_gelu(
 
 
 @triton.jit
-def batched_block_pointers(
+def batched(
     a_ptr, b_ptr, c_ptr, M, N, K,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
 ):  # fmt: skip
-    row = tl.program_id(0) * BLOCK_M
-    column = tl.program_id(1) * BLOCK_N
+    rows = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    columns = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     batch = tl.program_id(2)
-    a = tl.make_block_ptr(
-        a_ptr + batch * M * K, (M, K), (K, 1), (row, 0), (BLOCK_M, BLOCK_K), (1, 0)
-    )
-    b = tl.make_block_ptr(
-        b_ptr + batch * K * N, (K, N), (N, 1), (0, column), (BLOCK_K, BLOCK_N), (1, 0)
-    )
+    depths = tl.arange(0, BLOCK_K)
+    a = a_ptr + batch * M * K + rows * K + depths[None, :]
+    b = b_ptr + batch * K * N + depths[:, None] * N + columns
     acc = tl.zeros((BLOCK_M, BLOCK_N), dtype=tl.float32)
-    for _ in range(0, K, BLOCK_K):
-        left = tl.load(a, boundary_check=(0, 1), padding_option="zero")
-        right = tl.load(b, boundary_check=(0, 1), padding_option="zero")
+    for k in range(0, K, BLOCK_K):
+        left = tl.load(a, (rows < M) & (k + depths[None, :] < K), 0.0)
+        right = tl.load(b, (k + depths[:, None] < K) & (columns < N), 0.0)
         acc += tl.dot(left, right)
-        a = tl.advance(a, (0, BLOCK_K))
-        b = tl.advance(b, (BLOCK_K, 0))
-    c = tl.make_block_ptr(
-        c_ptr + batch * M * N, (M, N), (N, 1), (row, column), (BLOCK_M, BLOCK_N), (1, 0)
-    )
-    tl.store(c, acc.to(c_ptr.dtype.element_ty), boundary_check=(0, 1))
+        a += BLOCK_K
+        b += BLOCK_K * N
+    c = c_ptr + batch * M * N + rows * N + columns
+    tl.store(c, acc.to(c_ptr.dtype.element_ty), (rows < M) & (columns < N))
 
 
 @triton.jit
