@@ -224,3 +224,17 @@ def test_running_sums_of_bf16_are_rounded_once(device):
 def test_umulhi_takes_a_number_that_only_the_unsigned_type_holds(device):
     high = compute("tl.umulhi(x, 0xD2511F53)", (1,), np.uint32, x=np.array([1000], np.int32))
     assert high == 1000 * 0xD2511F53 >> 32
+
+
+@pytest.mark.parametrize(("k", "complaint"), [(0, "than 0"), (3, "power of two"), (16, "exceed")])
+def test_an_unfit_k_fails_as_an_assertion_which_tuning_passes_over(k, complaint):
+    with pytest.raises(despina.errors.CompileTimeAssertionFailure, match=complaint):
+        compute(f"tl.topk(x, {k})", (1,), np.float32, x=np.zeros(8, "f4"))
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8", "f8"])
+def test_keys_of_64_bits_are_sorted_by_both_halves(device, dtype):
+    halves = np.random.default_rng(0).choice([0, 1, 2**30, 2**31, 2**31 + 2**30], (2, 256, 2))
+    x = halves.astype("u4").view(dtype)[..., 0]
+    assert (compute("tl.sort(x)", x.shape, dtype, x=x) == np.sort(x)).all()
+    assert (compute("tl.topk(x, 8)", (2, 8), dtype, x=x) == np.sort(x)[:, :-9:-1]).all()

@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 from despina.language import reductions
+from despina.language.control import static_assert
 from despina.language.core import method, operation, tensor
 from despina.language.dtypes import get_int_dtype, int8
 from despina.language.elementwise import is_nan, maximum, minimum, where
@@ -62,6 +63,13 @@ def _index_bit(flat: tensor, bit: int) -> tensor:
     return reshape(sides, flat.numel)
 
 
+def _exchange(keys: tensor, partners: tensor, takes_larger: tensor) -> tensor:
+    if keys.dtype.primitive_bitwidth < 64:
+        return where(takes_larger, maximum(keys, partners), minimum(keys, partners))
+    # A GPU has no minimum of 64 bits, so the two would each cost a comparison and a choice.
+    return where((keys < partners) == takes_larger, partners, keys)
+
+
 def _merge(keys: tensor, bits: int, descending: bool, alternate: bool) -> tensor:
     """Sorts each bitonic run of `2 ** bits` keys; with `alternate`, every second run in reverse."""
     # Inverted keys sort the other way, which saves every step from asking which way its run goes.
@@ -69,8 +77,7 @@ def _merge(keys: tensor, bits: int, descending: bool, alternate: bool) -> tensor
     keys ^= inversion
     for bit in reversed(range(bits)):
         takes_larger = _index_bit(keys, bit) != int(descending)
-        partners = _partners(keys, bit)
-        keys = where(takes_larger, maximum(keys, partners), minimum(keys, partners))
+        keys = _exchange(keys, _partners(keys, bit), takes_larger)
     return keys ^ inversion
 
 
@@ -106,8 +113,10 @@ def topk(x: tensor, k: int, dim: int | None = None, descending: bool = True) -> 
     """The `k` largest along the last axis, largest first, in the type that `max` would give; or
     the smallest, smallest first."""
     row_bits = _last_axis_bits(x, dim)
-    if not 0 < k.__index__() <= x.shape[-1] or k & (k - 1):
-        raise ValueError(f"k must be a power of two and at most {x.shape[-1]}, not {k}")
+    # As assertions, so that the autotuner passes over a configuration whose block is below k.
+    static_assert(k.__index__() > 0, "topk: k must be greater than 0")
+    static_assert(not k & (k - 1), "topk: k must be a power of two")
+    static_assert(k <= x.shape[-1], "topk: k must not exceed the size of the selected dimension")
     if k < x.shape[-1]:
         x = reductions.widen_to_32_bits(x)
     run_bits = k.bit_length() - 1
