@@ -71,7 +71,7 @@ from triton.runtime.driver import driver as same
 assert driver is same and driver.active.get_current_target().backend in ("cpu", "cuda")
 assert sum(backend.driver.is_active() for backend in triton.backends.backends.values()) == 1
 assert despina.language.core.__spec__.name == "despina.language.core"
-import triton.experimental.gluon.nvidia.hopper
+import triton.experimental.gluon.language.nvidia.hopper
 """
     assert "Gluon" in despina("run", "-c", program, status=1).stderr
 

@@ -36,7 +36,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("_allocation", "_async_compile", "cache", "driver", "errors"):
+    if name in ("_allocation", "_async_compile", "build", "cache", "driver", "errors"):
         return importlib.import_module(f"{__name__}.{name}")
     if name in ("RedisRemoteCacheBackend", "RemoteCacheBackend"):
         return getattr(importlib.import_module("despina.compat.cache"), name)

@@ -6,14 +6,15 @@ from __future__ import annotations
 from typing import Any
 
 from despina import language
-from despina.compat.gluon import nvidia
+from despina.compat.gluon import ampere as nvidia
+from despina.compat.gluon.descriptors import NVMMASharedLayout
 from despina.language import extra
 
-__all__ = ["extra", "nvidia"]
+__all__ = ["NVMMASharedLayout", "extra", "nvidia"]
 
 _LAYOUTS = (
     *("AutoLayout", "BlockedLayout", "CoalescedLayout", "DistributedLinearLayout"),
-    *("DotOperandLayout", "NVMMADistributedLayout", "NVMMASharedLayout", "PaddedSharedLayout"),
+    *("DotOperandLayout", "NVMMADistributedLayout", "PaddedSharedLayout"),
     *("SharedLinearLayout", "SliceLayout", "SwizzledSharedLayout", "CachePolicy"),
     *("shared_memory_descriptor", "shared_memory_descriptor_type", "distributed_type"),
 )
