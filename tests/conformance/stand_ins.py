@@ -1,4 +1,4 @@
-"""What upstream's tests of the front end import to read Triton's IR, which Despina does not write.
+"""What upstream's tests import from Triton's own test tools, such as those that read its IR.
 
 Their kernels are still translated, so errors and `static_assert`s count. A check of the text is
 noted as one that failed.
@@ -7,6 +7,7 @@ noted as one that failed.
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 import types
 from collections.abc import Callable
@@ -14,11 +15,12 @@ from typing import Any
 
 import text_checks
 
-_ABSENT = [
-    ("compiler.code_generator", "CodeGenerator"),
-    ("experimental.gluon.language._layouts", "NVMMASharedLayout"),
-    ("experimental.gluon.nvidia.hopper", "TensorDescriptor"),
-]
+_ABSENT = {
+    "compiler.code_generator": "CodeGenerator",
+    "_compile_warmup": "CompilationTrace _require_complete_warmup compile_warmup_only "
+    "pytest_collection_modifyitems pytest_xdist_setupnodes summarize_compile_trace",
+    "_compile_warmup_pool": "ProcessPoolWarmupDispatcher SharedWarmupCoordinator _jit_dumps",
+}
 """Names that a file imports for a few of its cases. Those fail, and the rest can run."""
 
 
@@ -46,6 +48,10 @@ def filecheck_test(kernel: Any) -> Callable[[], None]:
 
 def install() -> None:
     sys.modules["triton._filecheck"] = sys.modules[__name__]
-    for module, name in _ABSENT:
+    triton = importlib.import_module("triton")
+    for module, names in _ABSENT.items():
         stand_in = sys.modules[f"triton.{module}"] = types.ModuleType(f"triton.{module}")
-        vars(stand_in)[name] = type(name, (), {})
+        vars(stand_in).update(dict.fromkeys(names.split()))
+    vars(triton)["_test_runner"] = None
+    # A test takes it from sys.modules, since Triton imports it at the start.
+    importlib.import_module("triton.runtime.driver")

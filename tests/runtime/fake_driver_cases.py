@@ -284,3 +284,15 @@ def test_timing_and_tuning_use_the_gpus_clock():
     configs = [despina.Config({}, num_warps=64), despina.Config({}, num_warps=2)]
     despina.autotune(configs, [])(put)[(1,)](out, 2.0)
     assert STATE.threads == 64
+
+
+def test_memory_can_be_had_without_a_framework():
+    from despina._C.libtriton import nvidia
+
+    before = STATE.allocations
+    address = nvidia.device_malloc(4)
+    nvidia.copy_host_to_device(address, b"a\0bc")
+    nvidia.synchronize()
+    assert nvidia.copy_device_to_host(address, 4) == b"a\0bc"
+    nvidia.device_free(address)
+    assert STATE.allocations == before

@@ -10,6 +10,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from despina._native import runtime as native
+from despina.compat import signatures
 from despina.compiler import KernelOptions, parse_options
 from despina.runtime import devices
 from despina.runtime.devices import HOST, GPUTarget
@@ -17,6 +18,9 @@ from despina.runtime.specialisation import ATTRIBUTES, LETTERS
 
 compiler = driver = nvidia = amd = sys.modules[__name__]
 CUDAOptions = HIPOptions = KernelOptions
+expand_signature = signatures.expand_signature
+make_tensordesc_arg = signatures.make_tensordesc_arg
+wrap_handle_tensordesc_impl = signatures.wrap_handle_tensordesc_impl
 
 
 class Language(Enum):
@@ -32,15 +36,6 @@ def min_dot_size(target: GPUTarget) -> Callable[[Any, Any], tuple[int, int, int]
 def get_min_dot_size(target: GPUTarget) -> Callable[[Any, Any], tuple[int, int, int]]:
     """The same for AMD's GPUs."""
     return lambda left, right: (1, 1, 1)
-
-
-def make_tensordesc_arg(arg: Any, metadata: Any, unused: Any = None) -> list[Any]:
-    """A descriptor as the plain values that Triton's launchers take when there is no tensor map."""
-    if metadata is not None:
-        raise NotImplementedError("only Despina's own launcher builds its kernels' tensor maps")
-    layout = [*arg.shape, *arg.strides]
-    is_rounded = getattr(arg, "round_f32_to_tf32", False)
-    return [arg.base, *layout, arg.padding == "nan", is_rounded, *layout]
 
 
 def ty_to_cpp(ty: str) -> str:
@@ -195,7 +190,9 @@ class DriverBase:
         return divmod(target.arch, 10)
 
     def set_current_device(self, device: int) -> None:
-        self.get_device_interface().set_device(device)
+        # So a program that keeps to one GPU needs no PyTorch.
+        if device != self.get_current_device():
+            self.get_device_interface().set_device(device)
 
     def get_benchmarker(self) -> Any:
         from despina.testing import do_bench

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 from typing import Any
 
+from despina._native import runtime as native
 from despina.compat.jit import native_specialize_impl
+from despina.runtime.devices import current_gpu
 
 __all__ = ["native_specialize_impl"]
 
@@ -30,6 +33,34 @@ class context:
 
 def load_dialects(context: Any) -> None:
     """Nor has it any dialects."""
+
+
+_allocations: dict[int, Any] = {}
+
+
+def device_malloc(size: int) -> int:
+    memory = native.cuda.Memory(current_gpu(), size)
+    _allocations[memory.address] = memory
+    return int(memory.address)
+
+
+def device_free(address: int) -> None:
+    del _allocations[address]
+
+
+def copy_host_to_device(address: int, data: bytes) -> None:
+    staged = ctypes.create_string_buffer(bytes(data))
+    native.cuda.copy_now(current_gpu(), address, ctypes.addressof(staged), len(staged) - 1)
+
+
+def copy_device_to_host(address: int, size: int) -> bytes:
+    staged = ctypes.create_string_buffer(size)
+    native.cuda.copy_now(current_gpu(), ctypes.addressof(staged), address, size)
+    return staged.raw
+
+
+def synchronize() -> None:
+    native.cuda.synchronize(current_gpu())
 
 
 class CublasLt:

@@ -8,9 +8,10 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 
 class ProcessResult(NamedTuple):
@@ -18,14 +19,25 @@ class ProcessResult(NamedTuple):
     driver_stderr_output: str
 
 
+_idle: list[ProcessPoolExecutor] | None = None
+"""Within `use_process_pool`, the children that no call has spoilt."""
+
+
 def _call(call: Callable[..., Any], args: Any, kwargs: Any, env: Any, log: str) -> None:
-    os.environ.update(env)
     with open(log, "wb") as file:
         os.dup2(file.fileno(), sys.stderr.fileno())
-    call(*args, **kwargs)
+    with mock.patch.dict(os.environ, env):
+        call(*args, **kwargs)
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         torch.cuda.synchronize()
+
+
+def _end(child: ProcessPoolExecutor) -> None:
+    # An executor has a public way to kill its workers only from Python 3.14.
+    for process in list(child._processes.values()):
+        process.kill()
+    child.shutdown()
 
 
 def run_in_process(
@@ -34,13 +46,30 @@ def run_in_process(
     kwargs: Mapping[str, Any] | None = None,
     env: Mapping[str, str] | None = None,
 ) -> ProcessResult:
+    # Some variables are read only once in a process.
+    pool = None if env else _idle
+    child = pool.pop() if pool else ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    limit = os.environ.get("TRITON_TEST_PROCESS_TIMEOUT")
     with tempfile.NamedTemporaryFile() as log:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child:
-            work = child.submit(_call, client_fn, args, kwargs or {}, env or {}, log.name)
+        work = child.submit(_call, client_fn, args, kwargs or {}, env or {}, log.name)
+        if wait([work], float(limit) if limit else None).not_done:
+            _end(child)
+            raise TimeoutError(f"the test subprocess {client_fn.__name__} exceeded {limit} s")
+        if pool is None or work.exception():
+            child.shutdown()
+        else:
+            pool.append(child)
         return ProcessResult(work.exception(), Path(log.name).read_text(errors="replace"))
 
 
 @contextlib.contextmanager
 def use_process_pool(preload_module: str) -> Iterator[None]:
-    """Each call gets a process of its own, so there is no pool to start."""
-    yield
+    """Lets calls share a child for as long as they succeed."""
+    global _idle
+    outer, _idle = _idle, []
+    try:
+        yield
+    finally:
+        for child in _idle:
+            child.shutdown()
+        _idle = outer
