@@ -230,3 +230,16 @@ def test_a_folder_whose_name_is_not_utf_8(tmp_path, device):
     if device != "cuda":
         with pytest.raises(KernelFault, match="assert n > 2"):
             kernel[(1,)](out, 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ("a, b, c = 1, 2", r"not enough values to unpack \(expected 3, got 2\)"),
+        ("a, *rest = 1, 2, 3", "slice the tuple"),
+        ("a, b = 1", "cannot unpack"),
+    ],
+)
+def test_unpacking_that_cannot_work(body, complaint):
+    with pytest.raises(CompilationError, match=complaint):
+        translate(kernel_from(body))

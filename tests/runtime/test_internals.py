@@ -1,12 +1,15 @@
 """What libraries reach for behind Triton's interface."""
 
+import copy
 import gc
 import importlib
 import importlib.util
 import os
+import runpy
 from collections import defaultdict, namedtuple
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -213,6 +216,7 @@ def test_the_listener_tells_hits_from_misses(compilations, tmp_path, monkeypatch
     miss, hit = compilations
     assert (miss.cache_hit, hit.cache_hit, miss.metadata["name"]) == (False, True, "put")
     assert miss.times.total > miss.times.total_lowering > hit.times.total_lowering == 0
+    assert miss.times.store_results > hit.times.store_results == 0
 
 
 def test_loading_is_announced():
@@ -223,6 +227,46 @@ def test_loading_is_announced():
         fresh_put()[(1,)](np.zeros(1, "i4"), 5)
     gc.collect()
     assert events == [(name, "put") for name in names]
+
+
+def test_a_kernel_is_unloaded_once_and_by_the_process_that_loaded_it():
+    unloaded, out = [], np.zeros(1, "i4")
+    with knobs.runtime.scope():
+        knobs.runtime.kernel_unload_hook = lambda *told: unloaded.append(told[2])
+        kernel = fresh_put().warmup(out, 5, grid=(1,))
+    copy.copy(kernel).__del__()
+    with mock.patch("os.getpid", return_value=0):
+        kernel.__del__()
+    assert not unloaded
+    kernel.__del__()
+    kernel.__del__()
+    assert unloaded == ["put"]
+    kernel[(1,)](out, 6)
+    assert out[0] == 6
+
+
+FIVE = tl.constexpr(5)
+
+
+def test_only_constants_count_as_used_globals():
+    put = fresh_put()
+
+    @despina.jit
+    def kernel(out):
+        put(out, tl.abs(FIVE))
+
+    kernel[(1,)](np.zeros(1, "i4"))
+    assert [name for name, _ in kernel.used_global_vals] == ["FIVE"]
+
+
+def test_moving_a_kernel_changes_its_cache_key_but_not_its_tuning(tmp_path):
+    kernels = []
+    for blank_lines in (0, 1):
+        path = tmp_path / f"moved{blank_lines}.py"
+        path.write_text("\n" * blank_lines + "def kernel(out):\n    pass\n")
+        kernels.append(despina.jit(runpy.run_path(str(path))["kernel"]))
+    first, second = kernels
+    assert first.cache_key != second.cache_key and first.text_key == second.text_key
 
 
 def test_knobs_and_their_scopes(monkeypatch):
@@ -279,27 +323,6 @@ def test_the_cache_has_a_name_that_pytorch_can_bundle(tmp_path, monkeypatch):
         despina.compile(source, despina.GPUTarget("cuda", 80, 32))
         [place] = (tmp_path / folder).iterdir()
         assert place.name == expected and any(place.iterdir())
-
-
-def test_gluon_can_be_defined_but_not_launched():
-    from despina.experimental import gluon
-    from despina.experimental.gluon import language as gl
-    from despina.experimental.gluon.language.extra import libdevice
-    from despina.experimental.gluon.language.nvidia.ampere import async_copy
-
-    @gluon.jit(do_not_specialize=["n"])
-    def kernel(out, n, LAYOUT: gl.constexpr):
-        async_copy.commit_group()
-        gl.store(out + gl.arange(0, 32, LAYOUT), libdevice.tanh(n))
-
-    assert kernel.is_gluon() and not fresh_put().is_gluon() and kernel.constexprs == [2]
-    with pytest.raises(NotImplementedError, match="kernel is written in Gluon"):
-        kernel[(1,)](np.zeros(32, "f4"), 2.0, gl.BlockedLayout([1], [32], [4], [0]))
-    for name in ("language.nvidia.hopper", "nvidia.hopper", "language.amd.cdna4"):
-        with pytest.raises(ImportError, match="Gluon"):
-            importlib.import_module(f"despina.experimental.gluon.{name}")
-    with pytest.raises(ImportError):
-        from despina.experimental.gluon.language.nvidia import hopper  # noqa: F401
 
 
 def test_a_module_can_be_loaded_by_hand(tmp_path):

@@ -138,3 +138,12 @@ def test_types_of_under_a_byte_are_not_taken_for_bytes():
         assert out.item() == expected
     with pytest.raises(TypeError, match="uint4"):
         widen[(1,)](out, byte.view(torch.uint4))
+
+
+def test_mxfp4_is_packed_only_along_an_axis_that_it_has():
+    from despina.tools.mxfp import MXFP4Tensor
+
+    values = MXFP4Tensor(torch.tensor([[0.5, -6.0]]))
+    assert values.to_packed_tensor(1).tolist() == [[0xF1]]
+    with pytest.raises(AssertionError, match="no axis 2"):
+        values.to_packed_tensor(2)

@@ -34,6 +34,7 @@ class CompileTimes:
     ir_initialization: int
     lowering_stages: list[tuple[str, int]]
     store_results: int
+    """Gathering the metadata. Writing to the cache is part of its stage."""
 
     @property
     def total_lowering(self) -> int:
@@ -189,16 +190,18 @@ def report_compilation(kernel: CompiledKernel, seconds_to_read: float) -> None:
     misses, began = native.cache_misses(), time.perf_counter()
     try:
         kernel._generate()
+        generated = time.perf_counter()
         metadata = kernel.metadata._asdict()
     except OutOfResources:
         return
     last = {Engine.GPU: "ptx", Engine.CPU: "object"}.get(kernel.engine)
     is_hit = last is not None and native.cache_misses() == misses
-    stages = [] if is_hit else [(last or "tiles", round((time.perf_counter() - began) * 1e6))]
+    stages = [] if is_hit else [(last or "tiles", round((generated - began) * 1e6))]
+    storing = 0 if is_hit else round((time.perf_counter() - generated) * 1e6)
     hooks.compilation_listener(
         src=kernel.src,
         metadata=vars(kernel.options) | metadata,
         metadata_group=kernel.metadata_group,
-        times=CompileTimes(round(seconds_to_read * 1e6), stages, 0),
+        times=CompileTimes(round(seconds_to_read * 1e6), stages, storing),
         cache_hit=is_hit,
     )

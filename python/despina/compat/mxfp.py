@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from despina.runtime.settings import InvalidValue
+
 _E2M1_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 _E8M0_BIAS = 127
 _E8M0_NAN = 255
@@ -56,6 +58,8 @@ class MXFP4Tensor(_Codes):
 
     def to_packed_tensor(self, dim: int) -> Any:
         """Two codes to a byte along `dim`, the first in the low half."""
+        if not -self.data.ndim <= dim < self.data.ndim:
+            raise InvalidValue(f"a tensor of rank {self.data.ndim} has no axis {dim} to pack")
         codes = self.data.movedim(dim, -1)
         codes = torch.nn.functional.pad(codes, (0, codes.shape[-1] % 2))
         return (codes[..., 0::2] | codes[..., 1::2] << 4).movedim(-1, dim).contiguous()

@@ -6,8 +6,8 @@ import contextlib
 import copy
 import functools
 import os
+import sys
 import time
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -276,15 +276,22 @@ class CompiledKernel:
         self._tell_loading(hooks.kernel_load_start_hook)
         self._handles["kernel"] = self._load()
         self._tell_loading(hooks.kernel_load_end_hook)
-        if hooks.kernel_unload_hook:
-            weakref.finalize(self, hooks.kernel_unload_hook, *self._as_loaded()).atexit = False
+        self._handles["loaded"] = os.getpid(), id(self), hooks.kernel_unload_hook
 
-    def _as_loaded(self) -> tuple[Any, ...]:
-        return self.module, self.function, self.name, self.metadata_group, self.hash
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """Programs also call it to unload a kernel early; a later launch loads it again."""
+        if is_finalizing() or "loaded" not in vars(self).get("_handles", ()):
+            return
+        *loader, hook = self._handles["loaded"]
+        # A forked child and a copy have the handles, but did not load them.
+        if loader == [os.getpid(), id(self)]:
+            self._tell_loading(hook)
+            self._handles = _Handles(device=self._handles.get("device", HOST))
+            self.module = self.function = None
 
     def _tell_loading(self, hook: Any) -> None:
         if hook:
-            hook(*self._as_loaded())
+            hook(self.module, self.function, self.name, self.metadata_group, self.hash)
 
     @property
     def _launcher(self) -> Any:

@@ -88,6 +88,12 @@ class Bindings:
     def _note(self, owner: Any, holder: Any, key: Any) -> Any:
         return self._found.setdefault((id(owner), key), (holder, key, current(holder, key)))[2]
 
+    def note_global(self, namespace: dict[str, Any], name: str) -> None:
+        if cells := getattr(namespace, "cells", None):
+            self._note(cells[name], cells[name], None)
+        else:
+            self._note(namespace, namespace, name)
+
     def note_attribute(self, owner: Any, name: str) -> Any:
         """Returns what was bound to it, before any descriptor is applied."""
         for place, namespace in _namespaces(owner):

@@ -106,8 +106,13 @@ class ExpressionWalker:
                 "values in a kernel cannot be changed in place; build a new one "
                 "(tl.where replaces elements of a tile) or write to memory with tl.store"
             )
-        if not isinstance(value, tuple) or len(value) < len(target.elts):
+        if any(type(part) is ast.Starred for part in target.elts):
+            raise unsupported("starred assignment targets are not supported; slice the tuple")
+        if not isinstance(value, tuple):
             raise ValueError(f"cannot unpack {describe(value)} into {len(target.elts)} names")
+        if len(value) < len(target.elts):
+            counts = f"expected {len(target.elts)}, got {len(value)}"
+            raise ValueError(f"not enough values to unpack ({counts})")
         for part, item in zip(target.elts, value, strict=False):
             self.assign(part, item)
 
@@ -145,7 +150,9 @@ class ExpressionWalker:
         return self._globals[name]
 
     def read_global(self, name: str) -> Any:
-        return read_global(self.source, name, self.translation.globals_read)
+        return read_global(
+            self.source, name, self.translation.globals_read, self.translation.bindings
+        )
 
     def _items(self, nodes: Iterable[ast.expr]) -> list[Any]:
         items: list[Any] = []

@@ -6,6 +6,7 @@ import os
 from types import ModuleType
 from typing import Any
 
+from despina.frontend.bindings import Bindings
 from despina.frontend.source import FunctionSource
 from despina.language import control, elementwise, values
 from despina.language.core import is_builtin, operation, program, tensor
@@ -45,7 +46,10 @@ def _is_visible(value: Any) -> bool:
     return str(getattr(value, "__module__", "")).partition(".")[0] in ("despina", "triton")
 
 
-def read_global(source: FunctionSource, name: str, globals_read: GlobalsRead) -> Any:
+def read_global(
+    source: FunctionSource, name: str, globals_read: GlobalsRead, bindings: Bindings
+) -> Any:
+    """Notes a constant in `globals_read`, and a module or a function in `bindings`."""
     namespace = source.namespace_of(name)
     value = namespace.get(name, _MISSING)
     if value is _MISSING:
@@ -60,6 +64,10 @@ def read_global(source: FunctionSource, name: str, globals_read: GlobalsRead) ->
             f"Cannot access global variable {name} from a kernel; "
             + (decorator if callable(value) else constant)
         )
-    owner = namespace if namespace is source.__globals__ else source
-    globals_read[name, id(owner)] = (value, namespace)
+    is_code = callable(value) and not isinstance(value, values.constexpr)
+    if is_code or isinstance(value, ModuleType):
+        bindings.note_global(namespace, name)
+    else:
+        owner = namespace if namespace is source.__globals__ else source
+        globals_read[name, id(owner)] = (value, namespace)
     return values.plain(value)

@@ -57,6 +57,12 @@ class _CachedLines:
         return claim
 
 
+def _digest(parts: Iterable[str]) -> str:
+    import hashlib
+
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
 class FunctionSource:
     """A function's text, its place in its file and the names that it can see."""
 
@@ -82,9 +88,9 @@ class FunctionSource:
         self.__doc__ = fn.__doc__
         self.__globals__ = fn.__globals__
         self.used_global_vals: dict[tuple[str, int], tuple[Any, dict[str, Any]]] = {}
-        """What compilations have read: (name, id of namespace) -> (value, namespace)."""
+        """The constants that were read: (name, id of namespace) -> (value, namespace)."""
         self.bindings: dict[tuple[int, Any], tuple[Any, Any, Any]] = {}
-        """What they have reached from there; see despina.frontend.bindings."""
+        """All else that they have reached; see despina.frontend.bindings."""
         self._cut_definition()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
@@ -167,12 +173,14 @@ class FunctionSource:
 
     @property
     def cache_key(self) -> str:
+        """Others keep binaries under it, and those hold line numbers."""
+        return _digest([self.text_key, str(self.def_file_line_number)])
+
+    @property
+    def text_key(self) -> str:
         """A digest of the text, and of the functions and constants that it names at any depth."""
         if self.hash is None:
-            import hashlib
-
-            parts = "\0".join(self._describe(set()))
-            self.hash = hashlib.sha256(parts.encode()).hexdigest()
+            self.hash = _digest(self._describe(set()))
         return self.hash
 
     def _describe(self, seen: set[int]) -> Iterator[str]:

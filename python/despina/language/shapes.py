@@ -151,8 +151,10 @@ def interleave(a: Any, b: Any) -> tensor:
 @operation
 def cat(input: tensor, other: tensor, can_reorder: bool = False, dim: int = 0) -> tensor:
     """One tile followed, along `dim`, by another of the same shape."""
-    if not input.shape or input.shape != other.shape:
-        raise ValueError(f"cat takes two tiles of the same shape, not {input} and {other}")
+    if input.shape != other.shape:
+        raise ValueError(f"tl.cat requires tensors of the same shape, not {input} and {other}")
+    if not input.shape:
+        raise ValueError("tl.cat takes tiles; tl.join puts two scalars together")
     rank = len(input.shape)
     axis = checked_axis(dim, rank)
     stacked = permute(join(input, other), *range(axis), rank, *range(axis, rank))

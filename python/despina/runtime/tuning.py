@@ -103,7 +103,7 @@ class Records:
     def __init__(self, tuner: Autotuner, key: tuple[Any, ...], device: int) -> None:
         source = source_of(tuner)
         hardware = processor_name() if device == HOST else native.cuda.device_name(device)
-        self._subject = ["tuning", self.FORMAT, source.cache_key, hardware, _spelt(key)]
+        self._subject = ["tuning", self.FORMAT, source.text_key, hardware, _spelt(key)]
         self._shared = SharedTimings(source.__name__, json.dumps(self._subject))
 
     def _name(self, config: Config) -> str:
@@ -136,7 +136,7 @@ def processor_name() -> str:
 def _spelt(value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return [_spelt(item) for item in value]
-    return value.cache_key if isinstance(value, FunctionSource) else repr(value)
+    return value.text_key if isinstance(value, FunctionSource) else repr(value)
 
 
 def _ran(timing: Any) -> bool:
