@@ -219,6 +219,25 @@ def test_the_listener_tells_hits_from_misses(compilations, tmp_path, monkeypatch
     assert miss.times.store_results > hit.times.store_results == 0
 
 
+def test_a_library_can_come_between_a_miss_and_its_compilation(monkeypatch):
+    put, out, misses = fresh_put(), np.zeros(1, "i4"), []
+    original = despina.JITFunction._do_compile
+
+    def watched(self, key, signature, device, constexprs, options, attrs, warmup):
+        misses.append((signature["value"], device, warmup))
+        return original(self, key, signature, device, constexprs, options, attrs, warmup)
+
+    monkeypatch.setattr(despina.JITFunction, "_do_compile", watched)
+    put[(1,)](out, 5)
+    put[(1,)](out, 6)
+    put.compile = lambda source, target, options: f"{source.name} on {options['num_warps']} warps"
+    assert put.warmup(out, 2.0, grid=(1,), num_warps=2) == "put on 2 warps"
+    put.compile = lambda *args, **kwargs: despina.JITFunction.compile(put, *args, **kwargs)
+    put[(1,)](out, 16)
+    assert out[0] == 16
+    assert misses == [("i32", 0, False), ("fp32", 0, True), ("i32", 0, False)]
+
+
 def test_loading_is_announced():
     events, names = [], [f"kernel_{event}_hook" for event in ("load_start", "load_end", "unload")]
     with knobs.runtime.scope():

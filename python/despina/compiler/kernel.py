@@ -280,7 +280,7 @@ class CompiledKernel:
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         """Programs also call it to unload a kernel early; a later launch loads it again."""
-        if is_finalizing() or "loaded" not in vars(self).get("_handles", ()):
+        if is_finalizing() or "loaded" not in getattr(self, "_handles", ()):
             return
         *loader, hook = self._handles["loaded"]
         # A forked child and a copy have the handles, but did not load them.

@@ -18,7 +18,7 @@ from despina.runtime.concurrency import made_late
 from despina.runtime.devices import HOST
 from despina.runtime.parameters import KernelParam
 from despina.runtime.settings import hooks
-from despina.runtime.specialisation import Specialisation, comparable
+from despina.runtime.specialisation import KernelKey, Specialisation, comparable
 from despina.runtime.wrappers import MockTensor, TensorWrapper, reinterpret
 
 if TYPE_CHECKING:
@@ -208,8 +208,8 @@ class JITFunction(KernelSource, KernelInterface[T]):
             return self._launch(grid, *args, **kwargs)
         values, found, options, device, _ = self._dispatcher.describe(*args, **kwargs)
         kernel = self._kernel_for(values, found, options, device, is_warmup=True)
-        if kernel is None:
-            return None
+        if not isinstance(kernel, _binding().CompiledKernel):
+            return kernel  # A hook declined, or a library's own `compile` put the work off.
         # A warm-up's grid may be a mere placeholder, and Triton never calls it.
         is_plain = isinstance(grid, (tuple, list)) and all(type(size) is int for size in grid)
         sizes = grid if is_plain and grid else (1,)
@@ -249,29 +249,59 @@ class JITFunction(KernelSource, KernelInterface[T]):
         engine = devices.engine_for(target, device)
         compiler.require_known_options(given, self.__name__)
         options = compiler.parse_options({"debug": self.debug} | given, target)
-        return Specialisation(self.params, values, found, options, target, engine)
+        return Specialisation(self.params, values, found, options, target, engine, device)
 
     def _kernel_for(
         self, values: Any, found: Any, given: dict[str, Any], device: int, is_warmup: bool
     ) -> compiler.CompiledKernel | None:
-        from despina import compiler
-
         wanted = self._specialise(values, found, given, device)
         kernels = _binding().kernels_of(self, device)
         if wanted.key in kernels:
             return kernels[wanted.key]
+        described = wanted.constants, wanted.options, wanted.attributes
+        return self._do_compile(wanted.key, wanted.signature, max(device, 0), *described, is_warmup)
 
-        target, options, engine = wanted.target, wanted.options, wanted.engine
-        source = compiler.ASTSource(self, wanted.signature, wanted.constants, wanted.attributes)
+    def _do_compile(
+        self,
+        key: Any,
+        signature: Any,
+        device: int,
+        constexprs: Any,
+        options: Any,
+        attrs: Any,
+        warmup: bool,
+    ) -> compiler.CompiledKernel | None:
+        """Libraries wrap this to hear of a miss. The key says which device is meant."""
+        from despina import compiler
+
+        if not isinstance(key, KernelKey):
+            raise TypeError(f"_do_compile takes a key that compute_cache_key made, not {key!r}")
+        wanted = key.specialisation
+        source = compiler.ASTSource(self, signature, constexprs, attrs)
         # Monitors take a hook's call for a launch that their warm-up should have foreseen, and
         # they foresee what Triton tells apart.
         is_heard = hooks.jit_cache_hook or hooks.jit_post_compile_hook
         is_news = is_heard and not any(map(wanted.differs_only_in_signs, list(self._history)))
-        if is_news and _tell_hook(hooks.jit_cache_hook, source, wanted, device, is_warmup):
+        if is_news and _tell_hook(hooks.jit_cache_hook, source, wanted, wanted.device, warmup):
             return None
+        if self.compile == MethodType(_PLAIN_COMPILE, self):
+            kernel = self._compile_for_launch(source, options, wanted)
+        else:
+            kernel = self.compile(source, target=wanted.target, options=vars(options))
+        self._history.append(wanted)
+        kernel = _binding().kernels_of(self, wanted.device).setdefault(key, kernel)
+        if is_news:
+            _tell_hook(hooks.jit_post_compile_hook, source, wanted, wanted.device, warmup)
+        return kernel
+
+    def _compile_for_launch(
+        self, source: compiler.ASTSource, options: compiler.KernelOptions, wanted: Specialisation
+    ) -> compiler.CompiledKernel:
+        from despina import compiler
+
         started = time.perf_counter()
         kernel = compiler.CompiledKernel(
-            source, target, options, engine, device, arguments_lie_apart=True
+            source, wanted.target, options, wanted.engine, wanted.device, arguments_lie_apart=True
         )
         self._watch_globals()
         if log.enabled("compile"):
@@ -279,10 +309,6 @@ class JITFunction(KernelSource, KernelInterface[T]):
             elapsed = (time.perf_counter() - started) * 1000
             reason = wanted.reason(list(self._history))
             log.say(f"compiled {self.__name__} for {options.arch} in {elapsed:.1f} ms: {reason}")
-        self._history.append(wanted)
-        kernel = kernels.setdefault(wanted.key, kernel)
-        if is_news:
-            _tell_hook(hooks.jit_post_compile_hook, source, wanted, device, is_warmup)
         return kernel
 
     def _watch_globals(self) -> None:
@@ -332,6 +358,7 @@ class JITFunction(KernelSource, KernelInterface[T]):
 
 
 _PLAIN_RUN = JITFunction.run
+_PLAIN_COMPILE = JITFunction.compile
 
 
 def _binding() -> Any:

@@ -67,6 +67,7 @@ class KernelKey(str):
     """Text, since libraries parse these keys. Two constants may print alike and yet differ."""
 
     exact: tuple[Any, ...]
+    specialisation: Specialisation
 
     def __eq__(self, other: object) -> bool:
         same_text = super().__eq__(other) is True
@@ -89,10 +90,12 @@ class Specialisation:
         options: KernelOptions,
         target: GPUTarget,
         engine: Engine,
+        device: int,
     ) -> None:
         self.options = options
         self.target = target
         self.engine = engine
+        self.device = device
         self.signature: dict[str, Any] = {}
         self.constants: dict[Path, Any] = {}
         self.attributes: dict[Path, list[Any]] = {}
@@ -108,6 +111,7 @@ class Specialisation:
         pairs = [(kind, facts) for kind, (_, facts) in described]
         self.key = KernelKey(f"{pairs}{vars(options)}")
         self.key.exact = tuple(self._assumed.items())
+        self.key.specialisation = self
 
     def _add(self, path: Path, name: str, value: Any, finding: Any) -> Any:
         topic = f"`{name}`"
