@@ -57,7 +57,7 @@ function(compile_in_batches target)
 endfunction()
 compile_in_batches(despina)
 # Each of these has a Kernel or a Program of its own.
-file(GLOB entry_points src/check/*.cpp src/emit/*.cpp src/cpu/kernel.cpp)
+file(GLOB entry_points src/check/*.cpp src/emit/*.cpp src/backend/cpu/kernel.cpp)
 set_source_files_properties(${entry_points} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(DESPINA_LLVM_FOLDER)

@@ -140,7 +140,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.cpu_time:
         options.threads = 1
-    if reason := native_runtime.cpu_unavailable_reason():
+    if reason := native_runtime.unavailable_reason("cpu"):
         raise SystemExit(reason)
     if options.compile and not pick_vec_isa():
         raise SystemExit(
@@ -151,7 +151,7 @@ def main() -> None:
     recycle_memory()
     torch.set_num_threads(options.threads)
     native.set_threads(options.threads)
-    print(f"{native_runtime.cpu_key()}; PyTorch {torch.__version__}; {options.threads} threads\n")
+    print(f"{native.key()}; PyTorch {torch.__version__}; {options.threads} threads\n")
     print("| case | µs | GFLOP/s | × eager | × torch.compile | × one thread | compile, ms |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     chosen = [name for name in CASES if any(word in name for word in options.words or [""])]

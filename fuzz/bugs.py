@@ -64,7 +64,7 @@ ORDER_OF_MEMORY = [
     ),
     Bug(
         "Arguments that overlap are taken to lie apart",
-        "src/runtime/variant.cpp",
+        "src/compile/variant.cpp",
         "return std::max(a.begin, b.begin) < std::min(a.end, b.end);",
         "return &a == &b;",
         "in-place",
@@ -202,7 +202,7 @@ FACTS = [
 EDGES = [
     Bug(
         "Offsets past 2³¹ are not widened",
-        "src/runtime/program.cpp",
+        "src/backend/program.cpp",
         "if (options.wide_offsets) {",
         "if (false) {",
         "huge",

@@ -82,7 +82,7 @@ class CardLaunch:
 
     def late_buffers(self) -> list[str]:
         """Those that the second stream fills, in its order."""
-        if native.cuda.amd_processor(GPU):
+        if native.cuda.target(GPU).startswith("gfx"):
             return []
         pairs = [(delivery.mailbox, delivery.flags) for delivery in self.program.deliveries]
         return [name for pair in pairs if set(pair) <= self.host.keys() for name in pair]

@@ -108,11 +108,12 @@ void declare_registers(Code& module, const Kernel& kernel) {
 
 }  // namespace
 
-Ptx ptx(const ir::Function& threads, const Target& target, const Options& options) {
+Ptx ptx(const ir::Function& threads, const Target& target, const Options& options,
+        Libdevice libdevice) {
   ensure(threads.threads > 0, "PTX is written from Thread IR");
   Kernel kernel(threads, target, options);
   require_room_for_parameters(kernel);
-  nvptx::declare_library(kernel);
+  nvptx::declare_library(kernel, libdevice);
   load_parameters(kernel);
   nvptx::write_region(kernel, threads.body);
 

@@ -4,12 +4,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "backend/amd/kernel.h"
 #include "despina/ir/text.h"
 #include "emit/amdgpu.h"
 #include "python/bindings.h"
+#include "python/bytes.h"
 #include "python/gil.h"
-#include "runtime/amd_code.h"
-#include "runtime/kernel.h"
 #include "toolchain/find_rocm.h"
 
 namespace despina::python {
@@ -17,30 +17,31 @@ namespace {
 
 namespace nb = nanobind;
 using namespace nb::literals;
-using runtime::AmdCode;
+using AmdCode = backend::amd::Code;
 
-nb::bytes object_of(const AmdCode& source) {
-  std::string object;
-  {
-    const Compiling compiling;
-    object = runtime::amd_object(source);
-  }
-  return nb::bytes(object.data(), object.size());
+nb::bytes amd_object(const AmdCode& source) {
+  return unlocked_bytes([&] { return backend::amd::object_of(source); });
+}
+
+std::shared_ptr<backend::GpuKernel> amd_kernel(const AmdCode& code, bool cooperative,
+                                               bool dependent, const nb::bytes& object) {
+  return std::make_shared<backend::amd::HipKernel>(
+      code, backend::LaunchFlags{cooperative, dependent}, std::string(view_of(object)));
 }
 
 AmdCode source_of_threads(const ir::Function& threads, std::string_view processor, bool fp_fusion) {
-  return runtime::amd_source_of(threads, amd_target(processor), {.fp_fusion = fp_fusion});
+  return backend::amd::code_of_threads(threads, amd_target(processor), {.fp_fusion = fp_fusion});
 }
 
 /// A C function in a GPU's place, by which tests launch emitted code that was built for the host.
-class ForeignKernel final : public runtime::Kernel {
+class ForeignKernel final : public backend::Kernel {
  public:
   using Function = int (*)(const uint64_t* arguments, const void* grid);
 
   explicit ForeignKernel(uintptr_t address)
       : function_(reinterpret_cast<Function>(address)) {}  // NOLINT(performance-no-int-to-ptr)
 
-  void launch(const runtime::Launch& launch) const override {
+  void launch(const backend::Launch& launch) const override {
     if (function_(launch.arguments.data(), launch.grid.data()) != 0) {
       throw KernelFault("the launch was stopped by a trap");
     }
@@ -59,12 +60,13 @@ void bind_amd(nb::module_ module) {
       .def_ro("entry", &AmdCode::entry)
       .def_ro("threads", &AmdCode::threads)
       .def_ro("shared_bytes", &AmdCode::shared_bytes)
-      .def("assembly", runtime::amd_assembly, CompilingCall())
-      .def("object", object_of);
-  module.def("threads", [](const runtime::Program& program, std::string_view processor) {
+      .def("assembly", backend::amd::assembly_of, CompilingCall())
+      .def("object", amd_object)
+      .def("kernel", amd_kernel);
+  module.def("threads", [](const backend::Program& program, std::string_view processor) {
     return ir::print(program.threads(amd_target(processor)));
   });
-  module.def("source", runtime::amd_source, CompilingCall());
+  module.def("source", backend::amd::code_of, CompilingCall());
   module.def("source", source_of_threads, "threads"_a, "processor"_a, "fp_fusion"_a = true);
   module.def("register_file", [](std::string_view processor) {
     return emit::amd_register_file(amd_target(processor));
@@ -73,7 +75,7 @@ void bind_amd(nb::module_ module) {
     const toolchain::Search search = toolchain::find_ocml();
     return search.winner() == nullptr ? "" : search.winner()->path;
   });
-  module.def("foreign_kernel", [](uintptr_t address) -> std::shared_ptr<runtime::Kernel> {
+  module.def("foreign_kernel", [](uintptr_t address) -> std::shared_ptr<backend::Kernel> {
     return std::make_shared<ForeignKernel>(address);
   });
 }

@@ -14,6 +14,7 @@ void bind_debugging(nanobind::module_ module);
 void bind_runtime(nanobind::module_ module);
 void bind_threads(nanobind::module_ module);
 void bind_opencl(nanobind::module_ module);
+void bind_nvidia(nanobind::module_ module);
 void bind_amd(nanobind::module_ module);
 void bind_toolchain(nanobind::module_ module);
 

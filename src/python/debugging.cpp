@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/backend.h"
 #include "check/interpret.h"
 #include "python/bindings.h"
 #include "python/gil.h"
-#include "runtime/kernel.h"
 
 namespace despina::python {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 namespace nb = nanobind;
 
 /// Its launch calls a Python function with the grid, the arguments' bits and their storage.
-class PythonKernel final : public runtime::Kernel {
+class PythonKernel final : public backend::Kernel {
  public:
   explicit PythonKernel(nb::object run) : run_(std::move(run)) {}
   PythonKernel(const PythonKernel&) = delete;
@@ -28,7 +28,7 @@ class PythonKernel final : public runtime::Kernel {
     run_.reset();
   }
 
-  void launch(const runtime::Launch& launch) const override {
+  void launch(const backend::Launch& launch) const override {
     const Locked locked;
     nb::list storage;
     for (uint32_t word = 0; word < launch.storage.size(); ++word) {
@@ -48,7 +48,7 @@ class PythonKernel final : public runtime::Kernel {
 }  // namespace
 
 void bind_debugging(nb::module_ module) {
-  module.def("python_kernel", [](nb::object run) -> std::shared_ptr<runtime::Kernel> {
+  module.def("python_kernel", [](nb::object run) -> std::shared_ptr<backend::Kernel> {
     return std::make_shared<PythonKernel>(std::move(run));
   });
   module.def("run_once", [](const ir::Function& function, bool checked) {

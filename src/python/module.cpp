@@ -10,6 +10,7 @@ NB_MODULE(_native, module) {
   despina::python::bind_cpu(module.def_submodule("cpu"));
   despina::python::bind_threads(module.def_submodule("threads"));
   despina::python::bind_opencl(module.def_submodule("opencl"));
+  despina::python::bind_nvidia(module.def_submodule("nvidia"));
   despina::python::bind_amd(module.def_submodule("amd"));
   despina::python::bind_toolchain(module.def_submodule("toolchain"));
   despina::python::bind_check(module.def_submodule("check"));

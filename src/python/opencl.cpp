@@ -1,22 +1,20 @@
 // SPIR-V, and the OpenCL device that runs it.
 
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "backend/opencl/device.h"
+#include "backend/program.h"
 #include "despina/ir/text.h"
 #include "emit/spirv.h"
 #include "python/bindings.h"
 #include "python/gil.h"
-#include "runtime/effects.h"
-#include "runtime/opencl_device.h"
-#include "runtime/opencl_kernel.h"
 
 namespace despina::python {
 namespace {
 
 namespace nb = nanobind;
-using runtime::Program;
+using backend::Program;
 
 ir::Function threads_of(const Program& program) {
   return program.threads(emit::spirv_target());
@@ -27,15 +25,9 @@ nb::bytes module_of(const ir::Function& threads, const Options& options) {
   return nb::bytes(words.data(), words.size() * sizeof(uint32_t));
 }
 
-std::shared_ptr<runtime::Kernel> kernel_of(const Program& program) {
-  runtime::Effects effects = runtime::effects_of(program.tiles());
-  if (effects.writes_elsewhere) effects.writes.assign(effects.writes.size(), true);
-  return runtime::opencl_kernel(threads_of(program), program.options(), std::move(effects.writes));
-}
-
 /// The loader, the platforms, and the fields of each device.
 nb::tuple listing() {
-  const runtime::opencl::Listing listed = runtime::opencl::list_devices();
+  const backend::opencl::Listing listed = backend::opencl::list_devices();
   nb::list devices;
   for (const auto& device : listed.devices) {
     devices.append(nb::make_tuple(device.name, device.platform, device.is_gpu, device.lack));
@@ -46,16 +38,14 @@ nb::tuple listing() {
 }  // namespace
 
 void bind_opencl(nb::module_ module) {
-  module.def("unavailable_reason", runtime::opencl::unavailable_reason, CompilingCall());
   module.def(
-      "device_name", [] { return runtime::opencl::device().name; }, CompilingCall());
+      "device_name", [] { return backend::opencl::device().name; }, CompilingCall());
   module.def("listing", listing);
   module.def("threads", [](const Program& program) { return ir::print(threads_of(program)); });
   module.def("spirv", [](const Program& program) {
     return module_of(threads_of(program), program.options());
   });
   module.def("spirv", [](const ir::Function& threads) { return module_of(threads, {}); });
-  module.def("kernel", kernel_of, CompilingCall());
 }
 
 }  // namespace despina::python

@@ -17,10 +17,10 @@ constexpr int kTorchFramework = 2;
 struct Array {
   uint64_t address = 0;
   nb::handle type;
-  int device = runtime::kHost;
+  int device = backend::kHost;
   bool read_only = false;
   int framework = 0;
-  runtime::Extent extent;
+  compile::Extent extent;
   int64_t element_bytes = 0;
 };
 
@@ -69,9 +69,9 @@ Array read_plain_torch_tensor(nb::handle tensor) {
   const uint64_t address = found.data + found.byte_offset;
   return {.address = address,
           .type = type,
-          .device = on_host ? runtime::kHost : found.device_id,
+          .device = on_host ? backend::kHost : found.device_id,
           .framework = kTorchFramework,
-          .extent = runtime::extent_of(address, {found.shape, static_cast<size_t>(found.rank)},
+          .extent = compile::extent_of(address, {found.shape, static_cast<size_t>(found.rank)},
                                        found.strides, size, size),
           .element_bytes = size};
 }
@@ -86,7 +86,7 @@ Array read_numpy_array(nb::handle array) {
       .address = address,
       .type = type,
       .read_only = view.readonly != 0,
-      .extent = runtime::extent_of(address, {view.shape, static_cast<size_t>(view.ndim)},
+      .extent = compile::extent_of(address, {view.shape, static_cast<size_t>(view.ndim)},
                                    view.strides, 1, view.itemsize),
       .element_bytes = view.itemsize};
   const auto item_size = static_cast<uint64_t>(view.itemsize);
@@ -182,10 +182,10 @@ uint8_t ScalarType::facts_of(uint64_t bits) const {
   return facts_of_address(bits) | (sign ? 0 : kNonNegative);
 }
 
-runtime::Extent ArrayArgument::whole_extent() const {
+compile::Extent ArrayArgument::whole_extent() const {
   static const nb::handle storage_offset = lasting_name("storage_offset");
   static const nb::handle storage_of = helper("storage_of");
-  runtime::Extent whole = extent;
+  compile::Extent whole = extent;
   if (element_bytes == 0) return whole;
   if (type_of(array).kind == Kind::PlainTorch) {
     whole.reach.begin -= nb::cast<int64_t>(call_method(array, storage_offset)) * element_bytes;

@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "backend/backend.h"
+#include "compile/variant.h"
 #include "despina/ir/type.h"
 #include "despina/launch.h"
-#include "runtime/kernel.h"
-#include "runtime/variant.h"
 
 // From the Python objects of a launch to the words that a kernel takes. The common kinds are read
 // here; despina.runtime.arguments reads the rest and shares these numbers.
@@ -49,7 +49,7 @@ inline uint8_t facts_of_address(uint64_t address) {
   return address % 16 == 0 ? kDivisible : 0;
 }
 
-/// Beside a GPU's ordinal and runtime::kHost: no argument has said where to run.
+/// Beside a GPU's ordinal and backend::kHost: no argument has said where to run.
 constexpr int kAnywhere = -2;
 /// A stand-in for a tensor, good for compiling only.
 constexpr int kUnbacked = -3;
@@ -70,12 +70,12 @@ struct ArrayArgument {
   uint32_t parameter = 0;
   int device = kAnywhere;
   bool read_only = false;
-  runtime::Extent extent;
+  compile::Extent extent;
   /// If not zero, the reach is only that of the array's own elements, of so many bytes each.
   int64_t element_bytes = 0;
 
   /// Its extent, reaching down to the start of the allocation that it is a view of.
-  runtime::Extent whole_extent() const;
+  compile::Extent whole_extent() const;
 };
 
 /// The type of an argument as signatures name it, and what is true of its value. The name lives

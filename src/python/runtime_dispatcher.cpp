@@ -128,7 +128,7 @@ class Dispatcher {
 
     const nb::object sizes =
         PyCallable_Check(grid.ptr()) != 0 ? grid(by_name(bound)) : nb::borrow(grid);
-    const nb::object stream = device != runtime::kHost ? entry.stream_of(device) : nb::none();
+    const nb::object stream = device != backend::kHost ? entry.stream_of(device) : nb::none();
     if (entry.launcher.is_none()) {
       entry.kernel[sizes](*values_of(bound), nb::arg("stream") = stream);
       return entry.kernel;

@@ -6,8 +6,9 @@
 
 #include <algorithm>
 
+#include "backend/staging.h"
+#include "compile/devices.h"
 #include "python/gil.h"
-#include "runtime/staging.h"
 
 namespace despina::python {
 namespace {
@@ -18,7 +19,7 @@ bool satisfies(uint8_t facts, uint8_t assumed) {
 
 }  // namespace
 
-Launcher::Launcher(runtime::Effects effects, nb::str name, nb::tuple parameters,
+Launcher::Launcher(analysis::Effects effects, nb::str name, nb::tuple parameters,
                    const nb::list& plan, bool runs_on_gpu, bool minds_overlap)
     : effects_(std::move(effects)),
       name_(std::move(name)),
@@ -110,9 +111,9 @@ bool Launcher::launch(nb::handle owner, nb::handle grid, nb::handle stream,
   static const nb::handle stream_reader = helper("stream_reader");
   int device = arguments.device(parameters_);
   if (device == kAnywhere) {
-    device = runs_on_gpu_ ? nb::cast<int>(current_device()) : runtime::kHost;
+    device = runs_on_gpu_ ? nb::cast<int>(current_device()) : backend::kHost;
   }
-  const bool needs_stream = stream.is_none() && device != runtime::kHost;
+  const bool needs_stream = stream.is_none() && device != backend::kHost;
   run(owner, arguments, read_grid(grid), device,
       needs_stream ? stream_reader(arguments.framework)(device) : nb::borrow(stream));
   return true;
@@ -130,17 +131,17 @@ void Launcher::require_usable(const Arguments& arguments) const {
   }
 }
 
-runtime::Variant Launcher::variant_for(std::span<const runtime::PlacedArgument> arguments) const {
-  runtime::Variant variant = runtime::variant_for(effects_, arguments);
+compile::Variant Launcher::variant_for(std::span<const compile::PlacedArgument> arguments) const {
+  compile::Variant variant = compile::variant_for(effects_, arguments);
   if (!minds_overlap_) variant.overlapping.clear();
   return variant;
 }
 
-runtime::Variant Launcher::variant_for(const Arguments& arguments) const {
+compile::Variant Launcher::variant_for(const Arguments& arguments) const {
   const auto& arrays = arguments.arrays;
   const auto address_of = [&](const ArrayArgument& array) { return arguments.words[array.word]; };
   const auto lowest = std::ranges::min_element(arrays, {}, address_of);
-  std::vector<runtime::PlacedArgument> placed;
+  std::vector<compile::PlacedArgument> placed;
   placed.reserve(arrays.size());
   for (const ArrayArgument& array : arrays) {
     // Asking where an allocation starts takes time, and nothing lies below the lowest array.
@@ -148,37 +149,37 @@ runtime::Variant Launcher::variant_for(const Arguments& arguments) const {
     placed.push_back({array.word, may_share ? array.whole_extent() : array.extent});
   }
   for (const uint32_t word : arguments.addresses) {
-    placed.push_back({word, runtime::Extent::unknown()});
+    placed.push_back({word, compile::Extent::unknown()});
   }
   return variant_for(placed);
 }
 
-void Launcher::settle_offsets(runtime::Variant& variant, std::span<const uint64_t> words,
+void Launcher::settle_offsets(compile::Variant& variant, std::span<const uint64_t> words,
                               Grid grid) {
   analysis::OffsetBounds& bounds = effects_.offsets;
   variant.wide_offsets =
       (variant.wide_offsets && bounds.depend_on_data()) || !bounds.hold(words, grid);
 }
 
-const Launcher::Loaded& Launcher::load(nb::handle owner, const runtime::Variant& variant) {
+const Launcher::Loaded& Launcher::load(nb::handle owner, const compile::Variant& variant) {
   const auto known = std::ranges::find(loaded_, variant, &Loaded::variant);
   if (known != loaded_.end()) return *known;
   const nb::object made = owner.attr("_load_variant")(variant.overlapping, variant.wide_offsets,
                                                       variant.without_tensor_maps);
   const auto [compiled, kernel] =
-      nb::cast<std::pair<nb::handle, std::shared_ptr<runtime::Kernel>>>(made);
+      nb::cast<std::pair<nb::handle, std::shared_ptr<backend::Kernel>>>(made);
   return loaded_.emplace_back(Loaded{variant, kernel, nb::weakref(compiled)});
 }
 
 nb::object Launcher::run(nb::handle owner, const Arguments& arguments, Grid grid, int device,
                          nb::handle stream) {
   ensure(arguments.words.size() == effects_.writes.size(), "a launch does not fit its kernel");
-  runtime::Variant variant = variant_for(arguments);
+  compile::Variant variant = variant_for(arguments);
   settle_offsets(variant, arguments.words, grid);
   const Loaded* chosen = &load(owner, variant);
   if (grid[0] == 0 || grid[1] == 0 || grid[2] == 0) return chosen->compiled();
   require_usable(arguments);
-  runtime::Launch launch;
+  backend::Launch launch;
   launch.grid = grid;
   launch.arguments = arguments.words;
   launch.poll = poll_signals;
@@ -195,9 +196,9 @@ nb::object Launcher::run(nb::handle owner, const Arguments& arguments, Grid grid
   return chosen->compiled();
 }
 
-void Launcher::run_kernel(const runtime::Kernel& kernel, const Arguments& arguments,
-                          const runtime::Launch& launch) const {
-  if (kernel.checks_accesses() || runs_on_gpu_ != (launch.device != runtime::kHost)) {
+void Launcher::run_kernel(const backend::Kernel& kernel, const Arguments& arguments,
+                          const backend::Launch& launch) const {
+  if (kernel.checks_accesses() || runs_on_gpu_ != (launch.device != backend::kHost)) {
     run_with_storage(kernel, arguments, launch);
     return;
   }
@@ -205,19 +206,19 @@ void Launcher::run_kernel(const runtime::Kernel& kernel, const Arguments& argume
   kernel.launch(launch);
 }
 
-void Launcher::run_with_storage(const runtime::Kernel& kernel, const Arguments& arguments,
-                                runtime::Launch launch) const {
+void Launcher::run_with_storage(const backend::Kernel& kernel, const Arguments& arguments,
+                                backend::Launch launch) const {
   static const nb::handle storage_of = helper("storage_of");
   static const nb::handle gpu_for_host_arrays = helper("gpu_for_host_arrays");
   std::vector<Storage> storage(arguments.words.size());
-  std::vector<runtime::StagedArgument> staged;
+  std::vector<backend::StagedArgument> staged;
   std::vector<uint32_t> read_only;
   for (const ArrayArgument& argument : arguments.arrays) {
     if (arguments.words[argument.word] == 0) continue;
     if (argument.read_only) read_only.push_back(argument.word);
     const nb::object bounds = storage_of(argument.array);
     storage[argument.word] = {nb::cast<uintptr_t>(bounds[0]), nb::cast<uintptr_t>(bounds[1])};
-    if (runs_on_gpu_ == (argument.device != runtime::kHost)) continue;
+    if (runs_on_gpu_ == (argument.device != backend::kHost)) continue;
     if (storage[argument.word].begin == 0) {
       PyErr_Format(PyExc_ValueError, "argument `%S` of %S cannot be copied: its size is unknown",
                    parameters_[argument.parameter].ptr(), name_.ptr());
@@ -229,21 +230,21 @@ void Launcher::run_with_storage(const runtime::Kernel& kernel, const Arguments& 
   launch.read_only = read_only;
   const int gpu = runs_on_gpu_ ? nb::cast<int>(gpu_for_host_arrays(name_)) : launch.device;
   const Unlocked unlocked;
-  if (gpu == runtime::kHost) {
+  if (gpu == backend::kHost) {
     kernel.launch(launch);
   } else {
-    runtime::launch_on_copies(kernel, launch, gpu, staged);
+    backend::launch_on_copies(kernel, launch, compile::gpu_at(gpu), staged);
   }
 }
 
 void bind_launcher(nb::module_& module) {
   nb::class_<Launcher>(module, "Launcher")
-      .def(nb::init<runtime::Effects, nb::str, nb::tuple, const nb::list&, bool, bool>())
+      .def(nb::init<analysis::Effects, nb::str, nb::tuple, const nb::list&, bool, bool>())
       .def("launch", &Launcher::launch, nb::arg("owner"), nb::arg("grid").none(),
            nb::arg("stream").none(), nb::arg("values"))
       .def("variant_for", [](Launcher& self, const nb::tuple& values, nb::handle grid) {
         const Arguments arguments = self.pack_all(values).value();
-        runtime::Variant variant = self.variant_for(arguments);
+        compile::Variant variant = self.variant_for(arguments);
         self.settle_offsets(variant, arguments.words, read_grid(grid));
         return nb::make_tuple(variant.overlapping, variant.wide_offsets);
       });

@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
+#include "analysis/effects.h"
+#include "backend/backend.h"
 #include "python/runtime_arguments.h"
-#include "runtime/effects.h"
-#include "runtime/kernel.h"
 
 namespace despina::python {
 
@@ -18,12 +18,12 @@ class Launcher {
  public:
   /// `plan` has an entry for each name: a list for a tuple, and else the (type, facts) that the
   /// kernel was compiled for. The type "constexpr" takes any value, and "1" stands for that number.
-  Launcher(runtime::Effects effects, nb::str name, nb::tuple parameters, const nb::list& plan,
+  Launcher(analysis::Effects effects, nb::str name, nb::tuple parameters, const nb::list& plan,
            bool runs_on_gpu, bool minds_overlap);
 
   struct Loaded {
-    runtime::Variant variant;
-    std::shared_ptr<runtime::Kernel> kernel;
+    compile::Variant variant;
+    std::shared_ptr<backend::Kernel> kernel;
     nb::weakref compiled;  ///< The owner keeps it alive.
   };
 
@@ -38,11 +38,11 @@ class Launcher {
   nb::object run(nb::handle owner, const Arguments& arguments, Grid grid, int device,
                  nb::handle stream);
 
-  runtime::Variant variant_for(std::span<const runtime::PlacedArgument> arguments) const;
-  runtime::Variant variant_for(const Arguments& arguments) const;
+  compile::Variant variant_for(std::span<const compile::PlacedArgument> arguments) const;
+  compile::Variant variant_for(const Arguments& arguments) const;
   /// Once the grid is known, the arguments' sizes matter only to offsets that depend on data.
-  void settle_offsets(runtime::Variant& variant, std::span<const uint64_t> words, Grid grid);
-  const Loaded& load(nb::handle owner, const runtime::Variant& variant);
+  void settle_offsets(compile::Variant& variant, std::span<const uint64_t> words, Grid grid);
+  const Loaded& load(nb::handle owner, const compile::Variant& variant);
 
  private:
   struct Slot {
@@ -57,13 +57,13 @@ class Launcher {
   static Slot read_plan(nb::handle plan);
   static bool pack(const Slot& slot, nb::handle value, Arguments& arguments);
   void require_usable(const Arguments& arguments) const;
-  void run_kernel(const runtime::Kernel& kernel, const Arguments& arguments,
-                  const runtime::Launch& launch) const;
-  void run_with_storage(const runtime::Kernel& kernel, const Arguments& arguments,
-                        runtime::Launch launch) const;
+  void run_kernel(const backend::Kernel& kernel, const Arguments& arguments,
+                  const backend::Launch& launch) const;
+  void run_with_storage(const backend::Kernel& kernel, const Arguments& arguments,
+                        backend::Launch launch) const;
   bool may_write(size_t word) const { return effects_.writes_elsewhere || effects_.writes[word]; }
 
-  runtime::Effects effects_;
+  analysis::Effects effects_;
   nb::str name_;
   nb::tuple parameters_;
   std::vector<Slot> slots_;
@@ -73,13 +73,13 @@ class Launcher {
 };
 
 /// Frameworks give their streams as numbers.
-inline runtime::cuda::Stream as_stream(uintptr_t number) {
-  return reinterpret_cast<runtime::cuda::Stream>(number);  // NOLINT(performance-no-int-to-ptr)
+inline backend::Stream as_stream(uintptr_t number) {
+  return reinterpret_cast<backend::Stream>(number);  // NOLINT(performance-no-int-to-ptr)
 }
 
 void bind_launcher(nb::module_& module);
 void bind_dispatcher(nb::module_& module);
-void bind_cuda(nb::module_& module);
+void bind_gpus(nb::module_& module);
 void bind_xla(nb::module_& module);
 
 }  // namespace despina::python

@@ -1,16 +1,16 @@
 // What despina.jax needs to put a launch into one of XLA's programs.
 
+#include "compile/xla.h"
 #include "python/runtime_launcher.h"
-#include "runtime/xla.h"
 
 namespace despina::python {
 namespace {
 
 /// XLA's buffers lie apart, so each is given a place of its own to stand for its address.
-runtime::Variant variant_of(const Launcher& launcher, const runtime::xla::Call& call) {
+compile::Variant variant_of(const Launcher& launcher, const compile::xla::Call& call) {
   constexpr int kPlaceBits = 48;
-  std::vector<runtime::PlacedArgument> placed;
-  for (const runtime::xla::Buffer& buffer : call.buffers) {
+  std::vector<compile::PlacedArgument> placed;
+  for (const compile::xla::Buffer& buffer : call.buffers) {
     const uintptr_t place = buffer.index << kPlaceBits;
     placed.push_back(
         {static_cast<uint32_t>(buffer.word), {{place, place + buffer.bytes}, buffer.bytes}});
@@ -24,7 +24,7 @@ void register_call(int64_t id, nb::handle kernel, nb::handle grid, const nb::tup
   auto& launcher = nb::cast<Launcher&>(kernel.attr("_launcher"));
   const std::optional<Arguments> arguments = launcher.pack_all(values);
   ensure(arguments && arguments->arrays.size() == buffers.size(), "a call does not fit its kernel");
-  runtime::xla::Call call{nullptr, read_grid(grid), arguments->words, {}, device != runtime::kHost};
+  compile::xla::Call call{nullptr, read_grid(grid), arguments->words, {}, device != backend::kHost};
   for (const nb::handle buffer : buffers) {
     call.buffers.push_back({.index = nb::cast<size_t>(buffer[0]),
                             .bytes = nb::cast<size_t>(buffer[1]),
@@ -32,7 +32,7 @@ void register_call(int64_t id, nb::handle kernel, nb::handle grid, const nb::tup
                             .zeroed = nb::cast<bool>(buffer[2])});
   }
   // Nothing can be compiled once XLA runs the call.
-  runtime::Variant variant = variant_of(launcher, call);
+  compile::Variant variant = variant_of(launcher, call);
   launcher.settle_offsets(variant, call.words, call.grid);
   call.kernel = launcher.load(kernel, variant).kernel;
   try {
@@ -41,7 +41,7 @@ void register_call(int64_t id, nb::handle kernel, nb::handle grid, const nb::tup
     variant.without_tensor_maps = true;
     call.kernel = launcher.load(kernel, variant).kernel;
   }
-  runtime::xla::register_call(id, std::move(call));
+  compile::xla::register_call(id, std::move(call));
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ void register_call(int64_t id, nb::handle kernel, nb::handle grid, const nb::tup
 void bind_xla(nb::module_& module) {
   module.def("register_xla_call", register_call);
   module.def("xla_handler",
-             [] { return checked(PyCapsule_New(runtime::xla::handler(), nullptr, nullptr)); });
+             [] { return checked(PyCapsule_New(compile::xla::handler(), nullptr, nullptr)); });
 }
 
 }  // namespace despina::python

@@ -5,25 +5,27 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "backend/nvidia/kernel.h"
+#include "backend/nvidia/lift.h"
+#include "backend/opencl/kernel.h"
 #include "check/simulate.h"
 #include "despina/ir/text.h"
 #include "emit/portable/expand.h"
 #include "emit/ptx.h"
 #include "gpu/finalise/pairs.h"
 #include "python/bindings.h"
-#include "runtime/cuda_kernel.h"
-#include "runtime/opencl_kernel.h"
 
 namespace despina::python {
 namespace {
 
 namespace nb = nanobind;
+namespace nvidia = backend::nvidia;
 using namespace nb::literals;
 
 emit::Ptx write_ptx(const ir::Function& threads, int capability, int ptx_limit, bool fp_fusion,
                     int max_registers) {
   return emit::ptx(threads, nvidia_target(capability, ptx_limit),
-                   {.max_registers = max_registers, .fp_fusion = fp_fusion});
+                   {.max_registers = max_registers, .fp_fusion = fp_fusion}, nvidia::lift);
 }
 
 /// Each argument is its bits and, for a pointer, the size of its storage.
@@ -49,15 +51,16 @@ void simulate(const ir::Function& threads, const std::string& gpu, Grid grid,
 
 void run_on_opencl(const ir::Function& threads, Grid grid, const SizedArguments& given) {
   const HostArguments arguments(given);
-  const auto kernel = runtime::opencl_kernel(threads, {}, std::vector<bool>(given.size(), true));
+  const auto kernel =
+      backend::opencl::kernel_of(threads, {}, std::vector<bool>(given.size(), true));
   kernel->launch({{grid, arguments.words, arguments.storage}});
 }
 
 /// Starts the kernel on a GPU's default stream, by way of the form in which it would be cached.
 void launch(const ir::Function& threads, int capability, int device, Grid grid,
             const std::vector<uint64_t>& arguments) {
-  const runtime::GpuCode code = runtime::gpu_code_of(threads, nvidia_target(capability), {});
-  runtime::CudaKernel(runtime::GpuCode::deserialise(code.serialise()))
+  const auto code = nvidia::code_of_threads(threads, nvidia_target(capability), {});
+  nvidia::CudaKernel(nvidia::Code::deserialise(code.serialise()))
       .launch({{grid, arguments}, device});
 }
 

@@ -4,10 +4,10 @@
 
 #include <unordered_map>
 
-#include "cpu/kernel.h"
+#include "backend/cpu/llvm.h"
 #include "python/bindings.h"
 #include "python/gil.h"
-#include "runtime/cache.h"
+#include "support/cache.h"
 #include "target/target.h"
 #include "toolchain/inspect/store.h"
 #include "toolchain/paths.h"
@@ -276,7 +276,7 @@ Survey survey(nb::handle record, std::string_view target, nb::handle amd_process
   const Environment environment = environment_from({record});
   Strings processors = texts(amd_processors);
   const Compiling compiling;
-  return survey_machine(environment, cpu::llvm_needs(), target, std::move(processors));
+  return survey_machine(environment, backend::cpu::llvm_needs(), target, std::move(processors));
 }
 
 nb::object why_unsupported(std::string_view amd_processor) {
@@ -303,7 +303,7 @@ void bind_survey(nb::module_& module) {
   module.def("load_closure", [](nb::handle libraries, nb::handle environment) {
     return to_python(load_closure(texts(libraries), environment_from({environment})));
   });
-  module.def("cache_directory", [] { return to_python(runtime::cache::directory()); });
+  module.def("cache_directory", [] { return to_python(support::cache::directory()); });
 }
 
 /// `sys.path` may hold things other than text, and its empty entry means the working directory.

@@ -1,10 +1,10 @@
 // SHA-256 against the examples that NIST publishes for FIPS 180.
 
-#include "runtime/digest.h"
+#include "support/digest.h"
 
 #include <gtest/gtest.h>
 
-namespace despina::runtime {
+namespace despina::support {
 namespace {
 
 std::string sha256(std::string_view bytes) {
@@ -29,4 +29,4 @@ TEST(Digest, TakesAMillionBytesInPiecesOfAnySize) {
 }
 
 }  // namespace
-}  // namespace despina::runtime
+}  // namespace despina::support

@@ -11,5 +11,5 @@ def target(request):
 @pytest.fixture
 def compiled():
     """Skips the test where the interpreter would stand in for compiled code."""
-    if reason := processors.native_runtime.cpu_unavailable_reason():
+    if reason := processors.native_runtime.unavailable_reason("cpu"):
         pytest.skip(reason)

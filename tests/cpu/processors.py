@@ -20,18 +20,20 @@ ROOT = Path(__file__).parents[2]
 RUNNER_SOURCES = [
     "tests/cpu/runner.cpp",
     *(
-        f"src/cpu/{name}.cpp"
-        for name in ["abi", "fibers", "image", "kernel", "openmp", "pool", "thread_count"]
+        f"src/backend/cpu/{name}.cpp"
+        for name in ["fibers", "image", "kernel", "openmp", "pool", "thread_count"]
     ),
-    *(f"src/ir/{name}.cpp" for name in ["error", "evaluate", "library", "ops", "type"]),
+    *(f"src/ir/{name}.cpp" for name in ["evaluate", "library", "ops", "type"]),
     "src/check/interpreter/diagnostics.cpp",
     "src/ir/special_functions.cpp",
-    "src/runtime/environment.cpp",
+    "src/cpu/abi.cpp",
+    "src/support/environment.cpp",
+    "src/support/error.cpp",
 ]
 
 
 def skip_unless_runnable(target):
-    if reason := native_runtime.cpu_unavailable_reason():
+    if reason := native_runtime.unavailable_reason("cpu"):
         pytest.skip(reason)
     if native.runs_here(target):
         return

@@ -13,7 +13,8 @@
 #include <string>
 #include <vector>
 
-#include "cpu/kernel.h"
+#include "backend/cpu/kernel.h"
+#include "despina/error.h"
 
 namespace {
 
@@ -43,7 +44,8 @@ int main(int count, char** arguments) try {
   for (int i = 5; i < count; ++i) words.push_back(word_of(arguments[i]));
   const despina::Grid grid = {std::stoi(arguments[2]), std::stoi(arguments[3]),
                               std::stoi(arguments[4])};
-  despina::cpu::Kernel(mapped(arguments[1])).launch({.grid = grid, .arguments = words});
+  despina::backend::cpu::CpuKernel(mapped(arguments[1]))
+      .launch({{.grid = grid, .arguments = words}});
   return 0;
 } catch (const std::exception& error) {
   static_cast<void>(std::fprintf(stderr, "%s\n", error.what()));

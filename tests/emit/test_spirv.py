@@ -12,7 +12,7 @@ import test_module
 from test_scalar_ops import FAMILIES, check_against_the_simulator, kernel_for
 from thread_ir import Kernel, run_on_opencl, simulate
 
-from despina._native import opencl, threads
+from despina._native import opencl, runtime, threads
 from despina.errors import CompilationError, KernelFault
 
 ATOMICS = [
@@ -31,7 +31,7 @@ def simulate_expanded(function, *arguments, **options):
 
 @pytest.fixture
 def device_run():
-    if reason := opencl.unavailable_reason():
+    if reason := runtime.unavailable_reason("opencl"):
         pytest.skip(reason.splitlines()[0])
     return run_on_opencl
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import despina
-from despina._native import runtime, threads
+from despina._native import threads
 from despina.runtime import devices
 
 DTYPES = {
@@ -190,7 +190,7 @@ def run_on_opencl(function, *arguments, capability=None, programs=1):
 def run_on_gpu(function, *arguments, capability=90, programs=1):
     """As `simulate`. The code for `capability` runs on that GPU or a later one."""
     gpu = devices.current_gpu()
-    present = runtime.cuda.capability(gpu)
+    present = devices.gpu_target(gpu).arch
     is_specific = threads.ptx(function, capability).architecture.endswith("a")
     if present < capability or (is_specific and present != capability):
         pytest.skip(f"the GPU is sm_{present}")

@@ -75,7 +75,7 @@ def test_a_launch_runs_what_a_tuner_compiled():
 def test_with_no_ptxas_libraries_are_told_the_drivers_version():
     from despina.backends.nvidia.compiler import get_ptxas, ptx_get_version
 
-    assert ptx_get_version(get_ptxas(90).version) == despina._native.runtime.ptx_limit(90) > 0
+    assert ptx_get_version(get_ptxas(90).version) == despina._native.nvidia.ptx_limit(90) > 0
 
 
 @despina.jit

@@ -78,7 +78,7 @@ def test_each_device_gets_code_for_its_own_processor():
 @pytest.mark.parametrize("target", [GPUTarget("hip", "gfx942", 64), GPUTarget("cuda", 90, 32)])
 def test_code_for_another_gpu_is_refused(target):
     source = ASTSource(fresh_put(), {"out": "*fp32", "value": "fp32"})
-    with pytest.raises(ToolError, match="but GPU 0 is a gfx90a"):
+    with pytest.raises(ToolError, match="but the target of GPU 0 is gfx90a"):
         despina.compile(source, target=target)[(1, 1, 1)](on_gpu(), 2.0)
 
 

@@ -14,7 +14,7 @@ import despina.language as tl
 from despina._native import runtime as native
 
 pytestmark = pytest.mark.skipif(
-    bool(despina.runtime.available_devices()["cuda"] or native.cuda.amd_processor(0)),
+    bool(despina.runtime.available_devices()["cuda"] or native.cuda.target(0).startswith("gfx")),
     reason="needs an NVIDIA GPU",
 )
 NON_BLOCKING, CAPTURE_GLOBALLY = 1, 0

@@ -12,7 +12,7 @@ from toolchain_support import library, llvm_library, write, write_tree
 from despina.toolchain import children, trials
 from despina.toolchain import doctor as doctor_module
 
-RUNTIME = Path(__file__).parents[2] / "src/runtime"
+BACKENDS = Path(__file__).parents[2] / "src/backend"
 
 HIP = """
 #include <string.h>
@@ -59,15 +59,15 @@ void* clCreateContext(void) { return 0; }
 
 
 def stand_in(source, prefix, caller):
-    """Every other function that the runtime's file `caller` names does nothing."""
-    names = set(re.findall(rf"\b{prefix}[A-Z]\w+", (RUNTIME / caller).read_text()))
+    """Every other function that the back end's file `caller` names does nothing."""
+    names = set(re.findall(rf"\b{prefix}[A-Z]\w+", (BACKENDS / caller).read_text()))
     lacking = sorted(name for name in names if f" {name}(" not in source)
     return library(source + "".join(f"int {name}(void) {{ return 0; }}\n" for name in lacking))
 
 
 def hip_library(*processors, status=0):
     listed = ", ".join(f'"{processor}:xnack-"' for processor in processors)
-    return stand_in(HIP % (listed, status), "hip", "hip_driver.cpp")
+    return stand_in(HIP % (listed, status), "hip", "amd/driver.cpp")
 
 
 def install_gpus(machine, *versions):
@@ -149,7 +149,7 @@ def test_a_wrong_override_has_no_stand_in(machine, monkeypatch, tmp_path):
 def test_a_hip_that_is_loaded_already_comes_first(tmp_path):
     loaded = write(tmp_path / "torch/libamdhip64.so", hip_library("gfx942"))
     write(tmp_path / "rocm/lib/libamdhip64.so.6", hip_library("gfx90a"))
-    script = "from despina._native import runtime; print(runtime.cuda.amd_processor(0))"
+    script = "from despina._native import runtime; print(runtime.cuda.target(0))"
     variables = os.environ | {"ROCM_PATH": str(tmp_path / "rocm"), "DESPINA_LIBCUDA": "none"}
     for before, processor in (
         ("", "gfx90a"),
@@ -194,7 +194,7 @@ def test_without_comgr_it_takes_an_llvm_that_knows_the_gpu_and_a_linker(machine)
 @pytest.fixture
 def opencl(machine, monkeypatch, tmp_path):
     def install(source=OPENCL):
-        loader = write(tmp_path / "libOpenCL.so.1", stand_in(source, "cl", "opencl_device.h"))
+        loader = write(tmp_path / "libOpenCL.so.1", stand_in(source, "cl", "opencl/device.h"))
         monkeypatch.setenv("DESPINA_OPENCL", str(loader))
         return loader
 
@@ -224,9 +224,9 @@ def test_opencls_devices_and_a_trial_on_each_fit_one(machine, opencl, trial_runs
     [("", "Arc"), ("2", "Xeon"), ("0", "UHD lacks SPIR-V 1.3"), ("7", "devices are 0 to 2")],
 )
 def test_choosing_an_opencl_device(tmp_path, index, answer):
-    loader = write(tmp_path / "libOpenCL.so.1", stand_in(OPENCL, "cl", "opencl_device.h"))
-    script = "from despina._native import opencl as cl; "
-    script += "print(cl.unavailable_reason() or cl.device_name())"
+    loader = write(tmp_path / "libOpenCL.so.1", stand_in(OPENCL, "cl", "opencl/device.h"))
+    script = "from despina._native import opencl, runtime; "
+    script += "print(runtime.unavailable_reason('opencl') or opencl.device_name())"
     variables = os.environ | {"DESPINA_OPENCL": str(loader), "DESPINA_OPENCL_DEVICE": index}
     output = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
     assert output.strip().endswith(answer)
@@ -242,6 +242,6 @@ def test_an_opencl_driver_that_crashes_and_a_loader_that_is_none(machine, opencl
 def test_a_conda_prefixs_own_loader(machine, trial_runs, monkeypatch):
     monkeypatch.delenv("DESPINA_OPENCL")
     (machine.prefix / "conda-meta").mkdir()
-    loader = write(machine.prefix / "lib/libOpenCL.so.1", stand_in(OPENCL, "cl", "opencl_device.h"))
+    loader = write(machine.prefix / "lib/libOpenCL.so.1", stand_in(OPENCL, "cl", "opencl/device.h"))
     assert f"Loader: {loader}" in machine.doctor().only("opencl")["message"]
     assert trial_runs[-1][1]["DESPINA_OPENCL"] == str(loader)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
+from despina import _native
 from despina._native import runtime as native
 from despina.compat import signatures
 from despina.compiler import KernelOptions, parse_options
@@ -71,7 +72,7 @@ class BaseBackend:
 
     def hash(self) -> str:
         is_gpu = self.target.backend == "cuda"
-        assembler = native.ptx_limit(self.target.arch) if is_gpu else ""
+        assembler = _native.nvidia.ptx_limit(self.target.arch) if is_gpu else ""
         return f"{self.target.backend}-{self.target.arch}-{assembler}"
 
     def parse_options(self, options: dict[str, Any]) -> KernelOptions:
@@ -222,7 +223,7 @@ def _vendor() -> str | None:
         return "amd" if torch.version.hip else "nvidia"
     if not native.cuda.device_count():
         return None
-    return "amd" if native.cuda.amd_processor(0) else "nvidia"
+    return "amd" if native.cuda.target(0).startswith("gfx") else "nvidia"
 
 
 class CudaDriver(DriverBase):

@@ -8,7 +8,7 @@ import re
 import shutil
 from dataclasses import dataclass
 
-from despina._native import runtime as native
+from despina._native import nvidia
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ def ptx_get_version(cuda_version: str) -> int:
 def get_ptxas(arch: int) -> NvidiaTool:
     """What assembles kernels, from whose version libraries judge which instructions to write.
     That is the driver unless a variable names a ptxas; `path` is then any ptxas, or empty."""
-    path = native.find_ptxas(f"sm_{arch}")
-    if limit := native.ptx_limit(arch):
+    path = nvidia.find_ptxas(f"sm_{arch}")
+    if limit := nvidia.ptx_limit(arch):
         major, minor = limit // 10 + 4, limit % 10
         return NvidiaTool(path, f"{major}.{minor + (major == 12 and minor >= 6)}")
     return _required("ptxas", path, "TRITON_PTXAS_PATH")
@@ -49,7 +49,7 @@ def get_ptxas(arch: int) -> NvidiaTool:
 def find_tool(name: str) -> NvidiaTool:
     """One that its variable names, or that is on the path or beside ptxas."""
     variable = f"TRITON_{name.upper()}_PATH"
-    beside = os.path.dirname(native.find_ptxas("sm_80"))
+    beside = os.path.dirname(nvidia.find_ptxas("sm_80"))
     path = os.environ.get(variable) or shutil.which(name) or shutil.which(name, path=beside)
     return _required(name, path, variable)
 

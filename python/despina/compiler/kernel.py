@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import despina
-from despina._native import debugging, opencl
+from despina._native import cpu, debugging
 from despina._native import runtime as native
 from despina.compiler.options import KernelOptions
 from despina.compiler.plans import (
@@ -246,21 +246,21 @@ class CompiledKernel:
         if self._is_stepped:
             return debugging.python_kernel(functools.partial(_stepping().run, self.src, options))
         if self.engine is Engine.CPU:
-            return native.cpu_kernel(self.asm["object"])
+            return cpu.kernel(self.asm["object"])
         if self.engine is Engine.OPENCL:
-            return interruptibly(lambda: opencl.kernel(program))
+            return interruptibly(lambda: native.kernel_for(program, "opencl"))
         if self.engine is Engine.SIMULATOR:
             self.asm.require_few_threads()
             is_amd = self.target.backend == "hip"
             gpu = options.arch if is_amd else f"sm_{options.capability}"
-            return interruptibly(lambda: native.simulated_kernel(program, gpu))
+            return interruptibly(lambda: native.kernel_for(program, gpu))
         if self.engine is not Engine.GPU:
             is_checked = self.engine is not Engine.INTERPRETER
             warns = self.engine is Engine.LENIENT_CHECKER
             return native.interpreted_kernel(program, is_checked, warns)
         flags = bool(options.launch_cooperative_grid), bool(options.launch_pdl)
         binary = self.asm["hsaco"] if self.target.backend == "hip" else self.asm.made("cubin")
-        kernel = native.CudaKernel(self.asm.gpu_code(), *flags, binary or b"")
+        kernel = self.asm.gpu_code().kernel(*flags, binary or b"")
         device = self._handles.get("device", HOST)
         device = devices.current_gpu() if device == HOST else device
         load = functools.partial(kernel.load, device, native.cuda.current_context(device))

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from despina._native import amd, opencl
+from despina._native import amd, cpu, nvidia, opencl
 from despina._native import runtime as native
 from despina.compiler.options import KernelOptions
 from despina.errors import OutOfResources
@@ -65,7 +65,7 @@ class Stages(Mapping[str, Any]):
 
     @made_late
     def _ptx_limit(self) -> int:
-        return self._options.ptx_version or int(native.ptx_limit(self._options.capability))
+        return self._options.ptx_version or int(nvidia.ptx_limit(self._options.capability))
 
     def require_few_threads(self) -> None:
         lanes = self._options.warp_size
@@ -88,7 +88,7 @@ class Stages(Mapping[str, Any]):
         if "code" not in self._made:
             self.require_few_threads()
             target = self._options.capability, self._ptx_limit
-            code = interruptibly(lambda: self.program.gpu_code(*target))
+            code = interruptibly(lambda: nvidia.code(self.program, *target))
             code.shared_bytes = max(code.shared_bytes, self._options.min_shared_mem or 0)
             if self._options.ir_override:
                 code.ptx = _read_override(self._options.ir_override)
@@ -118,7 +118,9 @@ class Stages(Mapping[str, Any]):
         return interruptibly(code.cubin) if code.has_ptxas() else code.cubin()
 
     def _llvm(self) -> Any:
-        return self._amd_code.llvm if self._options.backend_name == "hip" else self.program.llvm()
+        if self._options.backend_name == "hip":
+            return self._amd_code.llvm
+        return cpu.emit(self.program, cpu.host_target())
 
     def _makers(self) -> dict[str, Callable[[], Any]]:
         program = self.program
@@ -132,8 +134,8 @@ class Stages(Mapping[str, Any]):
             "llvm": self._llvm,
             "amdgcn": lambda: self._amd_code.assembly(),
             "hsaco": lambda: interruptibly(self._amd_code.object),
-            "assembly": lambda: interruptibly(program.cpu_listing),
-            "object": lambda: interruptibly(program.cpu_object),
+            "assembly": lambda: interruptibly(lambda: cpu.listing(self["llvm"], cpu.host_target())),
+            "object": lambda: interruptibly(lambda: cpu.object(program)),
         }
 
     def _names(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from despina._native import runtime as native
+from despina._native import cpu as native
 from despina.export import text
 from despina.export.variants import ExportError, Variant
 from despina.runtime.devices import GPUTarget
@@ -71,7 +71,7 @@ def _assembly(name: str, listing: str) -> str:
 def code_table(name: str, variant: Variant, targets: Sequence[GPUTarget]) -> str:
     kernel = variant.compile(targets[0])
     parts, rows = [], ""
-    for family, listing, manifest in native.cpu_listings(kernel.asm.program):
+    for family, listing, manifest in native.listings(kernel.asm.program):
         symbol = f"{name}_{family}"
         scratch, work, waits, sites = manifest
         parts.append(f"__asm__(\n{_assembly(symbol, listing)});\n")

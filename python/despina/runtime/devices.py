@@ -12,7 +12,6 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from despina._native import opencl
 from despina._native import runtime as native
 from despina.runtime import log, settings
 
@@ -98,7 +97,7 @@ def available_devices() -> dict[str, str]:
     """The usual names for `use_device`, each with "" if it works here, or else why not."""
     return {
         "interpreter": "",
-        "cpu": native.cpu_unavailable_reason(),
+        "cpu": native.unavailable_reason("cpu"),
         "sm_80": "",
         "sm_90": "",
         "cuda": native.cuda.unavailable_reason(),
@@ -107,9 +106,7 @@ def available_devices() -> dict[str, str]:
 
 def why_unavailable(name: str) -> str:
     """As `available_devices`, for one name. Only asking for "opencl" starts its drivers."""
-    return (
-        str(opencl.unavailable_reason()) if name == "opencl" else available_devices().get(name, "")
-    )
+    return str(native.unavailable_reason(name))
 
 
 def chosen_for_host() -> str | None:
@@ -173,7 +170,7 @@ def _device_of_backend(name: str) -> int:
     if name not in ("nvidia", "amd"):
         raise RuntimeError(f"TRITON_DEFAULT_BACKEND is {name!r}; it takes nvidia, amd or cpu")
     reason = native.cuda.unavailable_reason()
-    if not reason and bool(native.cuda.amd_processor(current_gpu())) != (name == "amd"):
+    if not reason and (gpu_target(current_gpu()).backend == "hip") != (name == "amd"):
         reason = "the GPU is the other vendor's"
     if reason:
         raise RuntimeError(f"TRITON_DEFAULT_BACKEND is {name!r}, which is not active: {reason}")
@@ -182,9 +179,10 @@ def _device_of_backend(name: str) -> int:
 
 @functools.cache
 def gpu_target(device: int) -> GPUTarget:
-    if processor := native.cuda.amd_processor(device):
-        return amd_target(processor)
-    return GPUTarget("cuda", native.cuda.capability(device), 32)
+    name = native.cuda.target(device)
+    if name.startswith("gfx"):
+        return amd_target(name)
+    return GPUTarget("cuda", int(name.removeprefix("sm_")), 32)
 
 
 def target_of(device: int) -> GPUTarget:
@@ -215,7 +213,7 @@ def engine_for(target: GPUTarget, device: int = HOST) -> Engine:
         return Engine.OPENCL
     if target.backend in ("cuda", "hip"):
         return Engine.SIMULATOR if chosen in SIMULATED else Engine.GPU
-    if reason := native.cpu_unavailable_reason():
+    if reason := native.unavailable_reason("cpu"):
         log.notice_once(f"kernels will run in the interpreter, which is slow. {reason}")
         return Engine.INTERPRETER
     return Engine.CPU

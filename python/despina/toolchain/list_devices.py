@@ -15,7 +15,7 @@ def _list_hip() -> dict[str, Any]:
     if reason := gpus.unavailable_reason():
         return {"fault": reason}
     indices = range(gpus.device_count())
-    return {"gpus": [(gpus.amd_processor(index), gpus.device_name(index)) for index in indices]}
+    return {"gpus": [(gpus.target(index), gpus.device_name(index)) for index in indices]}
 
 
 def _list_opencl() -> dict[str, Any]:

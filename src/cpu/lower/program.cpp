@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "cpu/kernel.h"
+#include "cpu/lower.h"
 #include "cpu/lower/access.h"
 #include "cpu/lower/collective.h"
 #include "cpu/lower/idle.h"

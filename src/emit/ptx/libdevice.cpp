@@ -4,8 +4,6 @@
 #include <mutex>
 #include <optional>
 
-#include "emit/ptx/lift.h"
-
 namespace despina::emit::nvptx {
 
 /// One function's PTX, with symbols that no other function's clash with.
@@ -81,9 +79,9 @@ std::optional<std::string> spliced_line(std::string_view line, const Signature& 
   return std::nullopt;
 }
 
-LibraryFunction take_apart(const Signature& signature) {
+LibraryFunction take_apart(const Signature& signature, Libdevice libdevice) {
   const std::string prefix = "$" + signature.name;
-  const std::string text = with_private_names(lift(signature), prefix);
+  const std::string text = with_private_names(libdevice(signature), prefix);
   enum class Place : uint8_t { Outside, Head, Body };
   Place place = Place::Outside;
   LibraryFunction function{.block = ""};
@@ -114,13 +112,13 @@ LibraryFunction take_apart(const Signature& signature) {
   return function;
 }
 
-const LibraryFunction& library_function(const Signature& signature) {
+const LibraryFunction& library_function(const Signature& signature, Libdevice libdevice) {
   static std::mutex mutex;
   static std::map<Signature, LibraryFunction> known;
   const std::scoped_lock lock(mutex);
   const auto found = known.find(signature);
   if (found != known.end()) return found->second;
-  return known.emplace(signature, take_apart(signature)).first->second;
+  return known.emplace(signature, take_apart(signature, libdevice)).first->second;
 }
 
 void write_splice(Kernel& kernel, const Op& op, const std::string& block) {
@@ -150,8 +148,8 @@ void write_call(Kernel& kernel, const Op& op) {
   kernel.line("ld.param.# #,[$result]", name_of(result.width), result);
 }
 
-void declare(Kernel& kernel, const Op& op, size_t calls) {
-  const LibraryFunction& function = library_function(signature_of(kernel, op));
+void declare(Kernel& kernel, const Op& op, size_t calls, Libdevice libdevice) {
+  const LibraryFunction& function = library_function(signature_of(kernel, op), libdevice);
   kernel.declarations.append(function.support);
   const size_t lines = std::ranges::count(function.definition, '\n');
   if (function.block && (calls == 1 || calls * lines <= kMostSplicedLines)) {
@@ -163,14 +161,14 @@ void declare(Kernel& kernel, const Op& op, size_t calls) {
 
 }  // namespace
 
-void declare_library(Kernel& kernel) {
+void declare_library(Kernel& kernel, Libdevice libdevice) {
   std::map<std::string_view, std::vector<const Op*>> calls;
   ir::walk(kernel.function.body, [&](const Op& op) {
     if (op.code == ir::Opcode::LibCall) calls[op.text].push_back(&op);
   });
   for (const auto& [name, ops] : calls) {
     try {
-      declare(kernel, *ops.front(), ops.size());
+      declare(kernel, *ops.front(), ops.size(), libdevice);
     } catch (CompileError& error) {
       error.frames = kernel.function.frames(ops.front()->location);
       throw;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "emit/ptx.h"
 #include "emit/ptx/kernel.h"
 
 // libdevice functions in a kernel. The assembler inlines no call, so their text is spliced in.
@@ -7,7 +8,7 @@
 namespace despina::emit::nvptx {
 
 /// Declares all that the kernel's library calls need, before any of them is written.
-void declare_library(Kernel& kernel);
+void declare_library(Kernel& kernel, Libdevice libdevice);
 
 void write_library_call(Kernel& kernel, const ir::Op& op);
 

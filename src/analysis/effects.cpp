@@ -1,0 +1,62 @@
+#include "analysis/effects.h"
+
+#include <algorithm>
+
+#include "analysis/address_flow.h"
+
+namespace despina::analysis {
+namespace {
+
+using ir::Opcode;
+
+/// What the kernel does with one value.
+struct AddressUse {
+  bool is_read = false;
+  bool is_written = false;
+  int64_t step = INT32_MAX;
+};
+
+AddressUse combined(const std::vector<AddressUse>& uses, const ir::Values& values) {
+  AddressUse all;
+  for (const ir::Value value : values) {
+    const AddressUse& use = uses[value.id];
+    all = {all.is_read || use.is_read, all.is_written || use.is_written,
+           std::min(all.step, use.step)};
+  }
+  return all;
+}
+
+}  // namespace
+
+Effects effects_of(const ir::Function& function) {
+  Effects effects;
+  std::vector<AddressUse> uses(function.types.size());
+  ir::walk(function.body, [&](const ir::Op& op) {
+    const bool is_atomic = op.code == Opcode::Atomic || op.code == Opcode::AtomicCas;
+    if (is_atomic || op.code == Opcode::Load) uses[op.operands[0].id].is_read = true;
+    if (is_atomic || op.code == Opcode::Store) {
+      uses[op.operands[0].id].is_written = true;
+      ++effects.write_count;
+    }
+    if (op.code == Opcode::AddPtr) uses[op.result().id].step = op.attribute(0);
+    if (op.code != Opcode::InlineAsm) return;
+    // Assembly may use any operand as an address, even if it claims to be pure.
+    for (const ir::Value operand : op.operands) {
+      uses[operand.id].is_read = uses[operand.id].is_written = true;
+      effects.writes_elsewhere |= function.scalar(operand) == ir::Scalar::I64;
+    }
+  });
+  const AddressFlow flow(function);
+  for (size_t index = 0; index < function.parameters.size(); ++index) {
+    const AddressUse use = combined(uses, flow.from_parameter(index));
+    effects.reads.push_back(use.is_read);
+    effects.writes.push_back(use.is_written);
+    effects.steps.push_back(std::max<int64_t>(use.step, 1));
+  }
+  const AddressUse elsewhere = combined(uses, flow.from_elsewhere());
+  effects.writes_elsewhere |= elsewhere.is_written;
+  effects.reaches_elsewhere = elsewhere.is_read || elsewhere.is_written;
+  return effects;
+}
+
+}  // namespace despina::analysis

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "analysis/offset_bounds.h"
+#include "despina/ir/function.h"
+
+namespace despina::analysis {
+
+/// What a kernel may do to the memory behind each of its parameters. False means never.
+struct Effects {
+  std::vector<bool> reads;
+  std::vector<bool> writes;
+  /// The fewest bytes that one step of an offset from the parameter stands for.
+  std::vector<int64_t> steps;
+  /// Some written address was loaded or made from an integer, so that it may point anywhere.
+  bool writes_elsewhere = false;
+  /// As that, for any access.
+  bool reaches_elsewhere = false;
+  /// The operations that write, in the kernel's text.
+  int write_count = 0;
+  OffsetBounds offsets;
+};
+
+/// Traces the address of every access in Tile IR back to the parameters.
+Effects effects_of(const ir::Function& function);
+
+}  // namespace despina::analysis

@@ -1,0 +1,69 @@
+// Code for NVIDIA's GPUs.
+
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+
+#include "backend/nvidia/assembler.h"
+#include "backend/nvidia/kernel.h"
+#include "python/bindings.h"
+#include "python/bytes.h"
+#include "toolchain/find.h"
+
+namespace despina::python {
+namespace {
+
+namespace nb = nanobind;
+namespace nvidia = backend::nvidia;
+
+void translate_assembly_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const nvidia::AssemblyError& error) {
+    const nb::object type = nb::module_::import_("despina.errors").attr("PTXASError");
+    PyErr_Format(type.ptr(), "%s", error.what());
+  }
+}
+
+std::shared_ptr<backend::GpuKernel> nvidia_kernel(const nvidia::Code& code, bool cooperative,
+                                                  bool dependent, const nb::bytes& image) {
+  return std::make_shared<nvidia::CudaKernel>(code, backend::LaunchFlags{cooperative, dependent},
+                                              std::string(view_of(image)));
+}
+
+}  // namespace
+
+void bind_nvidia(nb::module_ module) {
+  using nvidia::Code;
+  nb::register_exception_translator(translate_assembly_error);
+  nb::class_<Code>(module, "Code")
+      .def(nb::init<const Code&>())
+      .def_rw("ptx", &Code::ptx)
+      .def_rw("entry", &Code::entry)
+      .def_rw("is_persistent", &Code::is_persistent)
+      .def_ro("architecture", &Code::architecture)
+      .def_prop_ro("tensor_map_count", [](const Code& self) { return self.tensor_maps.size(); })
+      .def_ro("threads", &Code::threads)
+      .def_rw("shared_bytes", &Code::shared_bytes)
+      .def_prop_ro("ptx_bytes", [](const Code& self) { return self.ptx.size(); })
+      .def("ptxas_report", nvidia::ptxas_report, CompilingCall())
+      .def("has_ptxas", nvidia::has_ptxas_for, CompilingCall())
+      .def("cubin",
+           [](const Code& self) { return unlocked_bytes([&] { return nvidia::cubin(self); }); })
+      .def("kernel", nvidia_kernel)
+      .def("__getstate__",
+           [](const Code& self) { return unlocked_bytes([&] { return self.serialise(); }); })
+      .def("__setstate__", [](Code* self, const nb::bytes& state) {
+        new (self) Code(Code::deserialise(view_of(state)));
+      });
+  module.def("ptx_limit", nvidia::ptx_limit, CompilingCall());
+  module.def(
+      "find_ptxas",
+      [](const std::string& architecture) {
+        const toolchain::Search search = toolchain::find_ptxas(architecture);
+        return search.winner() != nullptr ? search.winner()->path : "";
+      },
+      CompilingCall());
+  module.def("code", nvidia::code_of, CompilingCall());
+}
+
+}  // namespace despina::python
