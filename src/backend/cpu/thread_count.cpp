@@ -9,6 +9,7 @@
 #include <fstream>
 #include <thread>
 
+#include "despina/error.h"
 #include "support/environment.h"
 
 namespace despina::backend::cpu {
