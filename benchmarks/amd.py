@@ -21,7 +21,7 @@ from benchmarks.compile_time import source_of
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.loading import COMPILERS, empty_caches, load_kernel
 from benchmarks.problem import Array
-from despina.runtime import devices
+from despina import devices
 
 PROCESSORS = ("gfx90a", "gfx942", "gfx1100")
 #: The target of each emitter, and the stage that it writes.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from benchmarks.isolation import Failure, run_isolated
-from despina.runtime.devices import why_unavailable
+from despina.devices import why_unavailable
 from fuzz.compare import (
     AGREED,
     DEVICES,

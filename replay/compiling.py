@@ -21,7 +21,7 @@ from despina import DespinaError
 from despina._native import runtime as native
 from despina.compiler import parse_options
 from despina.compiler.stages import Stages
-from despina.runtime.devices import CPU_TARGET, OPENCL_TARGET, GPUTarget, amd_target
+from despina.devices import CPU_TARGET, OPENCL_TARGET, GPUTarget, amd_target
 
 TARGETS = {
     **{f"sm_{number}": GPUTarget("cuda", number, 32) for number in (80, 89, 90, 100)},

@@ -80,7 +80,7 @@ def assemble_when_loading(monkeypatch):
 @pytest.fixture
 def device(request, monkeypatch):
     """The name of the device on which this test's launches on NumPy arrays run."""
-    from despina.runtime import devices
+    from despina import devices
 
     if reason := devices.why_unavailable(request.param):
         pytest.skip(reason.splitlines()[0])

@@ -6,7 +6,7 @@ import importlib
 import operator
 from typing import TYPE_CHECKING, Any
 
-from despina import compat, language, runtime
+from despina import _version, compat, language, runtime
 from despina.errors import CompilationError, DespinaError, OutOfResources, TritonError
 from despina.frontend import constexpr_function
 from despina.language import _aggregate as aggregate
@@ -30,7 +30,7 @@ from despina.runtime.jit import jit
 if TYPE_CHECKING:
     from despina.compiler import ASTSource, GPUTarget, compile
 
-__version__ = "3.9.0"
+__version__ = _version.LANGUAGE
 """The level of the language. Programs read it to choose what they may use."""
 
 release = "0.1.0"
@@ -108,4 +108,4 @@ def next_power_of_2(n: Any) -> int:
     return 1 << (number - 1).bit_length() if number > 0 else 0
 
 
-compat.add_triton_paths()
+compat.install()

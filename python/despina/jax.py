@@ -12,8 +12,9 @@ from typing import Any
 import jax
 import numpy
 
+from despina import devices
 from despina._native import runtime as native
-from despina.runtime import Autotuner, DeviceArray, Heuristics, JITFunction, MockTensor, devices
+from despina.runtime import Autotuner, DeviceArray, Heuristics, JITFunction, MockTensor
 
 if not hasattr(jax, "ffi"):
     raise ImportError(f"despina.jax needs JAX 0.5 or later, not {jax.__version__}")

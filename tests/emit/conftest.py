@@ -1,7 +1,7 @@
 import pytest
 from thread_ir import assemble, assemblers, run_on_gpu, simulate
 
-from despina.runtime import devices
+from despina import devices
 
 
 @pytest.fixture(params=assemblers() or [None])

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import despina
+from despina import devices
 from despina._native import threads
-from despina.runtime import devices
 
 DTYPES = {
     "i8": np.int8,

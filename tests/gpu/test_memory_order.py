@@ -7,7 +7,7 @@ from gpu_support import assert_boxes, is_hopper, operations, product, untouched,
 import despina
 import despina.language as tl
 from despina.compiler import ASTSource
-from despina.runtime.devices import GPUTarget
+from despina.devices import GPUTarget
 
 SIDE = tl.constexpr(128)
 

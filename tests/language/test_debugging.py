@@ -16,7 +16,7 @@ from language_support import kernel_from, result_of
 import despina
 import despina.language as tl
 from despina.errors import KernelFault
-from despina.runtime.log import KernelWarning
+from despina.log import KernelWarning
 
 
 @pytest.fixture(autouse=True)
@@ -154,7 +154,7 @@ def test_pdb_steps_through_the_source(tmp_path, stop):
     assert "result [2469   11]" in printed
 
 
-@pytest.mark.filterwarnings("ignore::despina.runtime.log.KernelWarning")
+@pytest.mark.filterwarnings("ignore::despina.log.KernelWarning")
 @pytest.mark.parametrize("access", ["tl.atomic_poll(far, 1)", "tl.map_elementwise(fetch, far)"])
 def test_a_bad_address_within_a_wait_or_a_mapped_function_is_an_error(access):
     body = f"print()\nfar = out + (1 << 60) + tl.arange(0, 2)\n{access}"

@@ -25,7 +25,7 @@ from toolchain_support import (
 )
 
 import despina
-from despina.runtime.devices import why_unavailable
+from despina.devices import why_unavailable
 from despina.toolchain import caches, children
 
 DRIVER = """

@@ -13,7 +13,7 @@ from typing import Any
 
 import despina
 from despina import compat
-from despina.cli.kernels import UsageError
+from despina.compat.command_line import UsageError
 
 
 def add_command(commands: Any) -> None:

@@ -7,16 +7,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from despina.cli import kernels
+from despina.compat import command_line
 from despina.compiler import compile
 from despina.compiler.stages import STAGES
-from despina.runtime.arguments import NON_NEGATIVE
+from despina.frontend.signatures import NON_NEGATIVE
 from despina.runtime.specialisation import ATTRIBUTES
 
 
 def _add_kernel_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kernel", metavar="FILE.py:KERNEL")
-    parser.add_argument("-s", "--signature", default="", help=kernels.SIGNATURE_HELP)
+    parser.add_argument("-s", "--signature", default="", help=command_line.SIGNATURE_HELP)
     parser.add_argument(
         "-t",
         "--target",
@@ -55,9 +55,9 @@ def add_command(commands: Any) -> None:
 
 
 def _compiled(arguments: argparse.Namespace, non_negative: bool = False) -> Any:
-    target = kernels.parse_target(arguments.target)
-    kernel = kernels.load_kernel(arguments.kernel)
-    source, options = kernels.parse_signature(kernel, arguments.signature)
+    target = command_line.parse_target(arguments.target)
+    kernel = command_line.load_kernel(arguments.kernel)
+    source, options = command_line.parse_signature(kernel, arguments.signature)
     for position, name in enumerate(source.fn.arg_names):
         if non_negative and source.signature[name] in ("i32", "i64"):
             source.attrs[(position,)].append(ATTRIBUTES[NON_NEGATIVE])
@@ -66,7 +66,7 @@ def _compiled(arguments: argparse.Namespace, non_negative: bool = False) -> Any:
     try:
         return compile(source, target, {"tensor_maps": True} | options | given)
     except ValueError as error:
-        raise kernels.UsageError(error) from error
+        raise command_line.UsageError(error) from error
 
 
 def explain(arguments: argparse.Namespace) -> int:
@@ -82,10 +82,12 @@ def run(arguments: argparse.Namespace) -> int:
     usual = next(name for name in ("ptx", "llvm", "spirv") if name in stages)
     stage = arguments.stage or (suffix if suffix in kernel.asm else usual)
     if stage not in kernel.asm:
-        raise kernels.UsageError(f"for this target the stages are {', '.join(stages)}; not {stage}")
+        raise command_line.UsageError(
+            f"for this target the stages are {', '.join(stages)}; not {stage}"
+        )
     made = kernel.asm[stage]
     if isinstance(made, bytes) and not arguments.output and sys.stdout.isatty():
-        raise kernels.UsageError(f"the stage {stage} is binary; write it to a file with -o")
+        raise command_line.UsageError(f"the stage {stage} is binary; write it to a file with -o")
     content = made if isinstance(made, bytes) else made.encode()
     if arguments.output:
         arguments.output.write_bytes(content)

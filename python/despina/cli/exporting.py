@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from despina import compat
-from despina.cli import kernels
-from despina.cli.kernels import UsageError
+from despina.compat import command_line
+from despina.compat.command_line import SIGNATURE_HELP, UsageError
 from despina.export import Variant, export
 
 
@@ -29,7 +29,7 @@ def add_command(commands: Any) -> None:
         "--signature",
         action="append",
         default=[],
-        help=f"{kernels.SIGNATURE_HELP}. It may set num_warps too. Repeat it for more variants",
+        help=f"{SIGNATURE_HELP}. It may set num_warps too. Repeat it for more variants",
     )
     parser.add_argument(
         "-g",
@@ -63,11 +63,11 @@ def _by_kernel(texts: Sequence[str], names: Sequence[str]) -> list[tuple[str, st
 
 
 def _typed(references: Sequence[str], signatures: Sequence[str]) -> list[Variant]:
-    loaded = [kernels.load_kernel(reference) for reference in references]
-    names = [kernels.jit_function_of(kernel).__name__ for kernel in loaded]
+    loaded = [command_line.load_kernel(reference) for reference in references]
+    names = [command_line.jit_function_of(kernel).__name__ for kernel in loaded]
     pairs = _by_kernel(signatures, names)
     return [
-        Variant(*kernels.parse_signature(kernel, signature))
+        Variant(*command_line.parse_signature(kernel, signature))
         for name, kernel in zip(names, loaded, strict=True)
         for signature in [text for owner, text in pairs if owner == name] or [""]
     ]
@@ -93,7 +93,7 @@ def _recorded(command: list[str]) -> list[Variant]:
 def run(arguments: argparse.Namespace) -> int:
     if bool(arguments.kernels) == (arguments.record is not None):
         raise UsageError("either name the kernels to export, or --record a script")
-    targets = [kernels.parse_target(name.strip()) for name in arguments.target.split(",")]
+    targets = [command_line.parse_target(name.strip()) for name in arguments.target.split(",")]
     if arguments.kernels:
         variants = _typed(arguments.kernels, arguments.signature)
     else:

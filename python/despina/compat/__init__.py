@@ -8,9 +8,13 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from despina.concurrency import import_before_forks
+from despina.extensions import extensions
 
 SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 """The folder that, on a process's path, makes `import triton` mean Despina."""
@@ -45,7 +49,7 @@ _HOMES = {
     "experimental.gluon.nvidia.hopper": "compat.gluon.descriptors",
     "knobs": "compat.knobs",
     "profiler": "compat.profiler",
-    "runtime._allocation": "compat.allocation",
+    "runtime._allocation": "runtime.allocation",
     "runtime._async_compile": "runtime.background",
     "runtime.build": "compat.build",
     "runtime.cache": "compat.cache",
@@ -58,6 +62,17 @@ _HOMES = {
     "tools.mxfp": "compat.mxfp",
 }
 """Where each of Triton's modules is, if not at the same path below `despina`."""
+
+_NAMES = {
+    "compiler.IRSource": "compiler",
+    "compiler.get_cache_key": "compiler",
+    "compiler.make_backend": "compiler",
+    "compiler.max_shared_mem": "compiler",
+    "runtime.InterpreterError": "errors",
+    "runtime.RedisRemoteCacheBackend": "cache",
+    "runtime.RemoteCacheBackend": "cache",
+}
+"""The module here that holds each name which Triton's packages have and Despina's lack."""
 
 _OUT_OF_SCOPE = {
     "compiler.code_generator": "Triton's own code generator",
@@ -123,10 +138,47 @@ class _TritonPaths:
 _paths = _TritonPaths()
 
 
-def add_triton_paths() -> None:
-    """Makes `despina.knobs`, `despina.backends.compiler` and the like importable."""
-    if _paths not in sys.meta_path:
-        sys.meta_path.insert(0, _paths)
+def _module(name: str) -> Any:
+    # Unlike `import_module` on Python 3.10, it takes no lock for a module that is there already.
+    return __import__(f"{__name__}.{name}", fromlist=["__name__"])
+
+
+def _late(module: str, name: str) -> Callable[..., Any]:
+    """A function of a module here, which its first call imports."""
+    return lambda *args, **kwargs: getattr(_module(module), name)(*args, **kwargs)
+
+
+def _find_name(module: str, name: str) -> Any:
+    path = f"{module.removeprefix('despina.')}.{name}"
+    if path in _HOMES:
+        return importlib.import_module(f"despina.{path}")
+    if path in _NAMES:
+        return getattr(_module(_NAMES[path]), name)
+    is_of_jit = module == "despina.runtime.jit" and not name.startswith("__")
+    return getattr(_module("jit"), name) if is_of_jit and name in _module("jit").__all__ else None
+
+
+def install() -> None:
+    """Fills `extensions`, and makes `despina.knobs`, `despina.backends` and the like importable."""
+    if _paths in sys.meta_path:
+        return
+    sys.meta_path.insert(0, _paths)
+    extensions.active_target = lambda: _module("driver").active.get_current_target()
+    extensions.disassemble = _late("disasm", "get_sass")
+    extensions.offer_to_inductor = _late("cache", "offer_to_inductor")
+    extensions.overriding_file = _late("cache", "overriding_file")
+    extensions.report_compilation = _late("hooks", "report_compilation")
+    extensions.summarise_accesses = _late("mutation", "summarise")
+    extensions.call_compile_hook = _late("hooks", "call_compile_hook")
+    extensions.compile = _late("binding", "compile")
+    extensions.create_binder = _late("binding", "create_binder")
+    extensions.device_caches = _late("binding", "DeviceCaches")
+    extensions.kernels_of = _late("binding", "kernels_of")
+    extensions.pack_args = _late("binding", "pack_args")
+    extensions.preload = _late("hooks", "preload")
+    extensions.shared_timings = _late("cache", "SharedTimings")
+    extensions.find_name = _find_name
+    import_before_forks("despina.compat.binding", "despina.compat.cache", "despina.compat.hooks")
 
 
 def become_triton() -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from despina.cli import kernels
+from despina.compat import command_line
 from despina.compat.aot_link import VENDORS, Vendor
 from despina.compat.backends import ty_to_cpp
 from despina.compiler import CompiledKernel, compile
@@ -111,12 +111,12 @@ def compile_kernel(args: CompileArgs) -> tuple[str, list[Path]]:
     base, grid = args.out_name or args.kernel_name, args.grid.split(",")
     if len(grid) != 3 or not base.isidentifier():
         raise ValueError(f"give a grid of three sizes and a name for C, not {grid} and {base!r}")
-    target = kernels.parse_target(args.target)
+    target = command_line.parse_target(args.target)
     if target.backend not in VENDORS:
         raise NotImplementedError(f"use `despina export` for {target.backend}")
     vendor = VENDORS[target.backend]
-    fn = kernels.jit_function_of(kernels.load_kernel(f"{args.path}:{args.kernel_name}"))
-    source, options = kernels.parse_signature(fn, args.signature)
+    fn = command_line.jit_function_of(command_line.load_kernel(f"{args.path}:{args.kernel_name}"))
+    source, options = command_line.parse_signature(fn, args.signature)
     options |= {"num_warps": args.num_warps, "num_stages": args.num_stages}
     kernel = compile(source, target, options)
 

@@ -9,12 +9,11 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
-from despina import _native
+from despina import _native, devices
 from despina._native import runtime as native
 from despina.compat import signatures
 from despina.compiler import KernelOptions, parse_options
-from despina.runtime import devices
-from despina.runtime.devices import HOST, GPUTarget
+from despina.devices import HOST, GPUTarget
 from despina.runtime.specialisation import ATTRIBUTES, LETTERS
 
 compiler = driver = nvidia = amd = sys.modules[__name__]
@@ -196,16 +195,16 @@ class DriverBase:
             self.get_device_interface().set_device(device)
 
     def get_benchmarker(self) -> Any:
-        from despina.testing import do_bench
+        from despina.runtime import timing
 
-        return do_bench
+        return timing.as_offered(timing.do_bench)
 
     map_python_to_cpp_type = staticmethod(ty_to_cpp)
 
     def get_empty_cache_for_benchmark(self) -> Any:
         import torch
 
-        from despina.testing import timing
+        from despina.runtime import timing
 
         device = self.get_active_torch_device()
         return torch.empty(timing.FLUSH_BYTES // 4, dtype=torch.int32, device=device)

@@ -9,13 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from despina import devices
 from despina.compat.backends import BaseBackend, make_backend
 from despina.compiler import ASTSource, CompiledKernel, KernelOptions
-from despina.runtime import devices
-from despina.runtime.devices import HOST, GPUTarget
+from despina.devices import HOST, GPUTarget
 from despina.runtime.specialisation import LETTERS, Specialisation, pair_of
-
-__all__ = ["ASTSource", "CompiledKernel"]
 
 Pair = tuple[Any, Any]
 

@@ -10,14 +10,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from despina import language
+from despina import devices, language
 from despina._native import runtime as native
 from despina.compiler import ASTSource, CompiledKernel, KernelOptions
+from despina.devices import Engine, GPUTarget
 from despina.errors import OutOfResources
-from despina.runtime import JITFunction, devices
-from despina.runtime.devices import Engine, GPUTarget
-from despina.runtime.settings import hooks
-from despina.runtime.specialisation import ATTRIBUTES, Path, Specialisation
+from despina.frontend.signatures import Path
+from despina.runtime import JITFunction
+from despina.runtime.specialisation import ATTRIBUTES, Specialisation
+from despina.settings import hooks
 
 
 @dataclass

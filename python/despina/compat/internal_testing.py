@@ -14,8 +14,9 @@ import torch
 from despina import language
 from despina.compat import driver, knobs
 from despina.compat.processes import run_in_process, use_process_pool
-from despina.runtime import TensorWrapper, arrays, reinterpret
-from despina.runtime.devices import GPUTarget
+from despina.devices import GPUTarget
+from despina.frontend.signatures import element_type
+from despina.runtime import TensorWrapper, reinterpret
 
 __all__ = ["run_in_process", "use_process_pool"]
 
@@ -142,7 +143,7 @@ def torch_dtype_name(dtype: Any) -> str:
 
 
 def str_to_triton_dtype(name: str) -> Any:
-    return language.str_to_ty(arrays.element_type(name))
+    return language.str_to_ty(element_type(name))
 
 
 def default_alloc_fn(size: int, alignment: int, stream: int | None) -> Any:

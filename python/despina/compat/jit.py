@@ -10,7 +10,7 @@ from despina.compat import driver, knobs
 from despina.compat.binding import compute_cache_key
 from despina.compat.hooks import JitFunctionInfo, get_full_name, serialize_specialization_data
 from despina.compat.utils import find_paths_if, get_iterable_path, type_canonicalisation_dict
-from despina.runtime.arguments import DIVISIBLE
+from despina.frontend.signatures import DIVISIBLE
 from despina.runtime.parameters import annotation_name as _normalize_ty
 from despina.runtime.specialisation import pair_of
 

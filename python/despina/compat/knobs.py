@@ -12,10 +12,10 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from despina import settings
 from despina._native import runtime as native
 from despina.compat.nvidia_tools import NvidiaTool, find_tool, get_ptxas
-from despina.runtime import settings
-from despina.runtime.settings import HookChain, hooks
+from despina.settings import HookChain, hooks
 
 __all__ = ["HookChain", "NvidiaTool"]
 

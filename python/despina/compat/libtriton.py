@@ -9,7 +9,7 @@ from typing import Any
 
 from despina._native import runtime as native
 from despina.compat.jit import native_specialize_impl
-from despina.runtime.devices import current_gpu
+from despina.devices import current_gpu
 
 __all__ = ["native_specialize_impl"]
 

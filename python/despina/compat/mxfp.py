@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from despina.runtime.settings import InvalidValue
+from despina.settings import InvalidValue
 
 _E2M1_MAGNITUDES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 _E8M0_BIAS = 127

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from despina.runtime.arrays import ELEMENT_TYPES, element_size, element_type
+from despina.frontend.signatures import ELEMENT_TYPES, element_size, element_type
 
 TRITON_MAX_TENSOR_NUMEL = 1 << 20
 type_canonicalisation_dict = ELEMENT_TYPES

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+from despina import devices
 from despina.compiler.kernel import CompiledKernel, LazyDict
 from despina.compiler.options import KernelOptions, parse_options, require_known_options
 from despina.compiler.source import ASTSource
+from despina.devices import GPUTarget
 from despina.errors import CompilationError
-from despina.runtime import devices
-from despina.runtime.devices import GPUTarget
+from despina.extensions import extensions
 
 __all__ = [
     "ASTSource",
@@ -56,9 +56,7 @@ def compile(
     kernel._generate()
     is_nvidia = kernel.engine is devices.Engine.GPU and target.backend == "cuda"
     if is_nvidia and "torch._inductor" in sys.modules:
-        from despina.compat.cache import offer_to_inductor
-
-        offer_to_inductor(kernel)
+        extensions.offer_to_inductor(kernel)
     return kernel
 
 
@@ -75,8 +73,4 @@ def _keeps_arguments_apart(src: ASTSource) -> bool:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("compiler", "errors"):
-        return importlib.import_module(f"{__name__}.{name}")
-    if name in ("IRSource", "get_cache_key", "make_backend", "max_shared_mem"):
-        return getattr(importlib.import_module("despina.compat.compiler"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return extensions.attribute_of(__name__, name)

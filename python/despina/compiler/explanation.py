@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from despina._native import runtime as native
+from despina.devices import Engine
 from despina.errors import DespinaError
-from despina.runtime.devices import Engine
 
 if TYPE_CHECKING:
     from despina.compiler.kernel import CompiledKernel

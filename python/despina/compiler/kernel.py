@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import despina
+from despina import _version, devices, log, settings
 from despina._native import cpu, debugging
 from despina._native import runtime as native
 from despina.compiler.options import KernelOptions
@@ -26,12 +26,11 @@ from despina.compiler.plans import (
 )
 from despina.compiler.source import ASTSource
 from despina.compiler.stages import STAGES, Stages
+from despina.concurrency import interruptibly
+from despina.devices import HOST, Engine, GPUTarget
 from despina.errors import OutOfResources
-from despina.runtime import devices, log, settings
-from despina.runtime.concurrency import interruptibly
-from despina.runtime.devices import HOST, Engine, GPUTarget
-from despina.runtime.settings import hooks
-from despina.runtime.specialisation import ASSEMBLER_VARIABLES
+from despina.extensions import extensions
+from despina.settings import ASSEMBLER_VARIABLES, hooks
 
 _MOST_VARIANTS = 8
 """Past so many, one variant serves however the arguments overlap."""
@@ -77,7 +76,7 @@ class KernelMetadata(NamedTuple):
     default_dot_input_precision: str = "tf32"
     instrumentation_mode: str = ""
     extern_libs: Any = None
-    triton_version: str = despina.__version__
+    triton_version: str = _version.LANGUAGE
     global_scratch_size: int = 0
     global_scratch_align: int = 1
     profile_scratch_size: int = 0
@@ -138,9 +137,7 @@ class CompiledKernel:
 
     def _tell_listener(self, began: float) -> None:
         if hooks.compilation_listener:
-            from despina.compat.hooks import report_compilation
-
-            report_compilation(self, time.perf_counter() - began)
+            extensions.report_compilation(self, time.perf_counter() - began)
 
     def _start(
         self, tiles: Any, options: KernelOptions, overlapping: tuple[int, ...] | None, device: int
@@ -155,11 +152,9 @@ class CompiledKernel:
         self.metadata_group: dict[str, str] = {}
         """The files that other launchers may load it from, by name."""
         self._handles = _Handles(device=device)
-        if settings.flag("TRITON_KERNEL_OVERRIDE") and not options.ir_override:
-            from despina.compat.cache import overriding_file
-
-            if path := overriding_file(self):
-                self._start(tiles, replace(options, ir_override=path), overlapping, device)
+        may_override = settings.flag("TRITON_KERNEL_OVERRIDE") and not options.ir_override
+        if may_override and (path := extensions.overriding_file(self)):
+            self._start(tiles, replace(options, ir_override=path), overlapping, device)
         if settings.flag("TRITON_KERNEL_DUMP"):
             folder = os.environ.get("TRITON_DUMP_DIR") or f"{native.cache_directory()}/dump"
             self.asm.dump(os.path.join(folder, self.hash), self.src.name)

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from despina import devices, settings
 from despina._native import amd
+from despina.devices import GPUTarget
 from despina.language.values import plain
-from despina.runtime import devices, settings
-from despina.runtime.devices import GPUTarget
 
 FP8_TYPES = ("fp8e4b15", "fp8e4nv", "fp8e5")
 

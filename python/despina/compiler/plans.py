@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from despina.runtime import arguments
-from despina.runtime.specialisation import Path
+from despina.frontend.signatures import Path, descriptor_type, element_type
 
 
 class Access(NamedTuple):
@@ -54,4 +53,6 @@ def general_type(path: Path, kind: Any, entry: Any, value: Any, constants: dict[
     if entry[0] == "1" and isinstance(value, int) and value != 1:
         del constants[path]
         return "i32" if -(2**31) <= value < 2**31 else "i64"
-    return arguments.flatten_descriptor(value)[3] if kind.startswith("tensordesc") else kind
+    if kind.startswith("tensordesc"):
+        return descriptor_type(value, element_type(value.base.dtype))
+    return kind

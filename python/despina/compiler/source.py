@@ -10,9 +10,9 @@ from typing import Any
 from despina._native import runtime as native
 from despina.compiler.options import FP8_TYPES
 from despina.errors import CompilationError
+from despina.extensions import extensions
 from despina.frontend import KernelSource, build_ir
-from despina.runtime.arguments import DIVISIBLE, NON_NEGATIVE
-from despina.runtime.specialisation import Path
+from despina.frontend.signatures import DIVISIBLE, NON_NEGATIVE, Path
 
 
 def _require_supported_fp8(function: Any, signature: Any, supported: Collection[str]) -> None:
@@ -118,6 +118,4 @@ class ASTSource:
         self, target: Any, options: Any, codegen_fns: Any, module_map: Any, context: Any
     ) -> Any:
         """What PyTorch walks to learn which arguments the kernel writes."""
-        from despina.compat.mutation import summarise
-
-        return summarise(self, options)
+        return extensions.summarise_accesses(self, options)

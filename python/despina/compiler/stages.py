@@ -9,8 +9,9 @@ from typing import Any
 from despina._native import amd, cpu, nvidia, opencl
 from despina._native import runtime as native
 from despina.compiler.options import KernelOptions
+from despina.concurrency import interruptibly, made_late
 from despina.errors import OutOfResources
-from despina.runtime.concurrency import interruptibly, made_late
+from despina.extensions import extensions
 
 MAX_THREADS = 1024
 
@@ -144,9 +145,7 @@ class Stages(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         if name == "sass" and "cubin" in self:
-            from despina.compat.disasm import get_sass
-
-            return get_sass(self["cubin"])
+            return extensions.disassemble(self["cubin"])
         if name not in self:
             raise KeyError(f"this kernel has no stage {name!r}; it has {', '.join(self)}")
         stage = self._names()[name]

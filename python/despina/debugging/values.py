@@ -15,7 +15,7 @@ from despina.errors import KernelFault
 from despina.frontend.trees import tensors_in
 from despina.language import dtypes
 from despina.language.core import tensor
-from despina.runtime.log import warn_of_fault
+from despina.log import warn_of_fault
 
 _NUMPY_FLOATS = {"fp16": np.float16, "fp32": np.float32, "fp64": np.float64}
 _ACCESSES = {"load": (0, 1), "store": (0, 2), "atomic": (1, 3), "atomic_cas": (0, 3)}

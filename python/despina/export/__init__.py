@@ -7,11 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 
 import despina
+from despina.devices import GPUTarget
 from despina.export import cpu, gpu
 from despina.export.functions import Function, functions_of
 from despina.export.text import comment, identifier
 from despina.export.variants import ExportError, Variant
-from despina.runtime.devices import GPUTarget
 
 __all__ = ["ExportError", "Variant", "export"]
 

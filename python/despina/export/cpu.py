@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from despina._native import cpu as native
+from despina.devices import GPUTarget
 from despina.export import text
 from despina.export.variants import ExportError, Variant
-from despina.runtime.devices import GPUTarget
 
 SUPPORT = "support_cpu.c"
 NEEDS = (

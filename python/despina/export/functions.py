@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from despina.devices import GPUTarget
 from despina.export import grids, text
 from despina.export.variants import ExportError, Variant
-from despina.runtime.devices import GPUTarget
 
 _C_TYPES = {
     **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},

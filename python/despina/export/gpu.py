@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from despina._native import runtime as native
+from despina.devices import GPUTarget
 from despina.errors import OutOfResources
 from despina.export import text
 from despina.export.variants import ExportError, Variant
-from despina.runtime.devices import GPUTarget
 
 SUPPORT = "support_gpu.c"
 NEEDS = (

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
+from despina.devices import CPU_TARGET
 from despina.errors import CompilationError
 from despina.export.variants import ExportError, Variant
 from despina.runtime import Autotuner, Heuristics, JITFunction
-from despina.runtime.devices import CPU_TARGET
 
 _TRIAL = object()
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from despina.compiler import ASTSource, CompiledKernel, GPUTarget, parse_options
+from despina.devices import Engine
 from despina.errors import DespinaError
 from despina.language.values import plain
-from despina.runtime.devices import Engine
 
 
 class ExportError(DespinaError):

@@ -7,19 +7,32 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from types import MethodType
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from despina import _native
 from despina.language.dtypes import block_type, from_native_code
 from despina.language.values import base_value, plain
 
-if TYPE_CHECKING:
-    from despina.frontend.translation import Translation
-
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Translation(Protocol):
+    """What operations ask of the front end, while it translates a kernel."""
+
+    options: Any
+    debug: bool
+    program: Any
+    block_depth: int
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
+
+    def call_builtin(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
+
+    def warn(self, message: str) -> None: ...
+
 
 active_translation: ContextVar[Translation] = ContextVar("active_translation")
 

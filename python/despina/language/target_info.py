@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from despina.devices import GPUTarget, amd_target
+from despina.extensions import extensions
 from despina.language.core import active_translation, operation
 
 
 @operation
 def current_target() -> Any:
     """The target being compiled for; outside a kernel, that of the active device."""
-    from despina.compat.driver import driver
-    from despina.compiler import GPUTarget
-    from despina.runtime.devices import amd_target
-
     compiling = active_translation.get(None)
     arch = str(getattr(compiling and compiling.options, "arch", ""))
     if arch.startswith("sm"):
@@ -22,7 +20,7 @@ def current_target() -> Any:
         return amd_target(arch)
     if arch == "opencl":
         return GPUTarget("opencl", 0, 32)
-    return GPUTarget("cpu", 0, 1) if arch == "cpu" else driver.active.get_current_target()
+    return GPUTarget("cpu", 0, 1) if arch == "cpu" else extensions.active_target()
 
 
 @operation

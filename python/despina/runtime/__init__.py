@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
+from despina.concurrency import import_before_forks
+from despina.devices import available_devices, current_device_name, use_device
 from despina.errors import OutOfResources
+from despina.extensions import extensions
+from despina.runtime.allocation import set_allocator
 from despina.runtime.autotuner import Autotuner, Config, Heuristics, autotune, heuristics
 from despina.runtime.background import AsyncCompileMode
-from despina.runtime.buffer import DeviceArray, set_allocator, to_device
-from despina.runtime.devices import available_devices, current_device_name, use_device
+from despina.runtime.buffer import DeviceArray, to_device
 from despina.runtime.jit import JITFunction, KernelInterface
 from despina.runtime.wrappers import MockTensor, TensorWrapper, reinterpret
 
@@ -35,11 +37,17 @@ __all__ = [
 ]
 
 
+import_before_forks(
+    "hashlib",
+    "inspect",
+    "threading",
+    "despina.compiler",
+    "despina.debugging",
+    "despina.frontend.diagnosis",
+    "despina.frontend.kernel",
+    "despina.runtime.tuning",
+)
+
+
 def __getattr__(name: str) -> Any:
-    if name in ("_allocation", "_async_compile", "build", "cache", "driver", "errors"):
-        return importlib.import_module(f"{__name__}.{name}")
-    if name in ("RedisRemoteCacheBackend", "RemoteCacheBackend"):
-        return getattr(importlib.import_module("despina.compat.cache"), name)
-    if name == "InterpreterError":
-        return importlib.import_module("despina.compat.errors").InterpreterError
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return extensions.attribute_of(__name__, name)

@@ -6,18 +6,17 @@ import sys
 from enum import IntEnum
 from typing import Any
 
+from despina import devices
 from despina._native import runtime as native
+from despina.devices import HOST, default_device
 from despina.frontend import FunctionSource
+from despina.frontend.signatures import DIVISIBLE, descriptor_type, element_size, element_type
 from despina.language.values import constexpr, plain
-from despina.runtime import arrays, devices
+from despina.runtime import arrays
 from despina.runtime.arrays import Framework, storage_of
 from despina.runtime.buffer import DeviceArray
-from despina.runtime.devices import HOST, default_device
 
 __all__ = ["default_device", "storage_of"]
-
-DIVISIBLE = 1
-NON_NEGATIVE = 2
 
 _UNKNOWN_EXTENT = 1, 2**64 - 1, 2**64 - 1
 
@@ -64,7 +63,7 @@ def kind_of(python_type: type) -> int:
 
 class _PointerTypes(dict[Any, str]):
     def __missing__(self, dtype: Any) -> str:
-        return self.setdefault(dtype, sys.intern("*" + arrays.element_type(dtype)))
+        return self.setdefault(dtype, sys.intern("*" + element_type(dtype)))
 
 
 pointer_types = _PointerTypes()
@@ -101,15 +100,13 @@ def flatten_descriptor(descriptor: Any) -> tuple[Any, Any, Any, str, int]:
     """(base, extents, all strides but the last, type, facts)"""
     base, shape, strides = descriptor.base, descriptor.shape, descriptor.strides
     element = pointer_types[base.dtype][1:]
-    size = arrays.element_size(element)
+    size = element_size(element)
     block = plain(descriptor.block_shape)
     if not len(block) == len(shape) == len(strides):
         raise ValueError("a descriptor's shape, strides and block_shape must have one length")
     if strides[-1] != 1 or any(stride * size % 16 for stride in strides[:-1]):
         raise ValueError("a descriptor's last stride must be 1, the others multiples of 16 bytes")
-    treatment = ",nan" if descriptor.padding == "nan" else ""
-    treatment += ",tf32" if getattr(descriptor, "round_f32_to_tf32", False) else ""
-    name = f"tensordesc<{element}[{','.join(map(str, block))}]{treatment}>"
+    name = descriptor_type(descriptor, element)
     return base, shape, strides[:-1], name, DIVISIBLE if shape[-1] * size % 16 == 0 else 0
 
 

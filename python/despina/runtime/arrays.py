@@ -8,33 +8,14 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from despina._native import runtime as native
-from despina.runtime.devices import HOST, current_stream
+from despina.devices import HOST, current_stream
+from despina.frontend.signatures import element_type
 from despina.runtime.wrappers import MockTensor, TensorWrapper
 
 ANYWHERE = -2
 """The device of a null pointer, which says nothing of where a launch should run."""
 UNBACKED = -3
 """The device of a stand-in that has no memory."""
-
-ELEMENT_TYPES = {
-    "bool": "u1",
-    "int1": "u1",
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"u{bits}" for bits in (1, 8, 16, 32, 64)},
-    **{f"float{bits}": f"fp{bits}" for bits in (16, 32, 64)},
-    **{f"float8{kind}": f"fp8{kind}" for kind in ("e4nv", "e5", "e4b8", "e4b15", "e5b16")},
-    "half": "fp16",
-    "bfloat16": "bf16",
-    "float": "fp32",
-    "double": "fp64",
-    "int": "i32",
-    "float8_e4m3fn": "fp8e4nv",
-    "float8_e4m3fnuz": "fp8e4b8",
-    "float8_e5m2": "fp8e5",
-    "float8_e5m2fnuz": "fp8e5b16",
-}
-"""From the names that libraries give their types to the names in signatures."""
-ELEMENT_TYPES.update({name: name for name in ELEMENT_TYPES.values()})
 
 _DLPACK_FAMILIES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
 _DLPACK_FAMILIES |= {10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2"}
@@ -83,21 +64,6 @@ class Array(NamedTuple):
     def elements(self) -> Span:
         """From the lowest of its elements to the highest."""
         return _span(self.address, self.axes) if self.axes else Span()
-
-
-def element_type(dtype: Any) -> str:
-    name = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
-    if name in ELEMENT_TYPES:
-        return ELEMENT_TYPES[name]
-    advice = "convert the array, or view it as integers"
-    if not getattr(dtype, "isnative", True):
-        advice = "convert the array to this machine's byte order"
-    raise TypeError(f"kernels have no type for elements of {dtype}; {advice}")
-
-
-def element_size(element: str) -> int:
-    digits = element.lstrip("ifpub").partition("e")[0]
-    return max(int(digits) // 8, 1)
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
+from despina import devices, settings
+from despina.concurrency import made_late
 from despina.errors import AutotunerError, CompileTimeAssertionFailure, OutOfResources, PTXASError
-from despina.runtime import devices, settings
-from despina.runtime.concurrency import made_late
 from despina.runtime.jit import KernelInterface
 from despina.runtime.wrappers import MockTensor
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from despina import devices
 from despina._native import runtime as native
-from despina.runtime import arrays, devices
+from despina.frontend.signatures import element_type
+from despina.runtime import arrays
 
 
 class DeviceArray:
@@ -20,7 +22,7 @@ class DeviceArray:
         if any(extent < 0 for extent in self.shape):
             raise ValueError(f"an array cannot have the shape {self.shape}")
         self.dtype = numpy.dtype(dtype)
-        arrays.element_type(self.dtype)
+        element_type(self.dtype)
         self.device = devices.current_gpu() if device is None else device
         self.size = math.prod(self.shape)
         self.nbytes = self.size * self.dtype.itemsize
@@ -86,15 +88,3 @@ def to_device(values: Any, device: int | None = None) -> DeviceArray:
 
     array = numpy.asarray(values)
     return DeviceArray(array.shape, array.dtype, device).copy_(array)
-
-
-def set_allocator(allocator: Callable[[int, int, int | None], Any]) -> None:
-    """Accepts the allocator that Triton wants for descriptors that are made in a kernel.
-
-    Despina's kernels need no scratch memory, so it is never called.
-    """
-    if not callable(allocator):
-        raise TypeError("an allocator is a function of (size, alignment, stream)")
-    from despina.compat.allocation import _allocator
-
-    _allocator.set(allocator)

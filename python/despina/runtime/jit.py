@@ -10,16 +10,18 @@ from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from despina import devices, log, settings
 from despina._native import runtime as native
+from despina.concurrency import made_late
+from despina.devices import HOST
+from despina.extensions import extensions
 from despina.frontend import ConstexprFunction, FunctionSource, KernelSource, constexpr_function
 from despina.language.values import constexpr
-from despina.runtime import arguments, arrays, background, devices, log, settings
-from despina.runtime.concurrency import made_late
-from despina.runtime.devices import HOST
+from despina.runtime import arguments, arrays, background
 from despina.runtime.parameters import KernelParam
-from despina.runtime.settings import hooks
 from despina.runtime.specialisation import KernelKey, Specialisation, comparable
 from despina.runtime.wrappers import MockTensor, TensorWrapper, reinterpret
+from despina.settings import hooks
 
 if TYPE_CHECKING:
     from despina import compiler
@@ -112,7 +114,7 @@ class JITFunction(KernelSource, KernelInterface[T]):
 
     @made_late
     def _device_caches(self) -> Any:
-        return _binding().DeviceCaches(self)
+        return extensions.device_caches(self)
 
     @property
     def device_caches(self) -> Any:
@@ -159,9 +161,7 @@ class JITFunction(KernelSource, KernelInterface[T]):
 
     def preload(self, specialization_data: str) -> Any:
         """Compiles for what a `jit_cache_hook` was once told."""
-        from despina.compat.hooks import preload
-
-        return preload(self, specialization_data)
+        return extensions.preload(self, specialization_data)
 
     def is_gluon(self) -> bool:
         return False
@@ -170,20 +170,20 @@ class JITFunction(KernelSource, KernelInterface[T]):
 
     @made_late
     def ASTSource(self) -> Any:
-        return _binding().ASTSource
+        return _compiler().ASTSource
 
     @made_late
     def CompiledKernel(self) -> Any:
-        return _binding().CompiledKernel
+        return _compiler().CompiledKernel
 
     def create_binder(self) -> Any:
-        return _binding().create_binder(self)
+        return extensions.create_binder(self)
 
     def _pack_args(self, *args: Any, **kwargs: Any) -> Any:
-        return _binding().pack_args(self, *args, **kwargs)
+        return extensions.pack_args(self, *args, **kwargs)
 
     def compile(self, *args: Any, **kwargs: Any) -> Any:
-        return _binding().compile(self, *args, **kwargs)
+        return extensions.compile(self, *args, **kwargs)
 
     def _unsafe_update_src(self, new_src: str) -> None:
         if vars(self).get("_definition") is not None:
@@ -208,7 +208,7 @@ class JITFunction(KernelSource, KernelInterface[T]):
             return self._launch(grid, *args, **kwargs)
         values, found, options, device, _ = self._dispatcher.describe(*args, **kwargs)
         kernel = self._kernel_for(values, found, options, device, is_warmup=True)
-        if not isinstance(kernel, _binding().CompiledKernel):
+        if not isinstance(kernel, _compiler().CompiledKernel):
             return kernel  # A hook declined, or a library's own `compile` put the work off.
         # A warm-up's grid may be a mere placeholder, and Triton never calls it.
         is_plain = isinstance(grid, (tuple, list)) and all(type(size) is int for size in grid)
@@ -216,7 +216,7 @@ class JITFunction(KernelSource, KernelInterface[T]):
         variants = [kernel._variant(*kernel._launcher.variant_for(values, sizes))]
         if any(map(arrays.is_stand_in, values)):
             # Stand-ins cannot show overlap, so expect what real arguments have shown so far.
-            others = list(_binding().kernels_of(self, device).values())
+            others = list(extensions.kernels_of(self, device).values())
             variants += kernel._variants_like(others)
         mode = background.active_mode.get()
         for variant in variants:
@@ -255,7 +255,7 @@ class JITFunction(KernelSource, KernelInterface[T]):
         self, values: Any, found: Any, given: dict[str, Any], device: int, is_warmup: bool
     ) -> compiler.CompiledKernel | None:
         wanted = self._specialise(values, found, given, device)
-        kernels = _binding().kernels_of(self, device)
+        kernels = extensions.kernels_of(self, device)
         if wanted.key in kernels:
             return kernels[wanted.key]
         described = wanted.constants, wanted.options, wanted.attributes
@@ -289,7 +289,7 @@ class JITFunction(KernelSource, KernelInterface[T]):
         else:
             kernel = self.compile(source, target=wanted.target, options=vars(options))
         self._history.append(wanted)
-        kernel = _binding().kernels_of(self, wanted.device).setdefault(key, kernel)
+        kernel = extensions.kernels_of(self, wanted.device).setdefault(key, kernel)
         if is_news:
             _tell_hook(hooks.jit_post_compile_hook, source, wanted, wanted.device, warmup)
         return kernel
@@ -361,10 +361,11 @@ _PLAIN_RUN = JITFunction.run
 _PLAIN_COMPILE = JITFunction.compile
 
 
-def _binding() -> Any:
-    from despina.compat import binding
+def _compiler() -> Any:
+    """A process that only defines kernels never imports it."""
+    from despina import compiler
 
-    return binding
+    return compiler
 
 
 def _is_same_constant(new: Any, old: Any) -> bool:
@@ -373,11 +374,7 @@ def _is_same_constant(new: Any, old: Any) -> bool:
 
 
 def _tell_hook(hook: Any, *details: Any) -> bool:
-    if not hook:
-        return False
-    from despina.compat.hooks import call_compile_hook
-
-    return call_compile_hook(hook, *details)
+    return bool(hook) and extensions.call_compile_hook(hook, *details)
 
 
 def jit(fn: Callable[..., Any] | None = None, **choices: Any) -> Any:
@@ -391,9 +388,4 @@ def jit(fn: Callable[..., Any] | None = None, **choices: Any) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    if not name.startswith("__"):
-        from despina.compat import jit as imitation
-
-        if name in imitation.__all__:
-            return getattr(imitation, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return extensions.attribute_of(__name__, name)

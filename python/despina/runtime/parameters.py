@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from despina.runtime.arrays import ELEMENT_TYPES
+from despina.frontend.signatures import ELEMENT_TYPES
 
 if TYPE_CHECKING:
     import inspect

@@ -6,26 +6,19 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from despina.devices import Engine, GPUTarget
 from despina.frontend import FunctionSource
+from despina.frontend.signatures import DIVISIBLE, NON_NEGATIVE, Path
 from despina.language.values import constexpr
-from despina.runtime.arguments import DIVISIBLE, NON_NEGATIVE
-from despina.runtime.devices import Engine, GPUTarget
 from despina.runtime.parameters import KernelParam
+from despina.settings import ASSEMBLER_VARIABLES
 
 if TYPE_CHECKING:
     from despina.compiler import KernelOptions
 
-Path = tuple[int, ...]
-
 ATTRIBUTES = {DIVISIBLE: ["tt.divisibility", 16], NON_NEGATIVE: ["despina.non_negative", 1]}
 LETTERS = {DIVISIBLE: "D", NON_NEGATIVE: "N"}
 _FACT_WORDS = {DIVISIBLE: "divisible by 16", NON_NEGATIVE: "not negative"}
-ASSEMBLER_VARIABLES = (
-    "DISABLE_PTXAS_OPT",
-    "PTXAS_OPTIONS",
-    "TRITON_PTXAS_PATH",
-    "TRITON_PTXAS_BLACKWELL_PATH",
-)
 _VARIABLES = ("TRITON_F32_DEFAULT", "DESPINA_CPU_TARGET", *ASSEMBLER_VARIABLES)
 
 

@@ -12,16 +12,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from despina import testing
+from despina import devices
 from despina._native import runtime as native
-from despina.compat.cache import SharedTimings
+from despina.devices import HOST, Engine
 from despina.errors import AutotunerError
+from despina.extensions import extensions
 from despina.frontend import FunctionSource
 from despina.progress import Progress
-from despina.runtime import arguments, arrays, devices
+from despina.runtime import arguments, arrays
 from despina.runtime.arguments import Kind
 from despina.runtime.background import TuningCompilers
-from despina.runtime.devices import HOST, Engine
+from despina.runtime.timing import as_offered, do_bench, do_bench_cudagraph, do_bench_on_host
 from despina.runtime.wrappers import TensorWrapper
 
 if TYPE_CHECKING:
@@ -76,9 +77,9 @@ def timer(
         return _run_once
     warmup, rep = 25 if warmup is None else warmup, 100 if rep is None else rep
     if use_cuda_graph and engine is not Engine.CPU:
-        return functools.partial(testing.do_bench_cudagraph, rep=rep)
-    bench = testing.do_bench_on_host if engine is Engine.CPU else testing.do_bench
-    return functools.partial(bench, warmup=warmup, rep=rep)
+        return functools.partial(as_offered(do_bench_cudagraph), rep=rep)
+    bench = do_bench_on_host if engine is Engine.CPU else do_bench
+    return functools.partial(as_offered(bench), warmup=warmup, rep=rep)
 
 
 def _run_once(call: Callable[[], Any], quantiles: Sequence[float]) -> list[float]:
@@ -104,7 +105,7 @@ class Records:
         source = source_of(tuner)
         hardware = processor_name() if device == HOST else native.cuda.device_name(device)
         self._subject = ["tuning", self.FORMAT, source.text_key, hardware, _spelt(key)]
-        self._shared = SharedTimings(source.__name__, json.dumps(self._subject))
+        self._shared = extensions.shared_timings(source.__name__, json.dumps(self._subject))
 
     def _name(self, config: Config) -> str:
         return json.dumps([*self._subject, _spelt(sorted(config.all_kwargs().items()))])

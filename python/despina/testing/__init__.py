@@ -1,6 +1,13 @@
 """Timing kernels, comparing their results and reporting on them."""
 
 from despina.compat.testing import cublas, cuda_memcheck, do_bench_cudagraph_proton, do_bench_proton
+from despina.runtime.timing import (
+    _summarize_statistics,
+    cuda_graph_without_gc,
+    do_bench,
+    do_bench_cudagraph,
+    do_bench_on_host,
+)
 from despina.testing.compare import assert_close
 from despina.testing.peaks import (
     get_dram_gbps,
@@ -10,13 +17,6 @@ from despina.testing.peaks import (
     set_gpu_clock,
 )
 from despina.testing.report import Benchmark, Mark, perf_report
-from despina.testing.timing import (
-    _summarize_statistics,
-    cuda_graph_without_gc,
-    do_bench,
-    do_bench_cudagraph,
-    do_bench_on_host,
-)
 
 __all__ = [
     "Benchmark",

@@ -6,8 +6,9 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from despina import devices
 from despina._native import runtime as native
-from despina.runtime import arrays, devices
+from despina.frontend.signatures import element_size, element_type
 
 _SCHEDULERS_PER_MULTIPROCESSOR = 4
 
@@ -51,7 +52,7 @@ def get_dram_gbps(device: int | None = None) -> float:
 
 def _tflops(bytes_per_clock: int, dtype: Any, clock_rate: float, device: int | None) -> float:
     schedulers = _properties(device)["multiprocessor_count"] * _SCHEDULERS_PER_MULTIPROCESSOR
-    operations = bytes_per_clock // arrays.element_size(arrays.element_type(dtype))
+    operations = bytes_per_clock // element_size(element_type(dtype))
     return schedulers * operations * clock_rate * 1e-9
 
 

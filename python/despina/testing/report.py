@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from despina.runtime import log
+from despina import log
 
 
 @dataclass(eq=False)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from despina.frontend.signatures import element_size, element_type
 from despina.runtime import arrays
-from despina.runtime.settings import InvalidValue
+from despina.settings import InvalidValue
 
 
 @dataclass
@@ -31,7 +32,7 @@ class TensorDescriptor:
             raise InvalidValue(f"this descriptor is invalid: {problem}")
 
     def _problem(self) -> str | None:
-        element = arrays.element_type(self.base.dtype)
+        element = element_type(self.base.dtype)
         if not len(self.shape) == len(self.strides) == len(self.block_shape):
             return "shape, strides and block_shape must have one length"
         if not 1 <= len(self.shape) <= 5:
@@ -44,7 +45,7 @@ class TensorDescriptor:
             return "a block holds at most 1048576 elements"
         if self.strides[-1] != 1:
             return "its last axis must be contiguous"
-        if any(stride * arrays.element_size(element) % 16 for stride in self.strides[:-1]):
+        if any(stride * element_size(element) % 16 for stride in self.strides[:-1]):
             return "its strides must be 16-byte aligned"
         if self.padding not in ("zero", "nan"):
             return f"padding is 'zero' or 'nan', not {self.padding!r}"

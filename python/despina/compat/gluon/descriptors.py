@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from despina.compat.gluon.ampere import Unavailable
-from despina.runtime import arrays
-from despina.runtime.settings import InvalidValue
+from despina.frontend.signatures import element_size, element_type
+from despina.settings import InvalidValue
 from despina.tools import tensor_descriptor
 
 hopper = sys.modules[__name__]
@@ -48,7 +48,7 @@ class TensorDescriptor:
         tensor_descriptor.TensorDescriptor(
             self.base, *extents, self.padding, self.round_f32_to_tf32
         )
-        bits = 8 * arrays.element_size(arrays.element_type(self.base.dtype))
+        bits = 8 * element_size(element_type(self.base.dtype))
         if (self.layout.rank, self.layout.element_bitwidth) != (len(self.shape), bits):
             raise InvalidValue(
                 f"a descriptor of rank {len(self.shape)} and {bits} bits cannot have {self.layout}"
@@ -56,7 +56,7 @@ class TensorDescriptor:
 
     @property
     def signature_type(self) -> str:
-        element = arrays.element_type(self.base.dtype)
+        element = element_type(self.base.dtype)
         return f"tensordesc<{element}{list(self.block_shape)},{self.layout!r}>"
 
     @staticmethod

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import gc
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from despina import devices
 from despina._native import runtime as native
-from despina.runtime import devices
 
 FLUSH_BYTES = 256 << 20
 """More than any GPU's L2 cache holds."""
@@ -23,6 +24,11 @@ _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
     "all": list,
 }
 _MOST_RUNS = 100_000
+
+
+def as_offered(function: Callable[..., Any]) -> Callable[..., Any]:
+    """One of the timers here, or whatever a program has put in its place in `despina.testing`."""
+    return getattr(sys.modules.get("despina.testing"), function.__name__, function)
 
 
 def _summary(quantiles: Sequence[float] | None, return_mode: str) -> Callable[[list[float]], Any]:

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
+from despina import log, settings
 from despina._native import runtime as native
-from despina.runtime import log, settings
 
 HOST = -1
 

@@ -1,4 +1,4 @@
-"""Finding a kernel and its types from the words of a command line."""
+"""Finding a kernel and its types from the words of a command line, Despina's or Triton's."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from despina import compat, language
+from despina import compat, devices, language
 from despina.compiler import ASTSource, GPUTarget
 from despina.errors import DespinaError
-from despina.runtime import JITFunction, devices
-from despina.runtime.arrays import ELEMENT_TYPES
+from despina.frontend.signatures import ELEMENT_TYPES
+from despina.runtime import JITFunction
 from despina.runtime.parameters import annotation_name
 
 SIGNATURE_HELP = (

@@ -8,6 +8,14 @@ from typing import Any
 
 from despina._native import runtime as native
 
+ASSEMBLER_VARIABLES = (
+    "DISABLE_PTXAS_OPT",
+    "PTXAS_OPTIONS",
+    "TRITON_PTXAS_PATH",
+    "TRITON_PTXAS_BLACKWELL_PATH",
+)
+"""Those that shape a kernel's machine code."""
+
 _announced: dict[str, Any] = {}
 
 

@@ -11,25 +11,18 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_IMPORTED_LATE = (
-    "hashlib",
-    "inspect",
-    "threading",
-    "despina.compat.binding",
-    "despina.compat.cache",
-    "despina.compat.hooks",
-    "despina.compiler",
-    "despina.debugging",
-    "despina.frontend.diagnosis",
-    "despina.frontend.kernel",
-    "despina.runtime.tuning",
-)
+_imported_late: list[str] = []
+
+
+def import_before_forks(*names: str) -> None:
+    """Names modules that a launch imports when it first needs them."""
+    _imported_late.extend(names)
 
 
 def _finish_imports() -> None:
     """A child would wait for ever for a module that another thread was importing at the fork."""
     if len(sys._current_frames()) > 1:
-        for name in _IMPORTED_LATE:
+        for name in _imported_late:
             importlib.import_module(name)
 
 

@@ -1,0 +1,2 @@
+LANGUAGE = "3.9.0"
+"""The release of Triton whose language Despina follows."""
