@@ -278,6 +278,18 @@ def test_only_constants_count_as_used_globals():
     assert [name for name, _ in kernel.used_global_vals] == ["FIVE"]
 
 
+def test_editing_a_helper_changes_its_callers_key():
+    put = fresh_put()
+
+    @despina.jit
+    def kernel(out):
+        put(out, 1)
+
+    before = kernel.cache_key
+    put._unsafe_update_src(put.src.replace("store(out,", "store(out + 1,"))
+    assert kernel.cache_key != before
+
+
 def test_moving_a_kernel_changes_its_cache_key_but_not_its_tuning(tmp_path):
     kernels = []
     for blank_lines in (0, 1):

@@ -66,6 +66,10 @@ def _digest(parts: Iterable[str]) -> str:
 class FunctionSource:
     """A function's text, its place in its file and the names that it can see."""
 
+    _edits: ClassVar[int] = 0
+    """How often the text of any has been replaced. That changes its callers' keys too."""
+    _edits_when_hashed = 0
+
     def __init__(self, fn: Callable[..., Any]) -> None:
         import inspect
 
@@ -117,6 +121,7 @@ class FunctionSource:
 
     def _unsafe_update_src(self, new_src: str) -> None:
         """Replaces the text. Kernels that were compiled from the old text are not told."""
+        FunctionSource._edits += hasattr(self, "_src")
         self._src = new_src
         self._definition: ast.FunctionDef | None = None
         self.hash: str | None = None
@@ -179,7 +184,8 @@ class FunctionSource:
     @property
     def text_key(self) -> str:
         """A digest of the text, and of the functions and constants that it names at any depth."""
-        if self.hash is None:
+        if self.hash is None or self._edits_when_hashed != self._edits:
+            self._edits_when_hashed = self._edits
             self.hash = _digest(self._describe(set()))
         return self.hash
 
