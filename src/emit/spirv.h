@@ -21,7 +21,7 @@ struct Spirv {
 
 constexpr const char* kSpirvEntry = "despina_kernel";
 
-/// What `gpu::lower` may assume of such a device: sub-groups of 32, and no matrix or copy engine.
+/// What `gpu::lower` may assume of such a device: sub-groups of 32, and no matrix unit or TMA.
 Target spirv_target();
 
 /// Each parameter has its type's width, an i1 one byte. `divides_exactly` says that the device will

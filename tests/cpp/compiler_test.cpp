@@ -78,6 +78,12 @@ TEST_P(OnDevice, SumsTheRowsOfAProduct) {
 INSTANTIATE_TEST_SUITE_P(Compiler, OnDevice,
                          testing::Values("interpreter", "cpu", "sm_80", "sm_90", "gfx90a"));
 
+TEST(Compiler, RefusesDevicesThatItCannotLaunchOn) {
+  for (const char* name : {"", "tpu", "cuda:", "cuda:-1", "sm_90x", "opencl"}) {
+    EXPECT_THROW(unavailable_reason(name), Error) << name;
+  }
+}
+
 TEST(Compiler, WritesPtxForKernelsWithDotsAndWithControlFlow) {
   for (const std::string_view text : {kProduct, test::kSamples[1], test::kSamples[2]}) {
     for (const int capability : {80, 90}) {

@@ -135,7 +135,7 @@ def test_a_constexpr_may_be_declared_in_each_unrolled_iteration():
         ("scaled(1, x=2)", "'x' was given twice"),
         ("scaled(1, size=2)", "'size' is not one of its parameters"),
         ("t = (1, 2)\nt[0] = 3", "cannot be changed in place"),
-        ("a, b, c = 1, 2", "cannot unpack"),
+        ("a, b, c = 1, 2", "not enough values to unpack"),
         ("Counter(1, 2)", "the field 'count' holds a tensor"),
         ("tl.static_assert(WIDTH == 3, f'WIDTH is {WIDTH}')", "WIDTH is 4"),
         ("def inner():\n    pass", "nested function outside"),

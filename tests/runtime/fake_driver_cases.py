@@ -12,6 +12,7 @@ from runtime_support import fresh_add, fresh_put
 
 import despina
 import despina.language as tl
+from despina._native import runtime as native
 from despina.errors import KernelFault, PTXASError, ToolError
 
 FAKE = ctypes.CDLL(os.environ["DESPINA_LIBCUDA"])
@@ -52,6 +53,22 @@ def test_a_warm_up_has_the_driver_assemble():
     assert STATE.loads == before + 2
     assert add[(1,)](on_gpu(), x, x, 64) is warm
     assert STATE.loads == before + 2
+
+
+def test_the_back_end_compiles_and_loads_for_a_device_by_name():
+    program = fresh_put().warmup(on_gpu(), 2.0, grid=(1,)).asm.program
+    before = STATE.loads
+    native.kernel_for(program, "cuda:1")
+    assert STATE.loads == before + 1
+    assert native.unavailable_reason("cuda:1") == ""
+    assert native.unavailable_reason("cuda:9") == "there is no cuda:9"
+
+
+def test_amds_code_is_refused_before_hip_is_looked_for():
+    source = despina.ASTSource(fresh_put(), {"out": "*fp32", "value": "fp32"})
+    code = despina.compile(source, target=despina.GPUTarget("hip", "gfx90a", 64)).asm.gpu_code()
+    with pytest.raises(ToolError, match="for gfx90a, but the target of GPU 0 is sm_"):
+        code.kernel(False, False, b"").load(0, native.cuda.current_context(0))
 
 
 def test_null_stand_ins_warm_the_gpus_kernel():

@@ -12,6 +12,7 @@ from runtime_support import fresh_add, fresh_put
 
 import despina
 import despina.language as tl
+from despina._native import runtime as native
 from despina.compiler import ASTSource, GPUTarget
 from despina.errors import KernelFault, ToolError
 
@@ -80,6 +81,14 @@ def test_code_for_another_gpu_is_refused(target):
     source = ASTSource(fresh_put(), {"out": "*fp32", "value": "fp32"})
     with pytest.raises(ToolError, match="but the target of GPU 0 is gfx90a"):
         despina.compile(source, target=target)[(1, 1, 1)](on_gpu(), 2.0)
+
+
+def test_the_back_end_compiles_and_loads_for_a_device_by_name():
+    program = fresh_put().warmup(on_gpu(), 2.0, grid=(1,)).asm.program
+    # The stand-in refuses an object for any processor but the device's own.
+    for name in ("cuda", "cuda:1"):
+        assert isinstance(native.kernel_for(program, name), native.Kernel)
+    assert native.unavailable_reason("cuda:2") == "there is no cuda:2"
 
 
 def test_pytorchs_device_and_stream_are_used(monkeypatch):
