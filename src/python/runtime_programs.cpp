@@ -37,8 +37,7 @@ void warn_in_python(const KernelFault& fault) {
     frames.append(
         nb::make_tuple(decoded_path(frame.file), frame.function, frame.line, frame.column));
   }
-  nb::module_::import_("despina.log")
-      .attr("warn_of_fault")(decoded_text(fault.what()), frames);
+  nb::module_::import_("despina.log").attr("warn_of_fault")(decoded_text(fault.what()), frames);
 }
 
 /// Given `overlapping`, all other pointers are taken to lie apart.
