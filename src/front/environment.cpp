@@ -22,11 +22,12 @@ Tensor grid_query(Program& program, Opcode code, int64_t axis) {
 std::pair<Tensor, PrintFormat> printable(Program& program, Tensor value, bool hex) {
   const DType dtype = value.dtype;
   if (dtype.is_bool()) value = cast(program, value, Element::UInt8);
+  if (dtype.is_float()) {
+    return {dtype.bits() < 32 ? cast(program, value, Element::Fp32) : value,
+            hex ? PrintFormat::Hex : PrintFormat::Float};
+  }
   if (hex || dtype.is_pointer()) {
     return {bitcast(program, value, unsigned_of_width(value.dtype.bits())), PrintFormat::Hex};
-  }
-  if (dtype.is_float()) {
-    return {dtype.bits() < 32 ? cast(program, value, Element::Fp32) : value, PrintFormat::Float};
   }
   return {value, dtype.is_signed() ? PrintFormat::Signed : PrintFormat::Unsigned};
 }

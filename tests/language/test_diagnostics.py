@@ -171,6 +171,15 @@ def test_printing_labels_each_value(device, capfd):
     assert [line[-len(end) :] for line, end in zip(lines, endings, strict=True)] == endings
 
 
+@pytest.mark.parametrize("device", ["interpreter", "cpu", "sm_90"], indirect=True)
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_floats_are_printed_in_hexadecimal_notation(device, dtype, capfd):
+    x = np.array([0.1, -0.0, -np.inf, 6], dtype)
+    kernel_from("print(tl.load(x + tl.arange(0, 4)), hex=True)", "x")[(1,)](x)
+    printed = [float.fromhex(line.split()[-1]) for line in capfd.readouterr().out.splitlines()]
+    assert sorted(map(float.hex, printed)) == sorted(map(float.hex, x.tolist()))
+
+
 @pytest.mark.parametrize(
     ("body", "name"),
     [("tl.lod(count)", "load"), ("count.resape(1)", "reshape"), ("cuont + 1", "count")],

@@ -117,7 +117,7 @@ class EagerProgram:
     def print(self, text: str, value: Any, in_hex: bool) -> None:
         if self.is_in_region:
             return self._call("print", text, value, in_hex)
-        style: Any = {"int": hex} if in_hex else None
+        style: Any = {"int": hex, "float": lambda x: float(x).hex()} if in_hex else None
         shown = "" if value is None else self.to_tensor(value).handle.data
         with np.printoptions(formatter=style):
             return print(f"pid {self._place} {text}{shown}")

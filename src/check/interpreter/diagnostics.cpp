@@ -59,8 +59,12 @@ std::string formatted(ir::PrintFormat format, uint64_t bits, Scalar scalar) {
     case ir::PrintFormat::Signed: return std::to_string(ir::sign_extended(bits, scalar));
     case ir::PrintFormat::Hex: break;
   }
-  std::array<char, 24> text{};
-  std::snprintf(text.data(), text.size(), "0x%0*" PRIx64, ir::bit_width(scalar) / 4, bits);
+  std::array<char, 32> text{};
+  if (ir::is_float(scalar)) {
+    std::snprintf(text.data(), text.size(), "%a", ir::float_value(bits, scalar));
+  } else {
+    std::snprintf(text.data(), text.size(), "0x%0*" PRIx64, ir::bit_width(scalar) / 4, bits);
+  }
   return text.data();
 }
 

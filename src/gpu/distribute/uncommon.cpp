@@ -30,14 +30,16 @@ Value address_of(ThreadBuilder& out, const SharedTile& tile, Value index) {
 /// A printf conversion, and the value as it takes it.
 std::pair<std::string, Value> printable(ThreadBuilder& out, PrintFormat format, Value value) {
   const int width = bit_width(out.scalar(value));
-  if (format == PrintFormat::Float) {
+  const bool is_hex = format == PrintFormat::Hex;
+  if (format == PrintFormat::Float || (is_hex && ir::is_float(out.scalar(value)))) {
     if (width < 32) value = out.make(Opcode::FConvert, Scalar::F32, {value}, {0});
-    return {"%f", width < 64 ? out.make(Opcode::FConvert, Scalar::F64, {value}, {0}) : value};
+    return {is_hex ? "%a" : "%f",
+            width < 64 ? out.make(Opcode::FConvert, Scalar::F64, {value}, {0}) : value};
   }
   const Value bits = out.cast(Opcode::Bitcast, value, integer_of_width(width));
   if (format == PrintFormat::Signed) return {"%lld", out.resize(bits, Scalar::I64)};
   const std::string conversion =
-      format == PrintFormat::Hex ? "0x%0" + std::to_string(std::max(width / 4, 1)) + "llx" : "%llu";
+      is_hex ? "0x%0" + std::to_string(std::max(width / 4, 1)) + "llx" : "%llu";
   return {conversion, out.cast(Opcode::ZExt, bits, Scalar::I64)};
 }
 
