@@ -23,10 +23,6 @@ class Listing:
             mnemonic, *operands = block[-1].split() if block else [""]
             following = set() if mnemonic in ("s_branch", "s_endpgm") else {number + 1}
             self.successors.append(following | {labelled[x] for x in operands if x in labelled})
-        # The empty block after a jump never runs, and would pass for a way into a loop.
-        everything = set(range(len(self.blocks)))
-        for number in everything - self._reached_from(0, everything) - {0}:
-            self.successors[number].clear()
 
     def _reached_from(self, start: int, among: set[int]) -> set[int]:
         reached: set[int] = set()

@@ -1,6 +1,6 @@
 """The parts of a matrix product as people write it, with sizes and strides as arguments.
 
-Only such code reaches tensor maps and fetchers often.
+Only such code reaches tensor maps and producer warps often.
 """
 
 from dataclasses import dataclass, replace

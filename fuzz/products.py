@@ -25,7 +25,7 @@ def write(w: Writer) -> None:
 
 
 def tall_grid(w: Writer) -> None:
-    """Its axes pick the rows and the columns, and there are rows enough to run in bands."""
+    """Its axes pick the rows and the columns, and there are rows enough to be rasterised."""
     shape = (256, 64)
     w.program.grid = (w.random.randint(32, 40), w.pick([2, 3]))
     w.shares_axes = True

@@ -161,7 +161,7 @@ def split_under_lock(w: Writer) -> None:
 
 
 def crowded_barrier(w: Writer) -> None:
-    """Two programs of four warps fit on a multiprocessor, with rings of at most 64 KB."""
+    """Two programs of four warps fit on a multiprocessor, with pipes of at most 64 KB."""
     tiles, p = w.pick([2, 4, 5]), Product(w)
     p.height, p.width, p.depth = w.pick([(128, 128, 32), (128, 128, 32), (64, 64, 64)])
     w.program.crowd, w.program.crowd_waits, w.program.warps = 2, True, (4,)
@@ -177,11 +177,11 @@ def crowded_barrier(w: Writer) -> None:
 
 
 def lagging_sum(w: Writer) -> None:
-    """The wait is the compiler's own: a tile is used after its slot of the ring has been refilled.
+    """The wait is the compiler's own: a tile is used after its stage of the pipe has been refilled.
 
     Only a busy GPU shows a fault there. All programs compute the same, and the extremes are kept.
     """
-    w.note("ring without a dot")
+    w.note("pipe without a dot")
     w.program.crowd, w.program.warps = 8, (4, 8, 16)
     rows, steps = w.pick([64, 128]), w.pick([5, 16])
     source, k = new_matrix(w, I32, rows * steps, 64), w.name("k")

@@ -27,10 +27,10 @@ namespace {
 /// Carries facts forward through the function, weakening a loop's until they hold on every trip.
 class Solver {
  public:
-  Solver(const Function& function, std::vector<Facts>& facts)
+  Solver(const Function& function, const RangeAnalysis& ranges, std::vector<Facts>& facts)
       : function_(function),
         definitions_(definitions(function)),
-        ranges_(function),
+        ranges_(ranges),
         facts_(facts),
         promises_(function.types.size()) {
     read_promises(function.body);
@@ -165,15 +165,15 @@ class Solver {
 
   const Function& function_;
   const std::vector<const Op*> definitions_;
-  const RangeAnalysis ranges_;
+  const RangeAnalysis& ranges_;
   std::vector<Facts>& facts_;
   std::vector<Promise> promises_;
 };
 
 }  // namespace
 
-AccessAnalysis::AccessAnalysis(const Function& function) : facts_(function.types.size()) {
-  const Solver solver(function, facts_);
+AccessAnalysis::AccessAnalysis(const Function& function) : ranges_(function), facts_(function.types.size()) {
+  const Solver solver(function, ranges_, facts_);
 }
 
 int64_t AccessAnalysis::contiguous_elements(Value pointer, int axis, int element_bytes) const {

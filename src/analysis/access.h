@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "despina/ir/function.h"
+#include "analysis/ranges.h"
 
 namespace despina::analysis {
 
@@ -44,6 +44,7 @@ class AccessAnalysis {
   explicit AccessAnalysis(const ir::Function& function);
 
   const Facts& operator[](ir::Value value) const { return facts_[value.id]; }
+  const RangeAnalysis& ranges() const { return ranges_; }
 
   /// The longest runs along `axis` that lie side by side in memory, aligned or not.
   int64_t contiguous_elements(ir::Value pointer, int axis, int element_bytes) const;
@@ -52,6 +53,7 @@ class AccessAnalysis {
   int64_t vector_elements(ir::Value pointer, ir::Value mask, int axis, int element_bytes) const;
 
  private:
+  RangeAnalysis ranges_;
   std::vector<Facts> facts_;
 };
 

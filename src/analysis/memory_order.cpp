@@ -46,7 +46,7 @@ bool may_pass(const Accesses& later, const Accesses& earlier) {
 }
 
 Ordering ordering_of(const Op& atomic) {
-  return atomic.attribute<Ordering>(atomic.attributes.size() - 2);
+  return atomic.attribute<Ordering>(atomic.code == Opcode::AtomicCas ? 0 : 1);
 }
 
 bool acquires(Ordering ordering) {
@@ -132,17 +132,17 @@ Accesses MemoryOrder::of_plain(const Op& op, const Position& position) const {
       const bool skips_caches = op.attribute<CacheHint>(0) == CacheHint::Cv;
       return {.reads = reached(), .acquires = has_effects(op) || is_polled || skips_caches};
     }
-    case Opcode::StageAsync: return {.reads = reached()};
+    case Opcode::CopyAsync: return {.reads = reached()};
     case Opcode::Store: return {.writes = reached()};
     case Opcode::Atomic:
     case Opcode::AtomicCas:
       return {reached(), reached(), uses_[op.result().id] != 0, releases(ordering_of(op))};
     case Opcode::InlineAsm: return of_assembly(op);
     case Opcode::Barrier: return {.acquires = true, .releases = true};
-    // These hand all that came before to the copy engine, or to the threads that work it.
+    // These hand all that came before to TMA, or to the producer warps.
     case Opcode::Meet:
     case Opcode::FenceGlobal: return {.releases = true};
-    case Opcode::TensorStore: return {.writes = kAnywhere};
+    case Opcode::TmaStore: return {.writes = kAnywhere};
     default: return {};
   }
 }
@@ -179,14 +179,15 @@ void MemoryOrder::surround(const Region& region, const Surroundings& outside) {
     found->second.after = around.after;
     earlier |= found->second.own;
 
-    // The iterations of a persistent function's outermost loop are different programs.
-    around.is_in_loop |= is_loop(op) && !(function_.is_persistent && &region == &function_.body);
+    around.is_in_loop |= is_loop(op) && role_of(op) != LoopRole::Grid;
     for (const Region& inner : op.regions) {
       Surroundings inside = around;
       for (const Region& other : op.regions) {
         if (&other != &inner && around.is_in_loop) inside.add(of(other), {});
       }
       surround(inner, inside);
+      // Producers come first, and meet the consumers wherever they must not fall behind.
+      if (op.code == Opcode::Specialise) around.add(of(inner), {});
     }
   }
 }

@@ -54,7 +54,7 @@ bool releases(ir::Ordering ordering);
 /// Whether the text of an InlineAsm holds one of these as a whole word.
 bool names_any(const ir::Op& assembly, std::initializer_list<std::string_view> words);
 
-/// For a function in Tile IR, staged or not. Moving any of its operations invalidates it.
+/// For a function in Tile or Scheduled IR. Moving any of its operations invalidates it.
 class MemoryOrder {
  public:
   explicit MemoryOrder(const ir::Function& function);

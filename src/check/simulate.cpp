@@ -35,6 +35,7 @@ bool target_has(const Target& target, const ir::Op& op) {
       const int depth = target.wave_run(op.attribute<ir::Scalar>(0)) * target.wave_groups(size);
       return op.attribute(1) == depth && std::ssize(op.results) == size * size / target.lanes();
     }
+    case Opcode::GlobalAccess: return false;
     case Opcode::FenceShared:
     case Opcode::FenceGlobal:
     case Opcode::MbarExpect:
@@ -42,8 +43,7 @@ bool target_has(const Target& target, const ir::Op& op) {
     case Opcode::TensorLoad:
     case Opcode::TensorStore: return target.capability >= 90;
     default:
-      return ir::info(op.code).level == ir::Level::Thread ||
-             ir::info(op.code).level == ir::Level::Both;
+      return ir::info(op.code).level >= ir::Level::Thread;
   }
 }
 

@@ -6,124 +6,6 @@ namespace despina::gpu {
 
 using namespace ir;
 
-uint32_t deposit(uint32_t packed, uint32_t mask) {
-  uint32_t spread = 0;
-  for (; packed != 0 && mask != 0; packed >>= 1, mask &= mask - 1) {
-    if ((packed & 1) != 0) spread |= mask & -mask;
-  }
-  return spread;
-}
-
-uint32_t extract(uint32_t spread, uint32_t mask) {
-  uint32_t packed = 0;
-  for (uint32_t place = 1; (spread & mask) != 0; place <<= 1, mask &= mask - 1) {
-    if ((spread & mask & -mask) != 0) packed |= place;
-  }
-  return packed;
-}
-
-std::vector<int> bits_of(uint32_t mask) {
-  std::vector<int> bits;
-  for (; mask != 0; mask &= mask - 1) bits.push_back(std::countr_zero(mask));
-  return bits;
-}
-
-void BitMap::map_run(int from, int to, int count) {
-  for (int i = 0; i < count; ++i) to_[from + i] = static_cast<int8_t>(to + i);
-}
-
-uint32_t BitMap::apply(uint32_t index) const {
-  uint32_t image = 0;
-  for (; index != 0; index &= index - 1) image |= mask_of(to_[std::countr_zero(index)]);
-  return image;
-}
-
-BitMap BitMap::inverse() const {
-  BitMap back;
-  for (int bit = 0; bit < kMaxFlatBits; ++bit) {
-    if (to_[bit] != kNoBit) back.map_run(to_[bit], bit, 1);
-  }
-  return back;
-}
-
-BitMap BitMap::then(const BitMap& next) const {
-  BitMap both;
-  for (int bit = 0; bit < kMaxFlatBits; ++bit) both.to_[bit] = static_cast<int8_t>(next[to_[bit]]);
-  return both;
-}
-
-bool is_view(Opcode code) {
-  return code == Opcode::Broadcast || code == Opcode::Reshape || code == Opcode::Permute ||
-         code == Opcode::Hint || code == Opcode::Join || code == Opcode::Split;
-}
-
-BitMap operand_bits(const Function& function, const Op& op) {
-  const Type result = function.type(op.results[0]);
-  const Type source = function.type(op.operands[0]);
-  BitMap map;
-  const auto map_axes = [&](auto source_axis) {
-    for (int axis = 0; axis < result.rank() && source.is_tile(); ++axis) {
-      const int from = source_axis(axis);
-      map.map_run(result.axis_shift(axis), source.axis_shift(from), source.axis_bits(from));
-    }
-  };
-  switch (op.code) {
-    case Opcode::Broadcast: map_axes([](int axis) { return axis; }); break;
-    case Opcode::Permute: map_axes([&](int axis) { return op.attribute<int>(axis); }); break;
-    case Opcode::Reduce:
-      map_axes([&](int axis) { return axis < op.attribute(0) ? axis : axis + 1; });
-      break;
-    case Opcode::Join: map.map_run(1, 0, source.index_bits()); break;
-    case Opcode::Split: map.map_run(0, 1, result.index_bits()); break;
-    default: map.map_run(0, 0, result.index_bits()); break;
-  }
-  return map;
-}
-
-void Layout::fill_registers(int index_bits) {
-  registers = ((1U << index_bits) - 1) & ~selected_by();
-}
-
-uint32_t Layout::selected_by(int first, int end) const {
-  uint32_t bits = 0;
-  for (int t = first; t < end; ++t) bits |= mask_of(thread[t]);
-  return bits;
-}
-
-int Layout::selector_of(int flat_bit) const {
-  const auto* found = std::ranges::find(thread, flat_bit);
-  return found == thread.end() ? kNoBit : static_cast<int>(found - thread.begin());
-}
-
-Layout Layout::mapped(const BitMap& map) const {
-  Layout result = *this;
-  for (int8_t& bit : result.thread) bit = static_cast<int8_t>(map[bit]);
-  for (int8_t& bit : result.fragment) bit = static_cast<int8_t>(map[bit]);
-  result.registers = map.apply(registers);
-  return result;
-}
-
-Layout Layout::without(uint32_t flat_bits) const {
-  Layout result = *this;
-  for (int8_t& bit : result.thread) {
-    if ((mask_of(bit) & flat_bits) != 0) bit = kNoBit;
-  }
-  result.registers &= ~flat_bits;
-  return result;
-}
-
-Layout Layout::with_registers(uint32_t flat_bits) const {
-  Layout result = *this;
-  for (int8_t& bit : result.thread) {
-    if ((mask_of(bit) & flat_bits) == 0) continue;
-    const uint32_t taken = std::bit_floor(result.registers & ~flat_bits);
-    result.registers = (result.registers & ~taken) | mask_of(bit);
-    result.fragment.fill(kNoBit);
-    bit = taken == 0 ? kNoBit : static_cast<int8_t>(std::countr_zero(taken));
-  }
-  return result;
-}
-
 Layout blocked_layout(Block block, Type type, int axis, int64_t vector, uint32_t avoided,
                       uint32_t kept) {
   Layout layout;
@@ -146,6 +28,51 @@ Layout blocked_layout(Block block, Type type, int axis, int64_t vector, uint32_t
   }
   layout.fill_registers(type.index_bits());
   return layout;
+}
+
+uint32_t Group::mask() const {
+  return index_of(size() - 1);
+}
+
+uint32_t Group::index_of(size_t member) const {
+  uint32_t index = 0;
+  for (size_t i = 0; i < bits.size(); ++i)
+    index |= static_cast<uint32_t>(member >> i & 1) << bits[i];
+  return index;
+}
+
+std::vector<uint32_t> Group::starts(const Layout& layout) const {
+  const uint32_t outer = layout.registers & ~mask();
+  std::vector<uint32_t> indices(size_t{1} << std::popcount(outer));
+  for (uint32_t i = 0; i < indices.size(); ++i) indices[i] = deposit(i, outer);
+  return indices;
+}
+
+Values Group::gather(const Layout& layout, const Values& registers, uint32_t start) const {
+  Values members(size());
+  for (size_t i = 0; i < size(); ++i)
+    members[i] = registers[layout.register_of(start | index_of(i))];
+  return members;
+}
+
+void Group::scatter(const Layout& layout, Values& registers, uint32_t start,
+                    const Values& members) const {
+  for (size_t i = 0; i < size(); ++i)
+    registers[layout.register_of(start | index_of(i))] = members[i];
+}
+
+uint32_t copy_bits(Block block, const Layout& layout) {
+  uint32_t bits = 0;
+  for (int t = 0; t < block.thread_bits; ++t) {
+    if (layout.thread[t] == kNoBit) bits |= mask_of(t);
+  }
+  return bits;
+}
+
+int paired_register(const Layout& layout) {
+  const int below_lanes = layout.thread[0] - 1;
+  if ((layout.registers & mask_of(below_lanes)) != 0) return below_lanes;
+  return layout.registers == 0 ? kNoBit : std::countr_zero(layout.registers);
 }
 
 int last_long_axis(Type type) {

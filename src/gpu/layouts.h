@@ -1,107 +1,48 @@
 #pragma once
 
-#include <array>
-#include <bit>
-#include <cstdint>
-#include <vector>
+#include "ir/views.h"
 
-#include "despina/ir/function.h"
-
-// Where a tile's elements are. Every layout is linear in the bits of an element's flat, row-major
-// index, so a reshape changes nothing and every other change of shape only moves bits.
+// The layouts that the lowering uses, in registers and in shared memory.
 
 namespace despina::gpu {
 
-constexpr int8_t kNoBit = -1;
-constexpr int kMaxThreadBits = 12;
-constexpr int kMaxFlatBits = 32;
+using ir::BitMap;
+using ir::Block;
+using ir::kMaxFlatBits;
+using ir::kMaxThreadBits;
+using ir::Layout;
+
 /// The widest access that one thread can make.
 constexpr int kVectorBytes = 16;
-
-constexpr int log2_of(int64_t power_of_two) {
-  return std::countr_zero(static_cast<uint64_t>(power_of_two));
-}
-
-/// The mask with one bit set, or none for kNoBit.
-constexpr uint32_t mask_of(int bit) {
-  return bit < 0 ? 0 : 1U << bit;
-}
-
-/// Spreads the low bits of `packed` over the set bits of `mask`; `extract` gathers them again.
-uint32_t deposit(uint32_t packed, uint32_t mask);
-uint32_t extract(uint32_t spread, uint32_t mask);
-/// The numbers of the set bits, lowest first.
-std::vector<int> bits_of(uint32_t mask);
-
-/// Says where each bit of one flat index goes in another, if anywhere.
-class BitMap {
- public:
-  BitMap() { to_.fill(kNoBit); }
-
-  void map_run(int from, int to, int count);
-  int operator[](int bit) const { return bit < 0 ? kNoBit : to_[bit]; }
-  uint32_t apply(uint32_t index) const;
-  BitMap inverse() const;
-  /// This map, and then `next`.
-  BitMap then(const BitMap& next) const;
-
- private:
-  std::array<int8_t, kMaxFlatBits> to_;
-};
-
-/// Whether the operation only renumbers or repeats its operands' elements.
-bool is_view(ir::Opcode code);
-/// For a view or a Reduce: from the flat index of a result to that of an operand.
-BitMap operand_bits(const ir::Function& function, const ir::Op& op);
-
-/// How a tile is spread over threads. The default suits a scalar: every thread has a copy.
-struct Layout {
-  Layout() { thread.fill(kNoBit); }
-
-  /// The flat bit that each bit of a thread's number selects; with kNoBit, the threads that differ
-  /// in it hold copies.
-  std::array<int8_t, kMaxThreadBits> thread;
-  /// The flat bits that tell one thread's elements apart. Its registers are in their order.
-  uint32_t registers = 0;
-  /// Advice only: register bits whose elements an instruction wants side by side.
-  std::array<int8_t, 2> fragment{kNoBit, kNoBit};
-
-  /// Leaves to registers each of the first `index_bits` bits that no thread bit selects.
-  void fill_registers(int index_bits);
-
-  uint32_t register_count() const { return 1U << std::popcount(registers); }
-  uint32_t index_of(uint32_t register_number) const { return deposit(register_number, registers); }
-  uint32_t register_of(uint32_t index) const { return extract(index, registers); }
-  /// The flat bits that the thread bits from `first` up to `end` select.
-  uint32_t selected_by(int first = 0, int end = kMaxThreadBits) const;
-  /// The thread bit that selects a flat bit, or kNoBit.
-  int selector_of(int flat_bit) const;
-
-  Layout mapped(const BitMap& map) const;
-  Layout without(uint32_t flat_bits) const;
-  /// The nearest layout in which each thread has all of `flat_bits`. A thread bit that gives one up
-  /// takes the highest other register bit; if there is none, it makes copies.
-  Layout with_registers(uint32_t flat_bits) const;
-
-  friend bool operator==(const Layout& a, const Layout& b) {
-    return a.thread == b.thread && a.registers == b.registers;
-  }
-};
-
-/// The threads of one program.
-struct Block {
-  int lane_bits;
-  int thread_bits;
-
-  int threads() const { return 1 << thread_bits; }
-  int warp_bits() const { return thread_bits - lane_bits; }
-};
 
 /// Gives each thread runs of `vector` neighbours along `axis`, and neighbouring runs to
 /// neighbouring lanes. Warps keep off the flat bits in `avoided` if they can, and no thread bit
 /// selects one in `kept`.
 Layout blocked_layout(Block block, ir::Type type, int axis, int64_t vector, uint32_t avoided = 0,
                       uint32_t kept = 0);
+
+/// The elements that one instruction moves in each thread: `bits` are flat bits among the layout's
+/// registers, in the order of the instruction's operands.
+struct Group {
+  std::vector<int> bits;
+
+  uint32_t mask() const;
+  size_t size() const { return size_t{1} << bits.size(); }
+  /// The flat index of a member, relative to the first.
+  uint32_t index_of(size_t member) const;
+  /// The flat index of the first member of every such group in a thread.
+  std::vector<uint32_t> starts(const Layout& layout) const;
+
+  ir::Values gather(const Layout& layout, const ir::Values& registers, uint32_t start) const;
+  void scatter(const Layout& layout, ir::Values& registers, uint32_t start,
+               const ir::Values& members) const;
+};
+
+/// The thread bits in which threads that hold copies differ.
+uint32_t copy_bits(Block block, const Layout& layout);
+
+/// The register bit that shares a word in a transposing matrix access; kNoBit if there is none.
+int paired_register(const Layout& layout);
 
 /// The last axis that is longer than one, or else 0.
 int last_long_axis(ir::Type type);
@@ -118,7 +59,7 @@ struct SharedLayout {
 /// The bytes in one row of `swizzled_layout`.
 int swizzled_row_bytes(ir::Type type, int inner_axis);
 
-/// The arrangement that tensor cores and the copy engine share. The tile is cut along `inner_axis`
+/// The arrangement that tensor cores and TMA share. The tile is cut along `inner_axis`
 /// into panels of at most 128 bytes, and each row's 16-byte pieces are permuted by its number.
 SharedLayout swizzled_layout(ir::Type type, int inner_axis);
 

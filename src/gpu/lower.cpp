@@ -1,19 +1,21 @@
 #include "gpu/lower.h"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
-#include "analysis/memory_order.h"
-#include "despina/ir/verify.h"
-#include "gpu/canonicalise/packs.h"
+#include "gpu/buffers.h"
+#include "gpu/canonicalise/canonicalise.h"
 #include "gpu/distribute/distribute.h"
-#include "gpu/finalise/pairs.h"
-#include "gpu/finalise/rare_work.h"
+#include "gpu/finalise/finalise.h"
+#include "gpu/layout/layout.h"
 #include "gpu/mma/mma.h"
-#include "gpu/plan/describe.h"
-#include "gpu/plan/grid_order.h"
-#include "gpu/plan/tma_tile.h"
+#include "gpu/plan/grid_plan.h"
+#include "gpu/schedule/schedule.h"
+#include "ir/trace.h"
+#include "opt/optimise.h"
 #include "opt/passes.h"
 
 namespace despina::gpu {
@@ -22,163 +24,210 @@ using namespace ir;
 
 namespace {
 
-Block block_of(const Target& target, const Options& options) {
-  constexpr int kMostThreads = 1024;
-  const int64_t threads = int64_t{options.num_warps} * target.lanes();
-  if (options.num_warps < 1 || !std::has_single_bit(static_cast<unsigned>(options.num_warps))) {
-    throw CompileError("num_warps must be a power of two, not " +
-                       std::to_string(options.num_warps));
-  }
-  if (threads > kMostThreads) {
-    throw OutOfResources("threads", threads, kMostThreads, "Use fewer warps.");
-  }
-  return {target.lane_bits, log2_of(threads)};
-}
+/// How far the lowering has come.
+enum class Form : uint8_t { Tiles, Dots, Mmas, Pipes, Layouts, Offsets, Threads, Any };
 
-/// A loop that waits for an mbarrier twice is waiting for its slot and for its turn.
-bool has_barrier_among_turns(const Function& threads) {
-  bool found = false;
-  walk(threads.body, [&](const Op& op) {
-    if (op.code != Opcode::For) return;
-    const Region& body = op.regions[0];
-    if (std::ranges::count(body.ops, Opcode::MbarWait, &Op::code) < 2) return;
-    walk(body, [&](const Op& inner) { found |= inner.code == Opcode::Barrier; });
-  });
-  return found;
-}
-
-/// Runs passes on one function, and verifies it after each if that is asked for.
-class PassRunner {
- public:
-  explicit PassRunner(Function& function) : function_(function) {}
-
-  template <typename Pass, typename... Arguments>
-  void operator()(std::string_view name, Pass pass, Arguments&&... arguments) const {
-    pass(function_, std::forward<Arguments>(arguments)...);
-    verify_after(name, function_);
-  }
-
- private:
-  Function& function_;
+struct Pass {
+  std::string_view name;
+  void (*run)(Function&, const Context&);
+  Form takes;
 };
 
-/// All that does not depend on the depth of pipelines.
-Staging prepare(Function& tiles, const Target& target, Block block, const Options& options) {
-  const PassRunner run(tiles);
-  Staging staging;
-  run("choose_packs", choose_packs, block);
-  run("cheapen_exponentials", cheapen_exponentials, target);
-  run("simplify_wraps", simplify_wraps);
-  run("peel_first_iterations", peel_first_iterations);
-  if (options.fp_fusion) run("fuse_shared_products", fuse_shared_products);
-  if (contains(tiles.body, Opcode::Dot)) {
-    if (options.fp_fusion) run("sink_scales", sink_scales);
-    if (target.async_copy && options.num_stages > 1) {
-      run("prefetch_scalars", prefetch_scalars, target, block);
-    }
-    run("plan_dots", plan_dots, target, block);
-    run("stage_operands", stage_operands, staging);
-  } else if (target.capability != 0 && !analysis::MemoryOrder(tiles).may_wait()) {
-    // These two make up for what ptxas does not do, at the price of registers.
-    run("prefetch_thick_loops", prefetch_thick_loops, target, block);
-    run("unroll_thin_loops", unroll_thin_loops, block);
-  }
-  return staging;
+void remove_dead_code(Function& function, const Context& /*context*/) {
+  opt::remove_dead_code(function);
 }
 
-/// All that does.
-Function finish(Function tiles, Staging staging, const Target& target, Block block,
-                const PipelineOptions& options, std::optional<int> banded_from, Remarks* remarks) {
-  if (remarks != nullptr) {
-    remarks->clear();
-    if (banded_from) describe_bands(tiles, *banded_from, *remarks);
-  }
-  const bool sums_are_exact = !staging.empty() && loops_address_exactly(tiles);
-  const PassRunner on_tiles(tiles);
-  if (target.async_copy) {
-    on_tiles("pipeline_loops", pipeline_loops, staging, target, block, options, remarks);
-  } else {
-    on_tiles("prefetch_loops", prefetch_loops, staging, target, block, options);
-  }
-  if (!staging.empty()) {
-    if (target.tma) on_tiles("store_boxes", store_boxes, staging, target, block, remarks);
-    if (target.async_copy) on_tiles("stage_directly", stage_directly, staging);
-    on_tiles("place_waits", place_waits);
-  }
-  if (tiles.tensor_maps.empty()) remove_anchor(tiles);
+/// All that is the same for every strategy.
+constexpr Pass kPreparing[] = {
+    {"assign_warps", assign_warps, Form::Tiles},
+    {"choose_packs", choose_packs, Form::Dots},
+    {"cheapen_exponentials", cheapen_exponentials, Form::Dots},
+    {"simplify_wraps", simplify_wraps, Form::Dots},
+    {"peel_first_iterations", peel_first_iterations, Form::Dots},
+    {"fuse_shared_products", fuse_shared_products, Form::Dots},
+    {"sink_scales", sink_scales, Form::Dots},
+    {"prefetch_scalars", prefetch_scalars, Form::Dots},
+    {"prefetch_thick_loops", prefetch_thick_loops, Form::Dots},
+    {"unroll_thin_loops", unroll_thin_loops, Form::Dots},
+    {"choose_instructions", choose_instructions, Form::Dots},
+    {"stage_operands", stage_operands, Form::Mmas},
+    {"mark_exact_loops", mark_exact_loops, Form::Mmas},
+    {"choose_raster", choose_raster, Form::Mmas},
+    {"reserve_occupancy", reserve_occupancy, Form::Mmas},
+};
 
-  auto [threads, footprints] = distribute(tiles, staging, target, block, remarks);
-  verify_after("distribute", threads);
-  const PassRunner on_threads(threads);
-  if (target.async_copy && !staging.empty())
-    on_threads("carry_addresses", carry_addresses, sums_are_exact);
-  on_threads("carry_words", carry_words);
-  if (banded_from && !tiles.is_persistent) on_threads("run_in_bands", run_in_bands, *banded_from);
-  on_threads("pair_halves", pair_halves);
-  on_threads("remove_dead_code", opt::remove_dead_code);
-  on_threads("allocate_shared_memory", allocate_shared_memory, target.shared_budget());
-  std::vector<bool> self_ordered(threads.buffers.size());
-  for (size_t i = 0; i < staging.size(); ++i) self_ordered[i] = staging[i].is_pipelined;
-  on_threads("place_barriers", place_barriers, footprints, self_ordered);
-  on_threads("branch_around_rare_work", branch_around_rare_work);
-  if (verifies_passes()) verify(threads);
-  return std::move(threads);
+/// These follow `pipeline_loops`, which carries out a strategy.
+constexpr Pass kScheduling[] = {
+    {"store_by_tma", store_by_tma, Form::Pipes},
+    {"copy_directly", copy_directly, Form::Pipes},
+    {"place_waits", place_waits, Form::Pipes},
+    {"assign_layouts", assign_layouts, Form::Pipes},
+    {"add_scratch", add_scratch, Form::Layouts},
+    {"allocate_shared_memory", allocate_shared_memory, Form::Layouts},
+};
+
+/// These run once, for the strategy that is taken.
+constexpr Pass kFinalising[] = {
+    {"distribute", distribute, Form::Offsets},
+    {"carry_addresses", carry_addresses, Form::Threads},
+    {"carry_words", carry_words, Form::Threads},
+    {"rasterise_grid", rasterise_grid, Form::Threads},
+    {"pair_halves", pair_halves, Form::Threads},
+    {"remove_dead_code", remove_dead_code, Form::Any},
+    {"place_barriers", place_barriers, Form::Threads},
+    {"branch_around_rare_work", branch_around_rare_work, Form::Threads},
+};
+
+void run_all(std::span<const Pass> passes, Function& function, const Context& context) {
+  for (const Pass& pass : passes) {
+    pass.run(function, context);
+    after_pass(pass.name, function);
+  }
+}
+
+/// Nothing if the kernel does not allow the strategy.
+std::optional<Function> pipelined(Function function, const Context& context,
+                                  const Strategy& strategy) {
+  if (strategy.is_persistent) {
+    make_persistent(function, context);
+    after_pass("make_persistent", function);
+  }
+  const std::optional<Plan> plan = make_plan(function, context, strategy);
+  if (!plan) return std::nullopt;
+  if (is_traced("plan")) print_trace("plan", print(function, *plan));
+  if (context.remarks != nullptr)
+    std::ranges::copy(describe(*plan), std::back_inserter(*context.remarks));
+  build_pipelines(function, context, *plan);
+  after_pass("pipeline_loops", function);
+  return function;
+}
+
+/// Whether the allocator's real total fits, and no exchange puts a barrier in a ping-pong.
+bool can_run(const Function& scheduled, const Target& target, const Strategy& strategy) {
+  const auto deadlocks = [](const Op& op) {
+    return role_of(op) == LoopRole::PingPong && contains(op.regions[0], Opcode::Alloc);
+  };
+  // With fewer stages than the user's own, the kernel has done what it can for its occupancy.
+  const bool is_frugal = strategy.depth >= Depth::OneFewer;
+  const int limit = is_frugal ? target.shared_limit : shared_budget(scheduled, target);
+  return shared_bytes(scheduled) <= limit && !contains(scheduled.body, deadlocks);
+}
+
+Function schedule_best(const Function& prepared, const Context& context) {
+  const size_t earlier_remarks = context.remarks != nullptr ? context.remarks->size() : 0;
+  const auto scheduled_by = [&](const Strategy& strategy) {
+    if (context.remarks != nullptr) context.remarks->resize(earlier_remarks);
+    std::optional<Function> function = pipelined(prepared, context, strategy);
+    if (function) run_all(kScheduling, *function, context);
+    return function;
+  };
+  for (const Strategy& strategy : rank_strategies(prepared, context)) {
+    std::optional<Function> function = scheduled_by(strategy);
+    if (function && can_run(*function, context.target, strategy)) return std::move(*function);
+  }
+  // The error on loading then speaks of the stages that the user asked for.
+  return scheduled_by({}).value_or(prepared);
+}
+
+Context context_of(const Target& target, const Options& options, Remarks* remarks) {
+  Context context{target, options, remarks};
+  context.target.tma &= options.tensor_maps;
+  return context;
+}
+
+// ---- Passes on their own ----
+
+/// With the best strategy that the kernel allows, whether or not that will fit.
+void pipeline_loops(Function& function, const Context& context) {
+  for (const Strategy& strategy : rank_strategies(function, context)) {
+    std::optional<Function> result = pipelined(function, context, strategy);
+    if (!result) continue;
+    function = std::move(*result);
+    return;
+  }
+}
+
+std::vector<Pass> all_passes() {
+  std::vector<Pass> passes(std::begin(kPreparing), std::end(kPreparing));
+  passes.push_back({"pipeline_loops", pipeline_loops, Form::Mmas});
+  std::ranges::copy(kScheduling, std::back_inserter(passes));
+  std::ranges::copy(kFinalising, std::back_inserter(passes));
+  return passes;
+}
+
+/// What the function lacks, or has too much of, to be in that form. Empty if nothing.
+std::string_view mismatch(const Function& function, Form form) {
+  const auto holds = [&](const std::function<bool(const Op&)>& test) {
+    return contains(function.body, test);
+  };
+  if (form == Form::Any) return {};
+  if (form == Form::Tiles) return function.level() == Level::Tile ? "" : "Tile IR";
+  if (form == Form::Threads) return function.level() == Level::Thread ? "" : "Thread IR";
+  if (function.level() != Level::Scheduled) return "Scheduled IR, which assign_warps makes";
+  if (form == Form::Dots) {
+    const auto is_scheduled = [](const Op& op) { return info(op.code).level == Level::Scheduled; };
+    return holds(is_scheduled) || !function.layouts.empty() ? "only Tile IR's operations" : "";
+  }
+  if (contains(function.body, Opcode::Dot)) return "an mma for each dot";
+  if (function.layouts.empty() != (form < Form::Layouts)) {
+    return form < Form::Layouts ? "tiles with no layouts" : "tiles with layouts";
+  }
+  if (form == Form::Mmas && contains(function.body, Opcode::PipeCreate)) return "no pipes";
+  const auto lacks_offset = [](const Op& op) {
+    return op.code == Opcode::Alloc && op.attributes.empty();
+  };
+  return form == Form::Offsets && holds(lacks_offset) ? "an offset for each alloc" : "";
+}
+
+void require_form(std::string_view pass, const Function& function, Form form) {
+  const std::string_view wanted = mismatch(function, form);
+  if (!wanted.empty()) throw CompileError(std::string(pass) + " takes " + std::string(wanted));
+}
+
+void run_on_tiles(std::string_view name, Function& function) {
+  const std::span<const opt::Pass> passes = opt::passes();
+  const auto pass = std::ranges::find(passes, name, &opt::Pass::name);
+  if (pass == passes.end()) throw CompileError("no pass is called '" + std::string(name) + "'");
+  require_form(name, function, Form::Tiles);
+  pass->run(function);
+  after_pass(name, function);
 }
 
 }  // namespace
 
-Function lower(Function tiles, const Target& full_target, const Options& options,
-               Remarks* remarks) {
-  Target target = full_target;
-  target.tma &= options.tensor_maps;
-  const Block block = block_of(target, options);
-  if (target.wgmma) tiles.registers = options.max_registers;
-  const Staging staging = prepare(tiles, target, block, options);
-  if (target.tma) add_anchor(tiles);
-  const bool may_band = target.capability != 0 && !staging.empty();
-  const std::optional<int> banded_from = may_band ? width_for_bands(tiles) : std::nullopt;
-  PipelineOptions pipelines{.stages = options.num_stages};
-  pipelines.has_fetchers = target.tma && !staging.empty() && options.max_registers == 0;
-  target.least_occupancy = programs_to_fit(tiles, staging, target, block, pipelines);
+Function schedule(Function tiles, const Target& target, const Options& options, Remarks* remarks) {
+  const Context context = context_of(target, options, remarks);
+  run_all(kPreparing, tiles, context);
+  return schedule_best(tiles, context);
+}
 
-  const auto fits = [&](const Function& threads) {
-    return threads.shared_bytes() <= target.shared_budget();
-  };
-  const auto attempt = [&](const Function& function) {
-    Function threads = finish(function, staging, target, block, pipelines, banded_from, remarks);
-    if (has_barrier_among_turns(threads)) {
-      pipelines.takes_turns = false;
-    } else if (!fits(threads) && threads.producer_threads != 0) {
-      pipelines.is_greedy = false;
-    } else {
-      return threads;
-    }
-    return finish(function, staging, target, block, pipelines, banded_from, remarks);
-  };
-  if (pipelines.has_fetchers && options.persistent != false) {
-    const bool is_asked_for = options.persistent == true;
-    if (const auto rounds =
-            made_persistent(tiles, staging, target, block, pipelines, is_asked_for)) {
-      verify_after("made_persistent", *rounds);
-      Function threads = attempt(*rounds);
-      if (fits(threads)) return threads;
-    }
+Function lower(Function tiles, const Target& target, const Options& options, Remarks* remarks) {
+  Function function = schedule(std::move(tiles), target, options, remarks);
+  run_all(kFinalising, function, context_of(target, options, remarks));
+  return function;
+}
+
+std::vector<std::string_view> pass_names() {
+  std::vector<std::string_view> names;
+  for (const opt::Pass& pass : opt::passes()) names.push_back(pass.name);
+  for (const Pass& pass : all_passes()) {
+    if (pass.takes != Form::Any) names.push_back(pass.name);
   }
-  Function threads = attempt(tiles);
-  if (!fits(threads) && threads.producer_threads != 0) {
-    pipelines.has_fetchers = false;
-    threads = attempt(tiles);
+  return names;
+}
+
+void run_pass(std::string_view name, Function& function, const Target& target,
+              const Options& options) {
+  const std::vector<Pass> passes = all_passes();
+  const auto pass = std::ranges::find(passes, name, &Pass::name);
+  if (pass == passes.end()) return run_on_tiles(name, function);
+  require_form(name, function, pass->takes);
+  if (function.level() == Level::Scheduled && function.block.lane_bits != target.lane_bits) {
+    throw CompileError("the warps of " + target.name() + " have other lanes than the kernel's");
   }
-  if (fits(threads)) return threads;
-  // Triton keeps one stage in registers on some targets, so configurations are tuned to that.
-  pipelines = {
-      .stages = options.num_stages, .is_frugal = true, .takes_turns = false, .has_fetchers = false};
-  for (const bool shares_stages : {false, true}) {
-    pipelines.shares_stages = shares_stages;
-    Function frugal = finish(tiles, staging, target, block, pipelines, banded_from, remarks);
-    if (frugal.shared_bytes() <= target.shared_limit) return frugal;
-  }
-  return threads;
+  Context context = context_of(target, options, nullptr);
+  if (function.level() == Level::Scheduled) context.target.tma &= function.anchor >= 0;
+  run_all({&*pass, 1}, function, context);
 }
 
 }  // namespace despina::gpu

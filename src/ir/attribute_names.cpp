@@ -22,6 +22,16 @@ constexpr Name kShuffles[] = {"xor", "up", "index"};
 constexpr Name kPairKinds[] = {"add", "sub", "mul", "fma", "min", "max"};
 constexpr Name kSigns[] = {"signed", "unsigned", "bounded"};
 constexpr Name kDirections[] = {"up", "down"};
+constexpr Name kLoopRoles[] = {"plain", "grid", "tiles", "pipelined", "ping_pong"};
+constexpr Name kExactness[] = {"may_wrap", "exact"};
+constexpr Name kInstructions[] = {"fma", "mma.sync", "wgmma", "matrix_core"};
+constexpr Name kSupplies[] = {"stages_a", "keeps_a"};
+constexpr Name kChains[] = {"alone", "chained"};
+constexpr Name kOrientations[] = {"b_across_k", "b_along_k"};
+constexpr Name kCrossings[] = {"ends", "crosses"};
+constexpr Name kMaskings[] = {"whole", "tail", "stray"};
+constexpr Name kFences[] = {"unfenced", "fenced"};
+constexpr Name kTmaWaits[] = {"written", "read"};
 constexpr Name kScalars[] = {"i1",   "i8",  "i16",  "i32", "i64", "f8e4",
                              "f8e5", "f16", "bf16", "f32", "f64", "ptr"};
 
@@ -52,6 +62,20 @@ constexpr Row kRows[] = {
     {Opcode::AtomicCas, 0, kOrderings},
     {Opcode::AtomicCas, 1, kScopes},
     {Opcode::For, kLoopCountsDown, kDirections},
+    {Opcode::For, kLoopRole, kLoopRoles},
+    {Opcode::For, kLoopIsExact, kExactness},
+    {Opcode::Load, 3 + kAccessMasking, kMaskings},
+    {Opcode::Store, 2 + kAccessMasking, kMaskings},
+    {Opcode::Atomic, 3 + kAccessMasking, kMaskings},
+    {Opcode::AtomicCas, 2 + kAccessMasking, kMaskings},
+    {Opcode::CopyAsync, kAccessMasking, kMaskings},
+    {Opcode::SharedStore, kStoreIsFenced, kFences},
+    {Opcode::TmaWait, 1, kTmaWaits},
+    {Opcode::Mma, kMmaInstruction, kInstructions},
+    {Opcode::Mma, kMmaKeepsA, kSupplies},
+    {Opcode::Mma, kMmaIsChained, kChains},
+    {Opcode::Mma, kMmaBAlongK, kOrientations},
+    {Opcode::Mma, kMmaCrosses, kCrossings},
     {Opcode::ConvertPair, 0, kScalars},
     {Opcode::WidenPair, 0, kScalars},
     {Opcode::OnPairs, 0, kPairKinds},
@@ -77,6 +101,7 @@ constexpr Row kRows[] = {
 
 std::span<const std::string_view> attribute_names(Opcode code, size_t position) {
   if (code == Opcode::Print) return kPrintFormats;
+  if (code == Opcode::MmaAsync) code = Opcode::Mma;
   for (const Row& row : kRows) {
     if (row.code == code && row.position == position) return row.names;
   }

@@ -171,21 +171,6 @@ Value fold_view(Folder& folder, const Op& op, Type type) {
   return inner != nullptr ? folder.make(Opcode::Reshape, type, inner->operands) : Value{};
 }
 
-/// A value as `rest + constant`; for a pointer the constant counts bytes.
-struct Sum {
-  Value rest;
-  int64_t constant = 0;
-};
-
-Sum split_sum(const Folder& folder, Value value) {
-  const Op* op = folder.definition(value);
-  if (op == nullptr || (op->code != Opcode::Add && op->code != Opcode::AddPtr)) return {value};
-  const auto constant = folder.constant_of(op->operands[1]);
-  if (!constant) return {value};
-  const uint64_t scale = op->code == Opcode::AddPtr ? op->attribute<uint64_t>(0) : 1;
-  return {op->operands[0], static_cast<int64_t>(static_cast<uint64_t>(*constant) * scale)};
-}
-
 Value float_out_of_address(Folder& folder, const Op& op) {
   // Taking a constant out of a narrow offset is right unless the offset overflows. A small
   // positive one cannot make it overflow where the source did not.

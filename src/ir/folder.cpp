@@ -143,14 +143,27 @@ void Folder::finish() {
   function_.body.ops = close_region({}).ops;
 }
 
-void Folder::when(Value condition, const std::function<void()>& emit) {
-  Op branch{.code = Opcode::If, .operands = {condition}};
+Region Folder::branch(const std::function<void()>& emit) {
   open_region(RegionKind::Branch);
   emit();
-  branch.regions.push_back(close_region({}));
-  open_region(RegionKind::Branch);
-  branch.regions.push_back(close_region({}));
-  add(std::move(branch), {});
+  return close_region({});
+}
+
+void Folder::when(Value condition, const std::function<void()>& emit) {
+  Op choice{.code = Opcode::If, .operands = {condition}};
+  choice.regions.push_back(branch(emit));
+  choice.regions.push_back(branch([] {}));
+  add(std::move(choice), {});
+}
+
+Values Folder::loop(Values operands, Attributes attributes,
+                    const std::function<Values(const Values&)>& step) {
+  const Location resumed = location_;
+  const std::vector<Type> types = types_of(std::span(operands).subspan(kLoopBounds - 1));
+  Op op{.code = Opcode::For, .operands = std::move(operands), .attributes = std::move(attributes)};
+  op.regions.push_back(close_region(step(open_region(RegionKind::Loop, types))));
+  location_ = resumed;
+  return add(std::move(op), std::span(types).subspan(1));
 }
 
 std::vector<Type> Folder::types_of(std::span<const Value> values) const {
@@ -169,6 +182,8 @@ int Folder::invariant_depth(std::span<const Value> values) const {
 }
 
 const Op& Folder::place(Op op, std::span<const Type> result_types) {
+  // Any later operation may have to name a buffer.
+  if (op.code == Opcode::Alloc) return append(std::move(op), result_types, 0);
   if (!is_shareable(op)) return append(std::move(op), result_types, depth_);
   const uint64_t hash = hash_of(op, result_types[0]);
   if (const Op* equal = find_equal(op, result_types, hash)) return *equal;
@@ -206,6 +221,15 @@ Value Folder::new_value(Type type, Origin origin) {
   origins_.resize(function_.types.size());
   origins_[value.id] = origin;
   return value;
+}
+
+Sum split_sum(const Folder& folder, Value value) {
+  const Op* op = folder.definition(value);
+  if (op == nullptr || (op->code != Opcode::Add && op->code != Opcode::AddPtr)) return {value};
+  const auto constant = folder.constant_of(op->operands[1]);
+  if (!constant) return {value};
+  const uint64_t scale = op->code == Opcode::AddPtr ? op->attribute<uint64_t>(0) : 1;
+  return {op->operands[0], static_cast<int64_t>(static_cast<uint64_t>(*constant) * scale)};
 }
 
 }  // namespace despina::ir

@@ -55,8 +55,13 @@ class Folder {
   Values open_region(RegionKind kind, std::span<const Type> argument_types = {});
   Region close_region(Values yielded);
   void finish();
+  /// A region that takes and yields nothing, which `emit` fills.
+  Region branch(const std::function<void()>& emit);
   /// Adds an If with no results, whose one branch `emit` fills.
   void when(Value condition, const std::function<void()>& emit);
+  /// Adds a For. `step` is given the index and the carried values, and returns the next of those.
+  Values loop(Values operands, Attributes attributes,
+              const std::function<Values(const Values&)>& step);
 
   std::vector<Type> types_of(std::span<const Value> values) const;
 
@@ -104,6 +109,15 @@ class Folder {
   int depth_ = 0;
   Location location_ = Location::Unknown;
 };
+
+/// A value as `rest + constant`; for a pointer the constant counts bytes.
+struct Sum {
+  Value rest;
+  int64_t constant = 0;
+};
+
+/// The builder moves the constants of Thread IR to where this finds them.
+Sum split_sum(const Folder& folder, Value value);
 
 /// A simpler value equal to the result of this pure operation, or none.
 Value fold(Folder& folder, const Op& op, Type type);

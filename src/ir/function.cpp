@@ -14,6 +14,16 @@ uint32_t intern(std::vector<std::string>& names, const std::string& name) {
 
 }  // namespace
 
+Level Function::level() const {
+  if (threads != 0) return Level::Thread;
+  return block.thread_bits != 0 ? Level::Scheduled : Level::Tile;
+}
+
+Layout Function::layout(Value value) const {
+  const uint32_t number = type(value).layout();
+  return number == 0 ? Layout{} : layouts[number - 1];
+}
+
 Value Function::new_value(Type type) {
   types.push_back(type);
   return Value{static_cast<uint32_t>(types.size() - 1)};
@@ -64,6 +74,17 @@ bool has_effects(const Op& op) {
 bool is_marked(const Op& op, Arithmetic mark) {
   const bool takes_one = op.code == Opcode::Add || op.code == Opcode::Sub || op.code == Opcode::Mul;
   return takes_one && !op.attributes.empty() && op.attribute<Arithmetic>(0) == mark;
+}
+
+std::span<const Value> own_operands(const Function& function, const Op& op) {
+  size_t count = op.operands.size();
+  while (count > 0 && function.type(op.operands[count - 1]).kind() == Kind::Scratch) --count;
+  return std::span(op.operands).first(count);
+}
+
+LoopRole role_of(const Op& op) {
+  const bool has_role = op.code == Opcode::For && op.attributes.size() > kLoopRole;
+  return has_role ? op.attribute<LoopRole>(kLoopRole) : LoopRole::Plain;
 }
 
 std::vector<const Op*> definitions(const Function& function) {

@@ -171,15 +171,15 @@ float f32(uint64_t bits) {
   return std::bit_cast<float>(static_cast<uint32_t>(bits));
 }
 
-uint64_t bits_of(int64_t value) {
+uint64_t pattern_of(int64_t value) {
   return static_cast<uint64_t>(value);
 }
 
-uint64_t bits_of(float value) {
+uint64_t pattern_of(float value) {
   return std::bit_cast<uint32_t>(value);
 }
 
-uint64_t bits_of(double value) {
+uint64_t pattern_of(double value) {
   return std::bit_cast<uint64_t>(value);
 }
 
@@ -218,18 +218,18 @@ constexpr BitEntry kBitFunctions[] = {
     {"byte_perm", 3, permute_bytes},
     {"abs", 1, [](Words x) { return i32(x[0]) < 0 ? 0 - x[0] : x[0]; }},
     {"llabs", 1, [](Words x) { return i64(x[0]) < 0 ? 0 - x[0] : x[0]; }},
-    {"mulhi", 2, [](Words x) { return bits_of(i32(x[0]) * i32(x[1]) >> 32); }},
+    {"mulhi", 2, [](Words x) { return pattern_of(i32(x[0]) * i32(x[1]) >> 32); }},
     {"umulhi", 2, [](Words x) { return x[0] * x[1] >> 32; }},
     {"mul64hi", 2, signed_high_product},
     {"umul64hi", 2, unsigned_high_product},
-    {"mul24", 2, [](Words x) { return bits_of(i24(x[0]) * i24(x[1])); }},
+    {"mul24", 2, [](Words x) { return pattern_of(i24(x[0]) * i24(x[1])); }},
     {"umul24", 2, [](Words x) { return (x[0] & 0xFFFFFF) * (x[1] & 0xFFFFFF); }},
-    {"hadd", 2, [](Words x) { return bits_of((i32(x[0]) + i32(x[1])) >> 1); }},
-    {"rhadd", 2, [](Words x) { return bits_of((i32(x[0]) + i32(x[1]) + 1) >> 1); }},
+    {"hadd", 2, [](Words x) { return pattern_of((i32(x[0]) + i32(x[1])) >> 1); }},
+    {"rhadd", 2, [](Words x) { return pattern_of((i32(x[0]) + i32(x[1]) + 1) >> 1); }},
     {"uhadd", 2, [](Words x) { return (x[0] + x[1]) >> 1; }},
     {"urhadd", 2, [](Words x) { return (x[0] + x[1] + 1) >> 1; }},
-    {"sad", 3, [](Words x) { return bits_of(std::abs(i32(x[0]) - i32(x[1]))) + x[2]; }},
-    {"usad", 3, [](Words x) { return bits_of(std::abs(i64(x[0]) - i64(x[1]))) + x[2]; }},
+    {"sad", 3, [](Words x) { return pattern_of(std::abs(i32(x[0]) - i32(x[1]))) + x[2]; }},
+    {"usad", 3, [](Words x) { return pattern_of(std::abs(i64(x[0]) - i64(x[1]))) + x[2]; }},
 
     {"float_as_int float_as_uint int_as_float uint_as_float double_as_longlong "
      "longlong_as_double double2loint",
@@ -238,12 +238,12 @@ constexpr BitEntry kBitFunctions[] = {
     {"hiloint2double", 2, [](Words x) { return x[0] << 32 | x[1]; }},
 
     // These would round twice, or step by the wrong amount, if they went through a double.
-    {"ll2float", 1, [](Words x) { return bits_of(static_cast<float>(i64(x[0]))); }},
-    {"ll2double", 1, [](Words x) { return bits_of(static_cast<double>(i64(x[0]))); }},
-    {"uint2float ull2float", 1, [](Words x) { return bits_of(static_cast<float>(x[0])); }},
-    {"uint2double ull2double", 1, [](Words x) { return bits_of(static_cast<double>(x[0])); }},
-    {"fmaf", 3, [](Words x) { return bits_of(std::fma(f32(x[0]), f32(x[1]), f32(x[2]))); }},
-    {"nextafterf", 2, [](Words x) { return bits_of(std::nextafter(f32(x[0]), f32(x[1]))); }},
+    {"ll2float", 1, [](Words x) { return pattern_of(static_cast<float>(i64(x[0]))); }},
+    {"ll2double", 1, [](Words x) { return pattern_of(static_cast<double>(i64(x[0]))); }},
+    {"uint2float ull2float", 1, [](Words x) { return pattern_of(static_cast<float>(x[0])); }},
+    {"uint2double ull2double", 1, [](Words x) { return pattern_of(static_cast<double>(x[0])); }},
+    {"fmaf", 3, [](Words x) { return pattern_of(std::fma(f32(x[0]), f32(x[1]), f32(x[2]))); }},
+    {"nextafterf", 2, [](Words x) { return pattern_of(std::nextafter(f32(x[0]), f32(x[1]))); }},
 };
 
 bool lists(std::string_view names, std::string_view name) {
@@ -319,10 +319,10 @@ uint64_t LibraryCall::call(const uint64_t* operands) const {
                                     : static_cast<double>(sign_extended(operands[index], scalar));
   }
   const double result = real_(reals.data());
-  if (result_ == Scalar::F32) return bits_of(static_cast<float>(result));
+  if (result_ == Scalar::F32) return pattern_of(static_cast<float>(result));
   if (is_float(result_)) return float_bits(result, result_);
   return evaluate({unsigned_result_ ? Opcode::FToU : Opcode::FToS, result_, Scalar::F64},
-                  bits_of(result));
+                  pattern_of(result));
 }
 
 }  // namespace despina::ir

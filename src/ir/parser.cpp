@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <charconv>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -9,110 +8,13 @@
 #include "despina/ir/verify.h"
 #include "ir/attribute_names.h"
 #include "ir/evaluate.h"
+#include "ir/scanner.h"
 
 namespace despina::ir {
 namespace {
 
 /// Deeper text would overflow the stack of any pass that recurses.
 constexpr int kMaxNesting = 256;
-
-bool is_word_character(char character) {
-  const bool letter = (character | ' ') >= 'a' && (character | ' ') <= 'z';
-  const bool digit = character >= '0' && character <= '9';
-  return letter || digit || std::string_view("_.+-").find(character) != std::string_view::npos;
-}
-
-/// Splits text into words, quoted strings and punctuation. A semicolon starts a comment.
-class Scanner {
- public:
-  explicit Scanner(std::string_view text) : text_(text) {
-    constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-    if (text_.starts_with(kByteOrderMark)) text_.remove_prefix(kByteOrderMark.size());
-  }
-
-  [[noreturn]] void fail(const std::string& message) const {
-    throw CompileError("line " + std::to_string(line_) + " of the IR: " + message);
-  }
-
-  /// The next character on this line; a newline at its end, and at the end of the text.
-  char peek() {
-    text_.remove_prefix(std::min(text_.find_first_not_of(" \t\r"), text_.size()));
-    if (text_.starts_with(';')) text_.remove_prefix(std::min(text_.find('\n'), text_.size()));
-    return text_.empty() ? '\n' : text_.front();
-  }
-
-  bool at_end() const { return text_.empty(); }
-
-  void skip_blank_lines() {
-    while (peek() == '\n' && !at_end()) {
-      text_.remove_prefix(1);
-      ++line_;
-    }
-  }
-
-  void end_line() {
-    if (peek() != '\n') fail("expected the end of the line");
-    skip_blank_lines();
-  }
-
-  bool accept(char punctuation) {
-    if (peek() != punctuation) return false;
-    text_.remove_prefix(1);
-    return true;
-  }
-
-  void expect(char punctuation) {
-    if (!accept(punctuation)) fail(std::string("expected '") + punctuation + "'");
-  }
-
-  bool accept(std::string_view keyword) {
-    if (next_word() != keyword) return false;
-    text_.remove_prefix(keyword.size());
-    return true;
-  }
-
-  void expect(std::string_view keyword) {
-    if (!accept(keyword)) fail("expected '" + std::string(keyword) + "'");
-  }
-
-  std::string_view word() {
-    const std::string_view found = next_word();
-    if (found.empty()) fail("expected a name or a number");
-    text_.remove_prefix(found.size());
-    return found;
-  }
-
-  template <typename Number, typename... Base>
-  Number number_in(std::string_view digits, Base... base) const {
-    Number value{};
-    const char* const end = digits.data() + digits.size();
-    const auto [stop, error] = std::from_chars(digits.data(), end, value, base...);
-    if (error != std::errc() || stop != end) fail("bad number '" + std::string(digits) + "'");
-    return value;
-  }
-
-  std::string quoted() {
-    expect('"');
-    std::string result;
-    while (!text_.starts_with('"')) {
-      if (text_.empty() || text_.front() == '\n') fail("a string is not closed");
-      const bool escaped = text_.front() == '\\' && text_.size() >= 3;
-      result += escaped ? static_cast<char>(number_in<uint8_t>(text_.substr(1, 2), 16)) : text_[0];
-      text_.remove_prefix(escaped ? 3 : 1);
-    }
-    text_.remove_prefix(1);
-    return result;
-  }
-
- private:
-  std::string_view next_word() {
-    peek();
-    return text_.substr(0, std::ranges::find_if_not(text_, is_word_character) - text_.begin());
-  }
-
-  std::string_view text_;
-  int line_ = 1;
-};
 
 class Parser {
  public:
@@ -154,7 +56,13 @@ class Parser {
       buffer.bytes = field<int>("bytes");
       buffer.alignment = field<int>("alignment");
       buffer.offset = field<int>("offset");
+      buffer.is_piped = in_.accept("piped");
       buffer.location = location();
+    } else if (in_.accept("layout")) {
+      if (layout_number() != function_.layouts.size() + 1) {
+        in_.fail("layouts must be numbered in order");
+      }
+      function_.layouts.push_back(layout());
     } else if (in_.accept("map")) {
       TensorMap& map = function_.tensor_maps.emplace_back();
       map = {field<int>("element"), field<int>("swizzle"), launch_value("base")};
@@ -166,6 +74,47 @@ class Parser {
       return false;
     }
     return true;
+  }
+
+  uint32_t layout_number() { return in_.accept('#') ? in_.number_in<uint32_t>(in_.word()) : 0; }
+
+  std::vector<int8_t> flat_bits(std::string_view name) {
+    in_.expect(name);
+    in_.expect('(');
+    std::vector<int8_t> bits;
+    while (!in_.accept(')')) {
+      const auto mask = in_.number_in<uint32_t>(in_.word());
+      if (std::popcount(mask) > 1) in_.fail("each figure of a layout is a power of two, or zero");
+      bits.push_back(mask == 0 ? kNoBit : static_cast<int8_t>(log2_of(mask)));
+    }
+    return bits;
+  }
+
+  Layout layout() {
+    Layout layout;
+    for (const int bit : flat_bits("registers")) {
+      if (mask_of(bit) <= layout.registers) in_.fail("a layout's registers must rise");
+      layout.registers |= mask_of(bit);
+    }
+    std::vector<int8_t> threads = flat_bits("lanes");
+    std::ranges::copy(flat_bits("warps"), std::back_inserter(threads));
+    if (threads.size() > layout.thread.size()) in_.fail("a layout has too many threads");
+    std::ranges::copy(threads, layout.thread.begin());
+    if (in_.peek() == '\n') return layout;
+    const std::vector<int8_t> fragment = flat_bits("fragment");
+    if (fragment.size() != layout.fragment.size()) in_.fail("a fragment has two figures");
+    std::ranges::copy(fragment, layout.fragment.begin());
+    return layout;
+  }
+
+  void block() {
+    const auto warps = in_.number_in<uint16_t>(in_.word());
+    const auto lanes = field<uint16_t>("lanes");
+    function_.block = {log2_of(lanes), log2_of(lanes) + log2_of(warps)};
+    if (!std::has_single_bit(warps) || !std::has_single_bit(lanes) ||
+        function_.block.thread_bits > kMaxThreadBits) {
+      in_.fail("no GPU has such warps and lanes");
+    }
   }
 
   LaunchValue launch_value(std::string_view name) {
@@ -186,11 +135,14 @@ class Parser {
   void signature() {
     in_.expect("kernel");
     function_.name = in_.quoted();
+    if (in_.accept("warps")) block();
     if (in_.accept("threads")) function_.threads = in_.number_in<int>(in_.word());
     if (in_.accept("producers")) function_.producer_threads = in_.number_in<int>(in_.word());
     if (in_.accept("registers")) function_.registers = in_.number_in<int>(in_.word());
     if (in_.accept("anchor")) function_.anchor = in_.number_in<int>(in_.word());
     function_.is_persistent = in_.accept("persistent");
+    if (in_.accept("occupancy")) function_.least_occupancy = in_.number_in<int>(in_.word());
+    if (in_.accept("raster")) function_.raster_width = in_.number_in<int>(in_.word());
     in_.expect('(');
     if (in_.accept(')')) return;
     do {
@@ -306,7 +258,43 @@ class Parser {
     return found->second;
   }
 
+  /// Names the line in an error of Type's own.
+  template <typename Maker>
+  Type checked(Maker make) const {
+    try {
+      return make();
+    } catch (const CompileError& error) {
+      in_.fail(error.what());
+    }
+  }
+
   Type type() {
+    for (int each = 1; each <= static_cast<int>(Kind::Cursor); ++each) {
+      if (!in_.accept(name_of(static_cast<Kind>(each)))) continue;
+      in_.expect('<');
+      const Type type = type_of_kind(static_cast<Kind>(each));
+      in_.expect('>');
+      return type;
+    }
+    const Type plain = tile();
+    return plain.with_layout(layout_number());
+  }
+
+  Type type_of_kind(Kind kind) {
+    if (kind != Kind::Shared && kind < Kind::Mbarriers) {
+      const Type type = tile().as(kind);
+      return type.with_layout(layout_number());
+    }
+    const auto count = in_.number_in<int>(in_.word());
+    if (kind != Kind::Shared) return checked([&] { return Type::counted(kind, count); });
+    in_.expect("x");
+    const Type each = tile();
+    const int inner_axis = field<int>("inner");
+    const bool is_transposed = in_.accept("transposed");
+    return checked([&] { return each.shared(count, inner_axis, is_transposed); });
+  }
+
+  Type tile() {
     const Scalar element = scalar();
     if (!in_.accept('[')) return element;
     std::vector<int64_t> shape;
@@ -316,11 +304,7 @@ class Parser {
       dims.remove_prefix(std::min(first.size() + 1, dims.size()));
     }
     in_.expect(']');
-    try {
-      return {element, shape};
-    } catch (const CompileError& error) {
-      in_.fail(error.what());
-    }
+    return checked([&] { return Type(element, shape); });
   }
 
   Scalar scalar() {

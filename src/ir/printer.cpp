@@ -22,6 +22,7 @@ class Printer {
     if (locations_ == Locations::Print) source_tables();
     for (const SharedBuffer& buffer : function_.buffers) shared_buffer(buffer);
     for (const TensorMap& map : function_.tensor_maps) tensor_map(map);
+    for (size_t index = 0; index < function_.layouts.size(); ++index) layout(index);
     signature();
     region_body(function_.body);
     text_ += '\n';
@@ -61,7 +62,29 @@ class Printer {
     field("bytes", buffer.bytes);
     field("alignment", buffer.alignment);
     field("offset", buffer.offset);
+    if (buffer.is_piped) text_ += " piped";
     location(buffer.location);
+    text_ += '\n';
+  }
+
+  /// Each bit of a register's, a lane's and a warp's number adds its figure to the flat index.
+  void layout(size_t index) {
+    const Layout& layout = function_.layouts[index];
+    const Block block = function_.block;
+    const auto bits = [&](std::string_view name, const auto& flat_bits) {
+      text_.append(" ").append(name).append(" (");
+      for (const int bit : flat_bits) {
+        if (text_.back() != '(') text_ += ' ';
+        number(mask_of(bit));
+      }
+      text_ += ')';
+    };
+    text_ += "layout #";
+    number(index + 1);
+    bits("registers", bits_of(layout.registers));
+    bits("lanes", std::span(layout.thread).first(block.lane_bits));
+    bits("warps", std::span(layout.thread).subspan(block.lane_bits, block.warp_bits()));
+    if (layout.fragment != Layout().fragment) bits("fragment", layout.fragment);
     text_ += '\n';
   }
 
@@ -94,11 +117,17 @@ class Printer {
   void signature() {
     text_ += "kernel ";
     quoted(function_.name);
+    if (function_.block.thread_bits != 0) {
+      field("warps", function_.block.warps());
+      field("lanes", function_.block.lanes());
+    }
     if (function_.threads != 0) field("threads", function_.threads);
     if (function_.producer_threads != 0) field("producers", function_.producer_threads);
     if (function_.registers != 0) field("registers", function_.registers);
     if (function_.anchor >= 0) field("anchor", function_.anchor);
     if (function_.is_persistent) text_ += " persistent";
+    if (function_.least_occupancy != 1) field("occupancy", function_.least_occupancy);
+    if (function_.raster_width != 0) field("raster", function_.raster_width);
     text_ += " (";
     const Values& arguments = function_.body.arguments;
     for (size_t index = 0; index < arguments.size(); ++index) {

@@ -24,7 +24,7 @@ void Rewriter::copy_with(const Op& op, Values operands) {
            .operands = std::move(operands),
            .attributes = op.attributes,
            .text = op.text};
-  const auto kind = op.code == Opcode::If ? Folder::RegionKind::Branch : Folder::RegionKind::Loop;
+  const auto kind = is_branch(op.code) ? Folder::RegionKind::Branch : Folder::RegionKind::Loop;
   for (const Region& region : op.regions) {
     const Values arguments = out.open_region(kind, out.types_of(region.arguments));
     fresh.regions.push_back(out.close_region(inline_region(region, arguments)));

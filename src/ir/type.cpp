@@ -23,6 +23,12 @@ std::string_view name_of(Scalar scalar) {
   return names[static_cast<size_t>(scalar)];
 }
 
+std::string_view name_of(Kind kind) {
+  static constexpr std::array<std::string_view, 8> names = {
+      "plain", "pending", "shared", "view", "scratch", "mbarriers", "pipe", "cursor"};
+  return names[static_cast<size_t>(kind)];
+}
+
 Type::Type(Scalar scalar, std::span<const int64_t> shape) : scalar_(scalar) {
   if (shape.size() > kMaxRank) {
     throw CompileError("a tile has at most " + std::to_string(kMaxRank) + " axes, not " +
@@ -65,13 +71,55 @@ Type Type::without_axis(int axis) const {
   return {scalar_, dims};
 }
 
+Type Type::counted(Kind kind, int count) {
+  if (count < 1 || count > kMaxCount) {
+    throw CompileError("stages and mbarriers number from 1 to " + std::to_string(kMaxCount) +
+                       ", not " + std::to_string(count));
+  }
+  Type type;
+  type.kind_ = kind;
+  type.count_ = static_cast<uint16_t>(count);
+  return type;
+}
+
+Type Type::shared(int stages, int inner_axis, bool is_transposed) const {
+  if (inner_axis < 0 || inner_axis >= rank_) throw CompileError("a buffer has no such axis");
+  Type type = as(Kind::Shared);
+  type.count_ = counted(Kind::Shared, stages).count_;
+  type.inner_axis_ = static_cast<uint8_t>(inner_axis);
+  type.is_transposed_ = is_transposed;
+  return type;
+}
+
+Type Type::as(Kind kind) const {
+  Type type(scalar_);
+  type.rank_ = rank_;
+  type.log2_dims_ = log2_dims_;
+  type.kind_ = kind;
+  return type;
+}
+
+Type Type::with_layout(uint32_t layout) const {
+  Type type = *this;
+  type.layout_ = layout;
+  return type;
+}
+
 std::string Type::text() const {
   std::string text(name_of(scalar_));
   for (int axis = 0; axis < rank_; ++axis) {
     text += axis == 0 ? '[' : 'x';
     text += std::to_string(dim(axis));
   }
-  return is_tile() ? text + ']' : text;
+  if (is_tile()) text += ']';
+  if (layout_ != 0) text += " #" + std::to_string(layout_);
+  if (kind_ == Kind::Plain) return text;
+  if (kind_ == Kind::Shared) {
+    text = std::to_string(count_) + " x " + text + " inner " + std::to_string(inner_axis_);
+    if (is_transposed_) text += " transposed";
+  }
+  if (kind_ >= Kind::Mbarriers) text = std::to_string(count_);
+  return std::string(name_of(kind_)) + '<' + text + '>';
 }
 
 }  // namespace despina::ir

@@ -146,7 +146,7 @@ bool equal(TypeSpan a, TypeSpan b) {
 class Rules {
  public:
   Rules(const Function& function, const Op& op)
-      : function_(function), op_(op), in_(types_of(op.operands)), out_(types_of(op.results)) {}
+      : function_(function), op_(op), in_(types_of(own_operands(function, op))), out_(types_of(op.results)) {}
 
   std::string_view violation() {
     if (const Signature* signature = signature_of(op_.code)) check_signature(*signature);
@@ -162,10 +162,11 @@ class Rules {
     return holds;
   }
 
-  Types types_of(const Values& values) const {
+  /// Layouts have rules of their own.
+  Types types_of(std::span<const Value> values) const {
     Types types;
     types.reserve(values.size());
-    for (const Value value : values) types.push_back(function_.type(value));
+    for (const Value value : values) types.push_back(function_.type(value).with_layout(0));
     return types;
   }
 
@@ -252,7 +253,15 @@ class Rules {
       case Hint: check_hint(); break;
       case Reduce:
       case Scan: check_combination(); break;
-      case Dot: check_dot(in_[0], in_[1], in_[2]); break;
+      case Dot: check_dot(in_[0], in_[1], in_[2], out_[0]); break;
+      case Mma:
+      case MmaAsync:
+        check_dot(in_[0], in_[1], in_[2].as(Kind::Plain), out_[0].as(Kind::Plain));
+        break;
+      case FirstWarp:
+      case Specialise:
+        for (size_t index = 0; index < op_.regions.size(); ++index) check_region(index, {}, {});
+        break;
       case For: check_for(); break;
       case While:
         require(in_ == out_, "the results differ from the initial values");
@@ -338,7 +347,7 @@ class Rules {
     check_region(0, both_sides, elements);
   }
 
-  void check_dot(const Type& a, const Type& b, const Type& c) {
+  void check_dot(const Type& a, const Type& b, const Type& c, const Type& result) {
     const int rank = c.rank();
     if (!require(is_one_of(rank, {2, 3}) && a.rank() == rank && b.rank() == rank,
                  "the ranks are all 2 or all 3")) {
@@ -350,7 +359,7 @@ class Rules {
         a.dim(row) == c.dim(row) && b.dim(column) == c.dim(column) && a.dim(column) == b.dim(row),
         "M, N or K differs");
     require(rank == 2 || (a.dim(0) == c.dim(0) && b.dim(0) == c.dim(0)), "the batches differ");
-    require(out_[0] == c, "the result has not the type of c");
+    require(result == c, "the result has not the type of c");
     const char kind = is_integer(c.scalar()) ? 'j' : 'e';
     require(is_in_class(kind, a.scalar()) && is_in_class(kind, b.scalar()) &&
                 (is_in_class('o', c.scalar()) || is_in_class('f', c.scalar())),
@@ -360,6 +369,9 @@ class Rules {
   }
 
   void check_for() {
+    const bool has_role = function_.level() != Level::Tile && op_.attributes.size() > kLoopRole;
+    require(op_.attributes.size() == (has_role ? kLoopIsExact : kLoopUnroll) + 1U,
+            "wrong number of attributes");
     if (!require(in_.size() >= 3, "it needs three bounds")) return;
     require(!in_[0].is_tile() && is_in_class('j', in_[0].scalar()) && in_[1] == in_[0] &&
                 in_[2] == in_[0],
@@ -370,13 +382,6 @@ class Rules {
 
   void check_threads() {
     switch (op_.code) {
-      case Stage:
-      case StagePart:
-      case StageAsync:
-      case Staged:
-        require(in_.back() == Scalar::I32, "a slot is an i32");
-        check_buffer(0);
-        break;
       case Pack: check_parts(in_, out_[0]); break;
       case Unpack: check_parts(out_, in_[0]); break;
       case ConvertPair: {
@@ -419,14 +424,21 @@ class Rules {
       case MmaSync: check_mma(); break;
       case WaveMma: check_wave_mma(); break;
       case Wgmma: check_wgmma(); break;
-      case WgmmaFence:
-      case WgmmaWait: require(in_ == out_, "it passes its operands on"); break;
+      case WgmmaFence: require(in_ == out_, "it passes its operands on"); break;
+      case WgmmaWait: require(in_ == out_, "it passes its operands on"); [[fallthrough]];
+      case CpWait: check_wait(1); break;
+      case TensorWait: check_wait(2); break;
       default: break;
     }
     constexpr Opcode kShared[] = {SharedBase, LoadShared, StoreShared, AddShared,
                                   CpAsync,    LoadMatrix, StoreMatrix};
     const bool is_asynchronous = op_.code >= MbarInit && op_.code <= TensorStore;
     if (is_asynchronous || std::ranges::count(kShared, op_.code) != 0) check_buffer(0);
+  }
+
+  void check_wait(size_t own) {
+    require(op_.attributes.size() >= own, "wrong number of attributes");
+    for (size_t position = own; position < op_.attributes.size(); ++position) check_buffer(position);
   }
 
   void check_vector_atomic(TypeSpan values) {
@@ -443,8 +455,6 @@ class Rules {
   }
 
   void check_buffer(size_t position) {
-    // Buffers are declared only when tiles are given to threads.
-    if (function_.threads == 0) return;
     require(op_.attribute<size_t>(position) < function_.buffers.size(), "no such buffer");
   }
 

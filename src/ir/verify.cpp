@@ -1,12 +1,12 @@
 #include "despina/ir/verify.h"
 
 #include <bit>
-#include <cstdlib>
 #include <string>
 #include <vector>
 
 #include "despina/ir/text.h"
 #include "ir/attribute_names.h"
+#include "ir/scheduled/rules.h"
 #include "ir/type_rules.h"
 
 namespace despina::ir {
@@ -16,18 +16,18 @@ bool count_fits(size_t count, int expected) {
   return expected == OpInfo::Many || count == static_cast<size_t>(expected);
 }
 
-/// The GPU lowering keeps its plan for a dot, and the buffers of a wait, in further attributes.
-bool takes_notes(Opcode code) {
-  return code == Opcode::Dot || code == Opcode::CpWait || code == Opcode::WgmmaWait ||
-         code == Opcode::TensorWait;
+bool belongs(Level op, Level function) {
+  if (op == function || op == Level::Both) return true;
+  if (op == Level::Gpu) return function != Level::Tile;
+  return op == Level::Tile && function == Level::Scheduled;
 }
 
 /// Checks structure and scope; types are left to `type_violation`.
 class Verifier {
  public:
-  Verifier(const Function& function, Level level, std::string_view pass = {})
+  Verifier(const Function& function, std::string_view pass)
       : function_(function),
-        level_(level),
+        level_(function.level()),
         pass_(pass),
         states_(function.types.size(), State::Undefined) {}
 
@@ -36,6 +36,12 @@ class Verifier {
     check_parameters();
     check_region(function_.body);
     require(function_.body.yielded().empty(), "a kernel yields nothing");
+    if (level_ != Level::Scheduled) return;
+    for (const auto find : {structure_violation, protocol_violation}) {
+      const Violation violation = find(function_);
+      current_ = violation.op;
+      require(violation.reason.empty(), violation.reason);
+    }
   }
 
  private:
@@ -80,10 +86,14 @@ class Verifier {
     }
     require(function_.anchor < std::ssize(function_.parameters), "the anchor is no parameter");
     require(function_.threads >= 0, "the count of threads is negative");
-    const bool is_counted = function_.threads != 0 || level_ != Level::Staging;
-    require(function_.producer_threads == 0 || !is_counted ||
-                (function_.producer_threads > 0 && function_.producer_threads < function_.threads),
-            "the fetching threads must be some of all");
+    require(function_.producer_threads == 0 ||
+                (function_.producer_threads > 0 &&
+                 (level_ == Level::Scheduled || function_.producer_threads < function_.threads)),
+            "the producers must be some of the threads");
+    require(function_.least_occupancy > 0 && function_.raster_width >= 0,
+            "the occupancy or the raster is out of range");
+    require(function_.layouts.empty() || level_ == Level::Scheduled,
+            "only Scheduled IR has layouts");
   }
 
   void check_parameters() const {
@@ -105,6 +115,10 @@ class Verifier {
       require(states_[value.id] == State::Undefined, "a value is defined twice");
       require(level_ != Level::Thread || !function_.type(value).is_tile(),
               "Thread IR has no tiles");
+      const Type& type = function_.type(value);
+      require(level_ == Level::Scheduled || type.kind() == Kind::Plain,
+              "this type belongs to Scheduled IR");
+      require(type.layout() <= function_.layouts.size(), "no such layout");
       states_[value.id] = State::InScope;
     }
   }
@@ -130,13 +144,18 @@ class Verifier {
 
   void check_op(const Op& op) {
     const OpInfo& row = info(op.code);
-    require(level_ == Level::Staging || row.level == Level::Both || row.level == level_,
-            "this operation belongs to another level");
-    require(count_fits(op.operands.size(), row.operands), "wrong number of operands");
+    require(belongs(row.level, level_), "this operation belongs to another level");
+    for (const Value operand : op.operands) {
+      require(operand.id < states_.size() && states_[operand.id] == State::InScope,
+              "an operand is not defined here");
+    }
+    require(count_fits(own_operands(function_, op).size(), row.operands),
+            "wrong number of operands");
     require(count_fits(op.results.size(), row.results), "wrong number of results");
-    const bool has_notes = level_ == Level::Staging && takes_notes(op.code) &&
-                           std::ssize(op.attributes) > row.attributes;
-    require(has_notes || count_fits(op.attributes.size(), row.attributes),
+    const bool names_vectors =
+        !function_.layouts.empty() && is_access(op.code) && op.code != Opcode::CopyAsync;
+    require(count_fits(op.attributes.size(),
+                       row.attributes + (names_vectors ? int{kAccessAttributeCount} : 0)),
             "wrong number of attributes");
     require(count_fits(op.regions.size(), row.regions), "wrong number of regions");
     require(exists(op.location), "no such location");
@@ -144,14 +163,15 @@ class Verifier {
       const size_t choices = attribute_names(op.code, position).size();
       require(choices == 0 || op.attribute<size_t>(position) < choices, "no such attribute value");
     }
-    for (const Value operand : op.operands) {
-      require(operand.id < states_.size() && states_[operand.id] == State::InScope,
-              "an operand is not defined here");
-    }
     for (const Region& region : op.regions) check_region(region);
     define(op.results);
     const std::string_view violation = type_violation(function_, op);
     require(violation.empty(), violation);
+    if (level_ != Level::Scheduled) return;
+    for (const auto find : {kind_violation, layout_violation}) {
+      const std::string_view reason = find(function_, op);
+      require(reason.empty(), reason);
+    }
   }
 
   const Function& function_;
@@ -163,20 +183,8 @@ class Verifier {
 
 }  // namespace
 
-void verify(const Function& function) {
-  Verifier(function, function.threads == 0 ? Level::Tile : Level::Thread).run();
-}
-
-bool verifies_passes() {
-  static const bool is_asked_for = [] {
-    const char* const value = std::getenv("DESPINA_VERIFY");  // NOLINT(concurrency-mt-unsafe)
-    return value != nullptr && std::string_view(value) == "1";
-  }();
-  return is_asked_for;
-}
-
-void verify_after(std::string_view pass, const Function& function) {
-  if (verifies_passes()) Verifier(function, Level::Staging, pass).run();
+void verify(const Function& function, std::string_view after_pass) {
+  Verifier(function, after_pass).run();
 }
 
 }  // namespace despina::ir

@@ -1,5 +1,5 @@
 // Code generators take an address apart as if its sums were exact: they move its constants into
-// instructions, load its neighbours together and give its strides to copy engines. Where an offset
+// instructions, load its neighbours together and give its strides to TMA. Where an offset
 // is meant to wrap, a maximum that changes nothing stops them.
 
 #include <utility>

@@ -1,20 +1,26 @@
 #include "opt/optimise.h"
 
-#include "despina/ir/verify.h"
+#include "ir/trace.h"
 #include "opt/passes.h"
 
 namespace despina::opt {
 
+std::span<const Pass> passes() {
+  static constexpr Pass kPasses[] = {
+      {"keep_wraps", keep_wraps},
+      {"simplify", simplify},
+      {"carry_offsets", carry_offsets},
+      {"remove_dead_code", remove_dead_code},
+  };
+  return kPasses;
+}
+
 void optimise(ir::Function& function) {
-  ir::verify_after("the front end", function);
-  keep_wraps(function);
-  ir::verify_after("keep_wraps", function);
-  simplify(function);
-  ir::verify_after("simplify", function);
-  carry_offsets(function);
-  ir::verify_after("carry_offsets", function);
-  remove_dead_code(function);
-  ir::verify_after("remove_dead_code", function);
+  ir::after_pass("translate", function);
+  for (const Pass& pass : passes()) {
+    pass.run(function);
+    ir::after_pass(pass.name, function);
+  }
 }
 
 }  // namespace despina::opt

@@ -13,6 +13,7 @@ void bind_check(nanobind::module_ module);
 void bind_debugging(nanobind::module_ module);
 void bind_runtime(nanobind::module_ module);
 void bind_threads(nanobind::module_ module);
+void bind_passes(nanobind::module_ module);
 void bind_opencl(nanobind::module_ module);
 void bind_nvidia(nanobind::module_ module);
 void bind_amd(nanobind::module_ module);

@@ -9,6 +9,7 @@ NB_MODULE(_native, module) {
   despina::python::bind_runtime(module.def_submodule("runtime"));
   despina::python::bind_cpu(module.def_submodule("cpu"));
   despina::python::bind_threads(module.def_submodule("threads"));
+  despina::python::bind_passes(module.def_submodule("passes"));
   despina::python::bind_opencl(module.def_submodule("opencl"));
   despina::python::bind_nvidia(module.def_submodule("nvidia"));
   despina::python::bind_amd(module.def_submodule("amd"));

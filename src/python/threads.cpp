@@ -12,7 +12,6 @@
 #include "despina/ir/text.h"
 #include "emit/portable/expand.h"
 #include "emit/ptx.h"
-#include "gpu/finalise/pairs.h"
 #include "python/bindings.h"
 
 namespace despina::python {
@@ -73,7 +72,6 @@ void bind_threads(nb::module_ module) {
       .def_ro("architecture", &emit::Ptx::architecture)
       .def_ro("version", &emit::Ptx::version);
   module.def("parse", [](const std::string& text) { return ir::parse(text); });
-  module.def("pair_halves", gpu::pair_halves);
   module.def("expand_to_portable", [](ir::Function& threads, int lanes) {
     emit::expand_to_portable(threads, {.lanes = lanes});
   });

@@ -50,8 +50,8 @@ int Target::wave_groups(int size) const {
   return lanes() == 32 ? 1 : lanes() / size;
 }
 
-int Target::shared_budget() const {
-  return (shared_limit + kReservedBytes) / least_occupancy - kReservedBytes;
+int Target::shared_budget(int programs) const {
+  return (shared_limit + kReservedBytes) / programs - kReservedBytes;
 }
 
 int Target::occupancy(int threads, int64_t registers, int64_t shared_bytes) const {

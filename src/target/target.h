@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "despina/ir/type.h"
+#include "target/tuning.h"
 
 namespace despina {
 
@@ -22,17 +23,16 @@ struct Target {
   bool warp_mma = true;  ///< Each warp has tensor cores, as mma.sync has.
   bool load_matrix = true;
   bool async_copy = true;
-  bool tma = false;    ///< It copies whole boxes of a TensorMap.
+  bool tma = false;    ///< It copies whole tiles of a TensorMap.
   bool wgmma = false;  ///< Four warps multiply together, from shared memory.
   bool store_matrix = false;
   bool fp8_mma = false;
   bool wave_mma = false;  ///< Each warp has a matrix core: v_mfma for 64 lanes, v_wmma for 32.
   int wave_i8_bytes = 0;  ///< How many 8-bit integers of an operand each lane gives that core.
-  /// So many programs must fit on a multiprocessor, because they may wait for each other.
-  int least_occupancy = 1;
 
-  /// The shared memory that each of those may take.
-  int shared_budget() const;
+  const Tuning& tuning() const;
+  /// The shared memory that each program may take, if so many must fit on a multiprocessor.
+  int shared_budget(int programs) const;
   /// How many programs fit on a multiprocessor.
   int occupancy(int threads, int64_t registers, int64_t shared_bytes) const;
 

@@ -365,9 +365,3 @@ def test_a_named_comgr_has_no_stand_in(monkeypatch, tmp_path):
     monkeypatch.setenv("DESPINA_COMGR", str(tmp_path / "libamd_comgr.so"))
     with pytest.raises(ToolError, match="Point DESPINA_COMGR at a working comgr"):
         amd.source(test_module.copy_kernel().function(), "gfx90a").object()
-
-
-def test_a_loop_that_is_entered_in_its_middle_is_found_whole():
-    lines = ["\ts_branch .LBB0_2", ".LBB0_1:", "\tv_mfma", ".LBB0_2:", "\ts_cbranch_scc0 .LBB0_1"]
-    lines += ["\ts_cbranch_scc1 .LBB0_2", "\ts_endpgm"]
-    assert "v_mfma" in Listing("\n".join(lines)).longest_inner_loop()

@@ -8,7 +8,7 @@ from thread_ir import DTYPES, Kernel
 
 import despina
 import despina.language as tl
-from despina._native import threads
+from despina._native import passes, threads
 
 OTHER = 0x38404448
 #: How the eight bytes are loaded: the type of a word, and how many.
@@ -30,7 +30,7 @@ def never_loading_kernel(scalar, word, count, paired):
         k.store("%out", place, k.op("fconvert", "f32", number, at=["nearest"]))
     function = k.function()
     if paired:
-        threads.pair_halves(function)
+        passes.run(function, ["pair_halves"])
     return function
 
 

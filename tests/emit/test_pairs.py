@@ -5,14 +5,14 @@ import pytest
 from test_scalar_ops import samples
 from thread_ir import DTYPES, Kernel, simulate, size_of
 
-from despina._native import threads
+from despina._native import passes, threads
 
 
 def check_paired(k, x, scalar, run, instruction):
     out = np.zeros(128, DTYPES[scalar])
     expected, _ = simulate(k.function(), out, x)
     paired = k.function()
-    threads.pair_halves(paired)
+    passes.run(paired, ["pair_halves"])
     paired.verify()
     actual, _ = run(paired, out, x)
     np.testing.assert_array_equal(actual.astype(np.float64), expected.astype(np.float64))

@@ -37,8 +37,8 @@ def widths(kernel, instruction):
     return {int(count or 1) * int(bits) // 8 for count, bits in found}
 
 
-def assert_boxes(kernel, *, loads, stores=None):
-    """On Hopper, this many tiles must be loaded, and stored, by the copy engine."""
+def assert_tma(kernel, *, loads, stores=None):
+    """On Hopper, this many tiles must be loaded, and stored, by TMA."""
     if not is_hopper(kernel):
         return
     # A loaded tile has one buffer. A stored one may have two, but its map tells it apart.

@@ -1,10 +1,10 @@
-"""Loops shaped like attention: scaled maxima, warp groups that take turns, a steady operand."""
+"""Loops shaped like attention: scaled maxima, warp groups in ping-pong, a steady operand."""
 
 import re
 
 import numpy as np
 import pytest
-from gpu_support import assert_boxes, is_hopper, operations, product, untouched, whole_numbers
+from gpu_support import assert_tma, is_hopper, operations, product, untouched, whole_numbers
 
 import despina
 import despina.language as tl
@@ -57,26 +57,26 @@ def check_attend(iterations, mixes_warps=False):
     return kernel
 
 
-def takes_turns(kernel):
+def has_ping_pong(kernel):
     """Only the mbarriers of turns count the four warps of one group."""
     return any(arrivals == "4" for _, _, arrivals in operations(kernel, "mbar.init"))
 
 
 @pytest.mark.parametrize("iterations", [0, 1, 2, 7])
-def test_warp_groups_take_turns(device, iterations):
+def test_warp_groups_ping_pong(device, iterations):
     kernel = check_attend(iterations)
-    assert not is_hopper(kernel) or takes_turns(kernel)
+    assert not is_hopper(kernel) or has_ping_pong(kernel)
 
 
-def test_no_turns_around_a_barrier(device):
+def test_no_ping_pong_around_a_barrier(device):
     kernel = check_attend(3, mixes_warps=True)
-    assert not is_hopper(kernel) or not takes_turns(kernel)
+    assert not is_hopper(kernel) or not has_ping_pong(kernel)
 
 
 def register_operands_are_made_in_their_loop(kernel):
     """The assembler mishandles a wgmma's left operand if the loop does not change its registers."""
     text = kernel.asm["threads"]
-    products = re.findall(r"^( +).* = group\.mma ((?:%\d+, ){4}).* \[-1,", text, re.MULTILINE)
+    products = re.findall(r"^( +).* = wgmma ((?:%\d+, ){4}).* \[-1,", text, re.MULTILINE)
     assert products
     return all(
         re.search(rf"^{indent}(?:%.*)?{word}: .*= ", text, re.MULTILINE)
@@ -179,7 +179,7 @@ def test_tiny_tiles_are_copied_by_threads(device):
             total = tl.dot(left.T, tl.load(tile_at(b, start, SIZE, SIZE)), total)
         tl.store(tile_at(out, 0, SIZE, SIZE), total)
 
-    for size, boxes in ((32, 0), (64, 2)):
+    for size, by_tma in ((32, 0), (64, 2)):
         a, b, out = (
             whole_numbers(192, size),
             whole_numbers(192, size, seed=1),
@@ -187,4 +187,4 @@ def test_tiny_tiles_are_copied_by_threads(device):
         )
         kernel = accumulate[(1,)](a, b, out, 192, size)
         np.testing.assert_array_equal(out, product(a.T, b))
-        assert_boxes(kernel, loads=boxes)
+        assert_tma(kernel, loads=by_tma)

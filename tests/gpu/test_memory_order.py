@@ -1,8 +1,8 @@
-"""Accesses keep their order wherever they may meet, and waits are honoured by every engine."""
+"""Accesses keep their order wherever they may meet, and waits are honoured by TMA too."""
 
 import numpy as np
 import pytest
-from gpu_support import assert_boxes, is_hopper, operations, product, untouched, whole_numbers
+from gpu_support import assert_tma, is_hopper, operations, product, untouched, whole_numbers
 
 import despina
 import despina.language as tl
@@ -12,7 +12,7 @@ from despina.devices import GPUTarget
 SIDE = tl.constexpr(128)
 
 
-def has_fetchers(kernel):
+def has_producers(kernel):
     return " producers " in kernel.asm["threads"]
 
 
@@ -76,9 +76,9 @@ def test_a_product_of_what_another_program_publishes(device, poll, stages):
     )
     swapped = a.reshape(2, 2, 128, 192)[:, ::-1].reshape(512, 192)
     np.testing.assert_array_equal(out, product(swapped, b))
-    assert_boxes(kernel, loads=2)
-    # Only with five stages is a program alone on its multiprocessor, as rounds need.
-    assert not is_hopper(kernel) or has_fetchers(kernel) == (stages == 5)
+    assert_tma(kernel, loads=2)
+    # Only with five stages is a program alone on its multiprocessor, as producers need.
+    assert not is_hopper(kernel) or has_producers(kernel) == (stages == 5)
 
 
 def test_a_count_that_is_cleared_after_it_was_read(device):
@@ -99,12 +99,12 @@ def test_a_count_that_is_cleared_after_it_was_read(device):
     kernel = consume[(1,)](a, b, out, counts, 3, 192)
     for tile, depth in enumerate([192, 0, 128]):
         np.testing.assert_array_equal(out[tile], product(a[128 * tile :][:128, :depth], b[:depth]))
-    assert not counts.any() and (not is_hopper(kernel) or has_fetchers(kernel))
+    assert not counts.any() and (not is_hopper(kernel) or has_producers(kernel))
 
 
 @despina.jit
 def chain(source, target, b, first, steps, k):
-    """Each round multiplies the tile before its own."""
+    """Each iteration multiplies the tile before its own."""
     for tile in range(first + tl.program_id(0), steps, tl.num_programs(0)):
         tl.store(target + square(tile + 1), tile_product(source, b, tile, k).to(tl.float16))
 
@@ -117,15 +117,15 @@ def test_rounds_that_read_what_the_round_before_stored(device, stages):
     kernel = chain[(1,)](states, states, shift, 0, 3, 128, num_stages=stages)
     for step in range(4):
         np.testing.assert_array_equal(states[step], np.roll(states[0], step, axis=1))
-    assert_boxes(kernel, loads=2, stores=0)
+    assert_tma(kernel, loads=2, stores=0)
 
 
-def test_arguments_that_lie_apart_keep_their_stores_by_the_copy_engine(device):
+def test_arguments_that_lie_apart_keep_their_stores_by_tma(device):
     a, b = whole_numbers(384, 128), whole_numbers(128, 128)
     out = untouched(512, 128, dtype=np.float16)
     kernel = chain[(1,)](a, out, b, 0, 3, 128)
     np.testing.assert_array_equal(out[128:], product(a, b))
-    assert_boxes(kernel, loads=2, stores=1)
+    assert_tma(kernel, loads=2, stores=1)
     assert not is_hopper(kernel) or not operations(kernel, "fence.global")
 
 
@@ -269,13 +269,13 @@ def products_then_barrier(a, b, out, arrived, tiles, k):
 
 
 @pytest.mark.parametrize("device", ["sm_80", "sm_90"], indirect=True)
-def test_programs_that_wait_get_no_deeper_ring_than_lets_them_all_in(device):
+def test_programs_that_wait_get_no_deeper_pipe_than_lets_them_all_in(device):
     a, b, out = whole_numbers(256, 128), whole_numbers(128, 128), untouched(256, 128)
     kernel = products_then_barrier[(2,)](a, b, out, np.zeros(1, np.int32), 2, 128, num_stages=3)
     np.testing.assert_array_equal(out, product(a, b))
     # Their registers let three programs onto a multiprocessor.
     assert kernel.metadata.shared <= {"sm_80": 164, "sm_90": 228}[device] * 1024 // 3 - 1024
-    assert not has_fetchers(kernel)
+    assert not has_producers(kernel)
 
 
 def test_tiles_that_threads_read_are_fenced_before_their_slots_are_refilled(device):
@@ -289,7 +289,7 @@ def test_tiles_that_threads_read_are_fenced_before_their_slots_are_refilled(devi
         tl.store(out + tile, total * 3 + previous)
 
     x, out = whole_numbers(6, 64, 64, dtype=np.int32), untouched(64, 64, dtype=np.int32)
-    assert_boxes(horner[(1,)](x, out, 6), loads=1)
+    assert_tma(horner[(1,)](x, out, 6), loads=1)
     np.testing.assert_array_equal(out, np.tensordot(3 ** np.arange(5, -1, -1), x, 1))
 
 
@@ -300,7 +300,7 @@ def ptx_for_hopper(kernel, signature, **options):
     return despina.compile(source, GPUTarget("cuda", 90, 32), {"tensor_maps": True, **options})
 
 
-def test_fetchers_wait_for_the_launch_before():
+def test_producers_wait_for_the_launch_before():
     @despina.jit
     def dependent(a, b, out, tiles):
         tl.extra.cuda.gdc_wait()
@@ -313,7 +313,7 @@ def test_fetchers_wait_for_the_launch_before():
     def places(start):
         return [i for i, line in enumerate(lines) if start in line]
 
-    # The first meeting is where they part. The fetchers' code comes before the others'.
+    # The first meeting is where they part. The producer's code comes before the consumers'.
     meetings = places("bar.sync 1,160")
     assert meetings[1] < places("fence.proxy.async.global")[0] < places("bulk.tensor")[0]
     assert places("bulk.tensor")[-1] < places("griddepcontrol.wait")[0] < meetings[-2]

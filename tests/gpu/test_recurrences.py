@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_support import assert_boxes, operations, product, untouched, whole_numbers
+from gpu_support import assert_tma, operations, product, untouched, whole_numbers
 
 import despina
 import despina.language as tl
@@ -20,8 +20,8 @@ def decayed_states(keys, values, decays, states, chunks, DEPTH: tl.constexpr):
 
 
 @pytest.mark.parametrize("chunks", [0, 2, 5])
-@pytest.mark.parametrize(("depth", "boxes"), [(64, 0), (128, 2)])
-def test_only_large_tiles_go_by_the_copy_engine(device, chunks, depth, boxes):
+@pytest.mark.parametrize(("depth", "by_tma"), [(64, 0), (128, 2)])
+def test_only_large_tiles_go_by_tma(device, chunks, depth, by_tma):
     keys, values = (whole_numbers(5, depth, 64, seed=seed) for seed in (0, 1))
     decays = np.array([3, -1, 2, 0, -2][: max(chunks, 1)], np.float32)
     states, expected = untouched(5, 64, 64), untouched(5, 64, 64)
@@ -30,7 +30,7 @@ def test_only_large_tiles_go_by_the_copy_engine(device, chunks, depth, boxes):
     for chunk in range(chunks):
         state = expected[chunk] = state * decays[chunk] + product(keys[chunk].T, values[chunk])
     np.testing.assert_array_equal(states, expected)
-    assert_boxes(kernel, loads=boxes)
+    assert_tma(kernel, loads=by_tma)
     if kernel.target.backend == "cuda":
         # The first decay is loaded before the loop, and each later one an iteration early.
         assert len(operations(kernel, "load.global")) == 2

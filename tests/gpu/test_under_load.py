@@ -56,7 +56,7 @@ def assert_always_right(launch):
 
 @pytest.mark.parametrize(("rows", "stages", "warps"), [(64, 2, 4), (64, 3, 8), (256, 2, 16)])
 @pytest.mark.parametrize("tensor_maps", [True, False])
-def test_a_ring_that_threads_read_late(rows, stages, warps, tensor_maps):
+def test_a_pipe_that_threads_read_late(rows, stages, warps, tensor_maps):
     @despina.jit
     def horner(x, out, steps, ROWS: tl.constexpr, STAGES: tl.constexpr):
         tile = tl.arange(0, ROWS)[:, None] * 64 + tl.arange(0, 64)

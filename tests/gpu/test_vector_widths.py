@@ -31,7 +31,7 @@ def test_widths_follow_alignment(device, dtype, skipped, shift, n, loads_vectors
 
 @pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32])
 @pytest.mark.parametrize(("first", "n"), [(0, 3991), (16, 4095), (32, 35), (16, 3), (5, 999)])
-def test_ragged_ends_are_not_overrun_and_the_rest_is_wide(device, dtype, first, n):
+def test_masked_tails_are_not_overrun_and_the_rest_is_wide(device, dtype, first, n):
     @despina.jit
     def inner_copy(x, out, padded, first, n):
         index = tl.arange(0, 4096)
@@ -51,7 +51,7 @@ def test_ragged_ends_are_not_overrun_and_the_rest_is_wide(device, dtype, first, 
         assert widths(kernel, "ld") == ({x.itemsize} if first % 16 else {16, x.itemsize})
 
 
-def test_one_unaligned_row_keeps_the_ragged_ones_narrow(device):
+def test_one_unaligned_row_keeps_those_with_tails_narrow(device):
     x, out = whole_numbers(994), untouched(1024, dtype=np.float16)
     expected = np.concatenate([x[3:], out[991:]])
     kernel = shifted_copy[(1,)](x, out, 991, 3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gpu_support import (
     UNTOUCHED,
-    assert_boxes,
+    assert_tma,
     operations,
     product,
     untouched,
@@ -57,7 +57,7 @@ def wrapped_product(a, b, out, m, n, k, USE: tl.constexpr, SELECTS: tl.constexpr
 
 
 @pytest.mark.parametrize(
-    ("use", "result", "rows", "boxes"),
+    ("use", "result", "rows", "by_tma"),
     [
         ("plain", lambda total: total, M, 2),
         ("sum along rows", lambda total: total + total.sum(0), M, 1),
@@ -69,9 +69,9 @@ def wrapped_product(a, b, out, m, n, k, USE: tl.constexpr, SELECTS: tl.constexpr
     ],
 )
 @pytest.mark.parametrize("selects", [False, True], ids=["remainder", "where"])
-def test_wrapped_operands(device, use, result, rows, boxes, selects):
+def test_wrapped_operands(device, use, result, rows, by_tma, selects):
     a, b, out = whole_numbers(M, K), whole_numbers(K, N), untouched(64, 64)
-    assert_boxes(wrapped_product[(1, 1)](a, b, out, M, N, K, use, selects), loads=boxes)
+    assert_tma(wrapped_product[(1, 1)](a, b, out, M, N, K, use, selects), loads=by_tma)
     expected = untouched(64, 64)
     i, j = (np.where(EDGE < bound, EDGE, 0) if selects else EDGE % bound for bound in (M, N))
     total = product(a[i], b[:, j])
@@ -174,7 +174,7 @@ def test_spare_programs_that_return_do_nothing(device, loads_m, programs):
     a, b, c = whole_numbers(128, 144), whole_numbers(128, 80), untouched(144, 80)
     kernel = grouped[(programs,)](a, b, c, np.int32([144]), 144, 80, 128, loads_m, True)
     np.testing.assert_array_equal(c, product(a.T, b))
-    assert_boxes(kernel, loads=1 if loads_m else 2)
+    assert_tma(kernel, loads=1 if loads_m else 2)
 
 
 @pytest.mark.parametrize("device", ["sm_80", "sm_90", "cuda"], indirect=True)
@@ -184,11 +184,11 @@ def test_spare_programs_that_run_on_store_nothing(device):
     np.testing.assert_array_equal(c, product(a.T, b))
 
 
-def test_a_grouped_product_with_wide_offsets_keeps_its_boxes(device):
+def test_a_grouped_product_with_wide_offsets_keeps_its_tma(device):
     a, b, c = whole_numbers(128, 144), whole_numbers(128, 80), untouched(144, 80)
     kernel = grouped[(6,)](a, b, c, np.int32([0]), 144, 80, 128, False, False, wide_offsets=True)
     np.testing.assert_array_equal(c, product(a.T, b))
-    assert_boxes(kernel, loads=2)
+    assert_tma(kernel, loads=2)
 
 
 @pytest.mark.parametrize("sizes", [{}, {"m": 400, "n": 720}], ids=["arguments", "constants"])

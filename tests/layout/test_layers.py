@@ -148,17 +148,8 @@ def expect_none(breaches):
         pytest.fail(listed, pytrace=False)
 
 
-def is_among_stages(report):
-    return report.startswith("src/gpu/") and "may not use gpu/" in report
-
-
 def test_the_folders_keep_their_order():
-    expect_none(report for report in cpp_breaches(ROOT) if not is_among_stages(report))
-
-
-@pytest.mark.xfail(strict=True, reason="some stages still include the headers of later ones")
-def test_the_stages_of_the_gpu_lowering_keep_their_order():
-    expect_none(filter(is_among_stages, cpp_breaches(ROOT)))
+    expect_none(cpp_breaches(ROOT))
 
 
 def test_the_packages_keep_their_order():

@@ -2,10 +2,12 @@
 
 #include <compare>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "despina/error.h"
+#include "despina/ir/layout.h"
 #include "despina/ir/ops.h"
 #include "despina/ir/tensor_map.h"
 #include "despina/ir/type.h"
@@ -88,6 +90,7 @@ struct SharedBuffer {
   int bytes = 0;
   int alignment = 16;
   int offset = 0;  ///< Buffers that are never live together may overlap.
+  bool is_piped = false;  ///< A pipe orders its accesses, so they need no further barrier.
 };
 
 /// One kernel, with every call inlined.
@@ -99,7 +102,15 @@ struct Function {
   std::vector<std::string> names;
   std::vector<SourcePosition> positions{SourcePosition{}};
 
-  /// Threads in one program; zero in Tile IR.
+  /// In Scheduled IR: the threads that share each tile, and the layouts that types name.
+  Block block;
+  std::vector<Layout> layouts;
+  /// So many programs must fit on a multiprocessor, because they may wait for each other.
+  int least_occupancy = 1;
+  /// If not zero, grids at least this long along axis 0 are yet to be rasterised in groups.
+  int raster_width = 0;
+
+  /// Threads in one program; zero before Thread IR.
   int threads = 0;
   std::vector<SharedBuffer> buffers;
   /// A launch passes each as 128 more bytes, after the parameters.
@@ -110,13 +121,17 @@ struct Function {
   /// Its last three parameters are the grid, whose work it shares among any number of programs
   /// along axis 0. A launch passes them, and starts as many programs as fit at once.
   bool is_persistent = false;
-  /// The last so many of `threads` only work the copy engine, and no Barrier waits for them.
+  /// The last so many of `threads` are producer warps, and no Barrier waits for them.
   int producer_threads = 0;
   /// If not zero, the most that each thread has until it runs SetRegisters.
   int registers = 0;
 
   const Type& type(Value value) const { return types[value.id]; }
   Scalar scalar(Value value) const { return types[value.id].scalar(); }
+
+  Level level() const;
+  /// That of a scalar, for a value with none.
+  Layout layout(Value value) const;
 
   /// Invalidates references to types.
   Value new_value(Type type);
@@ -142,6 +157,36 @@ bool has_effects(const Op& op);
 
 /// Whether it is an Add, Sub or Mul that carries this mark.
 bool is_marked(const Op& op, Arithmetic mark);
+
+/// Whether it is an operation whose regions run once at most.
+inline bool is_branch(Opcode code) {
+  return code == Opcode::If || code == Opcode::FirstWarp || code == Opcode::Specialise;
+}
+
+/// Whether it is an operation on tiles that reaches global memory through its first operand.
+inline bool is_access(Opcode code) {
+  return (code >= Opcode::Load && code <= Opcode::AtomicCas) || code == Opcode::CopyAsync;
+}
+
+/// Whether it multiplies matrices, at any stage before Thread IR.
+inline bool is_product(Opcode code) {
+  return code == Opcode::Dot || code == Opcode::Mma || code == Opcode::MmaAsync;
+}
+
+/// The operands before any scratch.
+std::span<const Value> own_operands(const Function& function, const Op& op);
+
+/// Plain for any operation but a For that has a role.
+LoopRole role_of(const Op& op);
+
+/// Whether it is a For in which each iteration makes one tile of the result, from main loops.
+inline bool is_tile_loop(const Op& op) {
+  return role_of(op) == LoopRole::Grid || role_of(op) == LoopRole::Tiles;
+}
+
+inline bool is_pipelined(const Op& op) {
+  return role_of(op) == LoopRole::Pipelined || role_of(op) == LoopRole::PingPong;
+}
 
 /// The operation that defines each value, or null for a region's argument. Changing any list of
 /// operations invalidates it.

@@ -12,7 +12,7 @@ enum class Opcode : uint8_t {
 #undef DESPINA_OP
 };
 
-enum class Level : uint8_t { Tile, Staging, Thread, Both };
+enum class Level : uint8_t { Tile, Scheduled, Thread, Both, Gpu };
 
 enum Trait : uint8_t {
   Pure = 1,  ///< Never traps, and depends on its operands alone (its region aside).
@@ -86,6 +86,25 @@ enum class PrintFormat : uint8_t { Signed, Unsigned, Hex, Float };
 /// be negative), or the operand itself.
 enum class ShuffleKind : uint8_t { Xor, Up, Index };
 enum class PairKind : uint8_t { Add, Sub, Mul, Fma, Min, Max };
+enum class LoopRole : uint8_t {
+  Plain,
+  Grid,       ///< A persistent kernel's loop, in which each iteration is another program.
+  Tiles,      ///< The kernel's own loop around its main loops, which producer warps follow.
+  Pipelined,  ///< It takes one step along a pipe in each iteration.
+  PingPong,   ///< Pipelined, with two warp groups that take turns. A barrier in it would deadlock.
+};
+enum class Instruction : uint8_t {
+  Fma,         ///< Each thread multiplies and adds.
+  MmaSync,     ///< Each warp uses a tensor core, with operands in registers.
+  Wgmma,       ///< Four warps use tensor cores together, from shared memory.
+  MatrixCore,  ///< Each of AMD's warps uses a matrix core, with operands in registers.
+};
+/// What an access's mask may do to its vectors.
+enum class Masking : uint8_t {
+  Whole,  ///< It keeps all of a vector or none.
+  Tail,   ///< It may keep just the first elements.
+  Stray,  ///< As Whole, but a vector that is masked off may be misaligned.
+};
 /// What is said of an Add, Sub or Mul. A `Bounded` one does not overflow: that has been proved, or
 /// the launch checks it.
 enum class Arithmetic : uint8_t { Signed, Unsigned, Bounded };
@@ -93,7 +112,22 @@ enum class Arithmetic : uint8_t { Signed, Unsigned, Bounded };
 // The positions of attributes, where an operation has many.
 
 /// Zero stages leaves the choice to the kernel's options; an unroll factor of zero means none.
-enum LoopAttribute : uint8_t { kLoopCountsDown, kLoopStages, kLoopUnroll };
+/// Tile IR has the first three. The last says that no 32-bit sum or product overflows by which the
+/// body finds a matrix to load.
+enum LoopAttribute : uint8_t { kLoopCountsDown, kLoopStages, kLoopUnroll, kLoopRole, kLoopIsExact };
+enum MmaAttribute : uint8_t {
+  kMmaInstruction,
+  kMmaCoarseLimit,  ///< As Dot's.
+  kMmaKeepsA,       ///< The left operand does not pass through shared memory for its sake.
+  kMmaIsChained,    ///< It feeds another's left operand, or is so fed.
+  kMmaBAlongK,      ///< The right operand lies in shared memory with K contiguous.
+  kMmaCrosses,      ///< It may still be running when its loop's next iteration starts.
+  kMmaAttributeCount,
+};
+/// The last attributes of an access that has a layout: each instruction moves so many neighbours
+/// along the axis.
+enum AccessAttribute : uint8_t { kAccessAxis, kAccessVector, kAccessMasking, kAccessAttributeCount };
+enum SharedStoreAttribute : uint8_t { kStorePart, kStoreIsFenced };
 /// A's buffer is -1 when it is in registers. A transposed operand has M or N contiguous.
 enum WgmmaAttribute : uint8_t {
   kMmaBufferA,

@@ -35,6 +35,20 @@ Scalar integer_of_width(int bits);
 
 std::string_view name_of(Scalar scalar);
 
+/// What a value is. All but the first belong to Scheduled IR.
+enum class Kind : uint8_t {
+  Plain,      ///< `f32`, `f16[64x32]`: a scalar, or a tile in registers.
+  Pending,    ///< `pending<f32[64x64]>`: sums that tensor cores may still be computing.
+  Shared,     ///< `shared<3 x f16[64x32] inner 1>`: a buffer in shared memory, of so many stages.
+  View,       ///< `view<f16[64x32]>`: the tile in one stage of a buffer.
+  Scratch,    ///< `scratch<i32[256]>`: shared memory that one operation uses while it runs.
+  Mbarriers,  ///< `mbarriers<6>`
+  Pipe,       ///< `pipe<3>`: buffers of so many stages that are filled and read in turn.
+  Cursor,     ///< `cursor<3>`: a position in such a pipe: a stage, and a lap.
+};
+
+std::string_view name_of(Kind kind);
+
 /// A scalar, or a tile whose every dimension is a power of two. Elements are numbered in
 /// row-major order, so each axis owns a range of the bits of an element's flat index.
 class Type {
@@ -49,6 +63,25 @@ class Type {
   Type(Scalar scalar, std::span<const int64_t> shape);
   Type(Scalar scalar, std::initializer_list<int64_t> shape)
       : Type(scalar, std::span(shape.begin(), shape.size())) {}
+
+  static constexpr int kMaxCount = UINT16_MAX;
+  /// Mbarriers, a Pipe or a Cursor.
+  static Type counted(Kind kind, int count);
+  /// A buffer for tiles of this type, whose elements are contiguous along `inner_axis`.
+  Type shared(int stages, int inner_axis, bool is_transposed = false) const;
+  /// The same tile as Plain, Pending, a View or Scratch, with no layout.
+  Type as(Kind kind) const;
+  /// Layouts are numbered from 1 in their function; 0 is none.
+  Type with_layout(uint32_t layout) const;
+
+  Kind kind() const { return kind_; }
+  uint32_t layout() const { return layout_; }
+  /// Of stages or of mbarriers.
+  int count() const { return count_; }
+  int inner_axis() const { return inner_axis_; }
+  /// Threads transpose the tile as they write it, so its buffer is swizzled twice.
+  bool is_transposed() const { return is_transposed_; }
+  bool is_in_registers() const { return is_tile() && kind_ <= Kind::Pending; }
 
   Scalar scalar() const { return scalar_; }
   int rank() const { return rank_; }
@@ -67,9 +100,11 @@ class Type {
   /// The same shape with other elements.
   Type with(Scalar scalar) const;
   Type without_axis(int axis) const;
-  bool same_shape(const Type& other) const { return with(other.scalar_) == other; }
+  bool same_shape(const Type& other) const {
+    return rank_ == other.rank_ && log2_dims_ == other.log2_dims_;
+  }
 
-  /// Such as "f32" or "f16[64x32]".
+  /// Such as "f32", "f16[64x32]" or, with a layout, "f16[64x32] #2".
   std::string text() const;
 
   friend bool operator==(const Type&, const Type&) = default;
@@ -78,6 +113,11 @@ class Type {
   Scalar scalar_;
   uint8_t rank_ = 0;
   std::array<uint8_t, kMaxRank> log2_dims_{};
+  Kind kind_ = Kind::Plain;
+  uint8_t inner_axis_ : 7 = 0;
+  bool is_transposed_ : 1 = false;
+  uint16_t count_ = 0;
+  uint32_t layout_ = 0;
 };
 
 }  // namespace despina::ir

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from despina._native import amd, cpu, nvidia, opencl
+from despina._native import amd, cpu, nvidia, opencl, passes
 from despina._native import runtime as native
 from despina.compiler.options import KernelOptions
 from despina.concurrency import interruptibly, made_late
@@ -17,10 +17,10 @@ MAX_THREADS = 1024
 
 # For each backend. The last is the binary.
 STAGES = {
-    "cuda": ("tiles", "optimised", "threads", "ptx", "cubin"),
-    "hip": ("tiles", "optimised", "threads", "llvm", "amdgcn", "hsaco"),
+    "cuda": ("tiles", "optimised", "scheduled", "threads", "ptx", "cubin"),
+    "hip": ("tiles", "optimised", "scheduled", "threads", "llvm", "amdgcn", "hsaco"),
     "cpu": ("tiles", "optimised", "llvm", "assembly", "object"),
-    "opencl": ("tiles", "optimised", "threads", "spirv"),
+    "opencl": ("tiles", "optimised", "scheduled", "threads", "spirv"),
 }
 _TRITON_NAMES = {"source": "tiles", "ttir": "tiles", "ttgir": "optimised"}
 
@@ -106,6 +106,13 @@ class Stages(Mapping[str, Any]):
         """The stage if it exists already, or else None."""
         return self._made.get(stage)
 
+    def _scheduled(self) -> Any:
+        options = self._options
+        if options.backend_name == "cuda":
+            return passes.scheduled(self.program, f"sm_{options.capability}", self._ptx_limit)
+        is_amd = options.backend_name == "hip"
+        return passes.scheduled(self.program, options.arch if is_amd else "opencl", 0)
+
     def _threads(self) -> Any:
         if self._options.backend_name == "opencl":
             return opencl.threads(self.program)
@@ -128,6 +135,7 @@ class Stages(Mapping[str, Any]):
         return {
             "tiles": program.tiles,
             "optimised": program.optimised,
+            "scheduled": self._scheduled,
             "threads": self._threads,
             "ptx": lambda: self.gpu_code().ptx,
             "cubin": self._cubin,

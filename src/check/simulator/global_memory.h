@@ -24,7 +24,7 @@ class GlobalMemory {
   uint8_t* reach(uint64_t address, uint32_t size, uint32_t alignment, int origin);
 
   /// Writes to what `reach` gave, within one aligned chunk of 16 bytes. The writer is null for the
-  /// copy engine.
+  /// TMA.
   void write(uint8_t* place, const void* bytes, size_t size, const ir::Op* writer);
 
   /// A thread's store or atomic that changed the start of such a chunk after `changes()` had this

@@ -267,8 +267,8 @@ void check_shape(const Program& program, const Op& op) {
          "wgmma has no such N");
   ensure(!transposes || ir::bit_width(scalar) == 16, "wgmma transposes 16-bit operands only");
   ensure(a_is_shared || !a_transposed, "wgmma does not transpose registers");
-  const int workers = program.function.threads - program.function.producer_threads;
-  ensure(workers / program.launch.warp_width % kWarpsInGroup == 0,
+  const int consumers = program.function.threads - program.function.producer_threads;
+  ensure(consumers / program.launch.warp_width % kWarpsInGroup == 0,
          "wgmma needs whole groups of 4 warps");
 }
 

@@ -119,14 +119,14 @@ void Program::set_registers(Warp& warp, int count) {
   spare_registers_ += std::exchange(warp.registers, count) - count;
 }
 
-bool Program::is_fetching(const Warp& warp) const {
+bool Program::is_producer(const Warp& warp) const {
   return warp.index * warp.width >= function.threads - function.producer_threads;
 }
 
 void Program::reach_barrier(Warp& warp, const ir::Op& op) const {
   require_whole_warp(warp);
-  if (is_fetching(warp) && op.code != ir::Opcode::Meet) {
-    throw KernelFault("a fetching warp reaches a barrier that does not count it");
+  if (is_producer(warp) && op.code != ir::Opcode::Meet) {
+    throw KernelFault("a producer warp reaches a barrier that does not count it");
   }
   warp.state = State::AtBarrier;
 }
@@ -137,10 +137,10 @@ bool Program::release_barrier() {
   std::vector<int> present;
   for (const Warp& warp : warps) {
     if (warp.state == State::Ended) continue;
-    if (is_fetching(warp) && barrier != nullptr && barrier->code != ir::Opcode::Meet) break;
+    if (is_producer(warp) && barrier != nullptr && barrier->code != ir::Opcode::Meet) break;
     if (warp.state != State::AtBarrier) return false;
     if (barrier == nullptr) barrier = warp.current;
-    if (barrier != warp.current && !is_fetching(warp)) {
+    if (barrier != warp.current && !is_producer(warp)) {
       fail("divergent barrier: other warps wait in " + describe(function, *barrier), warp.current);
     }
     present.push_back(warp.index);

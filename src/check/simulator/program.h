@@ -155,7 +155,7 @@ class Program {
  private:
   /// Returns whether the warp got any further.
   bool advance(Warp& warp);
-  bool is_fetching(const Warp& warp) const;
+  bool is_producer(const Warp& warp) const;
   bool release_barrier();
   void finish();
   [[noreturn]] void fail(const std::string& message, const ir::Op* op) const;

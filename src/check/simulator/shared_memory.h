@@ -41,10 +41,10 @@ class SharedMemory {
 
   const uint8_t* read(uint32_t address, uint32_t size, const Access& access);
   const uint8_t* read_chunk(uint32_t address, const Access& access);
-  /// For tensor cores and the copy engine, which see only what was fenced.
+  /// For tensor cores and TMA, which see only what was fenced.
   const uint8_t* read_chunk_async(uint32_t address, const Access& access);
   void write(uint32_t address, const uint8_t* bytes, uint32_t size, const Access& access);
-  /// For the copy engine, which may overtake any access by a thread that was not fenced.
+  /// For TMA, which may overtake any access by a thread that was not fenced.
   void write_chunk_async(uint32_t address, const uint8_t* bytes, const Access& access);
   /// Overwrites what an unfinished copy has claimed.
   void land(uint32_t address, const uint8_t* bytes, uint32_t size);

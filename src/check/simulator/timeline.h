@@ -15,7 +15,7 @@ enum class Event : uint32_t { None = 0 };
 /// What is known to have happened: for each agent, its last epoch.
 struct Knowledge {
   std::vector<uint32_t> seen;
-  /// The part of it that a proxy fence has made visible to tensor cores and the copy engine.
+  /// The part of it that a proxy fence has made visible to tensor cores and TMA.
   std::vector<uint32_t> fenced;
   /// How many changes global memory had seen at the last proxy fence for it.
   uint64_t fenced_changes = 0;

@@ -69,7 +69,7 @@ bool guards_group_mma(const Kernel& kernel, const Op& control) {
       fetches |= op.code == Opcode::TensorLoad;
     });
   }
-  // The branch in which fetchers end depends on the thread's number, so nothing decides it.
+  // The branch in which producer warps end depends on the thread's number, so nothing decides it.
   return multiplies || (returns && !fetches);
 }
 

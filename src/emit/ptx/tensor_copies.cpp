@@ -1,4 +1,4 @@
-// The tensor copy engine, and the mbarriers on which copies report.
+// TMA, and the mbarriers on which copies report.
 
 #include "emit/ptx/kernel.h"
 
@@ -22,7 +22,7 @@ void write_wait(Kernel& kernel, const Op& op, Address address) {
   if (predicate.is_register()) kernel.place(end);
 }
 
-/// The map is a kernel parameter, which the engine reads in place through its generic address.
+/// The map is a kernel parameter, which TMA reads in place through its generic address.
 Operand map_address(Kernel& kernel, int64_t map) {
   const Operand address = kernel.registers.fresh(Width::B64);
   kernel.line("mov.b64 #,$map#", address, map);

@@ -4,7 +4,8 @@
 #include <cmath>
 #include <ranges>
 
-#include "gpu/passes.h"
+#include "gpu/canonicalise/canonicalise.h"
+#include "gpu/queries.h"
 #include "ir/evaluate.h"
 #include "ir/rewriter.h"
 #include "opt/passes.h"
@@ -21,7 +22,7 @@ struct Visible {
   bool last_bits = false;   ///< An error of a few ulp, above what they round off themselves.
 };
 
-class ExponentialCheapener final : public ir::Rewriter {
+class ExponentialCheapener final : public Rewriter {
  public:
   ExponentialCheapener(Function& function, const Target& target)
       : Rewriter(function), has_reciprocal_(target.capability != 0), seen_(function.types.size()) {
@@ -141,10 +142,10 @@ class ExponentialCheapener final : public ir::Rewriter {
 
 }  // namespace
 
-void cheapen_exponentials(Function& function, const Target& target) {
+void cheapen_exponentials(Function& function, const Context& context) {
   if (!contains(function.body, Opcode::Exp2Gradual) && !contains(function.body, Opcode::Exp2))
     return;
-  ExponentialCheapener(function, target).run();
+  ExponentialCheapener(function, context.target).run();
   opt::remove_dead_code(function);
 }
 

@@ -2,7 +2,8 @@
 // other uses is fused too, as Triton's is: with so few bits, kernels come to rely on the one
 // rounding.
 
-#include "gpu/passes.h"
+#include "gpu/canonicalise/canonicalise.h"
+#include "gpu/queries.h"
 #include "ir/rewriter.h"
 #include "opt/passes.h"
 
@@ -16,7 +17,7 @@ bool has_half_result(const Function& function, const Op& op) {
   return bit_width(function.scalar(op.result())) == 16;
 }
 
-class ProductFuser final : public ir::Rewriter {
+class ProductFuser final : public Rewriter {
  public:
   explicit ProductFuser(Function& function) : Rewriter(function), uses_(use_counts(function)) {}
 
@@ -47,7 +48,8 @@ class ProductFuser final : public ir::Rewriter {
 
 }  // namespace
 
-void fuse_shared_products(Function& function) {
+void fuse_shared_products(Function& function, const Context& context) {
+  if (!context.options.fp_fusion) return;
   bool is_wanted = false;
   walk(function.body, [&](const Op& op) {
     is_wanted |= op.code == Opcode::FMul && has_half_result(function, op);

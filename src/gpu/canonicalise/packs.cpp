@@ -6,7 +6,8 @@
 #include <ranges>
 #include <string_view>
 
-#include "gpu/passes.h"
+#include "gpu/canonicalise/canonicalise.h"
+#include "gpu/queries.h"
 
 namespace despina::gpu {
 
@@ -44,8 +45,8 @@ bool reads_lanes(const Op& assembly) {
 /// Spreads flow forwards from loads and dots. Tiles that they do not reach follow the stores.
 class PackChooser {
  public:
-  PackChooser(Function& function, Block block)
-      : function_(function), block_(block), facts_(function), spreads_(function.types.size()) {}
+  explicit PackChooser(Function& function)
+      : function_(function), block_(function.block), facts_(function), spreads_(function.types.size()) {}
 
   void run() {
     flow_forwards(function_.body);
@@ -192,8 +193,8 @@ class PackChooser {
 
 }  // namespace
 
-void choose_packs(Function& function, Block block) {
-  if (contains(function.body, Opcode::InlineAsm)) PackChooser(function, block).run();
+void choose_packs(Function& function, const Context& /*context*/) {
+  if (contains(function.body, Opcode::InlineAsm)) PackChooser(function).run();
 }
 
 Group pack_of(const Op& assembly) {

@@ -2,7 +2,8 @@
 // The assembler does not unroll a loop that branches on that, so few of its loads are in flight.
 
 #include "analysis/access_rules.h"
-#include "gpu/passes.h"
+#include "gpu/canonicalise/canonicalise.h"
+#include "gpu/queries.h"
 #include "ir/rewriter.h"
 #include "opt/passes.h"
 
@@ -13,7 +14,7 @@ using namespace ir;
 namespace {
 
 /// For a loop that is worth peeling, its comparison of the index with the first one; or null.
-const Op* test_for_first(const Function& function, const std::vector<const Op*>& definitions,
+const Op* test_for_first(const Function& function, const Definitions& definitions,
                          const Op& loop) {
   if (loop.code != Opcode::For || loop.attribute(kLoopStages) > 1) return nullptr;
   const Region& body = loop.regions[0];
@@ -37,7 +38,7 @@ const Op* test_for_first(const Function& function, const std::vector<const Op*>&
   return nullptr;
 }
 
-class Peeler final : public ir::Rewriter {
+class Peeler final : public Rewriter {
  public:
   using Rewriter::Rewriter;
 
@@ -55,14 +56,14 @@ class Peeler final : public ir::Rewriter {
   }
 
   Values first_iteration(const Op& loop, const Values& operands) {
-    const Values initial(operands.begin() + ir::kLoopBounds, operands.end());
+    const Values initial(operands.begin() + kLoopBounds, operands.end());
     Values arguments = initial;
     arguments.insert(arguments.begin(), operands[0]);
     Op branch{.code = Opcode::If,
               .operands = {out.compare(Predicate::Lt, operands[0], operands[1])}};
-    out.open_region(ir::Folder::RegionKind::Branch);
+    out.open_region(Folder::RegionKind::Branch);
     branch.regions.push_back(out.close_region(inline_region(loop.regions[0], arguments)));
-    out.open_region(ir::Folder::RegionKind::Branch);
+    out.open_region(Folder::RegionKind::Branch);
     branch.regions.push_back(out.close_region(initial));
     out.set_location(loop.location);
     return out.add(std::move(branch), out.types_of(initial));
@@ -73,8 +74,8 @@ class Peeler final : public ir::Rewriter {
 
 }  // namespace
 
-void peel_first_iterations(Function& function) {
-  const std::vector<const Op*> defined = definitions(function);
+void peel_first_iterations(Function& function, const Context& /*context*/) {
+  const Definitions defined = definitions(function);
   bool is_wanted = false;
   walk(function.body,
        [&](const Op& op) { is_wanted |= test_for_first(function, defined, op) != nullptr; });

@@ -1,12 +1,13 @@
 // Kernels keep the rows of an edge tile in bounds with `index % bound` or `where(index < bound,
-// index, 0)`. Those hide contiguity, and wrapped rows cannot be copied as a box.
+// index, 0)`. Those hide contiguity, and wrapped rows cannot be copied by TMA.
 
 #include <algorithm>
 #include <map>
 #include <optional>
 
 #include "gpu/canonicalise/spare_programs.h"
-#include "gpu/passes.h"
+#include "gpu/canonicalise/canonicalise.h"
+#include "gpu/queries.h"
 #include "ir/rewriter.h"
 #include "opt/passes.h"
 
@@ -24,7 +25,7 @@ struct Wrap {
 };
 
 /// The wrap that a selection is, if it is one.
-std::optional<Wrap> as_wrap(const Function& function, const std::vector<const Op*>& definitions,
+std::optional<Wrap> as_wrap(const Function& function, const Definitions& definitions,
                             const Op& op) {
   if (op.code != Opcode::Select || !function.type(op.result()).is_tile()) return std::nullopt;
   const Op* test = definitions[op.operands[0].id];
@@ -44,7 +45,7 @@ struct WrappedLoad {
 /// Follows the elements at which an index wraps, to see whether any effect depends on them.
 class WrapTracer {
  public:
-  WrapTracer(const Function& function, const std::vector<const Op*>& definitions, Wrap wrap)
+  WrapTracer(const Function& function, const Definitions& definitions, Wrap wrap)
       : function_(function), definitions_(definitions), wrap_(wrap) {}
 
   std::optional<std::vector<WrappedLoad>> trace(const Region& home) {
@@ -107,7 +108,7 @@ class WrapTracer {
       for (size_t i = 0; i < op.results.size(); ++i) {
         spread(op.results[i], axis_of(region.yielded()[i]));
         if (op.code != Opcode::For) continue;
-        spread(op.results[i], axis_of(op.operands[ir::kLoopBounds + i]));
+        spread(op.results[i], axis_of(op.operands[kLoopBounds + i]));
         spread(region.arguments[i + 1], axis_of(op.results[i]));
       }
     }
@@ -190,7 +191,7 @@ class WrapTracer {
   }
 
   const Function& function_;
-  const std::vector<const Op*>& definitions_;
+  const Definitions& definitions_;
   const Wrap wrap_;
   /// For each value that depends on wrapped elements: the flat bits of the index's axis.
   std::map<Value, uint32_t> axis_;
@@ -204,7 +205,7 @@ bool builds_row_address(Opcode code) {
   return is_view(code) || code == Opcode::Add || code == Opcode::Mul || code == Opcode::SExt;
 }
 
-class WrapSimplifier final : public ir::Rewriter {
+class WrapSimplifier final : public Rewriter {
  public:
   explicit WrapSimplifier(Function& function)
       : Rewriter(function),
@@ -301,8 +302,8 @@ class WrapSimplifier final : public ir::Rewriter {
 
 }  // namespace
 
-void simplify_wraps(Function& function) {
-  const std::vector<const Op*> defined = definitions(function);
+void simplify_wraps(Function& function, const Context& /*context*/) {
+  const Definitions defined = definitions(function);
   bool has_wraps = false;
   walk(function.body, [&](const Op& op) {
     has_wraps |= op.code == Opcode::RemS && function.type(op.result()).is_tile();

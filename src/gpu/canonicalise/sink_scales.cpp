@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "gpu/passes.h"
+#include "gpu/canonicalise/canonicalise.h"
+#include "gpu/queries.h"
 #include "ir/evaluate.h"
 #include "ir/rewriter.h"
 
@@ -15,7 +16,7 @@ using namespace ir;
 
 namespace {
 
-class ScaleSinker final : public ir::Rewriter {
+class ScaleSinker final : public Rewriter {
  public:
   using Rewriter::Rewriter;
 
@@ -75,9 +76,9 @@ class ScaleSinker final : public ir::Rewriter {
     // In the other branch this equals the scale, but its product is not shared with the kernel's.
     const Value odd_scale = out.select(is_ordinary, number(0), scale);
     Op branch{.code = Opcode::If, .operands = {is_ordinary}};
-    out.open_region(ir::Folder::RegionKind::Branch);
+    out.open_region(Folder::RegionKind::Branch);
     branch.regions.push_back(out.close_region({scaled(maximum(reduce, scores), scale)}));
-    out.open_region(ir::Folder::RegionKind::Branch);
+    out.open_region(Folder::RegionKind::Branch);
     branch.regions.push_back(out.close_region({maximum(reduce, scaled(scores, odd_scale))}));
     bind(reduce.results, out.add(std::move(branch), out.types_of(reduce.results)));
   }
@@ -85,8 +86,8 @@ class ScaleSinker final : public ir::Rewriter {
 
 }  // namespace
 
-void sink_scales(Function& function) {
-  ScaleSinker(function).run();
+void sink_scales(Function& function, const Context& context) {
+  if (context.options.fp_fusion && contains_products(function.body)) ScaleSinker(function).run();
 }
 
 }  // namespace despina::gpu

@@ -13,7 +13,7 @@ namespace {
 
 class SpareProver {
  public:
-  SpareProver(const Function& function, const std::vector<const Op*>& definitions,
+  SpareProver(const Function& function, const Definitions& definitions,
               const analysis::AccessAnalysis& facts)
       : function_(function), definitions_(definitions), facts_(facts) {}
 
@@ -145,7 +145,7 @@ class SpareProver {
   }
 
   const Function& function_;
-  const std::vector<const Op*>& definitions_;
+  const Definitions& definitions_;
   const analysis::AccessAnalysis& facts_;
   std::vector<Edge> edges_;
   int budget_ = 128;
@@ -153,12 +153,12 @@ class SpareProver {
 
 }  // namespace
 
-bool is_off_if_negative(const Function& function, const std::vector<const Op*>& definitions,
+bool is_off_if_negative(const Function& function, const Definitions& definitions,
                         const analysis::AccessAnalysis& facts, Value mask, Value divisor) {
   return SpareProver(function, definitions, facts).is_off(mask, divisor);
 }
 
-bool is_non_negative_if(const Function& function, const std::vector<const Op*>& definitions,
+bool is_non_negative_if(const Function& function, const Definitions& definitions,
                         const analysis::AccessAnalysis& facts, Value value, Values& divisors) {
   return SpareProver(function, definitions, facts).is_non_negative_if(value, divisors);
 }

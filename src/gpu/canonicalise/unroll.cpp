@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "analysis/access_rules.h"
-#include "gpu/passes.h"
+#include "analysis/memory_order.h"
+#include "gpu/canonicalise/canonicalise.h"
+#include "gpu/queries.h"
 #include "ir/rewriter.h"
 #include "opt/passes.h"
 
@@ -15,34 +17,29 @@ using namespace ir;
 
 namespace {
 
-/// About what each thread must have in flight when a multiprocessor is full of them.
-constexpr int64_t kEnoughBytes = 32;
-/// Scalar operations in an unrolled body. A longer one hides the wait by itself.
-constexpr int64_t kMostWork = 640;
-constexpr int64_t kMostCopies = 8;
 constexpr int64_t kLongestStep = int64_t{1} << 24;
 
-int64_t copies_of(const Function& function, const std::vector<const Op*>& definitions,
-                  const Op& loop, Block block) {
-  const Effort effort = accumulating_effort(function, loop, block);
-  if (effort.loaded_bytes == 0 || effort.loaded_bytes >= kThickLoopBytes) return 1;
+int64_t copies_of(const Function& function, const Definitions& definitions,
+                  const Op& loop, const Tuning& tuning) {
+  const Effort effort = accumulating_effort(function, loop);
+  if (effort.loaded_bytes == 0 || effort.loaded_bytes >= tuning.fewest_carried_bytes) return 1;
   if (loop.attribute<bool>(kLoopCountsDown) || loop.attribute(kLoopUnroll) == 1) return 1;
   const int64_t step = analysis::constant_of(function, definitions, loop.operands[2]).value_or(0);
   if (step <= 0 || step > kLongestStep || bit_width(function.scalar(loop.operands[0])) < 32)
     return 1;
-  const int64_t wanted = std::clamp<int64_t>(kEnoughBytes / effort.loaded_bytes, 2, kMostCopies);
-  const int64_t copies = std::min(wanted, kMostWork / effort.work);
+  const int64_t wanted = std::clamp<int64_t>(tuning.bytes_in_flight / effort.loaded_bytes, 2, tuning.most_unrolled_copies);
+  const int64_t copies = std::min(wanted, tuning.most_unrolled_work / effort.work);
   return std::max<int64_t>(std::bit_floor(static_cast<uint64_t>(copies)), 1);
 }
 
-class Unroller final : public ir::Rewriter {
+class Unroller final : public Rewriter {
  public:
-  Unroller(Function& function, Block block) : Rewriter(function), block_(block) {}
+  Unroller(Function& function, const Tuning& tuning) : Rewriter(function), tuning_(tuning) {}
 
  private:
   /// The loop becomes one over whole groups of iterations, and one over the rest.
   void rewrite(const Op& op) override {
-    const int64_t copies = copies_of(function, definitions, op, block_);
+    const int64_t copies = copies_of(function, definitions, op, tuning_);
     if (copies == 1) return copy(op);
     const Values operands = renamed(op.operands);
     const Value start = operands[0];
@@ -67,7 +64,7 @@ class Unroller final : public ir::Rewriter {
   Region repeated(const Op& loop, int64_t copies) {
     const Region& body = loop.regions[0];
     const Values first =
-        out.open_region(ir::Folder::RegionKind::Loop, out.types_of(body.arguments));
+        out.open_region(Folder::RegionKind::Loop, out.types_of(body.arguments));
     Values carried(first.begin() + 1, first.end());
     for (int64_t copy = 0; copy < copies; ++copy) {
       const Value ahead = out.binary(Opcode::Mul, renamed(loop.operands[2]), copy);
@@ -79,18 +76,23 @@ class Unroller final : public ir::Rewriter {
     return out.close_region(std::move(carried));
   }
 
-  const Block block_;
+  const Tuning& tuning_;
 };
 
 }  // namespace
 
-void unroll_thin_loops(Function& function, Block block) {
-  const std::vector<const Op*> defined = definitions(function);
-  bool is_wanted = false;
-  walk(function.body,
-       [&](const Op& op) { is_wanted |= copies_of(function, defined, op, block) > 1; });
-  if (!is_wanted) return;
-  Unroller(function, block).run();
+bool may_hide_accumulating_loads(const Function& function, const Context& context) {
+  return context.tuning().hides_accumulating_loads && !contains_products(function.body) &&
+         !analysis::MemoryOrder(function).may_wait();
+}
+
+void unroll_thin_loops(Function& function, const Context& context) {
+  const Definitions defined = definitions(function);
+  const auto is_thin = [&](const Op& op) {
+    return copies_of(function, defined, op, context.tuning()) > 1;
+  };
+  if (!contains(function.body, is_thin) || !may_hide_accumulating_loads(function, context)) return;
+  Unroller(function, context.tuning()).run();
   opt::simplify(function);
   opt::remove_dead_code(function);
 }

@@ -46,23 +46,6 @@ class CombiningSteps {
     return combiner.apply(select(is_right, other, own), select(is_right, own, other));
   }
 
-  /// A layout in which every warp has the elements that `axis_bits` spread over warps.
-  Layout gathered(const Layout& layout, uint32_t axis_bits) const {
-    constexpr uint32_t kFewRegisters = 8;
-    const uint32_t moved = layout.selected_by(out.block.lane_bits) & axis_bits;
-    Layout result = layout.without(moved);
-    const bool fits_registers = layout.register_count() << std::popcount(moved) <= kFewRegisters;
-    for (const int bit : bits_of(moved)) {
-      const int idle = result.selector_of(kNoBit);
-      if (!fits_registers && idle < out.block.lane_bits) {
-        result.thread[idle] = static_cast<int8_t>(bit);
-      } else {
-        result.registers |= mask_of(bit);
-      }
-    }
-    return result;
-  }
-
   Tuples converted(const Tuples& tuples, const Layout& from, const Layout& to) const {
     return transposed(convert(out, transposed(tuples), from, to));
   }
@@ -100,7 +83,7 @@ class Reduction : CombiningSteps {
       layout = layout.without(mask_of(bit));
     }
     if ((layout.selected_by() & axis_bits) == 0) return tuples;
-    const Layout together = gathered(layout, axis_bits);
+    const Layout together = out.exchanges.gathered(layout, axis_bits);
     return run(converted(tuples, layout, together), together, axis_bits);
   }
 
@@ -235,7 +218,7 @@ class Scanner : CombiningSteps {
   }
 
   Prefixes across_warps(const Tuples& tuples, const Layout& layout, uint32_t axis_bits) const {
-    const Layout together = gathered(layout, axis_bits);
+    const Layout together = out.exchanges.gathered(layout, axis_bits);
     Tuples values;
     for (Prefix& prefix : prefixes(converted(tuples, layout, together), together, axis_bits)) {
       values.push_back(std::move(prefix.value));
@@ -258,23 +241,6 @@ class Scanner : CombiningSteps {
 };
 
 }  // namespace
-
-Layout reduced_layout(Block block, const Layout& layout, uint32_t axis_bits) {
-  Layout result = layout.without(axis_bits);
-  const uint32_t across_lanes = layout.selected_by(0, block.lane_bits) & axis_bits;
-  const bool crosses_warps = (layout.selected_by(block.lane_bits) & axis_bits) != 0;
-  // A result that is broadcast again must be shuffled back, which costs what a short trade saves.
-  const bool is_long = std::popcount(across_lanes) >= 3 && result.register_count() >= 4;
-  if (!is_long && !crosses_warps) return result;
-  for (const int bit : bits_of(across_lanes)) {
-    if (result.registers == 0) break;
-    const int highest = log2_of(std::bit_floor(result.registers));
-    result.registers &= ~mask_of(highest);
-    result.thread[layout.selector_of(bit)] = static_cast<int8_t>(highest);
-  }
-  result.fragment = Layout().fragment;
-  return result;
-}
 
 Bundle reduce(ThreadBuilder& out, const Combiner& combiner, const Bundle& tiles,
               const Layout& layout, uint32_t axis_bits) {

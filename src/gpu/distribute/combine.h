@@ -15,10 +15,6 @@ struct Combiner {
   bool is_symmetric = false;
 };
 
-/// Where a reduction leaves its results. Lanes that would each hold copies of many share them out
-/// instead, which halves the shuffles at each step.
-Layout reduced_layout(Block block, const Layout& layout, uint32_t axis_bits);
-
 /// Combines the elements that differ only in `axis_bits`. All copies of a result are equal.
 Bundle reduce(ThreadBuilder& out, const Combiner& combiner, const Bundle& tiles,
               const Layout& layout, uint32_t axis_bits);

@@ -1,18 +1,11 @@
 #pragma once
 
-#include "gpu/finalise/finalise.h"
-#include "gpu/passes.h"
+#include "gpu/context.h"
 
 namespace despina::gpu {
 
-/// Thread IR that still lacks offsets for its buffers, and barriers.
-struct Distributed {
-  ir::Function threads;
-  std::vector<GlobalFootprint> footprints;
-};
-
-/// Gives each thread its share of every operation. The staged buffers keep their numbers.
-Distributed distribute(const ir::Function& tiles, const Staging& staging, const Target& target,
-                       Block block, Remarks* remarks);
+/// Turns Scheduled IR that has its layouts, scratch and offsets into Thread IR, by giving each
+/// thread its share of every operation. It leaves barriers to be placed.
+void distribute(ir::Function& function, const Context& context);
 
 }  // namespace despina::gpu

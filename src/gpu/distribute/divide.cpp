@@ -14,7 +14,7 @@ constexpr analysis::Range kNarrowIndices{0, INT32_MAX};
 
 class Divider {
  public:
-  Divider(ir::Folder& out, Opcode code)
+  Divider(Folder& out, Opcode code)
       : out_(out),
         is_signed_(code == Opcode::DivS || code == Opcode::RemS),
         wants_remainder_(code == Opcode::RemS || code == Opcode::RemU) {}
@@ -98,7 +98,7 @@ class Divider {
     return out_.binary(Opcode::ShrU, out_.binary(Opcode::Add, half_gap, part), l - 1);
   }
 
-  ir::Folder& out_;
+  Folder& out_;
   bool is_signed_;
   const bool wants_remainder_;
 };
@@ -110,7 +110,7 @@ bool is_division(Opcode code) {
          code == Opcode::RemU;
 }
 
-Value divide(ir::Folder& out, Opcode code, Bounded dividend, Bounded divisor) {
+Value divide(Folder& out, Opcode code, Bounded dividend, Bounded divisor) {
   return Divider(out, code).divide(dividend, divisor);
 }
 

@@ -102,7 +102,7 @@ class AtomicWriter {
   Attributes attributes_;
 };
 
-/// A ragged access as two: of the vectors that are whole, and of the elements of those that are
+/// An access with a tail as two: of the vectors that are whole, and of the elements of those that are
 /// cut.
 class TailWriter {
  public:
@@ -218,15 +218,6 @@ Value bytes_kept(ThreadBuilder& out, Values masks, int element_bytes) {
 }
 
 }  // namespace
-
-Group vector_registers(Type tile, const AccessShape& shape, const Layout& layout) {
-  Group group;
-  if (!tile.is_tile()) return group;
-  const int first = tile.axis_shift(shape.axis);
-  const int length = std::min(log2_of(shape.vector), std::countr_one(layout.registers >> first));
-  for (int i = 0; i < length; ++i) group.bits.push_back(first + i);
-  return group;
-}
 
 Values load_global(ThreadBuilder& out, const TileAccess& access, const Values& others) {
   if (access.has_tail) return TailWriter(out, access).load(others);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "gpu/distribute/shared_access.h"
-#include "gpu/passes.h"
 
 // The instructions of loads, stores and atomics.
 
@@ -9,16 +8,13 @@ namespace despina::gpu {
 
 /// One thread's share of an access, all in one layout.
 struct TileAccess {
-  const ir::Op& op;
+  const ir::Op& op;  ///< With only the attributes that Tile IR gives it.
   Layout layout;
   Group vector;  ///< The elements that one instruction can move.
   ir::Values pointers;
   ir::Values masks;
   bool has_tail = false;  ///< The mask may keep just the first elements of a vector.
 };
-
-/// The registers that hold the longest runs which `shape` allows one instruction to move.
-Group vector_registers(ir::Type tile, const AccessShape& shape, const Layout& layout);
 
 ir::Values load_global(ThreadBuilder& out, const TileAccess& access, const ir::Values& others);
 void store_global(ThreadBuilder& out, const TileAccess& access, const ir::Values& values);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "gpu/plan/model.h"
+
 namespace despina::gpu {
 
 using namespace ir;
@@ -128,16 +130,6 @@ class Descriptors {
   Value start_;
 };
 
-/// The assembler refuses an instruction that needs more registers than a thread starts with, even
-/// where `setmaxnreg` has given it more.
-uint32_t most_columns(const ThreadBuilder& out) {
-  constexpr int kBesideSums = 32;
-  const Function& function = out.function();
-  int registers = kRegisterFile / function.threads;
-  if (function.registers != 0) registers = std::min(registers, function.registers);
-  return std::bit_floor(static_cast<uint32_t>(std::clamp(2 * (registers - kBesideSums), 8, 256)));
-}
-
 class GroupProduct {
  public:
   GroupProduct(ThreadBuilder& out, const Product& product, const std::optional<SharedMatrix>& a,
@@ -148,7 +140,7 @@ class GroupProduct {
         b_(out, b, product.layouts.b, product.shape.b_index(0, 1, 0)) {
     const uint32_t split =
         product.layouts.c.selected_by(out.block.lane_bits) & (product.shape.n - 1);
-    columns_ = std::min(product.shape.n >> std::popcount(split), most_columns(out));
+    columns_ = std::min(product.shape.n >> std::popcount(split), widest_wgmma(out.function(), out.target.tuning()));
     if (a) a_.emplace(out, *a, product.layouts.a, 1);
     attributes_ = {a ? a->tile.buffer : -1,
                    b.tile.buffer,
@@ -229,8 +221,8 @@ class GroupProduct {
 
 /// Adds the first `depth` products along K.
 Values add_products(ThreadBuilder& out, const Product& product, uint32_t depth) {
-  const DotShape& shape = product.shape;
-  const DotLayouts& layouts = product.layouts;
+  const MmaShape& shape = product.shape;
+  const MmaLayouts& layouts = product.layouts;
   Values sums = product.c;
   const Scalar scalar = out.scalar(sums[0]);
   const auto widened = [&](Values tile) {
@@ -256,11 +248,9 @@ Values add_products(ThreadBuilder& out, const Product& product, uint32_t depth) 
 }
 
 /// How much of K one iteration of multiply-adds covers.
-uint32_t depth_of_body(const Target& target, const Product& product) {
-  constexpr size_t kProductsInBody = 128;
-  // ptxas overlaps reads and arithmetic only within an iteration.
-  const size_t least = target.warp_mma ? 16 : 1;
-  const size_t wanted = std::max(kProductsInBody / product.c.size(), least);
+uint32_t depth_of_body(const Tuning& tuning, const Product& product) {
+  const size_t wanted =
+      std::max<size_t>(tuning.fma_products / product.c.size(), tuning.least_fma_depth);
   return static_cast<uint32_t>(std::min<size_t>(wanted, product.shape.k));
 }
 
@@ -268,8 +258,8 @@ uint32_t depth_of_body(const Target& target, const Product& product) {
 
 Values multiply_by_threads(ThreadBuilder& out, const Product& product, const SharedTile& a,
                            const SharedTile& b) {
-  const DotShape& shape = product.shape;
-  const uint32_t depth = depth_of_body(out.target, product);
+  const MmaShape& shape = product.shape;
+  const uint32_t depth = depth_of_body(out.target.tuning(), product);
   if (depth == shape.k) {
     Product whole = product;
     whole.a = load_shared(out, a, product.layouts.a);
@@ -321,8 +311,8 @@ Values multiply_by_warps(ThreadBuilder& out, const Product& product) {
 }
 
 Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size) {
-  const DotShape& shape = product.shape;
-  const DotLayouts& layouts = product.layouts;
+  const MmaShape& shape = product.shape;
+  const MmaLayouts& layouts = product.layouts;
   const Scalar given = out.scalar(product.a[0]);
   const Scalar element = is_float(given) && bit_width(given) == 8 ? Scalar::F16 : given;
   const auto run = static_cast<uint32_t>(out.target.wave_run(element));
@@ -346,7 +336,7 @@ Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t si
   for (uint32_t step = 0; step < shape.k / sharers_of_k; step += run) {
     const uint32_t k = deposit(step, own_depths);
     for (const uint32_t start : patch.starts(layouts.c)) {
-      const DotShape::Position at = shape.position_of(start);
+      const MmaShape::Position at = shape.position_of(start);
       std::vector<uint32_t> registers;
       for (uint32_t i = 0; i < types.size(); ++i) {
         const uint32_t column = at.column + i / 4 * 4 * groups + i % 4;

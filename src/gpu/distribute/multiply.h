@@ -5,14 +5,14 @@
 #include "gpu/distribute/shared_access.h"
 #include "gpu/mma/mma.h"
 
-// The instructions of a dot, for each engine. All return the result's registers.
+// The instructions of a product, of each kind. All return the result's registers.
 
 namespace despina::gpu {
 
-/// A dot with its operands in registers. Those that it reads from shared memory are empty.
+/// A product with its operands in registers. Those that it reads from shared memory are empty.
 struct Product {
-  DotShape shape;
-  DotLayouts layouts;
+  MmaShape shape;
+  MmaLayouts layouts;
   ir::Values a;
   ir::Values b;
   ir::Values c;

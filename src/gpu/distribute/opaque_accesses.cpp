@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "gpu/passes.h"
-#include "opt/passes.h"
+#include "gpu/queries.h"
 
 namespace despina::gpu {
 
@@ -30,7 +29,7 @@ class Divergence {
   Variance of_control(const Op& op) const {
     switch (op.code) {
       case Opcode::If: return widest(op.operands);
-      case Opcode::For: return widest(std::span(op.operands).first(ir::kLoopBounds));
+      case Opcode::For: return widest(std::span(op.operands).first(kLoopBounds));
       case Opcode::While: return widest(op.regions[0].yielded());
       default: return Variance::Uniform;
     }

@@ -122,12 +122,6 @@ Address SharedAddresses::at(uint32_t index) const {
   return {out_.binary(Opcode::Add, tile_.base, mixed), offset & ~thread_span_};
 }
 
-int paired_register(const Layout& layout) {
-  const int below_lanes = layout.thread[0] - 1;
-  if ((layout.registers & mask_of(below_lanes)) != 0) return below_lanes;
-  return layout.registers == 0 ? kNoBit : std::countr_zero(layout.registers);
-}
-
 Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout) {
   const AccessPlan plan = AccessPlanner(tile, layout).plan(out.target.load_matrix);
   const SharedAddresses addresses(out, tile, plan.addressed);

@@ -41,9 +41,6 @@ class SharedAddresses {
   uint32_t thread_span_;
 };
 
-/// The register bit that shares a word in a transposing matrix access; kNoBit if there is none.
-int paired_register(const Layout& layout);
-
 ir::Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout);
 
 /// All threads that hold a copy store it, unless a predicate is given.

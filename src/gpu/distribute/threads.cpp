@@ -51,16 +51,8 @@ Value ThreadBuilder::thread_bit(int bit) {
   return compare(Predicate::Ne, binary(Opcode::And, thread_id(), mask_of(bit)), 0);
 }
 
-uint32_t ThreadBuilder::copy_bits(const Layout& layout) const {
-  uint32_t bits = 0;
-  for (int t = 0; t < block.thread_bits; ++t) {
-    if (layout.thread[t] == kNoBit) bits |= mask_of(t);
-  }
-  return bits;
-}
-
 Value ThreadBuilder::is_owner(const Layout& layout) {
-  return compare(Predicate::Eq, binary(Opcode::And, thread_id(), copy_bits(layout)), 0);
+  return compare(Predicate::Eq, binary(Opcode::And, thread_id(), copy_bits(block, layout)), 0);
 }
 
 Value ThreadBuilder::shuffle(ShuffleKind kind, Value value, Value lane) {
@@ -113,47 +105,16 @@ Values ThreadBuilder::from_words(std::span<const Value> words, Scalar element) {
   return elements;
 }
 
-int ThreadBuilder::new_buffer(std::string purpose, int64_t bytes, int alignment) {
-  function().buffers.push_back({.purpose = std::move(purpose),
-                                .location = location(),
-                                .bytes = static_cast<int>(bytes),
-                                .alignment = alignment});
-  return static_cast<int>(function().buffers.size()) - 1;
+int ThreadBuilder::take_scratch(const Type& type) {
+  ensure(!scratch.empty() && function().buffers[scratch.front()].bytes == type.bytes(),
+         "an operation lacks the scratch that it needs");
+  const int buffer = scratch.front();
+  scratch.pop_front();
+  return buffer;
 }
 
 Value ThreadBuilder::buffer_base(int buffer) {
   return make(Opcode::SharedBase, Scalar::I32, {}, {buffer});
-}
-
-uint32_t Group::mask() const {
-  return index_of(size() - 1);
-}
-
-uint32_t Group::index_of(size_t member) const {
-  uint32_t index = 0;
-  for (size_t i = 0; i < bits.size(); ++i)
-    index |= static_cast<uint32_t>(member >> i & 1) << bits[i];
-  return index;
-}
-
-std::vector<uint32_t> Group::starts(const Layout& layout) const {
-  const uint32_t outer = layout.registers & ~mask();
-  std::vector<uint32_t> indices(size_t{1} << std::popcount(outer));
-  for (uint32_t i = 0; i < indices.size(); ++i) indices[i] = deposit(i, outer);
-  return indices;
-}
-
-Values Group::gather(const Layout& layout, const Values& registers, uint32_t start) const {
-  Values members(size());
-  for (size_t i = 0; i < size(); ++i)
-    members[i] = registers[layout.register_of(start | index_of(i))];
-  return members;
-}
-
-void Group::scatter(const Layout& layout, Values& registers, uint32_t start,
-                    const Values& members) const {
-  for (size_t i = 0; i < size(); ++i)
-    registers[layout.register_of(start | index_of(i))] = members[i];
 }
 
 }  // namespace despina::gpu

@@ -1,29 +1,25 @@
 #pragma once
 
-#include <algorithm>
+#include <deque>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "gpu/layouts.h"
+#include "gpu/layout/exchange.h"
 #include "ir/folder.h"
-#include "target/target.h"
 
 namespace despina::gpu {
-
-constexpr int kExchangeBytesPerThread = 128;
 
 /// Builds Thread IR.
 class ThreadBuilder : public ir::Folder {
  public:
-  ThreadBuilder(ir::Function& function, const Target& target, Block block)
-      : Folder(function), target(target), block(block) {}
+  ThreadBuilder(ir::Function& threads, const ir::Function& scheduled, const Target& target)
+      : Folder(threads), target(target), block(scheduled.block), exchanges(scheduled, target) {}
 
   const Target& target;
   const Block block;
-  /// A tile that would take more shared memory than this to change its layout goes in pieces.
-  int exchange_bytes =
-      std::min(block.threads() * kExchangeBytesPerThread, target.shared_budget() / 2);
+  const ExchangePlanner exchanges;
+  /// The buffers that the current operation has yet to take.
+  std::deque<int> scratch;
 
   /// The exclusive or of `terms[t]` over the set bits t of this thread's number.
   ir::Value thread_sum(std::span<const uint32_t> terms);
@@ -35,8 +31,6 @@ class ThreadBuilder : public ir::Folder {
   ir::Value first_index(const Layout& layout);
   /// Whether a bit of this thread's number is set.
   ir::Value thread_bit(int bit);
-  /// The thread bits in which threads that hold copies differ.
-  uint32_t copy_bits(const Layout& layout) const;
   /// True in exactly one of each set of threads that hold copies.
   ir::Value is_owner(const Layout& layout);
 
@@ -48,31 +42,14 @@ class ThreadBuilder : public ir::Folder {
   ir::Values from_words(std::span<const ir::Value> words, ir::Scalar element);
   static std::vector<ir::Type> word_types(ir::Scalar element, size_t count);
 
-  /// Declares a buffer of shared memory for the operation at the current location.
-  int new_buffer(std::string purpose, int64_t bytes, int alignment);
+  /// The next of them, which must be as large as this.
+  int take_scratch(const ir::Type& type);
   ir::Value buffer_base(int buffer);
 
  private:
   ir::Value thread_id();
 
   ir::Value uniform_thread_id_;
-};
-
-/// The elements that one instruction moves in each thread: `bits` are flat bits among the layout's
-/// registers, in the order of the instruction's operands.
-struct Group {
-  std::vector<int> bits;
-
-  uint32_t mask() const;
-  size_t size() const { return size_t{1} << bits.size(); }
-  /// The flat index of a member, relative to the first.
-  uint32_t index_of(size_t member) const;
-  /// The flat index of the first member of every such group in a thread.
-  std::vector<uint32_t> starts(const Layout& layout) const;
-
-  ir::Values gather(const Layout& layout, const ir::Values& registers, uint32_t start) const;
-  void scatter(const Layout& layout, ir::Values& registers, uint32_t start,
-               const ir::Values& members) const;
 };
 
 template <typename T>

@@ -13,9 +13,9 @@ using namespace ir;
 
 namespace {
 
-SharedTile row_major_buffer(ThreadBuilder& out, const std::string& purpose, Type type) {
+SharedTile row_major_buffer(ThreadBuilder& out, Type type) {
   const int bytes = byte_width(type.scalar());
-  const int buffer = out.new_buffer(purpose, type.size() * bytes, kVectorBytes);
+  const int buffer = out.take_scratch(type);
   SharedTile tile{buffer, out.buffer_base(buffer), {}, type.scalar()};
   for (int bit = 0; bit < type.index_bits(); ++bit) tile.layout.offset[bit] = bytes << bit;
   return tile;
@@ -61,9 +61,8 @@ Values gather(ThreadBuilder& out, const Values& source, Type source_type,
               const Layout& source_layout, const Values& indices, Type type, const Layout& layout,
               int axis) {
   const Scalar element = source_type.scalar();
-  const Scalar stored = element == Scalar::I1 ? Scalar::I8 : element;
-  const SharedTile table =
-      row_major_buffer(out, "the source of a gather", source_type.with(stored));
+  const Scalar stored = stored_type(element);
+  const SharedTile table = row_major_buffer(out, source_type.with(stored));
   Values words;
   for (const Value value : source) words.push_back(out.cast(Opcode::ZExt, value, stored));
   store_shared(out, table, source_layout, words);
@@ -91,7 +90,7 @@ Values gather(ThreadBuilder& out, const Values& source, Type source_type,
 
 Values histogram(ThreadBuilder& out, const Values& values, const Values& masks,
                  const Layout& layout, Type bins, const Layout& bins_layout) {
-  const SharedTile counts = row_major_buffer(out, "the bins of a histogram", bins);
+  const SharedTile counts = row_major_buffer(out, bins);
   store_shared(out, counts, bins_layout, Values(bins_layout.register_count(), out.i32(0)));
   for (size_t r = 0; r < values.size(); ++r) {
     const Value is_live = out.binary(Opcode::And, masks[r], out.is_owner(layout));

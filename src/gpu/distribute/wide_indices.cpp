@@ -6,7 +6,6 @@ namespace despina::gpu {
 
 using namespace ir;
 using analysis::Range;
-using ir::Folder;
 
 namespace {
 

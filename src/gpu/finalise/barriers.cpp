@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <unordered_map>
 
 #include "gpu/finalise/finalise.h"
+#include "gpu/footprint.h"
+#include "gpu/queries.h"
 
 namespace despina::gpu {
 
@@ -8,11 +11,48 @@ using namespace ir;
 
 namespace {
 
+struct SharedUse {
+  enum class Kind : uint8_t { Read, Write, Add };
+
+  int buffer;
+  Kind kind;
+
+  friend bool operator==(const SharedUse&, const SharedUse&) = default;
+};
+
+std::vector<SharedUse> shared_uses(const Op& op) {
+  using Kind = SharedUse::Kind;
+  std::vector<SharedUse> uses;
+  const auto add = [&](Kind kind, size_t first, size_t end) {
+    for (size_t i = first; i < end; ++i) {
+      if (op.attribute(i) >= 0) uses.push_back({op.attribute<int>(i), kind});
+    }
+  };
+  switch (op.code) {
+    case Opcode::LoadShared:
+    case Opcode::LoadMatrix:
+    case Opcode::TensorStore: add(Kind::Read, 0, 1); break;
+    case Opcode::StoreShared:
+    case Opcode::StoreMatrix:
+    case Opcode::CpAsync:
+    case Opcode::TensorLoad:
+    case Opcode::MbarInit:
+    case Opcode::MbarInvalidate: add(Kind::Write, 0, 1); break;
+    case Opcode::AddShared: add(Kind::Add, 0, 1); break;
+    case Opcode::Wgmma: add(Kind::Read, kMmaBufferA, kMmaBufferB + 1); break;
+    case Opcode::WgmmaWait: add(Kind::Read, 1, op.attributes.size()); break;
+    case Opcode::TensorWait: add(Kind::Read, 2, op.attributes.size()); break;
+    case Opcode::CpWait: add(Kind::Write, 1, op.attributes.size()); break;
+    default: break;
+  }
+  return uses;
+}
+
 /// Accesses since the last barrier.
 struct Pending {
   std::vector<SharedUse> shared;
-  std::vector<const GlobalFootprint*> loads;
-  std::vector<const GlobalFootprint*> writes;
+  std::vector<const Footprint*> loads;
+  std::vector<const Footprint*> writes;
 
   bool empty() const { return shared.empty() && loads.empty() && writes.empty(); }
 
@@ -20,7 +60,7 @@ struct Pending {
     if (std::ranges::count(shared, use) == 0) shared.push_back(use);
   }
 
-  void add(const GlobalFootprint& access) {
+  void add(const Footprint& access) {
     (access.only_reads() ? loads : writes).push_back(&access);
   }
 
@@ -37,9 +77,11 @@ bool is_wait(const Op& op) {
 
 class BarrierPlacer {
  public:
-  BarrierPlacer(const Function& function, const std::vector<GlobalFootprint>& footprints,
-                const std::vector<bool>& self_ordered)
-      : buffers_(function.buffers), footprints_(footprints), self_ordered_(self_ordered) {}
+  explicit BarrierPlacer(const Function& function) : buffers_(function.buffers) {
+    walk(function.body, [&](const Op& op) {
+      if (op.code == Opcode::GlobalAccess) footprints_.emplace(op.attribute(0), Footprint::of(op));
+    });
+  }
 
   /// Orders the region's accesses among themselves, and returns those still pending at its end.
   Pending place(Region& region) const {
@@ -73,7 +115,7 @@ class BarrierPlacer {
 
   void record(Op& op, Pending& pending) const {
     if (op.code == Opcode::Barrier) pending = {};
-    if (op.code == Opcode::GlobalAccess) pending.add(footprints_[op.attribute(0)]);
+    if (op.code == Opcode::GlobalAccess) pending.add(footprints_.at(op.attribute(0)));
     for (const SharedUse& use : shared_uses(op)) pending.add(use);
     if (op.regions.empty()) return;
 
@@ -82,6 +124,8 @@ class BarrierPlacer {
     if (op.code != Opcode::If) {
       for (Region& region : op.regions) guard(region, inside);
     }
+    ensure(role_of(op) != LoopRole::PingPong || !contains(op.regions[0], Opcode::Barrier),
+           "a barrier would deadlock a ping-pong");
     pending.add(inside);
   }
 
@@ -100,8 +144,8 @@ class BarrierPlacer {
   bool clashes(const Pending& pending, const Op& op, bool same_iteration) const {
     if (pending.empty() || is_wait(op)) return false;
     if (op.code == Opcode::GlobalAccess) {
-      const GlobalFootprint& access = footprints_[op.attribute(0)];
-      const auto precedes = [&](const GlobalFootprint* earlier) {
+      const Footprint& access = footprints_.at(op.attribute(0));
+      const auto precedes = [&](const Footprint* earlier) {
         return must_order(*earlier, access, same_iteration);
       };
       return std::ranges::any_of(pending.writes, precedes) ||
@@ -126,7 +170,7 @@ class BarrierPlacer {
     if (earlier.buffer == later.buffer) {
       // The writes of one iteration fill a tile together, and those of the next replace it.
       const bool replaces = later.kind == SharedUse::Kind::Write && !same_iteration;
-      return (earlier.kind != later.kind || replaces) && !self_ordered_[later.buffer];
+      return (earlier.kind != later.kind || replaces) && !buffers_[later.buffer].is_piped;
     }
     if (earlier.kind == SharedUse::Kind::Read && later.kind == SharedUse::Kind::Read) return false;
     const SharedBuffer& a = buffers_[earlier.buffer];
@@ -134,7 +178,7 @@ class BarrierPlacer {
     return a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
   }
 
-  static bool must_order(const GlobalFootprint& earlier, const GlobalFootprint& later,
+  static bool must_order(const Footprint& earlier, const Footprint& later,
                          bool same_iteration) {
     // A release still publishes other atomics, such as the sums before a counter's increment.
     const bool commute =
@@ -142,18 +186,16 @@ class BarrierPlacer {
     if (commute && (&earlier == &later || !later.accesses.releases)) return false;
     const bool has_many_readers = earlier.has_many_readers || later.has_many_readers;
     const bool one_thread =
-        !has_many_readers && earlier.layout.selected_by() == 0 && later.layout.selected_by() == 0;
+        !has_many_readers && earlier.is_by_one_thread && later.is_by_one_thread;
     if (one_thread || analysis::may_pass(later.accesses, earlier.accesses)) return false;
     if (earlier.accesses.acquires || later.accesses.releases) return true;
     const bool same_threads = !has_many_readers && (same_iteration || later.keeps_owners) &&
-                              later.pointer && earlier.pointer == later.pointer &&
-                              earlier.layout == later.layout;
+                              later.owners != 0 && earlier.owners == later.owners;
     return !same_threads;
   }
 
   const std::vector<SharedBuffer>& buffers_;
-  const std::vector<GlobalFootprint>& footprints_;
-  const std::vector<bool>& self_ordered_;
+  std::unordered_map<int64_t, Footprint> footprints_;
 };
 
 void remove_marks(Region& region) {
@@ -166,10 +208,9 @@ void remove_marks(Region& region) {
 
 }  // namespace
 
-void place_barriers(Function& function, const std::vector<GlobalFootprint>& footprints,
-                    const std::vector<bool>& self_ordered) {
-  BarrierPlacer(function, footprints, self_ordered).place(function.body);
-  remove_marks(function.body);
+void place_barriers(Function& threads, const Context& /*context*/) {
+  BarrierPlacer(threads).place(threads.body);
+  remove_marks(threads.body);
 }
 
 }  // namespace despina::gpu

@@ -5,10 +5,8 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 #include <utility>
 
-#include "analysis/exact_offsets.h"
 #include "gpu/finalise/finalise.h"
 #include "ir/rewriter.h"
 
@@ -17,8 +15,6 @@ namespace despina::gpu {
 using namespace ir;
 
 namespace {
-
-constexpr size_t kFewestSharers = 3;
 
 /// A pointer or an integer, times a constant and some integers that the loop does not change.
 struct Term {
@@ -39,8 +35,8 @@ struct Parts {
 
 class AddressCarrier {
  public:
-  AddressCarrier(Function& function, Op& loop, bool are_exact)
-      : function_(function), loop_(loop), body_(loop.regions[0]), are_exact_(are_exact) {
+  AddressCarrier(Function& function, Op& loop)
+      : function_(function), loop_(loop), body_(loop.regions[0]), are_exact_(loop.attributes.size() > kLoopIsExact && loop.attribute<bool>(kLoopIsExact)) {
     for (const Value argument : body_.arguments) local_[argument] = nullptr;
     for (const Op& op : body_.ops) {
       for (const Value result : op.results) local_[result] = &op;
@@ -48,7 +44,7 @@ class AddressCarrier {
   }
 
   /// Returns the operations that must come before the loop.
-  std::vector<Op> run() {
+  std::vector<Op> run(size_t fewest_sharers) {
     std::map<Value, Parts> addresses;
     std::map<Terms, size_t> sharers;
     for (const Op& op : body_.ops) {
@@ -62,7 +58,7 @@ class AddressCarrier {
     for (Op& op : old) {
       if (op.code == Opcode::CpAsync) {
         const Parts& parts = addresses.at(op.operands[1]);
-        if (!parts.moving.empty() && sharers[parts.moving] >= kFewestSharers) {
+        if (!parts.moving.empty() && sharers[parts.moving] >= fewest_sharers) {
           op.operands[1] = carried(op.operands[1], parts);
         }
       }
@@ -159,16 +155,16 @@ class AddressCarrier {
   std::vector<Op> before_;
 };
 
-bool visit(Function& function, Region& region, bool are_exact) {
+bool visit(Function& function, Region& region, const Tuning& tuning) {
   bool changed = false;
   for (size_t i = 0; i < region.ops.size(); ++i) {
     Op& op = region.ops[i];
-    for (Region& inner : op.regions) changed |= visit(function, inner, are_exact);
+    for (Region& inner : op.regions) changed |= visit(function, inner, tuning);
     const auto holds = [&](Opcode code) {
       return std::ranges::count(op.regions[0].ops, code, &Op::code) != 0;
     };
     if (op.code != Opcode::For || !holds(Opcode::CpAsync) || !holds(Opcode::CpWait)) continue;
-    const std::vector<Op> before = AddressCarrier(function, op, are_exact).run();
+    const std::vector<Op> before = AddressCarrier(function, op).run(tuning.fewest_address_sharers);
     region.ops.insert(region.ops.begin() + static_cast<ptrdiff_t>(i), before.begin(), before.end());
     i += before.size();
     changed |= !before.empty();
@@ -176,39 +172,11 @@ bool visit(Function& function, Region& region, bool are_exact) {
   return changed;
 }
 
-bool body_addresses_exactly(const Function& tiles, const analysis::RangeAnalysis& ranges,
-                            const Region& body) {
-  std::set<Value> terms;
-  for (auto op = body.ops.rbegin(); op != body.ops.rend(); ++op) {
-    if (op->code == Opcode::Load && tiles.type(op->result()).rank() >= 2)
-      terms.insert(op->operands[0]);
-    if (op->results.empty() || !terms.contains(op->results[0])) continue;
-    const bool grows =
-        op->code == Opcode::Add || op->code == Opcode::Sub || op->code == Opcode::Mul;
-    if (grows && tiles.scalar(op->result()) == Scalar::I32 && !ranges.fits(op->result()) &&
-        !is_marked(*op, Arithmetic::Bounded)) {
-      return false;
-    }
-    if (grows || analysis::rearranges(op->code) || op->code == Opcode::AddPtr ||
-        op->code == Opcode::SExt)
-      terms.insert(op->operands.begin(), op->operands.end());
-  }
-  return true;
-}
-
 }  // namespace
 
-bool loops_address_exactly(const Function& tiles) {
-  const analysis::RangeAnalysis ranges(tiles);
-  bool are_exact = true;
-  walk(tiles.body, [&](const Op& op) {
-    if (op.code == Opcode::For) are_exact &= body_addresses_exactly(tiles, ranges, op.regions[0]);
-  });
-  return are_exact;
-}
-
-void carry_addresses(Function& function, bool are_exact) {
-  if (visit(function, function.body, are_exact)) ir::Rewriter(function).run();
+void carry_addresses(Function& threads, const Context& context) {
+  if (threads.buffers.empty() || !context.target.async_copy) return;
+  if (visit(threads, threads.body, context.tuning())) Rewriter(threads).run();
 }
 
 }  // namespace despina::gpu

@@ -6,13 +6,13 @@
 #include <set>
 
 #include "gpu/finalise/finalise.h"
+#include "gpu/queries.h"
 #include "ir/rewriter.h"
 #include "opt/passes.h"
 
 namespace despina::gpu {
 
 using namespace ir;
-using ir::kLoopBounds;
 
 namespace {
 
@@ -33,7 +33,7 @@ Positions positions_of(const Values& parts, const std::map<Value, size_t>& place
 
 /// The words that the loop's body takes apart to yield them, or puts together from its arguments.
 std::vector<Positions> words_of(const Function& function, const Region& body,
-                                const std::vector<const Op*>& definitions) {
+                                const Definitions& definitions) {
   std::map<Value, size_t> yielded;
   std::map<Value, size_t> received;
   for (size_t i = 0; i < body.yielded().size(); ++i) {
@@ -55,7 +55,7 @@ std::vector<Positions> words_of(const Function& function, const Region& body,
 }
 
 std::vector<Positions> bundles_of(const Function& function, const Op& loop,
-                                  const std::vector<const Op*>& definitions) {
+                                  const Definitions& definitions) {
   std::vector<Positions> bundles(loop.results.size());
   for (size_t i = 0; i < bundles.size(); ++i) bundles[i] = {i};
   const auto is_lone = [&](size_t i) { return bundles[i].size() == 1; };
@@ -68,7 +68,7 @@ std::vector<Positions> bundles_of(const Function& function, const Op& loop,
   return bundles;
 }
 
-class WordCarrier final : public ir::Rewriter {
+class WordCarrier final : public Rewriter {
  public:
   using Rewriter::Rewriter;
 
@@ -85,7 +85,7 @@ class WordCarrier final : public ir::Rewriter {
     loop.operands.insert(loop.operands.end(), initial.begin(), initial.end());
 
     const std::vector<Type> types = out.types_of(std::span(loop.operands).subspan(kLoopBounds - 1));
-    const Values words = out.open_region(ir::Folder::RegionKind::Loop, types);
+    const Values words = out.open_region(Folder::RegionKind::Loop, types);
     Values arguments = unpacked(bundles, std::span(words).subspan(1), parts);
     arguments.insert(arguments.begin(), words[0]);
     const Values yielded = inline_region(op.regions[0], arguments);
@@ -125,7 +125,7 @@ class WordCarrier final : public ir::Rewriter {
 
 }  // namespace
 
-void carry_words(Function& function) {
+void carry_words(Function& function, const Context& /*context*/) {
   const std::vector<const Op*> sources = definitions(function);
   bool carries_parts = false;
   walk(function.body, [&](const Op& op) {

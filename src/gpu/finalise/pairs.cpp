@@ -1,4 +1,4 @@
-#include "gpu/finalise/pairs.h"
+#include "gpu/finalise/finalise.h"
 
 #include <algorithm>
 #include <map>
@@ -40,7 +40,7 @@ std::optional<PairKind> pair_kind(Opcode code) {
   }
 }
 
-class Pairing : public ir::Rewriter {
+class Pairing : public Rewriter {
  public:
   using Rewriter::Rewriter;
 
@@ -153,7 +153,7 @@ bool has_narrow_float_work(const ir::Function& function) {
 
 }  // namespace
 
-void pair_halves(ir::Function& threads) {
+void pair_halves(ir::Function& threads, const Context& /*context*/) {
   if (has_narrow_float_work(threads)) Pairing(threads).run();
 }
 

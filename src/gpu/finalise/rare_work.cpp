@@ -1,8 +1,8 @@
-#include "gpu/finalise/rare_work.h"
-
 #include <algorithm>
 #include <map>
 #include <vector>
+
+#include "gpu/finalise/finalise.h"
 
 namespace despina::gpu {
 namespace {
@@ -12,13 +12,10 @@ using ir::Opcode;
 using ir::Value;
 using Places = std::vector<size_t>;
 
-/// Less than this is cheaper to interleave with other work than to branch around.
-constexpr size_t kLeastWork = 40;
-
 class Brancher {
  public:
-  explicit Brancher(ir::Function& function)
-      : uses_(ir::use_counts(function)), definitions_(ir::definitions(function)) {}
+  Brancher(ir::Function& function, const Tuning& tuning)
+      : least_work_(tuning.least_rare_work), uses_(ir::use_counts(function)), definitions_(ir::definitions(function)) {}
 
   void visit(ir::Region& region) {
     std::map<Value, Places> selects;
@@ -78,7 +75,7 @@ class Brancher {
       return std::ranges::any_of(ops[place].operands, comes_later);
     });
     const Places work = work_for(ops, selects);
-    if (work.size() < kLeastWork * ((selects.size() + 1) / 2)) return;
+    if (work.size() < least_work_ * ((selects.size() + 1) / 2)) return;
 
     Op branch{Opcode::If, ops[first].location, {ops[first].operands[0]}};
     branch.regions.resize(2);
@@ -97,21 +94,22 @@ class Brancher {
     ops[first] = std::move(branch);
   }
 
+  const size_t least_work_;
   std::vector<int> uses_;
   std::vector<const Op*> definitions_;
 };
 
 }  // namespace
 
-void branch_around_rare_work(ir::Function& threads) {
+void branch_around_rare_work(ir::Function& threads, const Context& context) {
   size_t selects = 0;
-  bool has_group_mma = false;
+  bool has_wgmma = false;
   ir::walk(threads.body, [&](const Op& op) {
     selects += op.code == Opcode::Select ? 1 : 0;
-    has_group_mma = has_group_mma || op.code == Opcode::Wgmma;
+    has_wgmma = has_wgmma || op.code == Opcode::Wgmma;
   });
   // A branch on which lanes may differ could make the assembler serialise wgmma in flight.
-  if (selects != 0 && !has_group_mma) Brancher(threads).visit(threads.body);
+  if (selects != 0 && !has_wgmma) Brancher(threads, context.tuning()).visit(threads.body);
 }
 
 }  // namespace despina::gpu

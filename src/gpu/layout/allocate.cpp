@@ -1,42 +1,15 @@
 #include <algorithm>
 #include <limits>
-#include <map>
-#include <numeric>
-#include <set>
+#include <tuple>
+#include <unordered_map>
 
-#include "gpu/finalise/finalise.h"
+#include "gpu/buffers.h"
+#include "gpu/layout/layout.h"
+#include "gpu/plan/model.h"
 
 namespace despina::gpu {
 
 using namespace ir;
-
-std::vector<SharedUse> shared_uses(const Op& op) {
-  using Kind = SharedUse::Kind;
-  std::vector<SharedUse> uses;
-  const auto add = [&](Kind kind, size_t first, size_t end) {
-    for (size_t i = first; i < end; ++i) {
-      if (op.attribute(i) >= 0) uses.push_back({op.attribute<int>(i), kind});
-    }
-  };
-  switch (op.code) {
-    case Opcode::LoadShared:
-    case Opcode::LoadMatrix:
-    case Opcode::TensorStore: add(Kind::Read, 0, 1); break;
-    case Opcode::StoreShared:
-    case Opcode::StoreMatrix:
-    case Opcode::CpAsync:
-    case Opcode::TensorLoad:
-    case Opcode::MbarInit:
-    case Opcode::MbarInvalidate: add(Kind::Write, 0, 1); break;
-    case Opcode::AddShared: add(Kind::Add, 0, 1); break;
-    case Opcode::Wgmma: add(Kind::Read, kMmaBufferA, kMmaBufferB + 1); break;
-    case Opcode::WgmmaWait: add(Kind::Read, 1, op.attributes.size()); break;
-    case Opcode::TensorWait: add(Kind::Read, 2, op.attributes.size()); break;
-    case Opcode::CpWait: add(Kind::Write, 1, op.attributes.size()); break;
-    default: break;
-  }
-  return uses;
-}
 
 namespace {
 
@@ -48,97 +21,128 @@ struct Lifetime {
   bool overlaps(const Lifetime& other) const { return first <= other.last && other.first <= last; }
 };
 
+struct Allocation {
+  Op* op;
+  int64_t bytes;
+  int alignment;
+  Lifetime lifetime;
+  int64_t offset = 0;
+};
+
 class Liveness {
  public:
-  explicit Liveness(const Function& function) : ranges_(function.buffers.size()) {
+  explicit Liveness(Function& function) : function_(function), definitions_(definitions(function)) {
     visit(function.body);
     // What one iteration leaves in a buffer for after the loop must outlast the later iterations.
     for (const Lifetime& loop : loops_) {
-      for (Lifetime& range : ranges_) {
-        if (range.overlaps(loop) && range.last > loop.last) {
-          range.first = std::min(range.first, loop.first);
+      for (Allocation& each : allocations_) {
+        if (each.lifetime.overlaps(loop) && each.lifetime.last > loop.last) {
+          each.lifetime.first = std::min(each.lifetime.first, loop.first);
         }
       }
     }
   }
 
-  std::vector<Lifetime> ranges() && { return std::move(ranges_); }
+  std::vector<Allocation> allocations() && { return std::move(allocations_); }
 
  private:
-  void touch(int buffer) {
-    ranges_[buffer] = {std::min(ranges_[buffer].first, position_), position_};
+  void touch(Value value) {
+    if (function_.type(value).kind() == Kind::View) {
+      value = *buffer_operand(function_, *view_source(function_, definitions_, value));
+    }
+    const auto number = numbers_.find(value.id);
+    if (number == numbers_.end()) return;
+    Lifetime& lifetime = allocations_[number->second].lifetime;
+    lifetime = {std::min(lifetime.first, position_), position_};
   }
 
-  void visit(const Region& region) {
-    for (const Op& op : region.ops) {
+  void touch_all_of(const Op& op) {
+    if (op.code == Opcode::PipeCreate || op.code == Opcode::Stage || is_view(op.code)) return;
+    // A producer stands early in the text, but writes until the last wait, even if nothing reads.
+    const Op& user = op.code == Opcode::PipeWait ? *definitions_[op.operands[0].id] : op;
+    const size_t own = own_operands(function_, op).size();
+    for (size_t i = 0; i < user.operands.size(); ++i) {
+      // A scan is done with the scratch on the way there before it takes that on the way back.
+      if (op.code == Opcode::Scan && i == 2 * own) ++position_;
+      if (function_.type(user.operands[i]).kind() >= Kind::Shared) touch(user.operands[i]);
+    }
+  }
+
+  void visit(Region& region) {
+    for (Op& op : region.ops) {
       const int start = ++position_;
-      for (const SharedUse& use : shared_uses(op)) touch(use.buffer);
-      // Fetchers stand early in the text, but write until the last wait, even if nothing reads.
-      if (op.code == Opcode::TensorLoad) filled_[op.attribute<int>(3)].insert(op.attribute<int>(0));
-      if (op.code == Opcode::MbarWait) {
-        for (const int buffer : filled_[op.attribute<int>(0)]) touch(buffer);
+      if (op.code == Opcode::Alloc) {
+        const Type& type = function_.type(op.result());
+        numbers_[op.result().id] = allocations_.size();
+        allocations_.push_back({&op, bytes_of(type), alignment_of(type)});
       }
-      for (const Region& inner : op.regions) visit(inner);
+      touch_all_of(op);
+      for (Region& inner : op.regions) visit(inner);
       if (op.code != Opcode::For && op.code != Opcode::While) continue;
       loops_.push_back({start, position_});
       // What a loop finds in a buffer must last for all of its iterations.
-      for (Lifetime& range : ranges_) {
-        if (range.first < start && range.last > start) range.last = position_;
+      for (Allocation& each : allocations_) {
+        if (each.lifetime.first < start && each.lifetime.last > start)
+          each.lifetime.last = position_;
       }
     }
   }
 
-  std::vector<Lifetime> ranges_;
+  const Function& function_;
+  const Definitions definitions_;
+  std::vector<Allocation> allocations_;
+  std::unordered_map<uint32_t, size_t> numbers_;
   std::vector<Lifetime> loops_;
-  /// For each buffer of mbarriers, those of the boxes that report to them.
-  std::map<int, std::set<int>> filled_;
   int position_ = 0;
 };
 
 /// First fit, in the order of first use, so that only the buffers that are live need looking at.
-void pack(std::vector<SharedBuffer>& buffers, const std::vector<Lifetime>& ranges) {
-  std::vector<size_t> order(buffers.size());
-  std::iota(order.begin(), order.end(), 0);
+/// The large ones go first, since they are the more aligned. Returns the bytes taken.
+int64_t pack(std::vector<Allocation>& allocations) {
   constexpr int kLarge = 1024;
-  const auto key = [&](size_t i) { return std::pair(buffers[i].bytes <= kLarge, ranges[i].first); };
-  std::ranges::stable_sort(order, {}, key);
-
-  std::vector<size_t> placed;
-  for (const size_t i : order) {
-    SharedBuffer& buffer = buffers[i];
-    buffer.offset = 0;
-    if (buffer.bytes <= kLarge) {
-      std::erase_if(placed, [&](size_t other) { return ranges[other].last < ranges[i].first; });
+  std::ranges::stable_sort(allocations, {}, [](const Allocation& each) {
+    return std::tuple(each.bytes <= kLarge, each.lifetime.first, -each.alignment);
+  });
+  std::vector<const Allocation*> placed;
+  int64_t total = 0;
+  for (Allocation& next : allocations) {
+    next.offset = 0;
+    if (next.bytes <= kLarge) {
+      std::erase_if(placed, [&](const Allocation* other) {
+        return other->lifetime.last < next.lifetime.first;
+      });
     }
-    for (const size_t other : placed) {
-      const SharedBuffer& taken = buffers[other];
-      if (!ranges[i].overlaps(ranges[other]) || taken.offset >= buffer.offset + buffer.bytes)
+    for (const Allocation* taken : placed) {
+      if (!next.lifetime.overlaps(taken->lifetime) || taken->offset >= next.offset + next.bytes)
         continue;
-      const int end = std::max(buffer.offset, taken.offset + taken.bytes);
-      buffer.offset = (end + buffer.alignment - 1) / buffer.alignment * buffer.alignment;
+      const int64_t end = std::max(next.offset, taken->offset + taken->bytes);
+      next.offset = (end + next.alignment - 1) / next.alignment * next.alignment;
     }
-    const auto offset_of = [&](size_t other) { return buffers[other].offset; };
-    placed.insert(std::ranges::upper_bound(placed, buffer.offset, {}, offset_of), i);
+    placed.insert(std::ranges::upper_bound(placed, next.offset, {}, &Allocation::offset), &next);
+    total = std::max(total, next.offset + next.bytes);
   }
+  return total;
+}
+
+std::vector<Allocation> with_small_ones_apart(std::vector<Allocation> allocations,
+                                              const Tuning& tuning) {
+  int64_t spare = tuning.spare_shared_bytes;
+  for (Allocation& each : allocations) {
+    if (each.bytes > tuning.small_buffer_bytes || each.bytes > spare) continue;
+    spare -= each.bytes;
+    each.lifetime.last = std::numeric_limits<int>::max();
+  }
+  return allocations;
 }
 
 }  // namespace
 
-void allocate_shared_memory(Function& function, int limit) {
-  constexpr int kSmall = 512;
-  constexpr int kSpareBytes = 2048;
-  const std::vector<Lifetime> ranges = Liveness(function).ranges();
-  std::vector<Lifetime> lasting = ranges;
-  int spent = 0;
-  for (size_t i = 0; i < ranges.size(); ++i) {
-    SharedBuffer& buffer = function.buffers[i];
-    if (ranges[i].last < 0) buffer.bytes = 0;
-    if (buffer.bytes == 0 || buffer.bytes > kSmall || spent + buffer.bytes > kSpareBytes) continue;
-    spent += buffer.bytes;
-    lasting[i].last = std::numeric_limits<int>::max();
-  }
-  pack(function.buffers, lasting);
-  if (function.shared_bytes() > limit) pack(function.buffers, ranges);
+void allocate_shared_memory(Function& function, const Context& context) {
+  std::vector<Allocation> tight = Liveness(function).allocations();
+  std::vector<Allocation> roomy = with_small_ones_apart(tight, context.tuning());
+  const bool has_room = pack(roomy) <= shared_budget(function, context.target);
+  if (!has_room) pack(tight);
+  for (const Allocation& each : has_room ? roomy : tight) each.op->attributes = {each.offset};
 }
 
 }  // namespace despina::gpu

@@ -7,47 +7,27 @@
 #include <set>
 
 #include "gpu/canonicalise/packs.h"
-#include "gpu/distribute/combine.h"
+#include "gpu/layout/exchange.h"
 #include "gpu/mma/mma.h"
-#include "gpu/plan/producer_plan.h"
-#include "opt/passes.h"
+#include "gpu/plan/masked_tails.h"
 
 namespace despina::gpu {
 
 using namespace ir;
 
-Layout operand_layout(const Function& function, const Op& view, const Layout& layout) {
-  Layout result = layout.mapped(operand_bits(function, view));
-  if (view.code == Opcode::Split) result.registers |= 1;
-  return result;
-}
-
-AccessShape access_shape(const Function& function, const Staging& staging,
-                         const analysis::AccessAnalysis& facts, const Op& access) {
-  if (access.code != Opcode::StageAsync) return access_shape(function, facts, access);
-  const StagedBuffer& buffer = staging[access.attribute(0)];
-  AccessShape shape = access_shape(facts, buffer.type, access.operands[0], access.operands[1],
-                                   buffer.type.scalar());
-  // An index that runs ahead of its loop has lost its range, and what was proved from that.
-  if (const int64_t planned = access.attribute(kCopyVector); planned > shape.vector) {
-    shape = {.axis = buffer.inner_axis,
-             .element_bytes = shape.element_bytes,
-             .contiguous = planned,
-             .vector = planned,
-             .may_mask_misaligned = true};
-  }
-  return shape;
-}
-
 namespace {
 
-bool is_access(Opcode code) {
-  return code == Opcode::Load || code == Opcode::Store || code == Opcode::Atomic ||
-         code == Opcode::AtomicCas || code == Opcode::StageAsync;
-}
-
-bool is_stage(Opcode code) {
-  return code == Opcode::Stage || code == Opcode::StagePart;
+/// An index that runs ahead of its loop has lost its range, and what was proved from that. So a
+/// copy may have been planned wider than it can now be seen to be.
+AccessShape shape_of_copy(const Op& copy, const AccessShape& seen) {
+  const auto axis = copy.attribute<int>(kAccessAxis);
+  if (copy.attribute<Masking>(kAccessMasking) == Masking::Tail) {
+    const int64_t vector = kVectorBytes / seen.element_bytes;
+    return {axis, seen.element_bytes, vector, vector, Masking::Tail};
+  }
+  const int64_t planned = copy.attribute(kAccessVector);
+  if (planned <= seen.vector) return seen;
+  return {axis, seen.element_bytes, planned, planned, Masking::Stray};
 }
 
 enum class Role : uint8_t {
@@ -67,18 +47,16 @@ struct Family {
   uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced or scanned.
   uint32_t scanned_bits = 0;
   uint32_t packed_bits = 0;  ///< Flat bits along which inline assembly takes neighbours.
-  const StagedBuffer* staged = nullptr;  ///< Where a member is put.
+  std::optional<Type> buffer;  ///< Where a member is put.
 };
 
 class Assigner {
  public:
-  Assigner(const Function& function, const Staging& staging, const analysis::AccessAnalysis& facts,
-           Block block)
+  Assigner(const Function& function, const Definitions& definitions, const Tuning& tuning)
       : function_(function),
-        staging_(staging),
-        facts_(facts),
-        block_(block),
-        definitions_(definitions(function)),
+        tuning_(tuning),
+        block_(function.block),
+        definitions_(definitions),
         roles_(function.types.size()),
         depths_(function.types.size()),
         is_wanted_(function.types.size()),
@@ -86,12 +64,17 @@ class Assigner {
     std::iota(parents_.begin(), parents_.end(), 0);
   }
 
-  Assignment run() {
-    result_.ragged = find_masked_tails(function_, staging_, facts_, block_);
+  Assignment run(const analysis::AccessAnalysis& facts) {
+    result_.shapes = find_masked_tails(function_, definitions_, facts, tuning_);
+    walk(function_.body, [&](const Op& op) {
+      if (!is_access(op.code) || result_.shapes.contains(&op)) return;
+      const AccessShape shape = access_shape(function_, facts, op);
+      result_.shapes[&op] = op.code == Opcode::CopyAsync ? shape_of_copy(op, shape) : shape;
+    });
     walk(function_.body, [&](const Op& op) { classify(op); });
     walk(function_.body, [&](const Op& op) { relate(op); });
     walk(function_.body, [&](const Op& op) { describe(op); });
-    anchor_dots();
+    anchor_mmas();
     anchor_the_rest();
     return collect();
   }
@@ -102,13 +85,13 @@ class Assigner {
   Type type(Value value) const { return function_.type(value); }
   bool has_family(Value value) const {
     const Role role = roles_[value.id];
-    return type(value).is_tile() && (role == Role::Held || role == Role::View);
+    return type(value).is_in_registers() && (role == Role::Held || role == Role::View);
   }
 
   void classify(const Op& op) {
     // Formulas are evaluated recursively, so a long chain must be cut.
     constexpr int kDeepestFormula = 200;
-    if (op.results.empty() || !type(op.results[0]).is_tile()) return;
+    if (op.results.empty() || !type(op.results[0]).is_in_registers()) return;
     int depth = 0;
     bool from_formulas = true;
     bool from_held = false;
@@ -119,7 +102,7 @@ class Assigner {
     }
     const bool is_cheap = (has(op.code, Elementwise) && !has(op.code, Costly)) || is_view(op.code);
     Role role = Role::Held;
-    if (op.code == Opcode::Staged) {
+    if (op.code == Opcode::SharedLoad) {
       role = Role::Shared;
     } else if (depth > kDeepestFormula || returns_to_pairs(op)) {
       role = Role::Held;
@@ -131,7 +114,7 @@ class Assigner {
     }
     for (const Value result : op.results) {
       roles_[result.id] = role;
-      depths_[result.id] = role == Role::Held || op.code == Opcode::Staged ? 0 : depth;
+      depths_[result.id] = role == Role::Held || op.code == Opcode::SharedLoad ? 0 : depth;
     }
   }
 
@@ -158,7 +141,7 @@ class Assigner {
   void join(Node node, Value value) {
     if (has_family(value)) {
       parents_[root(value.id)] = root(node);
-    } else if (type(value).is_tile()) {
+    } else if (type(value).is_in_registers()) {
       wants_.emplace_back(node, value);
     }
   }
@@ -174,10 +157,10 @@ class Assigner {
 
   void relate(const Op& op) {
     if (has(op.code, Control)) return relate_control(op);
-    const bool takes_tiles = !op.operands.empty() && type(op.operands[0]).is_tile();
-    if (op.code == Opcode::WgmmaWait) {
+    const bool takes_tiles = !op.operands.empty() && type(op.operands[0]).is_in_registers();
+    if (op.code == Opcode::MmaWait) {
       for (size_t i = 0; i < op.results.size(); ++i) join(op.results[i].id, op.operands[i]);
-    } else if (op.code == Opcode::Dot || op.code == Opcode::Gather) {
+    } else if (is_mma(op) || op.code == Opcode::Gather) {
       join(op.result().id, op.operands.back());
     } else if (takes_tiles && works_apart(op.code)) {
       const Node node = new_node(op);
@@ -192,7 +175,7 @@ class Assigner {
 
   static bool works_apart(Opcode code) {
     return is_access(code) || code == Opcode::Reduce || code == Opcode::Histogram ||
-           is_stage(code) || code == Opcode::Assert || code == Opcode::Print ||
+           code == Opcode::SharedStore || code == Opcode::Assert || code == Opcode::Print ||
            code == Opcode::InlineAsm;
   }
 
@@ -227,7 +210,7 @@ class Assigner {
     for (const Value result : op.results) {
       if (has_family(result)) family(result);
     }
-    if (op.code == Opcode::Dot) dots_.push_back(&op);
+    if (is_mma(op)) mmas_.push_back(&op);
     if (op.code == Opcode::Scan) {
       family(op.results[0]).combined_bits |= axis_bits(op);
       family(op.results[0]).scanned_bits |= axis_bits(op);
@@ -243,7 +226,7 @@ class Assigner {
     Family& own = family(op);
     if (is_access(op.code)) own.accesses.push_back(&op);
     if (op.code == Opcode::InlineAsm) own.packed_bits |= pack_of(op).mask();
-    if (is_stage(op.code)) own.staged = &staging_[op.attribute(0)];
+    if (op.code == Opcode::SharedStore) own.buffer = type(op.operands[1]);
     if (op.code == Opcode::Reduce) {
       own.combined_bits |= axis_bits(op);
       if (type(op.results[0]).is_tile()) own.links.push_back(&op);
@@ -346,16 +329,16 @@ class Assigner {
     }
   }
 
-  void anchor_dots() {
+  void anchor_mmas() {
     for (const auto& [node, value] : wants_) family(node, type(value)).wanted.push_back(value);
-    std::ranges::stable_sort(dots_, std::greater(),
-                             [&](const Op* dot) { return type(dot->result()).size(); });
-    for (const Op* dot : dots_)
-      offer(family(dot->result()), dot_layouts(function_, *dot, block_).c);
+    std::ranges::stable_sort(mmas_, std::greater(),
+                             [&](const Op* mma) { return type(mma->result()).size(); });
+    for (const Op* mma : mmas_)
+      offer(family(mma->result()), mma_layouts(function_, *mma).c);
     flood();
-    for (const Op* dot : dots_) {
-      if (dot->attribute<bool>(kDotKeepsA))
-        want(dot->operands[0], dot_layouts(function_, *dot, block_).a);
+    for (const Op* mma : mmas_) {
+      if (mma->attribute<bool>(kMmaKeepsA))
+        want(mma->operands[0], mma_layouts(function_, *mma).a);
     }
     flood();
   }
@@ -374,10 +357,7 @@ class Assigner {
     }
   }
 
-  AccessShape shape_of(const Op& access) const {
-    if (result_.ragged.contains(&access)) return result_.ragged.at(&access);
-    return access_shape(function_, staging_, facts_, access);
-  }
+  AccessShape shape_of(const Op& access) const { return result_.shapes.at(&access); }
 
   /// The access that a family's layout should suit best.
   std::optional<AccessShape> leading_shape(const Family& family) const {
@@ -396,8 +376,8 @@ class Assigner {
 
   Layout own_layout(const Family& family) const {
     const Type tile = family.type;
-    int axis = family.staged != nullptr ? family.staged->inner_axis : last_long_axis(tile);
-    int64_t vector = family.staged != nullptr ? 8 : 4;
+    int axis = family.buffer ? family.buffer->inner_axis() : last_long_axis(tile);
+    int64_t vector = family.buffer ? 8 : 4;
     if (const auto lead = leading_shape(family)) {
       axis = lead->axis;
       vector = lead->vector;
@@ -412,18 +392,17 @@ class Assigner {
     }
     vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
     const int64_t runs = share_of(tile) / vector;
-    const uint32_t turned = transposed_bits(family, axis, runs);
+    const uint32_t across = transposed_bits(family, axis, runs);
     const Layout layout = blocked_layout(block_, tile, axis, vector, family.combined_bits,
-                                         turned != 0 ? turned : serial_bits(family, axis, runs));
+                                         across != 0 ? across : serial_bits(family, axis, runs));
     const bool fits_packs = std::popcount(family.packed_bits) <= std::popcount(layout.registers);
     return fits_packs ? layout.with_registers(family.packed_bits) : layout;
   }
 
   /// In a scan down columns, a thread takes its `runs` from neighbouring rows, so that only their
   /// total passes between threads. Short rows must stay with neighbouring lanes to fill sectors.
-  static uint32_t serial_bits(const Family& family, int axis, int64_t runs) {
-    constexpr int64_t kShortestRow = 16;
-    if (family.scanned_bits == 0 || family.type.dim(axis) < kShortestRow) return 0;
+  uint32_t serial_bits(const Family& family, int axis, int64_t runs) const {
+    if (family.scanned_bits == 0 || family.type.dim(axis) < tuning_.shortest_serial_row) return 0;
     return deposit(static_cast<uint32_t>(runs - 1),
                    family.scanned_bits & ~family.type.axis_mask(axis));
   }
@@ -442,10 +421,10 @@ class Assigner {
 
   /// A thread that transposes a tile takes its `runs` from neighbouring rows, to write wide words.
   static uint32_t transposed_bits(const Family& family, int axis, int64_t runs) {
-    const StagedBuffer* buffer = family.staged;
-    if (buffer == nullptr || !buffer->is_transposed || buffer->inner_axis == axis) return 0;
-    const int64_t rows = std::min<int64_t>(runs, kVectorBytes / byte_width(buffer->type.scalar()));
-    return deposit(static_cast<uint32_t>(rows - 1), buffer->type.axis_mask(buffer->inner_axis));
+    const std::optional<Type>& buffer = family.buffer;
+    if (!buffer || !buffer->is_transposed() || buffer->inner_axis() == axis) return 0;
+    const int64_t rows = std::min<int64_t>(runs, kVectorBytes / byte_width(buffer->scalar()));
+    return deposit(static_cast<uint32_t>(rows - 1), buffer->axis_mask(buffer->inner_axis()));
   }
 
   /// The bytes that lie side by side among those that a warp moves together.
@@ -461,7 +440,7 @@ class Assigner {
            shape.element_bytes;
   }
 
-  /// Rounds have little room for an exchange. It goes in pieces along bits that stay in registers,
+  /// A tile loop has little room for an exchange. It goes in pieces along bits that stay in registers,
   /// as those beyond a line of the cache can without slowing the access.
   uint32_t piece_bits(Type tile, const AccessShape& shape, int64_t vector,
                       const Layout& family_layout) const {
@@ -478,12 +457,12 @@ class Assigner {
     const Type tile = type(access.operands[0]);
     const AccessShape shape = shape_of(access);
     int64_t vector = std::min(shape.vector, share_of(tile));
-    if (access.code == Opcode::StageAsync) {
+    if (access.code == Opcode::CopyAsync) {
       return blocked_layout(block_, tile, shape.axis,
                             std::max<int64_t>(vector, 4 / shape.element_bytes));
     }
     if (share_of(tile) <= 2) return family_layout;
-    const uint32_t kept = has_rounds_ ? piece_bits(tile, shape, vector, family_layout) : 0;
+    const uint32_t kept = has_tile_loop_ ? piece_bits(tile, shape, vector, family_layout) : 0;
     const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
     return span_bytes(access, shape, family_layout) >= enough ? family_layout : own;
@@ -506,11 +485,10 @@ class Assigner {
   }
 
   const Function& function_;
-  const Staging& staging_;
-  const analysis::AccessAnalysis& facts_;
+  const Tuning& tuning_;
   const Block block_;
-  const bool has_rounds_ = rounds_of(function_) != nullptr;
-  const std::vector<const Op*> definitions_;
+  const bool has_tile_loop_ = contains(function_.body, is_tile_loop);
+  const Definitions& definitions_;
   std::vector<Role> roles_;
   std::vector<int> depths_;
   std::vector<bool> is_wanted_;
@@ -520,16 +498,16 @@ class Assigner {
   std::vector<std::pair<Node, Value>> wants_;
   std::unordered_map<Node, Family> families_;
   std::vector<Family*> order_;
-  std::vector<const Op*> dots_;
+  std::vector<const Op*> mmas_;
   std::deque<Family*> fresh_;
   Assignment result_;
 };
 
 }  // namespace
 
-Assignment assign_layouts(const Function& function, const Staging& staging,
-                          const analysis::AccessAnalysis& facts, Block block) {
-  return Assigner(function, staging, facts, block).run();
+Assignment choose_layouts(const Function& function, const Definitions& definitions,
+                          const analysis::AccessAnalysis& facts, const Tuning& tuning) {
+  return Assigner(function, definitions, tuning).run(facts);
 }
 
 }  // namespace despina::gpu

@@ -2,7 +2,7 @@
 #include <unordered_set>
 
 #include "gpu/mma/mma.h"
-#include "gpu/passes.h"
+#include "gpu/queries.h"
 #include "ir/rewriter.h"
 #include "opt/passes.h"
 
@@ -11,6 +11,10 @@ namespace despina::gpu {
 using namespace ir;
 
 namespace {
+
+// A Dot's attributes.
+constexpr size_t kDotPrecision = 0;
+constexpr size_t kDotCoarseLimit = 1;
 
 constexpr uint32_t kWarpRows = 16;
 constexpr uint32_t kGroupRows = 64;
@@ -24,22 +28,22 @@ struct Supply {
   bool is_half = false;
 
   /// Tensor cores read shared memory across K only for 16-bit elements.
-  bool suits_group() const { return is_loaded && (is_half || runs_along_k); }
+  bool suits_wgmma() const { return is_loaded && (is_half || runs_along_k); }
 };
 
-struct Plan {
-  Instruction engine = Instruction::Fma;
+struct Choice {
+  Instruction instruction = Instruction::Fma;
   bool widens = false;      ///< 8-bit floats become f16 first.
   bool transposes = false;  ///< It is computed as (b' a')'.
   bool keeps_a = false;
 };
 
-class DotPlanner final : public ir::Rewriter {
+class InstructionChooser final : public Rewriter {
  public:
-  DotPlanner(Function& function, const Target& target, Block block)
+  InstructionChooser(Function& function, const Target& target)
       : Rewriter(function),
         target_(target),
-        block_(block),
+        block_(function.block),
         facts_(function),
         loop_depths_(loop_depths(function)) {
     walk(function.body, [&](const Op& op) {
@@ -71,14 +75,14 @@ class DotPlanner final : public ir::Rewriter {
     return supply;
   }
 
-  Plan plan(const Op& dot) const {
-    const DotShape shape(function, dot);
+  Choice choose(const Op& dot) const {
+    const MmaShape shape(function, dot);
     const Scalar element = function.scalar(dot.operands[0]);
     const bool is_fp8 = is_float(element) && bit_width(element) == 8;
-    if (target_.wave_mma) return wave_plan(dot, is_fp8);
+    if (target_.wave_mma) return choose_matrix_core(dot, is_fp8);
     if (!target_.warp_mma) return {};
     if (element == Scalar::F64 && shape.k >= kDoubleMmaDepth)
-      return warp_plan(dot, supply_of(dot, 0));
+      return choose_mma_sync(dot, supply_of(dot, 0));
     const bool has_tensor_core =
         element == Scalar::F32
             ? dot.attribute<DotPrecision>(kDotPrecision) == DotPrecision::Tf32
@@ -91,57 +95,57 @@ class DotPlanner final : public ir::Rewriter {
     Supply a = supply_of(dot, 0);
     Supply b = supply_of(dot, 1);
     if (fills(byte_width(element)) && !must_be_exact) {
-      if (const Plan group = group_plan(dot, a, b); group.engine == Instruction::Wgmma)
+      if (const Choice group = choose_wgmma(dot, a, b); group.instruction == Instruction::Wgmma)
         return group;
       // Hopper converts such operands in registers, which pays only if they are read in words.
       const bool suits_warp = target_.fp8_mma && (!target_.wgmma || b.runs_along_k);
-      if (!is_fp8 || suits_warp) return warp_plan(dot, a);
+      if (!is_fp8 || suits_warp) return choose_mma_sync(dot, a);
     }
     if (!is_fp8 || !fills(2)) return {.widens = is_fp8};
     a.is_loaded = b.is_loaded = false;
-    Plan wide = group_plan(dot, a, b);
-    if (wide.engine != Instruction::Wgmma) wide = warp_plan(dot, a);
+    Choice wide = choose_wgmma(dot, a, b);
+    if (wide.instruction != Instruction::Wgmma) wide = choose_mma_sync(dot, a);
     wide.widens = true;
     return wide;
   }
 
   /// Warps that share rows each compute all of a left operand that stays in registers. For more
   /// than two, staging it costs less.
-  Plan warp_plan(const Op& dot, const Supply& a) const {
-    const DotShape shape(function, dot);
+  Choice choose_mma_sync(const Op& dot, const Supply& a) const {
+    const MmaShape shape(function, dot);
     const bool few_share = 2 * shape.batches * shape.m >= kWarpRows << block_.warp_bits();
     const bool is_computed = !a.is_loaded && !a.is_invariant;
-    return {.engine = Instruction::MmaSync,
+    return {.instruction = Instruction::MmaSync,
             .keeps_a = is_computed && (few_share || chained_.contains(&dot))};
   }
 
   /// These matrix cores lack our 8-bit floats, which become f16 on their way from shared memory.
-  Plan wave_plan(const Op& dot, bool is_fp8) const {
+  Choice choose_matrix_core(const Op& dot, bool is_fp8) const {
     constexpr int kSmallest = 16;
     const uint32_t run = target_.wave_run(is_fp8 ? Scalar::F16 : function.scalar(dot.operands[0]));
-    if (run == 0 || DotShape(function, dot).k < run * target_.wave_groups(kSmallest)) return {};
+    if (run == 0 || MmaShape(function, dot).k < run * target_.wave_groups(kSmallest)) return {};
     // Registers are plentiful here and shared memory is not, so a loop holds an invariant operand.
     const Supply a = supply_of(dot, 0);
-    return {.engine = Instruction::MatrixCore, .keeps_a = !a.is_loaded || a.is_invariant};
+    return {.instruction = Instruction::MatrixCore, .keeps_a = !a.is_loaded || a.is_invariant};
   }
 
   /// Only the left operand can come from registers, and only the right can be narrow. Transposing
   /// the product gives those freedoms to the operand that needs them.
-  Plan group_plan(const Op& dot, const Supply& a, const Supply& b) const {
-    const DotShape shape(function, dot);
+  Choice choose_wgmma(const Op& dot, const Supply& a, const Supply& b) const {
+    const MmaShape shape(function, dot);
     if (!target_.wgmma || block_.warp_bits() < 2 || shape.batches != 1 ||
         function.type(dot.result()).rank() != 2) {
       return {};
     }
-    const auto keeps = [](const Supply& left) { return !left.suits_group() && !left.is_invariant; };
+    const auto keeps = [](const Supply& left) { return !left.suits_wgmma() && !left.is_invariant; };
     const bool fits = shape.m >= kGroupRows && shape.n >= kFewestColumns;
     const bool fits_transposed = shape.n >= kGroupRows && shape.m >= kFewestColumns;
     const bool has_rows_for_all = shape.n >= kGroupRows << (block_.warp_bits() - 2);
     const bool gains = !fits || (keeps(b) && (b.is_loaded || has_rows_for_all));
-    if (fits_transposed && !chained_.contains(&dot) && a.suits_group() && gains) {
-      return {.engine = Instruction::Wgmma, .transposes = true, .keeps_a = keeps(b)};
+    if (fits_transposed && !chained_.contains(&dot) && a.suits_wgmma() && gains) {
+      return {.instruction = Instruction::Wgmma, .transposes = true, .keeps_a = keeps(b)};
     }
-    return fits ? Plan{.engine = Instruction::Wgmma, .keeps_a = keeps(a)} : Plan{};
+    return fits ? Choice{.instruction = Instruction::Wgmma, .keeps_a = keeps(a)} : Choice{};
   }
 
   Value transposed(Value matrix) {
@@ -163,7 +167,7 @@ class DotPlanner final : public ir::Rewriter {
   }
 
   void rewrite_dot(const Op& op) {
-    const Plan chosen = plan(op);
+    const Choice chosen = choose(op);
     const Scalar result = function.scalar(op.result());
     Values in = renamed(op.operands);
     if (chosen.widens) in = {converted(in[0], Scalar::F16), converted(in[1], Scalar::F16), in[2]};
@@ -171,15 +175,14 @@ class DotPlanner final : public ir::Rewriter {
     if (chosen.transposes) in = {transposed(in[1]), transposed(in[0]), transposed(in[2])};
 
     const int64_t limit = op.attribute(kDotCoarseLimit);
-    const bool is_coarse = chosen.engine == Instruction::Wgmma && out.scalar(in[0]) != Scalar::I8 &&
+    const bool is_coarse = chosen.instruction == Instruction::Wgmma && out.scalar(in[0]) != Scalar::I8 &&
                            byte_width(out.scalar(in[0])) == 1;
-    Attributes attributes(kDotAttributeCount);
-    attributes[kDotPrecision] = op.attribute(kDotPrecision);
-    attributes[kDotCoarseLimit] = is_coarse && limit <= DotShape(function, op).k ? limit : 0;
-    attributes[kDotEngine] = attribute(chosen.engine);
-    attributes[kDotKeepsA] = chosen.keeps_a ? 1 : 0;
-    attributes[kDotChained] = chained_.contains(&op) ? 1 : 0;
-    const Value product = out.make(Opcode::Dot, out.type(in[2]), in, attributes);
+    Attributes attributes(kMmaAttributeCount);
+    attributes[kMmaCoarseLimit] = is_coarse && limit <= MmaShape(function, op).k ? limit : 0;
+    attributes[kMmaInstruction] = attribute(chosen.instruction);
+    attributes[kMmaKeepsA] = chosen.keeps_a ? 1 : 0;
+    attributes[kMmaIsChained] = chained_.contains(&op) ? 1 : 0;
+    const Value product = out.make(Opcode::Mma, out.type(in[2]), in, attributes);
     bind(op.result(), converted(chosen.transposes ? transposed(product) : product, result));
   }
 
@@ -189,21 +192,17 @@ class DotPlanner final : public ir::Rewriter {
     std::vector<size_t> flipped;
     for (size_t i = 0; i < op.results.size(); ++i) {
       const Op* dot = defined_by(body.yielded()[i], Opcode::Dot);
-      if (dot != nullptr && plan(*dot).transposes) flipped.push_back(i);
+      if (dot != nullptr && choose(*dot).transposes) flipped.push_back(i);
     }
     const auto flip = [&](Values values, size_t first) {
       for (const size_t i : flipped) values[first + i] = transposed(values[first + i]);
       return values;
     };
-    Op loop{.code = Opcode::For,
-            .operands = flip(renamed(op.operands), ir::kLoopBounds),
-            .attributes = op.attributes};
-    const std::vector<Type> types =
-        out.types_of(std::span(loop.operands).subspan(ir::kLoopBounds - 1));
-    const Values arguments = out.open_region(ir::Folder::RegionKind::Loop, types);
-    loop.regions.push_back(out.close_region(flip(inline_region(body, flip(arguments, 1)), 0)));
-    out.set_location(op.location);
-    bind(op.results, flip(out.add(std::move(loop), std::span(types).subspan(1)), 0));
+    const Values results =
+        out.loop(flip(renamed(op.operands), kLoopBounds), op.attributes, [&](const Values& taken) {
+          return flip(inline_region(body, flip(taken, 1)), 0);
+        });
+    bind(op.results, flip(results, 0));
   }
 
   const Target& target_;
@@ -215,8 +214,9 @@ class DotPlanner final : public ir::Rewriter {
 
 }  // namespace
 
-void plan_dots(Function& function, const Target& target, Block block) {
-  DotPlanner(function, target, block).run();
+void choose_instructions(Function& function, const Context& context) {
+  if (!contains(function.body, Opcode::Dot)) return;
+  InstructionChooser(function, context.target).run();
   opt::remove_dead_code(function);
 }
 

@@ -6,34 +6,34 @@ namespace despina::gpu {
 
 using namespace ir;
 
-DotShape::DotShape(const Function& function, const Op& dot) {
-  const Type a = function.type(dot.operands[0]);
-  const Type c = function.type(dot.result());
+MmaShape::MmaShape(const Function& function, const Op& mma) {
+  const Type a = function.type(mma.operands[0]);
+  const Type c = function.type(mma.result());
   m = static_cast<uint32_t>(c.dim(c.rank() - 2));
   n = static_cast<uint32_t>(c.dim(c.rank() - 1));
   k = static_cast<uint32_t>(a.dim(a.rank() - 1));
   batches = static_cast<uint32_t>(c.size()) / (m * n);
 }
 
-uint32_t DotShape::a_index(uint32_t batch, uint32_t row, uint32_t depth) const {
+uint32_t MmaShape::a_index(uint32_t batch, uint32_t row, uint32_t depth) const {
   return (batch % batches * m + row % m) * k + depth % k;
 }
 
-uint32_t DotShape::b_index(uint32_t batch, uint32_t depth, uint32_t column) const {
+uint32_t MmaShape::b_index(uint32_t batch, uint32_t depth, uint32_t column) const {
   return (batch % batches * k + depth % k) * n + column % n;
 }
 
-uint32_t DotShape::c_index(uint32_t batch, uint32_t row, uint32_t column) const {
+uint32_t MmaShape::c_index(uint32_t batch, uint32_t row, uint32_t column) const {
   return (batch % batches * m + row % m) * n + column % n;
 }
 
-DotShape::Position DotShape::position_of(uint32_t c_index) const {
+MmaShape::Position MmaShape::position_of(uint32_t c_index) const {
   return {c_index / (m * n), c_index / n % m, c_index % n};
 }
 
 namespace {
 
-using Position = DotShape::Position;
+using Position = MmaShape::Position;
 
 /// For each thread bit, how far it moves a thread's elements of the result.
 using Steps = std::array<Position, kMaxThreadBits>;
@@ -45,7 +45,7 @@ int8_t bit_of(uint32_t index) {
 /// Threads hold small squares, as a square needs the fewest operands for its products. Their
 /// columns come in runs that one access reads, unless B lies along K: then only neighbouring
 /// columns are in different banks.
-Steps fma_steps(const DotShape& shape, Block block, bool b_is_along_k) {
+Steps fma_steps(const MmaShape& shape, Block block, bool b_is_along_k) {
   const uint32_t each = std::max(shape.batches * shape.m * shape.n >> block.thread_bits, 1U);
   const uint32_t own_columns = std::min(shape.n, 1U << (log2_of(each) + 1) / 2);
   const uint32_t own_rows = std::min(shape.m, each / own_columns);
@@ -78,7 +78,7 @@ constexpr Patch kTensorCorePatch = {
     16, 8, {{{0, 0, 2}, {0, 0, 4}, {0, 1, 0}, {0, 2, 0}, {0, 4, 0}}}};
 
 /// A lane of a matrix core sums runs of this many rows. It is given the transposed product, so that
-/// they are columns, which suits stores and the left operand of a next dot.
+/// they are columns, which suits stores and the left operand of a next mma.
 constexpr uint32_t kWaveSums = 4;
 
 Patch wave_patch(uint32_t size, Block block) {
@@ -90,7 +90,7 @@ Patch wave_patch(uint32_t size, Block block) {
   return patch;
 }
 
-Steps patch_steps(const DotShape& shape, Block block, const Patch& patch, bool prefers_rows) {
+Steps patch_steps(const MmaShape& shape, Block block, const Patch& patch, bool prefers_rows) {
   Steps steps = patch.lanes;
   int t = block.lane_bits;
   for (uint32_t batch = 1; batch < shape.batches && t < block.thread_bits; batch *= 2) {
@@ -114,7 +114,7 @@ Steps patch_steps(const DotShape& shape, Block block, const Patch& patch, bool p
 
 /// In an operand's fragment, four lanes take a word of K each and the other lane bits pick a row of
 /// A or a column of B. Of f64 they take two neighbours, which one access reads.
-void shape_fragments(DotLayouts& layouts, const DotShape& shape, uint32_t element_bytes) {
+void shape_fragments(MmaLayouts& layouts, const MmaShape& shape, uint32_t element_bytes) {
   const uint32_t word = element_bytes == 8 ? 2 : 4 / element_bytes;
   for (uint32_t lane = 0; lane < 2; ++lane) {
     layouts.a.thread[lane] = bit_of(shape.a_index(0, 0, word << lane));
@@ -129,7 +129,7 @@ void shape_fragments(DotLayouts& layouts, const DotShape& shape, uint32_t elemen
 
 /// The low lane bits pick a row of A or a column of B, and the others a run along K. Any length of
 /// run gives the same sum, as long as both operands have it.
-void shape_wave_operands(DotLayouts& layouts, const DotShape& shape, Block block, uint32_t size,
+void shape_wave_operands(MmaLayouts& layouts, const MmaShape& shape, Block block, uint32_t size,
                          uint32_t longest_run) {
   const uint32_t run = std::min(longest_run, shape.k * size >> block.lane_bits);
   for (int t = 0; t < block.lane_bits; ++t) {
@@ -146,7 +146,7 @@ bool uses_wmma(Block block) {
 
 /// A lane has all of K, and the wave's second half repeats its first. The halves sum the even and
 /// the odd lines of the product, so B's columns are dealt out to make those runs of `kWaveSums`.
-void shape_wmma_operands(DotLayouts& layouts, const DotShape& shape) {
+void shape_wmma_operands(MmaLayouts& layouts, const MmaShape& shape) {
   constexpr std::array<uint32_t, 5> kRows = {1, 2, 4, 8, 0};
   constexpr std::array<uint32_t, 5> kColumns = {kWaveSums, 1, 2, 8, 0};
   for (size_t t = 0; t < kRows.size(); ++t) {
@@ -155,54 +155,57 @@ void shape_wmma_operands(DotLayouts& layouts, const DotShape& shape) {
   }
 }
 
-Steps steps_of(const Function& function, const Op& dot, Block block) {
-  const DotShape shape(function, dot);
-  const auto engine = dot.attribute<Instruction>(kDotEngine);
-  if (engine == Instruction::Fma) return fma_steps(shape, block, dot.attribute<bool>(kDotBAlongK));
-  const Patch patch = engine == Instruction::MatrixCore
-                          ? wave_patch(wave_size(function, dot, block), block)
+Steps steps_of(const Function& function, const Op& mma) {
+  const Block block = function.block;
+  const MmaShape shape(function, mma);
+  const auto instruction = mma.attribute<Instruction>(kMmaInstruction);
+  if (instruction == Instruction::Fma) return fma_steps(shape, block, mma.attribute<bool>(kMmaBAlongK));
+  const Patch patch = instruction == Instruction::MatrixCore
+                          ? wave_patch(wave_size(function, mma), block)
                           : kTensorCorePatch;
   return patch_steps(shape, block, patch,
-                     engine == Instruction::Wgmma || dot.attribute<bool>(kDotChained));
+                     instruction == Instruction::Wgmma || mma.attribute<bool>(kMmaIsChained));
 }
 
 }  // namespace
 
-uint32_t wave_size(const Function& function, const Op& dot, Block block) {
+uint32_t wave_size(const Function& function, const Op& mma) {
+  const Block block = function.block;
   constexpr uint32_t kLarge = 32;
   if (uses_wmma(block)) return kLarge / 2;
-  const DotShape shape(function, dot);
+  const MmaShape shape(function, mma);
   // Chained dots must agree, so only their rows, which they share, have a say.
   const uint32_t patches = shape.batches * (shape.m / kLarge) *
-                           (dot.attribute<bool>(kDotChained) ? 1 : shape.n / kLarge);
+                           (mma.attribute<bool>(kMmaIsChained) ? 1 : shape.n / kLarge);
   return patches >> block.warp_bits() != 0 ? kLarge : kLarge / 2;
 }
 
-DotLayouts dot_layouts(const Function& function, const Op& dot, Block block) {
-  const DotShape shape(function, dot);
-  const auto engine = dot.attribute<Instruction>(kDotEngine);
-  const Steps steps = steps_of(function, dot, block);
-  DotLayouts layouts;
+MmaLayouts mma_layouts(const Function& function, const Op& mma) {
+  const Block block = function.block;
+  const MmaShape shape(function, mma);
+  const auto instruction = mma.attribute<Instruction>(kMmaInstruction);
+  const Steps steps = steps_of(function, mma);
+  MmaLayouts layouts;
   for (int t = 0; t < block.thread_bits; ++t) {
     const auto [batch, row, column] = steps[t];
     layouts.a.thread[t] = bit_of(shape.a_index(batch, row, 0));
     layouts.b.thread[t] = bit_of(shape.b_index(batch, 0, column));
     layouts.c.thread[t] = bit_of(shape.c_index(batch, row, column));
   }
-  const auto element_bytes = static_cast<uint32_t>(byte_width(function.scalar(dot.operands[0])));
-  if (engine == Instruction::MatrixCore && uses_wmma(block)) {
+  const auto element_bytes = static_cast<uint32_t>(byte_width(function.scalar(mma.operands[0])));
+  if (instruction == Instruction::MatrixCore && uses_wmma(block)) {
     shape_wmma_operands(layouts, shape);
-  } else if (engine == Instruction::MatrixCore) {
-    const bool takes_sums = dot.attribute<bool>(kDotChained) && dot.attribute<bool>(kDotKeepsA) &&
-                            function.scalar(dot.operands[0]) != Scalar::I8;
-    shape_wave_operands(layouts, shape, block, wave_size(function, dot, block),
+  } else if (instruction == Instruction::MatrixCore) {
+    const bool takes_sums = mma.attribute<bool>(kMmaIsChained) && mma.attribute<bool>(kMmaKeepsA) &&
+                            function.scalar(mma.operands[0]) != Scalar::I8;
+    shape_wave_operands(layouts, shape, block, wave_size(function, mma),
                         takes_sums ? kWaveSums : kVectorBytes / element_bytes);
-  } else if (engine != Instruction::Fma) {
+  } else if (instruction != Instruction::Fma) {
     shape_fragments(layouts, shape, element_bytes);
   }
-  layouts.a.fill_registers(function.type(dot.operands[0]).index_bits());
-  layouts.b.fill_registers(function.type(dot.operands[1]).index_bits());
-  layouts.c.fill_registers(function.type(dot.result()).index_bits());
+  layouts.a.fill_registers(function.type(mma.operands[0]).index_bits());
+  layouts.b.fill_registers(function.type(mma.operands[1]).index_bits());
+  layouts.c.fill_registers(function.type(mma.result()).index_bits());
   return layouts;
 }
 

@@ -1,82 +1,73 @@
 #pragma once
 
 #include <optional>
-#include <unordered_set>
 #include <vector>
 
-#include "analysis/memory_order.h"
+#include "gpu/plan/slice.h"
+#include "gpu/plan/strategy.h"
 #include "gpu/plan/tma_tile.h"
 
 namespace despina::gpu {
 
-/// A load that runs ahead of its loop, into a ring of slots or, with no asynchronous copies, into
-/// registers.
+/// A load that runs ahead of its loop, into a buffer of several stages or, with no asynchronous
+/// copies, into registers.
 struct PipelinedLoad {
-  const ir::Op* load;
+  const ir::Op* op;
   int inner_axis;
   int64_t vector;  ///< How many elements one copy can move.
-  const ir::Op* stage =
-      nullptr;  ///< The Stage that takes it as it is; its buffer becomes the ring.
+  /// The SharedStore that takes the tile as it is, and whose buffer the pipe's replaces.
+  const ir::Op* store = nullptr;
   bool fills_with_zero = true;
-  bool has_tail = false;       ///< See ragged.h.
-  std::optional<TmaTile> box;  ///< Without one, all threads share the copying.
-  std::string_view refusal;    ///< Why there is no box.
-};
-
-/// The part of a loop's body that some values depend on.
-struct Slice {
-  std::vector<const ir::Op*> ops;  ///< In their order.
-  std::vector<size_t> carried;     ///< Positions among the loop's carried values.
+  bool has_tail = false;       ///< See masked_tails.h.
+  std::optional<TmaTile> tma;  ///< Without it, all threads share the copying.
+  std::string_view refusal;    ///< Why not TMA.
 };
 
 struct LoopPlan {
+  const ir::Op* loop = nullptr;
   int stages = 1;
-  int occupancy = 0;  ///< About how many then fit on a multiprocessor.
+  int occupancy = 0;  ///< About how many programs then fit on a multiprocessor.
   std::vector<PipelinedLoad> loads;
   std::string_view refusal;  ///< Why there are none, if the user would have expected some.
-  /// Computes the loads' addresses. A second copy of it runs ahead.
-  Slice producer;
-  /// The slot that the previous iteration read is refilled after this, or else first of all.
+  Slice addressing;          ///< What computes their pointers and masks.
+  /// The stage that the previous iteration read is refilled after this, or else first of all.
   const ir::Op* refill_after = nullptr;
-  /// Asynchronous dots that need not end with their iteration.
-  std::unordered_set<const ir::Op*> crossing;
-  /// Whether the dot just started may run on during the refill. The assembler cannot follow a
-  /// partial wait for a sum that crossed iterations and is then read, and would serialise all dots.
+  /// The wgmmas that need not end with their iteration.
+  std::vector<const ir::Op*> crossing;
+  /// Whether the wgmma just started may run on during the refill. The assembler cannot follow a
+  /// partial wait for a sum that crossed iterations and is then read, and would serialise them all.
   int running_at_refill = 1;
-  /// If set, two warp groups take turns: a turn lasts from this dot to the next iteration's first,
+  /// If set, two warp groups ping-pong: a turn lasts from this wgmma to the next iteration's first,
   /// so that one group multiplies while the other works on its products.
   const ir::Op* turn_starts_at = nullptr;
 
-  /// What the loads and the producer read, ahead of their time.
+  /// What the loads and their addressing read, ahead of their time.
   analysis::Accesses early_reads;
-  /// Whether a box may hold what was written before the loop, by this program or by another.
+  /// Whether TMA may fetch what was written before the loop, by this program or by another.
   bool needs_global_fence = false;
-  /// Whether threads read a box's slot themselves, and not only through the tensor cores.
-  bool threads_read_boxes = false;
+  /// Whether threads read what TMA fetches themselves, and not only through wgmma.
+  bool threads_read_tma = false;
 
-  bool has_boxes() const;
+  bool has_tma() const;
   bool has_copies() const;
 };
 
-struct PipelineContext {
-  const ir::Function& function;
-  const std::vector<const ir::Op*>& definitions;
-  const std::vector<int>& uses;
-  const analysis::AccessAnalysis& facts;
-  const analysis::MemoryOrder& order;
-  const Staging& staging;
-  const Target& target;
-  Block block;
-  PipelineOptions options;
-};
+/// The loop's own number of stages, or else the kernel's.
+int stated_stages(const Survey& survey, const ir::Op& loop);
+
+/// Whether it is a loop of products, or asks for stages of its own.
+bool wants_pipeline(const ir::Op& op);
 
 /// A plan with no loads if the loop is best, or only right, left alone.
-LoopPlan plan_pipeline(const PipelineContext& context, const ir::Op& loop);
+LoopPlan plan_pipeline(const Survey& survey, const Strategy& strategy, const ir::Op& loop);
 
-/// For a loop of dots: its loads of scalars as loads.
-LoopPlan plan_scalars(const PipelineContext& context, const ir::Op& loop);
+/// How many programs fit on a multiprocessor with the stages that the user gave the loop.
+int implied_occupancy(const Survey& survey, const ir::Op& loop);
 
-/// For a loop that only loads and accumulates: all of its loads of tiles as loads, or none.
-LoopPlan plan_accumulation(const PipelineContext& context, const ir::Op& loop);
+/// For a loop of products: its loads of scalars, to be carried in registers.
+LoopPlan plan_scalars(const Survey& survey, const ir::Op& loop);
+
+/// For a loop that only loads and accumulates: likewise all of its loads of tiles, or none.
+LoopPlan plan_accumulation(const Survey& survey, const ir::Op& loop);
 
 }  // namespace despina::gpu

@@ -8,17 +8,11 @@ using namespace ir;
 
 namespace {
 
-/// In a shorter row, too many warps would hold an edge.
-constexpr int64_t kShortestRow = 256;
-
-/// A thread that holds more elements of a tile has no registers left for their indices.
-constexpr int64_t kLargestShare = 32;
-
 constexpr int kMostMaskOperations = 32;
 
 class MaskReader {
  public:
-  MaskReader(const Function& function, const std::vector<const Op*>& definitions,
+  MaskReader(const Function& function, const Definitions& definitions,
              const analysis::AccessAnalysis& facts, int64_t vector)
       : function_(function), definitions_(definitions), facts_(facts), vector_(vector) {}
 
@@ -69,48 +63,38 @@ class MaskReader {
   }
 
   const Function& function_;
-  const std::vector<const Op*>& definitions_;
+  const Definitions& definitions_;
   const analysis::AccessAnalysis& facts_;
   const int64_t vector_;
   int budget_ = kMostMaskOperations;
 };
 
-int64_t share_of(const Function& function, const Op& access, Block block) {
-  return function.type(access.operands[0]).size() / block.threads();
+int64_t share_of(const Function& function, const Op& access) {
+  return function.type(access.operands[0]).size() / function.block.threads();
 }
 
-TailedAccesses find_beside_dots(const Function& function, const Staging& staging,
-                                const analysis::AccessAnalysis& facts, Block block) {
-  const std::vector<const Op*> defined = definitions(function);
+TailedAccesses find_stores(const Function& function, const Definitions& definitions,
+                           const analysis::AccessAnalysis& facts) {
   TailedAccesses found;
   walk(function.body, [&](const Op& op) {
-    if (op.code == Opcode::StageAsync && op.attribute<bool>(kCopyIsRagged)) {
-      const StagedBuffer& buffer = staging[op.attribute(0)];
-      const int bytes = byte_width(buffer.type.scalar());
-      const int64_t vector = kVectorBytes / bytes;
-      found.emplace(&op, AccessShape{buffer.inner_axis, bytes, vector, vector});
-    } else if (op.code == Opcode::Store && share_of(function, op, block) > 1) {
-      if (const auto wide = shape_with_tail(function, defined, facts, op))
-        found.emplace(&op, *wide);
-    }
+    if (op.code != Opcode::Store || share_of(function, op) <= 1) return;
+    if (const auto wide = shape_with_tail(function, definitions, facts, op)) found.emplace(&op, *wide);
   });
   return found;
 }
 
-TailedAccesses find_all_or_none(const Function& function, const analysis::AccessAnalysis& facts,
-                                Block block) {
-  const std::vector<const Op*> defined = definitions(function);
+TailedAccesses find_all_or_none(const Function& function, const Definitions& definitions,
+                                const analysis::AccessAnalysis& facts, const Tuning& tuning) {
   TailedAccesses found;
   bool are_all_wide = true;
   walk(function.body, [&](const Op& op) {
-    const bool is_access = op.code == Opcode::Load || op.code == Opcode::Store ||
-                           op.code == Opcode::Atomic || op.code == Opcode::AtomicCas;
-    if (!are_all_wide || !is_access) return;
-    const int64_t share = share_of(function, op, block);
+    if (!are_all_wide || !is_access(op.code)) return;
+    const int64_t share = share_of(function, op);
     if (share <= 1 || access_shape(function, facts, op).vector_bytes() == kVectorBytes) return;
-    const std::optional<AccessShape> wide = shape_with_tail(function, defined, facts, op);
+    const std::optional<AccessShape> wide = shape_with_tail(function, definitions, facts, op);
     if (wide) found.emplace(&op, *wide);
-    are_all_wide = wide && wide->contiguous >= kShortestRow && share <= kLargestShare;
+    are_all_wide = wide && wide->contiguous >= tuning.shortest_tailed_row &&
+                   share <= tuning.largest_tailed_share;
   });
   return are_all_wide ? found : TailedAccesses{};
 }
@@ -118,7 +102,7 @@ TailedAccesses find_all_or_none(const Function& function, const analysis::Access
 }  // namespace
 
 std::optional<AccessShape> shape_with_tail(const Function& function,
-                                           const std::vector<const Op*>& definitions,
+                                           const Definitions& definitions,
                                            const analysis::AccessAnalysis& facts,
                                            const Op& access) {
   const bool is_plain =
@@ -130,15 +114,16 @@ std::optional<AccessShape> shape_with_tail(const Function& function,
   MaskReader reader(function, definitions, facts, vector);
   if (!reader.keeps_prefixes(access.operands[1], shape.axis)) return std::nullopt;
   shape.vector = vector;
+  shape.masking = Masking::Tail;
   return shape;
 }
 
-TailedAccesses find_masked_tails(const Function& function, const Staging& staging,
-                                 const analysis::AccessAnalysis& facts, Block block) {
-  if (contains(function.body, Opcode::Dot) || contains(function.body, Opcode::StageAsync)) {
-    return find_beside_dots(function, staging, facts, block);
+TailedAccesses find_masked_tails(const Function& function, const Definitions& definitions,
+                                 const analysis::AccessAnalysis& facts, const Tuning& tuning) {
+  if (contains_products(function.body) || contains(function.body, Opcode::CopyAsync)) {
+    return find_stores(function, definitions, facts);
   }
-  return find_all_or_none(function, facts, block);
+  return find_all_or_none(function, definitions, facts, tuning);
 }
 
 }  // namespace despina::gpu

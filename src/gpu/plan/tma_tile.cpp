@@ -17,30 +17,30 @@ struct Stride {
   bool is(int64_t value) const { return constant == value && (value == 0 || factors.empty()); }
 };
 
-/// The flat bits of the box's columns and of its rows, in some tile that it is computed from.
+/// The flat bits of the tile's columns and of its rows, in some tile that it is computed from.
 using AxisBits = std::array<uint32_t, 2>;
 
 class TmaTileFinder {
  public:
-  TmaTileFinder(const Function& function, const std::vector<const Op*>& definitions,
+  TmaTileFinder(const Function& function, const Definitions& definitions,
                 const analysis::AccessAnalysis& facts)
       : function_(function), definitions_(definitions), facts_(facts) {}
 
   TmaSearch find(const Op& access) {
     const auto refuse = [](std::string_view why) { return TmaSearch{.refusal = why}; };
-    box_.pointer = access.operands[0];
+    tile_.pointer = access.operands[0];
     is_store_ = access.code == Opcode::Store;
     const Type type = function_.type(access.operands[2]);
     if (!type.is_tile()) return refuse("it is a scalar");
     const AccessShape shape = access_shape(function_, facts_, access);
-    box_.element_bytes = shape.element_bytes;
+    tile_.element_bytes = shape.element_bytes;
     const uint32_t columns = type.axis_mask(shape.axis);
     const AxisBits bits = {columns, static_cast<uint32_t>(type.size() - 1) & ~columns};
     for (size_t axis = 0; axis < 2; ++axis) {
-      box_.axes[axis].size = int64_t{1} << std::popcount(bits[axis]);
+      tile_.axes[axis].size = int64_t{1} << std::popcount(bits[axis]);
     }
     const int row_bytes = swizzled_row_bytes(type, shape.axis);
-    if (facts_[box_.pointer].axes[shape.axis].divisibility < kVectorBytes) {
+    if (facts_[tile_.pointer].axes[shape.axis].divisibility < kVectorBytes) {
       return refuse("a pointer, offset or stride is not known to be a multiple of 16 bytes");
     }
     if (!has_fair_panels(row_bytes)) return refuse("its rows are too short or too few");
@@ -53,23 +53,23 @@ class TmaTileFinder {
     if (!describe_map(row_bytes, mask_is_aligned)) {
       return refuse("its stride or an unaligned 32-bit bound does not follow from the arguments");
     }
-    return {box_};
+    return {tile_};
   }
 
  private:
   /// Each panel takes an instruction, so many thin ones are far slower than plain copies.
   bool has_fair_panels(int row_bytes) const {
-    const int64_t panels = box_.axes[0].size * box_.element_bytes / row_bytes;
-    const int64_t rows = box_.axes[1].size;
+    const int64_t panels = tile_.axes[0].size * tile_.element_bytes / row_bytes;
+    const int64_t rows = tile_.axes[1].size;
     return row_bytes >= kVectorBytes && (rows >= 8 || panels == 1 || (rows == 1 && panels <= 4));
   }
 
   bool read_strides(AxisBits bits) {
-    const auto columns = stride_of(box_.pointer, bits[0]);
-    const auto rows = stride_of(box_.pointer, bits[1]);
-    if (!columns || !columns->is(box_.element_bytes) || !rows) return false;
-    box_.row_stride = rows->constant;
-    box_.row_factors = rows->factors;
+    const auto columns = stride_of(tile_.pointer, bits[0]);
+    const auto rows = stride_of(tile_.pointer, bits[1]);
+    if (!columns || !columns->is(tile_.element_bytes) || !rows) return false;
+    tile_.row_stride = rows->constant;
+    tile_.row_factors = rows->factors;
     return true;
   }
 
@@ -156,7 +156,7 @@ class TmaTileFinder {
   bool read_mask(Value mask, AxisBits bits) {
     if (constant_of(mask) == -1) return true;
     if (constant_of(mask) || bits == AxisBits{}) {
-      box_.gates.push_back(mask);
+      tile_.gates.push_back(mask);
       return true;
     }
     const Op* op = definitions_[mask.id];
@@ -196,7 +196,7 @@ class TmaTileFinder {
   bool read_order(Value mask, const Limit& order, AxisBits bits) {
     if (uniform(order.bound)) {
       const auto axis = counting_axis(order.index, bits);
-      if (axis) box_.axes[*axis].limits.push_back(order);
+      if (axis) tile_.axes[*axis].limits.push_back(order);
       return axis.has_value();
     }
     return constant_of(order.index) == 0 && order.inclusive && read_sign(mask, order.bound, bits);
@@ -208,13 +208,13 @@ class TmaTileFinder {
     const auto axis = counting_axis(index, bits);
     if (!axis) return false;
     // An aligned run is negative as a whole or not at all, so its first element decides.
-    const int64_t size = box_.axes[*axis].size;
+    const int64_t size = tile_.axes[*axis].size;
     const bool is_aligned =
         std::ranges::any_of(facts_[index].axes, [&](const analysis::AxisFacts& along) {
           return along.contiguity >= size && along.divisibility >= size;
         });
     if (is_store_ && is_aligned) {
-      box_.gates.push_back(mask);
+      tile_.gates.push_back(mask);
     } else {
       not_negative_[*axis].push_back(index);
     }
@@ -256,9 +256,9 @@ class TmaTileFinder {
   }
 
   std::optional<LaunchValue> row_stride() {
-    if (box_.row_stride < 0 || box_.row_factors.size() > 4) return std::nullopt;
-    LaunchValue stride = box_.axes[1].size == 1 ? kVectorBytes : box_.row_stride;
-    for (const Value factor : box_.row_factors) {
+    if (tile_.row_stride < 0 || tile_.row_factors.size() > 4) return std::nullopt;
+    LaunchValue stride = tile_.axes[1].size == 1 ? kVectorBytes : tile_.row_stride;
+    for (const Value factor : tile_.row_factors) {
       const auto known = launch_value(factor);
       if (!known || !facts_[factor].non_negative) return std::nullopt;
       stride = LaunchValue::combine(LaunchValue::Kind::Mul, stride, *known);
@@ -269,11 +269,11 @@ class TmaTileFinder {
   /// A store writes whole groups of 16 bytes even where its map's extent ends within one, and it
   /// cannot start at a negative coordinate.
   bool can_be_stored(bool mask_is_aligned) const {
-    return (mask_is_aligned || box_.axes[0].limits.empty()) && not_negative_[0].empty() &&
+    return (mask_is_aligned || tile_.axes[0].limits.empty()) && not_negative_[0].empty() &&
            not_negative_[1].empty();
   }
 
-  /// Whether a bound is known to be in reach of the engine's 32-bit coordinates.
+  /// Whether a bound is known to be in reach of TMA's 32-bit coordinates.
   bool fits_a_coordinate(Value bound) const {
     if (bit_width(function_.scalar(bound)) <= 32) return true;
     if (const auto constant = constant_of(bound)) return *constant <= kMostCoordinate;
@@ -284,7 +284,7 @@ class TmaTileFinder {
 
   std::optional<LaunchValue> extent_of(size_t which, bool mask_is_aligned) {
     using Kind = LaunchValue::Kind;
-    TmaAxis& axis = box_.axes[which];
+    TmaAxis& axis = tile_.axes[which];
     const Values& guarded = not_negative_[which];
     if (guarded.empty() && (which == 1 || axis.limits.empty() || mask_is_aligned)) return axis.size;
 
@@ -293,7 +293,7 @@ class TmaTileFinder {
     const analysis::Facts& index = facts_[limit.index];
     const bool stays_positive = index.non_negative || !guarded.empty();
     const bool is_aligned = std::ranges::any_of(index.axes, [&](const analysis::AxisFacts& along) {
-      return along.contiguity > 1 && along.divisibility * box_.element_bytes >= kVectorBytes;
+      return along.contiguity > 1 && along.divisibility * tile_.element_bytes >= kVectorBytes;
     });
     const auto bound = launch_value(limit.bound);
     if (!bound || !fits_a_coordinate(limit.bound) || !stays_positive ||
@@ -312,20 +312,20 @@ class TmaTileFinder {
     const auto rows = extent_of(1, true);
     const auto stride = row_stride();
     if (!columns || !rows || !stride) return false;
-    TensorMap& map = box_.map;
+    TensorMap& map = tile_.map;
     map.base = LaunchValue::parameter(function_.anchor);
-    map.element_bytes = box_.element_bytes;
+    map.element_bytes = tile_.element_bytes;
     map.swizzle_bytes = row_bytes > kVectorBytes ? row_bytes : 0;
-    map.axes = {{*columns, box_.element_bytes, row_bytes / box_.element_bytes},
-                {*rows, *stride, static_cast<int>(std::min(box_.axes[1].size, kMostRows))}};
+    map.axes = {{*columns, tile_.element_bytes, row_bytes / tile_.element_bytes},
+                {*rows, *stride, static_cast<int>(std::min(tile_.axes[1].size, kMostRows))}};
     map.span_address_space();
     return true;
   }
 
   const Function& function_;
-  const std::vector<const Op*>& definitions_;
+  const Definitions& definitions_;
   const analysis::AccessAnalysis& facts_;
-  TmaTile box_;
+  TmaTile tile_;
   bool is_store_ = false;
   /// For each axis, the indices that the mask tests to be at least zero.
   std::array<Values, 2> not_negative_;
@@ -336,7 +336,7 @@ class TmaTileFinder {
 
 }  // namespace
 
-TmaSearch find_tma_tile(const Function& function, const std::vector<const Op*>& definitions,
+TmaSearch find_tma_tile(const Function& function, const Definitions& definitions,
                         const analysis::AccessAnalysis& facts, const Op& access) {
   return TmaTileFinder(function, definitions, facts).find(access);
 }

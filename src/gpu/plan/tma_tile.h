@@ -1,19 +1,17 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
-#include "gpu/passes.h"
-#include "ir/folder.h"
+#include "gpu/queries.h"
 
-// Tiles of pointers that the copy engine can fetch or store whole.
+// Tiles of pointers that TMA can fetch or store whole.
 //
-// A box is a tile whose rows are contiguous and evenly spaced, under a mask that only cuts off its
+// Such a tile has rows that are contiguous and evenly spaced, under a mask that only cuts off its
 // edges. Its TensorMap knows no shape: two extra axes span the whole address space, so the kernel
-// passes the box's address as coordinates. Only the distance between rows, and sometimes a bound,
-// must follow from the arguments. The map starts at the function's anchor, because the engine
-// touches its base for a box that lies wholly outside the extents, and an argument may be null.
+// passes the tile's address as coordinates. Only the distance between rows, and sometimes a bound,
+// must follow from the arguments. The map starts at the function's anchor, because TMA touches its
+// base for a tile that lies wholly outside the extents, and an argument may be null.
 
 namespace despina::gpu {
 
@@ -45,38 +43,11 @@ struct TmaTile {
 };
 
 struct TmaSearch {
-  std::optional<TmaTile> box;
+  std::optional<TmaTile> tile;
   std::string_view refusal;  ///< Why there is none, for the user.
 };
 
-/// A function needs its anchor before any box is looked for, and can do without if it uses none.
-void add_anchor(ir::Function& function);
-void remove_anchor(ir::Function& function);
-
-TmaSearch find_tma_tile(const ir::Function& function, const std::vector<const ir::Op*>& definitions,
+TmaSearch find_tma_tile(const ir::Function& function, const Definitions& definitions,
                         const analysis::AccessAnalysis& facts, const ir::Op& access);
-
-constexpr int kTmaCoordinates = 4;
-
-struct PlacedBox {
-  int map;
-  ir::Value is_open;  ///< All gates hold. If not, the coordinates lie outside the map.
-  ir::Values corner;
-};
-
-/// The number of the box's map among the function's, to which it is added if need be.
-int map_number(ir::Function& function, const TmaTile& box);
-
-/// Emits the scalar code that finds the box. `renamed` gives the builder's value for the box's.
-PlacedBox place_box(ir::Folder& out, const TmaTile& box,
-                    const std::function<ir::Value(ir::Value)>& renamed);
-
-/// One instruction's share of a box.
-struct BoxPiece {
-  int64_t offset;  ///< In the tile's `swizzled_layout`.
-  ir::Values coordinates;
-};
-
-std::vector<BoxPiece> pieces_of(ir::Folder& out, const TmaTile& box, const PlacedBox& placed);
 
 }  // namespace despina::gpu

@@ -1,7 +1,11 @@
 #include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
 
+#include "gpu/buffers.h"
 #include "gpu/mma/mma.h"
-#include "gpu/passes.h"
+#include "gpu/schedule/schedule.h"
 
 namespace despina::gpu {
 
@@ -9,14 +13,14 @@ using namespace ir;
 
 namespace {
 
-/// The results of dots that may still be running, in one region.
+/// The results of wgmmas that may still be running, in one region.
 class Running {
  public:
   void start(Value result) { results_.push_back({result, ++started_}); }
-  /// For a value that a dot before all that this region starts is computing.
+  /// For a value that a wgmma before all that this region starts is computing.
   void inherit(Value result) { results_.push_back({result, started_}); }
 
-  /// How many dots may go on running once `value` is ready; negative if it is ready already.
+  /// How many wgmmas may go on running once `value` is ready; negative if it is ready already.
   int allowed_for(Value value) const {
     const auto found = std::ranges::find(results_, value, &Entry::value);
     return found == results_.end() ? -1 : started_ - found->number;
@@ -26,7 +30,7 @@ class Running {
     std::erase_if(results_, [&](const Entry& entry) { return entry.value == value; });
   }
 
-  /// Removes and returns the results that are ready when at most `allowed` dots are running.
+  /// Removes and returns the results that are ready when at most `allowed` wgmmas are running.
   Values finish(int allowed) {
     Values ready;
     for (const Entry& entry : results_) {
@@ -52,16 +56,31 @@ class Running {
   int started_ = 0;
 };
 
+/// One with a coarse limit adds up its own partial sums, and so waits by itself.
+bool can_run_on(const Op& op) {
+  return is_wgmma(op) && op.attribute(kMmaCoarseLimit) == 0;
+}
+
 class WaitPlacer {
  public:
   explicit WaitPlacer(Function& function)
-      : function_(function), uses_(use_counts(function)), ready_(function.types.size()) {}
+      : function_(function), uses_(use_counts(function)), ready_(function.types.size()) {
+    const Definitions defined = definitions(function);
+    walk(function.body, [&](const Op& op) {
+      if (!can_run_on(op)) return;
+      for (const Value operand : std::span(op.operands).first(2)) {
+        if (function.type(operand).kind() != Kind::View) continue;
+        buffers_.emplace(operand,
+                         *buffer_operand(function, *view_source(function, defined, operand)));
+      }
+    });
+  }
 
   void place(Region& region, Running running) {
     std::vector<Op> ops;
     Values crossing;
     for (Op& op : region.ops) {
-      if (op.code == Opcode::WgmmaWait) {
+      if (op.code == Opcode::MmaWait) {
         ops.push_back(wait(running, op.attribute<int>(0), op.location));
         continue;
       }
@@ -71,19 +90,31 @@ class WaitPlacer {
       for (Value& operand : op.operands) {
         if (ready_[operand.id]) operand = ready_[operand.id];
       }
-      if (is_wgmma(op) && op.attribute(kDotCoarseLimit) == 0) {
-        running.forget(op.operands[2]);
-        running.start(op.result());
-        if (op.attribute<bool>(kDotCrosses)) crossing.push_back(op.result());
-      }
-      place_inside(op, running);
+      if (can_run_on(op)) start(op, running);
+      if (can_run_on(op) && op.attribute<bool>(kMmaCrosses)) crossing.push_back(op.result());
+      for (Region& inner : op.regions) place(inner, carry_crossing(op, inner, running, ops));
+      if (op.code == Opcode::For) yield_as_carried(op);
       ops.push_back(std::move(op));
     }
     region.ops = std::move(ops);
   }
 
  private:
-  /// How many dots may be running when `op` starts, or a negative number for any.
+  void make_pending(Value sums) {
+    function_.types[sums.id] = function_.type(sums).as(Kind::Pending);
+  }
+
+  void start(Op& mma, Running& running) {
+    mma.code = Opcode::MmaAsync;
+    make_pending(mma.result());
+    running.forget(mma.operands[2]);
+    running.start(mma.result());
+    for (const Value operand : mma.operands) {
+      if (buffers_.contains(operand)) being_read_.insert(buffers_.at(operand));
+    }
+  }
+
+  /// How many wgmmas may be running when `op` starts, or a negative number for any.
   int allowed_before(const Op& op, const Running& running, const Values& crossing) const {
     Values needed = op.operands;
     if (op.code == Opcode::Yield || op.code == Opcode::Exit || may_touch_results(op, running)) {
@@ -93,7 +124,7 @@ class WaitPlacer {
       std::erase_if(needed, [&](Value value) { return std::ranges::count(crossing, value) != 0; });
     }
     // Tensor cores add to a sum that they are still computing in the right order.
-    if (is_wgmma(op) && op.attribute(kDotCoarseLimit) == 0 && uses_[needed[2].id] == 1) {
+    if (can_run_on(op) && uses_[needed[2].id] == 1) {
       needed.pop_back();
     }
     int allowed = -1;
@@ -104,55 +135,79 @@ class WaitPlacer {
     return allowed;
   }
 
-  /// A branch that works the copy engine is the one control operation that dots may outlast.
+  /// A branch that works TMA is the one control operation that wgmmas may outlast.
   static bool may_touch_results(const Op& op, const Running& running) {
     if (!has(op.code, Control)) return false;
-    if (op.code != Opcode::If) return true;
+    if (op.code != Opcode::If && op.code != Opcode::FirstWarp) return true;
     bool copies = false;
     bool interferes = false;
     const auto is_running = [&](Value value) { return running.allowed_for(value) >= 0; };
     for (const Region& region : op.regions) {
       walk(region, [&](const Op& inner) {
-        copies |= inner.code == Opcode::TensorLoad || inner.code == Opcode::TensorStore;
-        interferes |= inner.code == Opcode::Dot || inner.code == Opcode::Exit ||
+        copies |= inner.code == Opcode::TmaLoad || inner.code == Opcode::TmaStore;
+        interferes |= is_mma(inner) || inner.code == Opcode::Exit ||
                       std::ranges::any_of(inner.operands, is_running);
       });
     }
     return interferes || !copies;
   }
 
-  void place_inside(Op& op, Running& outside) {
-    for (Region& region : op.regions) {
-      Running inherited;
-      for (const Op& inner : region.ops) {
-        if (!is_wgmma(inner) || !inner.attribute<bool>(kDotCrosses)) continue;
-        const size_t i =
-            std::ranges::find(region.yielded(), inner.result()) - region.yielded().begin();
-        inherited.inherit(region.arguments[i + 1]);
-        outside.inherit(op.results[i]);
-      }
-      place(region, inherited);
+  /// Replaces `sums` by the result of the MmaBegin that it returns.
+  Op begin(Value& sums, Location location) {
+    const Value begun = function_.new_value(function_.type(sums).as(Kind::Pending));
+    return {Opcode::MmaBegin, location, {std::exchange(sums, begun)}, {begun}};
+  }
+
+  /// Sums that may cross have been waited for all the same, if a later wgmma's were needed.
+  void yield_as_carried(Op& loop) {
+    Region& body = loop.regions[0];
+    for (size_t i = 0; i < loop.results.size(); ++i) {
+      if (function_.type(body.yielded()[i]).kind() == function_.type(loop.results[i]).kind())
+        continue;
+      Op begun = begin(body.yielded()[i], loop.location);
+      body.ops.insert(body.ops.end() - 1, std::move(begun));
     }
   }
 
-  Op wait(Running& running, int allowed, Location location) {
-    Op op{Opcode::WgmmaWait, location, running.finish(allowed), {}, {allowed}};
-    for (const Value operand : op.operands) {
-      op.results.push_back(ready_[operand.id] = function_.new_value(function_.type(operand)));
+  /// Makes a loop carry the sums that cross its iterations as pending, and returns those that are
+  /// running when an iteration starts.
+  Running carry_crossing(Op& loop, const Region& body, Running& outside, std::vector<Op>& before) {
+    Running inherited;
+    for (const Op& op : body.ops) {
+      if (!can_run_on(op) || !op.attribute<bool>(kMmaCrosses)) continue;
+      const size_t i = std::ranges::find(body.yielded(), op.result()) - body.yielded().begin();
+      make_pending(body.arguments[i + 1]);
+      make_pending(loop.results[i]);
+      inherited.inherit(body.arguments[i + 1]);
+      outside.inherit(loop.results[i]);
+      before.push_back(begin(loop.operands[kLoopBounds + i], loop.location));
     }
+    return inherited;
+  }
+
+  Op wait(Running& running, int allowed, Location location) {
+    Op op{Opcode::MmaWait, location, running.finish(allowed), {}, {allowed}};
+    for (const Value sums : op.operands) {
+      op.results.push_back(ready_[sums.id] =
+                               function_.new_value(function_.type(sums).as(Kind::Plain)));
+    }
+    op.operands.insert(op.operands.end(), being_read_.begin(), being_read_.end());
+    if (allowed == 0) being_read_.clear();
     return op;
   }
 
   Function& function_;
   const std::vector<int> uses_;
-  /// For each dot's result, the value that stands for it after the wait.
+  /// For each wgmma's result, the value that stands for it after the wait.
   Values ready_;
+  std::map<Value, Value> buffers_;  ///< For each view that a wgmma takes.
+  std::set<Value> being_read_;      ///< Since the last full wait, in the order of the text.
 };
 
 }  // namespace
 
-void place_waits(Function& function) {
-  WaitPlacer(function).place(function.body, {});
+void place_waits(Function& function, const Context& /*context*/) {
+  if (contains(function.body, can_run_on)) WaitPlacer(function).place(function.body, {});
 }
 
 }  // namespace despina::gpu

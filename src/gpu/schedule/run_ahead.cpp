@@ -1,6 +1,6 @@
 #include "gpu/schedule/run_ahead.h"
 
-#include "opt/passes.h"
+#include <algorithm>
 
 namespace despina::gpu {
 
@@ -14,27 +14,45 @@ Predicate precedes(const Op& loop) {
 
 }  // namespace
 
-RunAhead::RunAhead(Function& function, const Staging& staging, const Target& target, Block block,
-                   const PipelineOptions& options)
-    : Rewriter(function),
-      uses_(use_counts(function)),
-      facts_(function),
-      order_(function),
-      context_{function, definitions, uses_, facts_, order_, staging, target, block, options} {}
+Attributes with_role(Attributes attributes, LoopRole role) {
+  attributes.resize(kLoopIsExact + 1);
+  attributes[kLoopRole] = attribute(role);
+  return attributes;
+}
 
-Values RunAhead::first_carried(const Op& loop, const Slice& slice) const {
+bool is_nested(const Folder& out) {
+  return out.depth() > (out.function().producer_threads != 0 ? 1 : 0);
+}
+
+const LoopPlan* RunAhead::plan_of(const Op& op) const {
+  if (op.code != Opcode::For) return nullptr;
+  const auto found = std::ranges::find(plans_, &op, &LoopPlan::loop);
+  return found == plans_.end() || found->loads.empty() ? nullptr : &*found;
+}
+
+Values RunAhead::first_carried(const LoopPlan& plan) const {
   Values carried;
-  for (const size_t i : slice.carried)
-    carried.push_back(renamed(loop.operands[ir::kLoopBounds + i]));
+  for (const size_t i : plan.addressing.carried) {
+    carried.push_back(renamed(plan.loop->operands[kLoopBounds + i]));
+  }
   return carried;
 }
 
-Values RunAhead::first_state(const Op& loop, const Slice& slice) {
+Values RunAhead::first_state(const LoopPlan& plan) {
+  const Op& loop = *plan.loop;
   const Value start = renamed(loop.operands[0]);
-  Values state = first_carried(loop, slice);
+  Values state = first_carried(plan);
   state.insert(state.begin(), start);
   state.push_back(out.compare(precedes(loop), start, renamed(loop.operands[1])));
   return state;
+}
+
+Values RunAhead::repeat(const Op& old, LoopRole role, const Values& carried,
+                        const std::function<Values(const Values&)>& step) {
+  Values operands = renamed(std::span(old.operands).first(kLoopBounds));
+  operands.insert(operands.end(), carried.begin(), carried.end());
+  out.set_location(old.location);
+  return out.loop(std::move(operands), with_role(old.attributes, role), step);
 }
 
 /// The index from which one more step would reach the loop's end. It saturates.
@@ -49,8 +67,10 @@ Value RunAhead::last_start(const Op& loop) {
   return out.binary(Opcode::Sub, bounded, step);
 }
 
-Values RunAhead::advance(const Op& loop, const Slice& slice, const Values& state,
+Values RunAhead::advance(const LoopPlan& plan, const Values& state,
                          const std::function<void(Value)>& fetch) {
+  const Op& loop = *plan.loop;
+  const Slice& slice = plan.addressing;
   const Region& body = loop.regions[0];
   Values borrowed = {body.arguments[0]};
   for (const size_t i : slice.carried) borrowed.push_back(body.arguments[i + 1]);
@@ -83,9 +103,9 @@ Value RunAhead::only_if(Value condition, Value mask) {
   return out.binary(Opcode::And, mask, out.broadcast(condition, out.type(mask)));
 }
 
-Value RunAhead::filled(const PipelinedLoad& stream, Value tile) {
-  if (stream.fills_with_zero) return tile;
-  return out.select(renamed(stream.load->operands[1]), tile, renamed(stream.load->operands[2]));
+Value RunAhead::filled(const PipelinedLoad& load, Value tile) {
+  if (load.fills_with_zero) return tile;
+  return out.select(renamed(load.op->operands[1]), tile, renamed(load.op->operands[2]));
 }
 
 }  // namespace despina::gpu

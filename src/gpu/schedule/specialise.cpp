@@ -1,177 +1,162 @@
-// Where there are fetchers, they do all the filling, and one ring runs on through all the
-// main_loops.
+// Writes the kernel twice, once for each role. One pipe runs on through all the main loops.
 
 #include <algorithm>
 
-#include "gpu/plan/describe.h"
 #include "gpu/schedule/pipeline.h"
-#include "opt/passes.h"
 
 namespace despina::gpu {
 
 using namespace ir;
-using ir::kLoopBounds;
 
 namespace {
 
-class FetchingPipeliner final : public Pipeliner {
+class Specialiser final : public Pipeliner {
  public:
-  using Pipeliner::Pipeliner;
+  Specialiser(Function& function, const Plan& plan, const ProducerPlan& producers)
+      : Pipeliner(function, plan), plan_(producers), pipe_(open_pipe()), progress_(pipe_.start()) {}
+
+  void specialise() {
+    const RegisterSplit& registers = plan_.registers;
+    function.producer_threads = registers.producer_threads;
+    function.registers = registers.initial;
+    const Values& parameters = function.body.arguments;
+    bind(parameters, parameters);
+    Op roles{.code = Opcode::Specialise, .attributes = {registers.producers, registers.consumers}};
+    roles.regions.push_back(out.branch([&] { produce_region(function.body, progress_.cursor); }));
+    roles.regions.push_back(out.branch([&] { inline_region(function.body, parameters); }));
+    out.set_location(plan_.main_loops[0].loop->location);
+    out.add(std::move(roles), {});
+    out.finish();
+  }
 
  private:
-  void enter(const Region& region) override {
-    if (plan_ && &region == &function.body) start_fetchers();
+  PipeBuilder open_pipe() {
+    out.set_location(plan_.main_loops[0].loop->location);
+    return {out, plan_.main_loops};
   }
 
-  void rewrite(const Op& op) override {
-    meet_before(op);
-    if (plan_ && &op == plan_->rounds) return emit_rounds(op);
-    if (plan_ && std::ranges::count(plan_->main_loops, &op, &MainLoop::loop) != 0)
-      return emit_leg(op);
-    Pipeliner::rewrite(op);
+  const LoopPlan* main_loop(const Op& op) const {
+    const auto found = std::ranges::find(plan_.main_loops, &op, &LoopPlan::loop);
+    return found == plan_.main_loops.end() ? nullptr : &*found;
   }
 
-  void leave(const Region& region) override { meet_before(region.ops.back()); }
+  static LoopRole role_of_tiles(const Op& loop) {
+    return role_of(loop) == LoopRole::Grid ? LoopRole::Grid : LoopRole::Tiles;
+  }
 
-  /// Only one warp of the fetchers is left by then.
+  /// Only one of the producer warps is left by then.
   void meet_before(const Op& op) {
-    if (!plan_ || !plan_->meetings.contains(&op)) return;
-    out.effect(Opcode::Meet, {}, {context().block.threads() + context().target.lanes()});
+    if (!plan_.meetings.contains(&op)) return;
+    out.effect(Opcode::Meet, {}, {function.block.threads() + function.block.lanes()});
   }
 
-  void start_fetchers() {
-    if (remarks != nullptr) describe_fetchers(*plan_, *remarks);
-    function.producer_threads = plan_->crew.producer_threads;
-    function.registers = plan_->crew.registers;
-    turn_to(0);
-    out.set_location(fetched_.loop->location);
-    const auto takes_turns = [](const MainLoop& leg) { return leg.plan.turn_starts_at != nullptr; };
-    const bool has_turns = std::ranges::any_of(plan_->main_loops, takes_turns);
-    make_rings(fetched_, has_turns ? static_cast<int>(plan_->main_loops.size()) : 0);
-    fetched_.threads_read_ring = std::ranges::any_of(
-        plan_->main_loops, [](const MainLoop& leg) { return leg.plan.threads_read_boxes; });
-    out.effect(Opcode::Meet, {}, {context().block.threads() + function.producer_threads});
-    Values cursor;
-    fetched_.cursor.append_to(cursor);
-    branch_to_fetchers(out, context().block, plan_->crew,
-                       [&] { fetch_region(function.body, cursor); });
-  }
+  // ---- The producer. Each of these takes its cursor and returns the next. ----
 
-  /// Takes and returns the values of the fetchers' cursor, as the next two do.
-  Values fetch_region(const Region& region, Values cursor) {
+  Value produce_region(const Region& region, Value cursor) {
     for (const Op& op : region.ops) {
       out.set_location(op.location);
       meet_before(op);
-      const auto leg = std::ranges::find(plan_->main_loops, &op, &MainLoop::loop);
-      if (&op == plan_->rounds) {
-        cursor = fetch_rounds(op, cursor);
-      } else if (leg != plan_->main_loops.end()) {
-        turn_to(leg - plan_->main_loops.begin());
-        cursor = fetch_leg(fetched_, cursor);
-      } else if (plan_->prefetched.contains(&op)) {
-        prefetch(plan_->prefetched.at(&op));
-      } else if (plan_->computed.contains(&op)) {
+      if (&op == plan_.tile_loop) {
+        cursor = produce_tiles(op, cursor);
+      } else if (const LoopPlan* plan = main_loop(op)) {
+        cursor = produce_loop(*plan, cursor);
+      } else if (plan_.prefetched.contains(&op)) {
+        prefetch(plan_.prefetched.at(&op));
+      } else if (plan_.computed.contains(&op)) {
         copy(op);
       }
     }
     return cursor;
   }
 
-  Values fetch_rounds(const Op& rounds, const Values& cursor) {
-    return repeat(rounds, cursor, [&](const Values& arguments) {
-      bind(rounds.regions[0].arguments[0], arguments[0]);
-      return fetch_region(rounds.regions[0], {arguments.begin() + 1, arguments.end()});
-    });
-  }
-
-  void turn_to(size_t leg) {
-    fetched_.leg = static_cast<int>(leg);
-    fetched_.loop = plan_->main_loops[leg].loop;
-    fetched_.plan = plan_->main_loops[leg].plan;
-  }
-
-  Values fetch_leg(const Pipeline& pipeline, Values carried) {
-    const Slice& slice = pipeline.plan.producer;
-    const Region& body = pipeline.loop->regions[0];
-    if (pipeline.plan.needs_global_fence) out.effect(Opcode::FenceGlobal, {});
-    const Values first = first_carried(*pipeline.loop, slice);
-    carried.insert(carried.end(), first.begin(), first.end());
-    carried = repeat(*pipeline.loop, carried, [&](const Values& arguments) {
+  Value produce_tiles(const Op& loop, Value cursor) {
+    const Region& body = loop.regions[0];
+    return repeat(loop, role_of_tiles(loop), {cursor}, [&](const Values& arguments) {
       bind(body.arguments[0], arguments[0]);
-      const Cursor cursor = Cursor::from(std::span(arguments).subspan(1));
-      for (size_t i = 0; i < slice.carried.size(); ++i) {
-        bind(body.arguments[1 + slice.carried[i]], arguments[1 + Cursor::kValues + i]);
-      }
-      for (const Op* op : slice.ops) {
+      return Values{produce_region(body, arguments[1])};
+    })[0];
+  }
+
+  Value produce_loop(const LoopPlan& plan, Value first) {
+    const Region& body = plan.loop->regions[0];
+    if (plan.needs_global_fence) out.effect(Opcode::FenceGlobal, {});
+    Values carried = first_carried(plan);
+    carried.insert(carried.begin(), first);
+    carried = repeat(*plan.loop, LoopRole::Pipelined, carried, [&](const Values& arguments) {
+      bind(body.arguments[0], arguments[0]);
+      const Value cursor = arguments[1];
+      auto argument = arguments.begin() + 2;
+      for (const size_t i : plan.addressing.carried) bind(body.arguments[1 + i], *argument++);
+      for (const Op* op : plan.addressing.ops) {
         out.set_location(op->location);
         copy(*op);
       }
-      const std::vector<RingSignals::Fetch> fetches = boxes_of(pipeline);
-      // A slot is free once all have moved on to the next, a turn of the ring ago.
-      const Cursor next = advanced(cursor, pipeline.plan.stages);
-      pipeline.signals->wait_for_arrivals(next.slot, out.binary(Opcode::Xor, next.phase, 1));
-      pipeline.signals->fetch(fetches, cursor.slot);
+      const std::vector<TmaCorner> corners = corners_of(plan);
+      pipe_.acquire(cursor);
+      pipe_.load(plan, corners, cursor);
 
-      Values yielded;
-      next.append_to(yielded);
-      for (const size_t i : slice.carried) yielded.push_back(renamed(body.yielded()[i]));
+      Values yielded = {pipe_.moved(Opcode::CursorNext, cursor)};
+      for (const size_t i : plan.addressing.carried) yielded.push_back(renamed(body.yielded()[i]));
       return yielded;
     });
-    for (size_t i = 0; i < slice.carried.size(); ++i) {
-      bind(pipeline.loop->results[slice.carried[i]], carried[Cursor::kValues + i]);
-    }
-    carried.resize(Cursor::kValues);
-    return carried;
+    auto result = carried.begin() + 1;
+    for (const size_t i : plan.addressing.carried) bind(plan.loop->results[i], *result++);
+    return carried[0];
   }
 
-  void prefetch(const TmaTile& box) {
-    const PlacedBox placed = place_box(out, box, [&](Value old) { return renamed(old); });
-    const Value elected = out.make(Opcode::Elect, Scalar::I1, {});
-    for (const BoxPiece& piece : pieces_of(out, box, placed)) {
-      Values operands = {out.binary(Opcode::And, elected, placed.is_open)};
-      operands.insert(operands.end(), piece.coordinates.begin(), piece.coordinates.end());
-      out.effect(Opcode::TensorPrefetch, operands, {placed.map});
+  void prefetch(const TmaTile& tile) {
+    const TmaCorner corner = find_corner(out, tile, [&](Value old) { return renamed(old); });
+    out.effect(Opcode::TmaPrefetch, corner.after({corner.is_open}),
+               {corner.map, tile.axes[0].size, tile.axes[1].size});
+  }
+
+  // ---- The consumers ----
+
+  void rewrite(const Op& op) override {
+    meet_before(op);
+    if (&op == plan_.tile_loop) return consume_tiles(op);
+    if (const LoopPlan* plan = main_loop(op)) return consume_loop(*plan);
+    Pipeliner::rewrite(op);
+  }
+
+  void leave(const Region& region) override { meet_before(region.ops.back()); }
+
+  /// In a tile loop the last stage is released at once, so that the whole pipe can be refilled
+  /// while the result is worked out.
+  void consume_loop(const LoopPlan& plan) {
+    const bool repeats = plan_.tile_loop != nullptr;
+    Pipeline pipeline{plan, pipe_, {progress_.cursor, out.i32(0)}, {}, repeats};
+    emit_loop(pipeline);
+    progress_ = pipeline.progress;
+    if (repeats) {
+      release(pipeline, out.compare(Predicate::Ne, progress_.iteration, 0));
+    } else if (&plan == &plan_.main_loops.back()) {
+      pipe_.close();
     }
   }
 
-  void emit_leg(const Op& old) {
-    const std::vector<MainLoop>& main_loops = plan_->main_loops;
-    turn_to(std::ranges::find(main_loops, &old, &MainLoop::loop) - main_loops.begin());
-    fetched_.cursor.iteration = out.i32(0);
-    emit_loop(fetched_);
-    if (fetched_.arrives_between_legs) {
-      announce_arrival(fetched_, out.compare(Predicate::Ne, fetched_.cursor.iteration, 0));
-    }
-    if (plan_->rounds == nullptr && &old == main_loops.back().loop) fetched_.signals->close();
-  }
-
-  void emit_rounds(const Op& old) {
-    Pipeline& pipeline = fetched_;
-    // Then the whole ring can be refilled while a round's result is worked out.
-    pipeline.arrives_between_legs = true;
-    pipeline.signals->announce_arrival(pipeline.cursor.slot, out.boolean(true));
+  void consume_tiles(const Op& old) {
+    pipe_.release(progress_.cursor, out.boolean(true));
     Values carried = renamed(std::span(old.operands).subspan(kLoopBounds));
-    pipeline.cursor.append_to(carried);
-    const Values results = repeat(old, carried, [&](const Values& arguments) {
-      pipeline.cursor = Cursor::from(std::span(arguments).last(Cursor::kValues));
-      Values yielded = inline_region(old.regions[0], arguments);
-      pipeline.cursor.append_to(yielded);
-      return yielded;
-    });
-    bind(old.results, results);
-    pipeline.signals->close();
+    carried.push_back(progress_.cursor);
+    bind(old.results, repeat(old, role_of_tiles(old), carried, [&](const Values& arguments) {
+           progress_.cursor = arguments.back();
+           Values yielded = inline_region(old.regions[0], arguments);
+           yielded.push_back(progress_.cursor);
+           return yielded;
+         }));
+    pipe_.close();
   }
 
-  const std::optional<ProducerPlan> plan_ = plan_producers(context());
-  Pipeline fetched_{.has_fetchers = true};  ///< That of one leg after another.
+  const ProducerPlan& plan_;
+  const PipeBuilder pipe_;
+  Progress progress_;
 };
 
 }  // namespace
 
-void pipeline_loops(Function& function, Staging& staging, const Target& target, Block block,
-                    const PipelineOptions& options, Remarks* remarks) {
-  FetchingPipeliner(function, staging, target, block, options, remarks).run();
-  opt::remove_dead_code(function);
+void specialise_warps(Function& function, const Plan& plan, const ProducerPlan& producers) {
+  Specialiser(function, plan, producers).specialise();
 }
 
 }  // namespace despina::gpu

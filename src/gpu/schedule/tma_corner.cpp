@@ -1,6 +1,6 @@
-#include <algorithm>
+#include "gpu/schedule/tma_corner.h"
 
-#include "gpu/plan/tma_tile.h"
+#include <algorithm>
 
 namespace despina::gpu {
 
@@ -8,24 +8,24 @@ using namespace ir;
 
 namespace {
 
-class BoxPlacer {
+class CornerFinder {
  public:
-  BoxPlacer(ir::Folder& out, const TmaTile& box, const std::function<Value(Value)>& renamed)
-      : out_(out), box_(box), renamed_(renamed), is_open_(out.boolean(true)) {}
+  CornerFinder(Folder& out, const TmaTile& tile, const std::function<Value(Value)>& renamed)
+      : out_(out), tile_(tile), renamed_(renamed), is_open_(out.boolean(true)) {}
 
-  PlacedBox place() {
-    for (const Value gate : box_.gates) require(first_of(renamed_(gate)));
-    const Value column = coordinate(box_.axes[0]);
-    const Value row = coordinate(box_.axes[1]);
+  TmaCorner find() {
+    for (const Value gate : tile_.gates) require(first_of(renamed_(gate)));
+    const Value column = coordinate(tile_.axes[0]);
+    const Value row = coordinate(tile_.axes[1]);
 
-    // The engine adds back what the two coordinates stand for, modulo 2^64.
-    Value row_stride = out_.constant(Scalar::I64, box_.row_stride);
-    for (const Value factor : box_.row_factors) {
+    // TMA adds back what the two coordinates stand for, modulo 2^64.
+    Value row_stride = out_.constant(Scalar::I64, tile_.row_stride);
+    for (const Value factor : tile_.row_factors) {
       row_stride = out_.binary(Opcode::Mul, row_stride, wide(renamed_(factor)));
     }
-    Value address = out_.cast(Opcode::Bitcast, first_of(renamed_(box_.pointer)), Scalar::I64);
+    Value address = out_.cast(Opcode::Bitcast, first_of(renamed_(tile_.pointer)), Scalar::I64);
     const Value base = out_.function().body.arguments[out_.function().anchor];
-    const Value across = out_.binary(Opcode::Mul, wide(column), box_.element_bytes);
+    const Value across = out_.binary(Opcode::Mul, wide(column), tile_.element_bytes);
     const Value down = out_.binary(Opcode::Mul, wide(row), row_stride);
     address = out_.binary(Opcode::Sub, address, out_.binary(Opcode::Add, down, base));
     address = out_.binary(Opcode::Sub, address, across);
@@ -34,7 +34,7 @@ class BoxPlacer {
     };
     const Value fine = out_.binary(Opcode::And, part(TensorMap::kFineShift), kMostCoordinate);
     const Value coarse = part(TensorMap::kCoarseShift);
-    return {map_number(out_.function(), box_),
+    return {map_number(out_.function(), tile_),
             is_open_,
             {column, row, fine, out_.select(is_open_, coarse, out_.i32(-1))}};
   }
@@ -54,7 +54,7 @@ class BoxPlacer {
     if (!type.is_tile()) return tile;
     if (type.size() == 1) return out_.make(Opcode::Reshape, type.scalar(), {tile});
     const Op* op = out_.definition(tile);
-    ensure(op != nullptr, "a box depends on a tile that is no formula");
+    ensure(op != nullptr, "a corner depends on a value that is no formula");
     if (op->code == Opcode::Iota) return out_.i32(op->attribute(0));
     if (is_view(op->code)) return first_of(op->operands[0]);
     Values operands;
@@ -80,52 +80,25 @@ class BoxPlacer {
     return cut;
   }
 
-  ir::Folder& out_;
-  const TmaTile& box_;
+  Folder& out_;
+  const TmaTile& tile_;
   const std::function<Value(Value)>& renamed_;
   Value is_open_;
 };
 
 }  // namespace
 
-void add_anchor(Function& function) {
-  function.anchor = static_cast<int>(function.parameters.size());
-  function.add_parameter({.name = "maps.anchor", .divisibility = kVectorBytes}, Scalar::I64);
-}
-
-void remove_anchor(Function& function) {
-  if (function.anchor < 0) return;
-  function.parameters.erase(function.parameters.begin() + function.anchor);
-  function.body.arguments.erase(function.body.arguments.begin() + function.anchor);
-  function.anchor = -1;
-}
-
-int map_number(Function& function, const TmaTile& box) {
+int map_number(Function& function, const TmaTile& tile) {
   std::vector<TensorMap>& maps = function.tensor_maps;
-  const auto found = std::ranges::find(maps, box.map);
+  const auto found = std::ranges::find(maps, tile.map);
   const auto number = static_cast<int>(found - maps.begin());
-  if (found == maps.end()) maps.push_back(box.map);
+  if (found == maps.end()) maps.push_back(tile.map);
   return number;
 }
 
-PlacedBox place_box(ir::Folder& out, const TmaTile& box,
+TmaCorner find_corner(Folder& out, const TmaTile& tile,
                     const std::function<Value(Value)>& renamed) {
-  return BoxPlacer(out, box, renamed).place();
-}
-
-std::vector<BoxPiece> pieces_of(ir::Folder& out, const TmaTile& box, const PlacedBox& placed) {
-  const int64_t columns = box.map.axes[0].box;
-  const int64_t rows = box.map.axes[1].box;
-  const Values& corner = placed.corner;
-  std::vector<BoxPiece> pieces;
-  for (int64_t column = 0; column < box.axes[0].size; column += columns) {
-    for (int64_t row = 0; row < box.axes[1].size; row += rows) {
-      pieces.push_back({std::ssize(pieces) * columns * rows * box.element_bytes,
-                        {out.binary(Opcode::Add, corner[0], column),
-                         out.binary(Opcode::Add, corner[1], row), corner[2], corner[3]}});
-    }
-  }
-  return pieces;
+  return CornerFinder(out, tile, renamed).find();
 }
 
 }  // namespace despina::gpu

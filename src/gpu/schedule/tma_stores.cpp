@@ -2,29 +2,23 @@
 
 #include <algorithm>
 
-#include "gpu/schedule/ring.h"
+#include "gpu/buffers.h"
+#include "gpu/schedule/run_ahead.h"
 
 namespace despina::gpu {
 
 using namespace ir;
 
-BoxStorer::BoxStorer(Function& function, Staging& staging, const Target& target, Block block,
-                     Remarks* remarks)
+TmaStorer::TmaStorer(Function& function, const Context& context)
     : Rewriter(function),
-      staging(staging),
-      block(block),
-      remarks_(remarks),
+      context(context),
+      room(epilogue_room(function, context.target)),
       facts_(function),
-      order_(function) {
-  for (const StagedBuffer& buffer : staging) {
-    if (buffer.is_pipelined) room_ = std::max(room_, 2 * buffer.slot_bytes() * buffer.slots);
-  }
-  if (target.least_occupancy > 1) room_ = std::min<int64_t>(room_, target.shared_budget());
-}
+      order_(function) {}
 
-void BoxStorer::rewrite(const Op& op) {
-  if (is_candidate(op) && tile_bytes(op) <= room_) {
-    if (const auto box = box_of(op)) return send_whole(op, parcel_of(op, *box), *box);
+void TmaStorer::rewrite(const Op& op) {
+  if (is_candidate(op) && tile_bytes(op) <= room.after_pipes) {
+    if (const auto tile = tma_tile_of(op)) return send_whole(op, result_of(op, *tile));
   }
   const int opened = is_pipelined(op) ? 1 : 0;
   open_pipelines_ += opened;
@@ -32,95 +26,76 @@ void BoxStorer::rewrite(const Op& op) {
   open_pipelines_ -= opened;
 }
 
-bool BoxStorer::is_pipelined(const Op& op) {
-  const auto waits = [](const Op& inner) {
-    return inner.code == Opcode::MbarWait || inner.code == Opcode::CpCommit;
-  };
-  return op.code == Opcode::For && std::ranges::any_of(op.regions[0].ops, waits);
-}
-
-bool BoxStorer::is_candidate(const Op& op) const {
-  constexpr int64_t kFewestBytes = 8192;
+bool TmaStorer::is_candidate(const Op& op) const {
   if (op.code != Opcode::Store || open_pipelines_ != 0) return false;
-  // Nothing waits for the engine's writes, but the next run of the same store.
+  // Nothing waits for TMA's writes, but the next run of the same store.
   const bool is_private = analysis::may_outlast(order_.of(op), order_.after(op));
   const auto is_loop = [](const Op& source) { return source.code == Opcode::For; };
-  return is_private && tile_bytes(op) >= kFewestBytes &&
+  return is_private && tile_bytes(op) >= context.tuning().fewest_stored_bytes &&
          derives_from(definitions, op.operands[2], is_loop);
 }
 
-std::optional<TmaTile> BoxStorer::box_of(const Op& store) const {
+std::optional<TmaTile> TmaStorer::tma_tile_of(const Op& store) const {
   TmaSearch search = find_tma_tile(function, definitions, facts_, store);
-  if (remarks_ != nullptr) {
-    remarks_->push_back(
-        {store.location,
-         search.box ? "store: by TMA" : "store: not by TMA, as " + std::string(search.refusal)});
-  }
-  return std::move(search.box);
+  context.remark(store.location, search.tile
+                                     ? "store: by TMA"
+                                     : "store: not by TMA, as " + std::string(search.refusal));
+  return std::move(search.tile);
 }
 
-int BoxStorer::axis_of(const Op& store) const {
+int TmaStorer::axis_of(const Op& store) const {
   return access_shape(function, facts_, store).axis;
 }
 
-int64_t BoxStorer::tile_bytes(const Op& store) const {
+int64_t TmaStorer::tile_bytes(const Op& store) const {
   return function.type(store.operands[2]).bytes();
 }
 
-int64_t BoxStorer::panel_bytes(const Op& store) const {
+int64_t TmaStorer::panel_bytes(const Op& store) const {
   const Type type = function.type(store.operands[2]);
   const int axis = axis_of(store);
   return type.size() / type.dim(axis) * swizzled_row_bytes(type, axis);
 }
 
-BoxStorer::Parcel BoxStorer::parcel_of(const Op& store, const TmaTile& box) {
-  return {renamed(store.operands[2]), place_box(out, box, [&](Value old) { return renamed(old); })};
+TmaStorer::Result TmaStorer::result_of(const Op& store, const TmaTile& tile) {
+  return {renamed(store.operands[2]),
+          find_corner(out, tile, [&](Value old) { return renamed(old); })};
 }
 
-BoxStorer::Outlet BoxStorer::make_outlet(const Op& store, int64_t parts, int slots) {
+TmaStorer::EpilogueBuffer TmaStorer::make_buffer(const Op& store, int64_t parts, int stages) {
   const Type tile = function.type(store.operands[2]);
   const int axis = axis_of(store);
-  std::vector<int64_t> shape(tile.rank());
-  for (int i = 0; i < tile.rank(); ++i) shape[i] = tile.dim(i) / (i == axis ? parts : 1);
-  staging.push_back({.type = Type(tile.scalar(), shape),
-                     .inner_axis = axis,
-                     .location = store.location,
-                     .slots = slots,
-                     .needs_fence = true});
-  return {std::ssize(staging) - 1, parts,
+  std::vector<int64_t> shape = tile.shape();
+  shape[axis] /= parts;
+  const Type buffer = Type(tile.scalar(), shape).shared(stages, axis);
+  return {allocate(out, buffer, store.location), parts,
           !analysis::may_pass(order_.of(store), order_.before(store))};
 }
 
-void BoxStorer::send(const Parcel& parcel, const TmaTile& box, Outlet outlet, int64_t part) {
-  const StagedBuffer& buffer = staging[outlet.buffer];
-  const int64_t slot = part % buffer.slots;
-  const int64_t bytes = buffer.slot_bytes();
-  out.effect(Opcode::StagePart, {parcel.tile, out.i32(slot)}, {outlet.buffer, part});
-  out.when(first_warp(out, block), [&] {
-    const Value base = out.make(Opcode::SharedBase, Scalar::I32, {}, {outlet.buffer});
-    const Value elected = out.make(Opcode::Elect, Scalar::I1, {});
-    const Value sends = out.binary(Opcode::And, elected, parcel.box.is_open);
-    if (outlet.needs_global_fence) out.effect(Opcode::FenceGlobal, {});
-    for (const BoxPiece& piece : pieces_of(out, box, parcel.box)) {
-      if (piece.offset / bytes != part) continue;
-      Values operands = {base, sends};
-      operands.insert(operands.end(), piece.coordinates.begin(), piece.coordinates.end());
-      out.effect(Opcode::TensorStore, operands,
-                 {outlet.buffer, slot * bytes + piece.offset % bytes, parcel.box.map});
-    }
-    out.effect(Opcode::TensorCommit, {});
-  });
+void TmaStorer::send(const Result& result, const EpilogueBuffer& through, int64_t part) {
+  const Type buffer = out.type(through.buffer);
+  const Value view =
+      out.make(Opcode::SharedStore, buffer.as(Kind::View),
+               {result.tile, through.buffer, out.i32(part % buffer.count())}, {part, 1});
+  Op by_one_warp{.code = Opcode::FirstWarp,
+                 .operands = {out.make(Opcode::WarpId, Scalar::I32, {}), out.boolean(true)}};
+  by_one_warp.regions.push_back(out.branch([&] {
+    if (through.needs_global_fence) out.effect(Opcode::FenceGlobal, {});
+    out.effect(Opcode::TmaStore, result.corner.after({view, result.corner.is_open}),
+               {result.corner.map, part * buffer.dim(buffer.inner_axis())});
+  }));
+  out.add(std::move(by_one_warp), {});
 }
 
-void BoxStorer::send_whole(const Op& store, const Parcel& parcel, const TmaTile& box) {
-  const Outlet outlet = make_outlet(store, 1, 1);
-  send(parcel, box, outlet, 0);
+void TmaStorer::send_whole(const Op& store, const Result& result) {
+  const EpilogueBuffer through = make_buffer(store, 1, 1);
+  send(result, through, 0);
   // In a loop the next store might overlap this one, and must come after all of it.
-  wait_for(outlet, 0, out.depth() == 0);
+  wait_for(through, 0, !is_nested(out));
 }
 
-void BoxStorer::wait_for(Outlet outlet, int pending, bool only_their_reading) {
-  out.effect(Opcode::TensorWait, {}, {pending, only_their_reading ? 1 : 0, outlet.buffer});
+void TmaStorer::wait_for(const EpilogueBuffer& through, int pending, bool only_their_reading) {
+  out.effect(Opcode::TmaWait, {through.buffer}, {pending, only_their_reading ? 1 : 0});
 }
 
 }  // namespace despina::gpu

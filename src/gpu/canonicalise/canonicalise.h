@@ -1,0 +1,41 @@
+#pragma once
+
+#include "gpu/context.h"
+
+// Passes that rewrite tiles into the forms which later stages do best with.
+
+namespace despina::gpu {
+
+/// Makes Tile IR Scheduled IR, by giving it its warps and, where there is TMA, its anchor. Throws
+/// for a number of warps that the target cannot run.
+void assign_warps(ir::Function& function, const Context& context);
+
+/// Notes on each InlineAsm which elements it must get together; see packs.h. This comes before the
+/// passes that hide where tiles come from.
+void choose_packs(ir::Function& function, const Context& context);
+
+/// Gives `exp` and sigmoids the cheapest instructions that keep what their uses can see.
+void cheapen_exponentials(ir::Function& function, const Context& context);
+
+/// Rewrites `index % bound` and its like where it reaches an address, so that the address can be
+/// seen to be contiguous. If the wrapped elements affect nothing, it masks them instead of
+/// wrapping.
+void simplify_wraps(ir::Function& function, const Context& context);
+
+/// Runs the first iteration before its loop, where the body branches on being in that one.
+void peel_first_iterations(ir::Function& function, const Context& context);
+
+/// Makes sums of 16-bit floats take the factors of a product that has other uses too.
+void fuse_shared_products(ir::Function& function, const Context& context);
+
+/// Takes the maximum of a dot's scaled result before scaling it.
+void sink_scales(ir::Function& function, const Context& context);
+
+/// Unrolls loops that only load and accumulate, where each thread loads little in an iteration.
+void unroll_thin_loops(ir::Function& function, const Context& context);
+
+/// Whether that may be done, or such loops prefetched. Either takes registers, which a kernel that
+/// multiplies or waits for other programs cannot spare.
+bool may_hide_accumulating_loads(const ir::Function& function, const Context& context);
+
+}  // namespace despina::gpu

@@ -1,0 +1,265 @@
+#include "gpu/distribute/pipes.h"
+
+#include "gpu/buffers.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+/// A pipe's first mbarriers say that each stage is full. The next say that all warps have moved on
+/// to each stage, and so are done with the one before it.
+class AsyncWriter {
+ public:
+  AsyncWriter(ThreadBuilder& out, ValueTable& values, const Op& op)
+      : out_(out), values_(values), scheduled_(values.scheduled), op_(op) {}
+
+  bool write(const std::function<void(const Region&)>& lower_region) {
+    switch (op_.code) {
+      case Opcode::CursorAt: define(at(scalar(0), stages_of(op_.result()))); break;
+      case Opcode::CursorNext: define(next(op_.operands[0])); break;
+      case Opcode::CursorAhead: define(ahead(op_.operands[0])); break;
+      case Opcode::MbarrierInit: initialise(); break;
+      case Opcode::MbarrierInvalidate: invalidate(); break;
+      case Opcode::MbarrierArrive: arrive(op_.operands[0], scalar(1), op_.attribute(0), scalar(2)); break;
+      case Opcode::MbarrierWait: wait(op_.operands[0], scalar(1), op_.attribute(0), scalar(2)); break;
+      case Opcode::PipeCreate: create(); break;
+      case Opcode::PipeAcquire: acquire(); break;
+      case Opcode::PipeExpect: expect(); break;
+      case Opcode::PipeWait: wait(mbarriers_of(op_), here().stage, 0, here().phase); break;
+      case Opcode::PipeRelease: release(); break;
+      case Opcode::TmaLoad: load(); break;
+      case Opcode::TmaStore: store(); break;
+      case Opcode::TmaPrefetch: prefetch(); break;
+      case Opcode::TmaWait: out_.effect(Opcode::TensorWait, {}, values_.with_buffers(op_)); break;
+      case Opcode::WarpId: values_.define(op_.result(), {warp_number()}); break;
+      case Opcode::FirstWarp: {
+        const Value is_first = out_.compare(Predicate::Eq, scalar(0), 0);
+        out_.when(out_.binary(Opcode::And, is_first, scalar(1)), [&] { lower_region(op_.regions[0]); });
+        break;
+      }
+      case Opcode::Specialise: specialise(lower_region); break;
+      default: return false;
+    }
+    return true;
+  }
+
+ private:
+  Value scalar(size_t operand) const { return values_.scalar(op_.operands[operand]); }
+  int stages_of(Value value) const { return scheduled_.type(value).count(); }
+  Value thread() const { return out_.make(Opcode::ThreadId, Scalar::I32, {}); }
+
+  // ---- Cursors ----
+
+  Cursor cursor_of(Value value) const {
+    const Values& registers = values_.registers(value);
+    return {registers[0], registers[1], registers[2]};
+  }
+
+  /// That of an operation on a pipe.
+  Cursor here() const { return cursor_of(op_.operands[1]); }
+
+  void define(const Cursor& cursor) {
+    values_.define(op_.result(), {cursor.stage, cursor.previous_stage, cursor.phase});
+  }
+
+  Value stage_before(Value stage, int stages) const {
+    const Value wraps = out_.compare(Predicate::Eq, stage, 0);
+    return out_.select(wraps, out_.i32(stages - 1), out_.binary(Opcode::Sub, stage, 1));
+  }
+
+  Value flipped_if(Value condition, Value phase) const {
+    return out_.binary(Opcode::Xor, phase, out_.cast(Opcode::ZExt, condition, Scalar::I32));
+  }
+
+  Cursor at(Value stage, int stages) const { return {stage, stage_before(stage, stages), out_.i32(0)}; }
+
+  Cursor next(Value value) const {
+    const Cursor cursor = cursor_of(value);
+    const Value stepped = out_.binary(Opcode::Add, cursor.stage, 1);
+    const Value wraps = out_.compare(Predicate::Eq, stepped, stages_of(value));
+    return {out_.select(wraps, out_.i32(0), stepped), cursor.stage, flipped_if(wraps, cursor.phase)};
+  }
+
+  Cursor ahead(Value value) const {
+    const Cursor cursor = cursor_of(value);
+    return {cursor.previous_stage, stage_before(cursor.previous_stage, stages_of(value)),
+            flipped_if(out_.compare(Predicate::Ne, cursor.stage, 0), cursor.phase)};
+  }
+
+  // ---- Mbarriers ----
+
+  Value address(Value mbarriers, Value index) const {
+    const Value base = out_.buffer_base(values_.buffer(mbarriers));
+    return out_.binary(Opcode::Add, base, out_.binary(Opcode::Mul, index, kMbarrierBytes));
+  }
+
+  Attributes place(Value mbarriers, int64_t first) const {
+    return {values_.buffer(mbarriers), first * kMbarrierBytes};
+  }
+
+  void by_first_thread(Opcode code, int64_t first, int64_t count, const Attributes& more) const {
+    const Value is_first = out_.compare(Predicate::Eq, thread(), 0);
+    for (int64_t i = first; i < first + count; ++i) {
+      Attributes attributes = place(op_.operands[0], i);
+      append(attributes, more);
+      out_.effect(code, {address(op_.operands[0], out_.i32(0)), is_first}, std::move(attributes));
+    }
+  }
+
+  void initialise() const {
+    by_first_thread(Opcode::MbarInit, op_.attribute(0), op_.attribute(1), {op_.attribute(2)});
+  }
+
+  void invalidate() const {
+    by_first_thread(Opcode::MbarInvalidate, 0, stages_of(op_.operands[0]), {});
+  }
+
+  void arrive(Value mbarriers, Value index, int64_t first, Value condition) const {
+    const Value lane = out_.binary(Opcode::And, thread(), out_.block.lanes() - 1);
+    const Value is_first_lane = out_.compare(Predicate::Eq, lane, 0);
+    out_.effect(Opcode::MbarArrive,
+                {address(mbarriers, index), out_.binary(Opcode::And, is_first_lane, condition)},
+                place(mbarriers, first));
+  }
+
+  void wait(Value mbarriers, Value index, int64_t first, Value parity) const {
+    out_.effect(Opcode::MbarWait, {address(mbarriers, index), out_.boolean(true), parity},
+                place(mbarriers, first));
+  }
+
+  // ---- Pipes ----
+
+  Value mbarriers_of(const Op& on_pipe) const {
+    return values_.definitions[on_pipe.operands[0].id]->operands.back();
+  }
+
+  void create() const {
+    for (const Value part : op_.operands) out_.function().buffers[values_.buffer(part)].is_piped = true;
+  }
+
+  /// A stage is free once all have moved on to the next, a lap ago.
+  void acquire() const {
+    const Value position = op_.operands[1];
+    const Op* source = values_.definitions[position.id];
+    const bool is_ahead = source != nullptr && source->code == Opcode::CursorAhead;
+    Cursor releasing = is_ahead ? cursor_of(source->operands[0]) : next(position);
+    if (!is_ahead) releasing.phase = out_.binary(Opcode::Xor, releasing.phase, 1);
+    wait(mbarriers_of(op_), releasing.stage, stages_of(position), releasing.phase);
+  }
+
+  /// Its result is the mbarrier's address, and whether this is the lane that works TMA.
+  void expect() const {
+    const Value mbarriers = mbarriers_of(op_);
+    const Value elected = out_.make(Opcode::Elect, Scalar::I1, {});
+    const Value full = address(mbarriers, here().stage);
+    out_.effect(Opcode::MbarExpect, {full, elected, out_.i32(op_.attribute(0))}, place(mbarriers, 0));
+    values_.define(op_.result(), {full, elected});
+  }
+
+  void release() const {
+    out_.effect(Opcode::SyncWarp, {});
+    arrive(mbarriers_of(op_), here().stage, stages_of(op_.operands[1]), scalar(2));
+  }
+
+  // ---- TMA ----
+
+  /// One instruction's share of a tile.
+  struct Piece {
+    int64_t offset;  ///< In the tile's `swizzled_layout`.
+    Values coordinates;
+  };
+
+  std::vector<Piece> pieces(int64_t first_column, int64_t columns, int64_t rows) const {
+    const TensorMap& map = scheduled_.tensor_maps[op_.attribute(0)];
+    const Values corner = values_.flattened(std::span(op_.operands).last(map.axes.size()));
+    std::vector<Piece> all;
+    for (int64_t column = 0; column < columns; column += map.axes[0].box) {
+      for (int64_t row = 0; row < rows; row += map.axes[1].box) {
+        Piece& piece = all.emplace_back(Piece{std::ssize(all) * map.box_bytes(), corner});
+        piece.coordinates[0] = out_.binary(Opcode::Add, corner[0], first_column + column);
+        piece.coordinates[1] = out_.binary(Opcode::Add, corner[1], row);
+      }
+    }
+    return all;
+  }
+
+  std::vector<Piece> pieces(const Type& buffer, int64_t first_column) const {
+    const int64_t columns = buffer.dim(buffer.inner_axis());
+    return pieces(first_column, columns, buffer.size() / columns);
+  }
+
+  void emit(Opcode code, Values operands, const Piece& piece, Attributes attributes) const {
+    append(operands, piece.coordinates);
+    out_.effect(code, std::move(operands), std::move(attributes));
+  }
+
+  void load() const {
+    const Values& signal = values_.registers(op_.operands[0]);
+    const int mbarriers = values_.buffer(mbarriers_of(*values_.definitions[op_.operands[0].id]));
+    const SharedTile stage = values_.stage_of(op_);
+    for (const Piece& piece : pieces(scheduled_.type(op_.operands[1]), 0)) {
+      emit(Opcode::TensorLoad, {stage.base, signal[1], signal[0]}, piece,
+           {stage.buffer, piece.offset, op_.attribute(0), mbarriers, 0});
+    }
+  }
+
+  void store() const {
+    const Op& source = *view_source(scheduled_, values_.definitions, op_.operands[0]);
+    const SharedTile stage = values_.stage_of(source);
+    const auto [address, offset] = split_sum(out_, stage.base);
+    const Value sends = out_.binary(Opcode::And, out_.make(Opcode::Elect, Scalar::I1, {}), scalar(1));
+    const Type& buffer = scheduled_.type(*buffer_operand(scheduled_, source));
+    for (const Piece& piece : pieces(buffer, op_.attribute(1))) {
+      emit(Opcode::TensorStore, {address, sends}, piece,
+           {stage.buffer, offset + piece.offset, op_.attribute(0)});
+    }
+    out_.effect(Opcode::TensorCommit, {});
+  }
+
+  void prefetch() const {
+    const Value asks = out_.binary(Opcode::And, out_.make(Opcode::Elect, Scalar::I1, {}), scalar(0));
+    for (const Piece& piece : pieces(0, op_.attribute(1), op_.attribute(2))) {
+      emit(Opcode::TensorPrefetch, {asks}, piece, {op_.attribute(0)});
+    }
+  }
+
+  // ---- Roles ----
+
+  Value warp_number() const {
+    const Value warp = out_.binary(Opcode::ShrU, thread(), out_.block.lane_bits);
+    return out_.shuffle(ShuffleKind::Index, warp, out_.i32(0));
+  }
+
+  /// The producer warps come after the consumers, and end in their branch.
+  void specialise(const std::function<void(const Region&)>& lower_region) const {
+    const auto set_registers = [&](size_t role) {
+      if (op_.attribute(role) != 0) out_.effect(Opcode::SetRegisters, {}, {op_.attribute(role)});
+    };
+    out_.effect(Opcode::Meet, {}, {out_.function().threads});
+    const Value warp = warp_number();
+    const int first_producer = out_.block.warps();
+    out_.when(out_.compare(Predicate::Ge, warp, first_producer), [&] {
+      set_registers(0);
+      out_.when(out_.compare(Predicate::Eq, warp, first_producer), [&] { lower_region(op_.regions[0]); });
+      out_.effect(Opcode::Exit, {});
+    });
+    set_registers(1);
+    lower_region(op_.regions[1]);
+  }
+
+  ThreadBuilder& out_;
+  ValueTable& values_;
+  const Function& scheduled_;
+  const Op& op_;
+};
+
+}  // namespace
+
+bool lower_asynchronous(ThreadBuilder& out, ValueTable& values, const Op& op,
+                        const std::function<void(const Region&)>& lower_region) {
+  return AsyncWriter(out, values, op).write(lower_region);
+}
+
+}  // namespace despina::gpu

@@ -1,0 +1,67 @@
+#include "gpu/layout/describe.h"
+
+#include "gpu/mma/mma.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+std::string_view access_name(Opcode code) {
+  switch (code) {
+    case Opcode::Load: return "load";
+    case Opcode::Store: return "store";
+    case Opcode::CopyAsync: return "cp.async";
+    default: return "atomic";
+  }
+}
+
+std::string_view why_narrow(const Op& access, const AccessShape& shape,
+                            const analysis::AccessAnalysis& facts, int64_t moved) {
+  if (moved < shape.vector) return "that is the run which a thread holds";
+  if (shape.contiguous == 1) return "the addresses are not known to be contiguous";
+  if (shape.contiguous == shape.vector)
+    return "only runs of that length are known to be contiguous";
+  if (facts[access.operands[0]].axes[shape.axis].divisibility <= shape.vector_bytes()) {
+    return "a pointer, offset or stride is not known to be a multiple of 16 bytes";
+  }
+  return "the mask's bound is not known to be a multiple of 16 bytes";
+}
+
+}  // namespace
+
+std::string describe_access(const Function& function, const analysis::AccessAnalysis& facts,
+                            const Op& access, const AccessShape& shape, int64_t moved) {
+  const int64_t bytes = moved * shape.element_bytes;
+  const Type tile = function.type(access.operands[2]).as(Kind::Plain);
+  std::string text = std::string(access_name(access.code)) + " of " + tile.text() + ": " +
+                     std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes") + " at a time";
+  if (bytes < kVectorBytes) text.append(", as ").append(why_narrow(access, shape, facts, moved));
+  if (shape.masking == Masking::Tail && moved > 1 && access.code != Opcode::CopyAsync) {
+    text += "; masked tails singly";
+  }
+  return text;
+}
+
+std::string describe_mma(const Function& function, const Op& mma) {
+  const MmaShape shape(function, mma);
+  const Scalar element = function.scalar(mma.operands[0]);
+  std::string text = "dot of " + std::string(name_of(element)) + ", " + std::to_string(shape.m) +
+                     "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k) + ": ";
+  switch (instruction_of(mma)) {
+    case Instruction::Fma:
+      return text + "no tensor cores, which need 32 bytes of K, 64 of f64, and take f32 only as tf32";
+    case Instruction::MmaSync: text += "mma.sync"; break;
+    case Instruction::Wgmma: text += "wgmma"; break;
+    case Instruction::MatrixCore: text += "matrix cores"; break;
+  }
+  if (element == Scalar::F32 && instruction_of(mma) != Instruction::MatrixCore) {
+    text += " in tf32, which drops 13 bits of each operand";
+  }
+  if (mma.attribute<bool>(kMmaKeepsA)) text += ", left operand from registers";
+  if (mma.attribute<bool>(kMmaCrosses)) text += ", in flight into the next iteration";
+  return text;
+}
+
+}  // namespace despina::gpu

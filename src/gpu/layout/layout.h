@@ -1,0 +1,20 @@
+#pragma once
+
+#include "gpu/context.h"
+
+// Passes that say where each element lies: in which thread's registers, or at which address.
+
+namespace despina::gpu {
+
+/// Gives every tile in registers a layout, and every access its vectors. A cheap formula, or a load
+/// from shared memory, is repeated in each layout that wants it; any other tile is converted.
+void assign_layouts(ir::Function& function, const Context& context);
+
+/// Gives scratch to each operation that passes elements between warps.
+void add_scratch(ir::Function& function, const Context& context);
+
+/// Gives each Alloc an offset, overlapping those that are never live together. With room to spare
+/// it keeps small ones apart, which saves barriers.
+void allocate_shared_memory(ir::Function& function, const Context& context);
+
+}  // namespace despina::gpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "gpu/plan/loop_plan.h"
+
+namespace despina::gpu {
+
+/// Whether the loop runs to its end without waiting for others, and holds no loop with a pipe.
+bool can_be_pipelined(const Survey& survey, const ir::Op& loop);
+
+/// Fills in the plan's loads, each with its way of copying, and their addressing.
+void choose_loads(const Survey& survey, LoopPlan& plan);
+
+}  // namespace despina::gpu

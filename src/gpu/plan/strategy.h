@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "gpu/context.h"
+
+namespace despina::gpu {
+
+/// How many stages pipelines take.
+enum class Depth : uint8_t {
+  Deepest,   ///< In a tile loop, all the shared memory that a result is not likely to need.
+  Fitted,    ///< Those asked for, or one more or fewer if that suits the multiprocessor.
+  OneFewer,  ///< Triton keeps a stage in registers on some targets, and users tune to that.
+  Divided,   ///< The same, shared between a load and those that give its addresses.
+};
+
+/// The choices for a whole kernel, from which the plan of each loop follows.
+struct Strategy {
+  bool is_persistent = false;
+  bool has_producers = false;
+  bool may_ping_pong = false;
+  Depth depth = Depth::Fitted;
+
+  std::string text() const;
+};
+
+/// Those worth trying, the fastest first by the model's estimate. Any may turn out not to fit.
+std::vector<Strategy> rank_strategies(const ir::Function& function, const Context& context);
+
+}  // namespace despina::gpu

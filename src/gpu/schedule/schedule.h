@@ -1,0 +1,36 @@
+#pragma once
+
+#include "gpu/plan/plan.h"
+
+// Passes that say when each tile moves, which warps move it, and what waits for what.
+
+namespace despina::gpu {
+
+/// Makes a loop of products load its scalars, such as scales, one iteration ahead.
+void prefetch_scalars(ir::Function& function, const Context& context);
+
+/// The same for loops that only load and accumulate, where each thread loads several vectors in an
+/// iteration. To save registers, the assembler would wait for each before it asks for the next.
+void prefetch_thick_loops(ir::Function& function, const Context& context);
+
+/// Sets each loop's kLoopIsExact, while the marks that prove it are still there.
+void mark_exact_loops(ir::Function& function, const Context& context);
+
+/// Puts the kernel in a loop over its grid, which becomes its last three parameters. A program that
+/// fills its multiprocessor leaves the tensor cores idle while it waits for its first tiles and
+/// stores its last. If it stays to do the work of later programs, those waits overlap.
+void make_persistent(ir::Function& function, const Context& context);
+
+/// Makes loops fetch their tiles ahead as planned: into pipes, or else into registers.
+void build_pipelines(ir::Function& function, const Context& context, const Plan& plan);
+
+/// Hands the results of pipelined loops to TMA. It drops the anchor if nothing uses TMA at all.
+void store_by_tma(ir::Function& function, const Context& context);
+
+/// Copies tiles that are loaded only to go to shared memory straight there.
+void copy_directly(ir::Function& function, const Context& context);
+
+/// Makes each wgmma asynchronous, and waits for it as late as its uses allow.
+void place_waits(ir::Function& function, const Context& context);
+
+}  // namespace despina::gpu

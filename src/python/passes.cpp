@@ -1,0 +1,60 @@
+// The compiler's passes one at a time, on IR as text.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "backend/program.h"
+#include "despina/ir/text.h"
+#include "despina/ir/verify.h"
+#include "emit/spirv.h"
+#include "gpu/lower.h"
+#include "python/bindings.h"
+#include "python/gil.h"
+
+namespace despina::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+Target gpu_target(std::string_view name, int ptx_limit) {
+  if (name == "opencl") return emit::spirv_target();
+  const Target target = target_named(name);
+  return target.capability != 0 ? nvidia_target(target.capability, ptx_limit) : target;
+}
+
+void run_passes(ir::Function& function, const std::vector<std::string>& names,
+                std::string_view target, int num_warps, int num_stages, bool tensor_maps,
+                std::optional<bool> persistent) {
+  const Options options{.num_warps = num_warps,
+                        .num_stages = num_stages,
+                        .tensor_maps = tensor_maps,
+                        .persistent = persistent};
+  for (const std::string& name : names) {
+    gpu::run_pass(name, function, gpu_target(target, 0), options);
+    ir::verify(function, name);
+  }
+}
+
+std::string scheduled(const backend::Program& program, std::string_view target, int ptx_limit) {
+  return ir::print(
+      gpu::schedule(program.optimised(), gpu_target(target, ptx_limit), program.options()));
+}
+
+}  // namespace
+
+void bind_passes(nb::module_ module) {
+  const Options usual;
+  module.def("names", gpu::pass_names);
+  module.def("run", run_passes, "function"_a, "names"_a, "target"_a = "sm_90",
+             "num_warps"_a = usual.num_warps, "num_stages"_a = usual.num_stages,
+             "tensor_maps"_a = usual.tensor_maps, "persistent"_a = nb::none());
+  module.def("text", [](const ir::Function& function) {
+    return ir::print(function, ir::Locations::Print);
+  });
+  module.def("scheduled", scheduled, CompilingCall());
+}
+
+}  // namespace despina::python

@@ -1,0 +1,19 @@
+#include "target/tuning.h"
+
+#include "target/target.h"
+
+namespace despina {
+namespace {
+
+constexpr Tuning kNvidia{};
+
+/// For AMD and OpenCL, whose compilers unroll loops and move loads across iterations themselves.
+constexpr Tuning kLlvm{.hides_accumulating_loads = false, .rasterises = false, .least_fma_depth = 1};
+
+}  // namespace
+
+const Tuning& Target::tuning() const {
+  return capability != 0 ? kNvidia : kLlvm;
+}
+
+}  // namespace despina
