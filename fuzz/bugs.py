@@ -198,6 +198,17 @@ FACTS = [
     ),
 ]
 
+ADDRESSES = [
+    Bug(
+        "A difference is taken to have the strides of a sum",
+        "src/analysis/address_form.cpp",
+        "{in[1], -1}",
+        "{in[1]}",
+        "mixture",
+        ANALYSIS,
+    ),
+]
+
 EDGES = [
     Bug(
         "Offsets past 2³¹ are not widened",
@@ -294,4 +305,4 @@ LANGUAGE = [
     ),
 ]
 
-BUGS = [*LAYOUTS, *ORDER_OF_MEMORY, *PROXY_FENCES, *FACTS, *EDGES, *LANGUAGE]
+BUGS = [*LAYOUTS, *ORDER_OF_MEMORY, *PROXY_FENCES, *FACTS, *ADDRESSES, *EDGES, *LANGUAGE]

@@ -1,11 +1,12 @@
 #include "check/facts.h"
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "analysis/access.h"
-#include "analysis/ranges.h"
+#include "analysis/address_form.h"
 #include "check/interpret.h"
 #include "check/interpreter/faults.h"
 #include "despina/ir/builder.h"
@@ -98,19 +99,60 @@ std::string false_range(analysis::Range range, ir::Scalar scalar, Elements eleme
   return "the range from " + std::to_string(range.low) + " to " + std::to_string(range.high);
 }
 
+/// Holds tiles against their strides, where those follow from the arguments alone.
+class StrideChecker {
+ public:
+  StrideChecker(const ir::Function& function, const HostLaunch& launch)
+      : function_(function), launch_(launch), definitions_(ir::definitions(function)) {}
+
+  std::string false_stride(ir::Value value, Elements elements) const {
+    const ir::Type& type = function_.type(value);
+    for (int axis = 0; axis < type.rank() && !ir::is_float(type.scalar()); ++axis) {
+      const std::optional<uint32_t> stride = stride_of(value, type.axis_mask(axis));
+      const size_t gap = size_t{1} << type.axis_shift(axis);
+      for (size_t index = 0; stride && index < elements.size(); ++index) {
+        if (interpreter::coordinate(type, axis, index) == 0) continue;
+        if (static_cast<uint32_t>(elements[index] - elements[index - gap]) == *stride) continue;
+        return "the stride " + std::to_string(*stride) + " along axis " + std::to_string(axis);
+      }
+    }
+    return {};
+  }
+
+ private:
+  /// Modulo 2^32.
+  std::optional<uint32_t> stride_of(ir::Value value, uint32_t bits) const {
+    const auto stride = analysis::AddressReader(function_, definitions_).stride_of(value, bits);
+    if (!stride) return std::nullopt;
+    const ir::Values& parameters = function_.body.arguments;
+    auto product = static_cast<uint32_t>(stride->constant);
+    for (const ir::Value factor : stride->factors) {
+      const auto parameter = std::ranges::find(parameters, factor);
+      if (parameter == parameters.end()) return std::nullopt;
+      product *= static_cast<uint32_t>(launch_.arguments[parameter - parameters.begin()]);
+    }
+    return product;
+  }
+
+  const ir::Function& function_;
+  const HostLaunch& launch_;
+  const std::vector<const ir::Op*> definitions_;
+};
+
 }  // namespace
 
 std::string false_fact(const ir::Function& function, const HostLaunch& launch) {
   const analysis::AccessAnalysis analysis(function);
-  const analysis::RangeAnalysis ranges(function);
+  const StrideChecker strides(function, launch);
   std::string claim;
   ir::Value subject;
   UnspecifiedValues unspecified(function);
   InterpretOptions options;
   options.observe = [&](ir::Value value, Elements elements) {
     if (!claim.empty() || unspecified.observe(value, elements)) return;
-    claim = false_range(ranges[value], function.scalar(value), elements);
+    claim = false_range(analysis.ranges()[value], function.scalar(value), elements);
     if (claim.empty()) claim = false_claim(analysis[value], function.type(value), elements);
+    if (claim.empty()) claim = strides.false_stride(value, elements);
     subject = value;
   };
   interpret(function, launch, options);

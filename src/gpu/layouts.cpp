@@ -75,6 +75,12 @@ int paired_register(const Layout& layout) {
   return layout.registers == 0 ? kNoBit : std::countr_zero(layout.registers);
 }
 
+int axis_with(Type type, uint32_t bits) {
+  int axis = type.rank() - 1;
+  while (axis >= 0 && type.axis_mask(axis) != bits) --axis;
+  return axis;
+}
+
 int last_long_axis(Type type) {
   int axis = std::max(type.rank() - 1, 0);
   while (axis > 0 && type.dim(axis) == 1) --axis;

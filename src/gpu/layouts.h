@@ -44,6 +44,9 @@ uint32_t copy_bits(Block block, const Layout& layout);
 /// The register bit that shares a word in a transposing matrix access; kNoBit if there is none.
 int paired_register(const Layout& layout);
 
+/// The axis that owns just these flat bits, or -1.
+int axis_with(ir::Type type, uint32_t bits);
+
 /// The last axis that is longer than one, or else 0.
 int last_long_axis(ir::Type type);
 

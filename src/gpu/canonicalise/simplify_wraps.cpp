@@ -5,8 +5,9 @@
 #include <map>
 #include <optional>
 
-#include "gpu/canonicalise/spare_programs.h"
+#include "analysis/address_form.h"
 #include "gpu/canonicalise/canonicalise.h"
+#include "gpu/canonicalise/spare_programs.h"
 #include "gpu/queries.h"
 #include "ir/rewriter.h"
 #include "opt/passes.h"
@@ -147,18 +148,10 @@ class WrapTracer {
       const bool widens = op->code == Opcode::SExt;
       if (!widens && (!is_view(op->code) || op->code == Opcode::Join || op->code == Opcode::Split))
         break;
-      if (!widens) bits = kept_in_order(bits, operand_bits(function_, *op));
+      if (!widens) bits = analysis::through_view(function_, *op, bits).value_or(0);
       value = op->operands[0];
     }
     return {value, bits};
-  }
-
-  static uint32_t kept_in_order(uint32_t bits, const BitMap& map) {
-    const std::vector<int> all = bits_of(bits);
-    const auto keeps_place = [&](int bit) {
-      return map[bit] != kNoBit && map[bit] - map[all[0]] == bit - all[0];
-    };
-    return std::ranges::all_of(all, keeps_place) ? map.apply(bits) : 0;
   }
 
   bool is_same(Value a, uint32_t a_bits, Value b) const {
@@ -176,18 +169,14 @@ class WrapTracer {
 
   /// Whether the mask is false wherever, along the axis, the index reaches the bound.
   bool excludes_wrapped(Value mask, uint32_t mask_bits) const {
-    const auto [value, bits] = behind_views(mask, mask_bits);
-    const Op* op = definitions_[value.id];
-    if (op == nullptr || bits == 0) return false;
-    if (op->code == Opcode::And) {
-      return excludes_wrapped(op->operands[0], bits) || excludes_wrapped(op->operands[1], bits);
-    }
-    if (op->code != Opcode::Cmp) return false;
-    const auto predicate = op->attribute<Predicate>(0);
-    const size_t index = predicate == Predicate::Lt ? 0 : 1;
-    return (predicate == Predicate::Lt || predicate == Predicate::Gt) &&
-           is_same(op->operands[index], bits, wrap_.index) &&
-           is_same(op->operands[1 - index], bits, wrap_.bound);
+    const auto is_lost = [](const analysis::Condition& part) { return part.bits[0] == 0; };
+    const auto excludes = [&](const analysis::Condition& part) {
+      return part.bound && !part.bound->is_inclusive && !part.bound->is_unsigned &&
+             is_same(part.bound->index, part.bits[0], wrap_.index) &&
+             is_same(part.bound->limit, part.bits[0], wrap_.bound);
+    };
+    analysis::AddressReader reader(function_, definitions_);
+    return std::ranges::any_of(reader.conditions_of(mask, {mask_bits, 0}, is_lost), excludes);
   }
 
   const Function& function_;
@@ -279,12 +268,6 @@ class WrapSimplifier final : public Rewriter {
     for (const auto [load, bits] : *loads) added_masks_.insert({load, {in_bounds, bits}});
     bind(wrap.result, renamed(wrap.index));
     return true;
-  }
-
-  static int axis_with(Type type, uint32_t bits) {
-    int axis = type.rank() - 1;
-    while (axis >= 0 && type.axis_mask(axis) != bits) --axis;
-    return axis;
   }
 
   Value spread_along(Value mask, uint32_t bits, Type type) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/address_form.h"
+
 namespace despina::gpu {
 
 using namespace ir;
@@ -22,7 +24,8 @@ void FootprintMarker::mark(const Op& access, bool is_used) {
   const Layout layout = scheduled_.layout(pointer);
   Footprint footprint{.accesses = order_.of(access), .is_by_one_thread = layout.selected_by() == 0};
   if (is_one_run(pointer)) {
-    footprint.owners = owners_.emplace(values_.registers(pointer), owners_.size() + 1).first->second;
+    footprint.owners =
+        owners_.emplace(values_.registers(pointer), owners_.size() + 1).first->second;
     footprint.keeps_owners = moves_by_whole_tiles(pointer);
   }
   if (access.code == Opcode::Atomic && !is_used) {
@@ -78,17 +81,22 @@ bool FootprintMarker::moves_by_whole_tiles(Value pointer) const {
   return moves_by_multiples(pointer, facts_[pointer].step, scheduled_.type(pointer).size(), 0);
 }
 
-bool FootprintMarker::moves_by_multiples(Value value, int64_t step, int64_t length, int depth) const {
+bool FootprintMarker::moves_by_multiples(Value value, int64_t step, int64_t length,
+                                         int depth) const {
   constexpr int kDeepest = 6;
   if (loop_depths_[value.id] == 0) return true;
-  if (scheduled_.scalar(value) != Scalar::Ptr && facts_[value].divisibility() >= length) return true;
+  if (scheduled_.scalar(value) != Scalar::Ptr && facts_[value].divisibility() >= length)
+    return true;
   const Op* op = values_.definitions[value.id];
   if (op == nullptr || depth == kDeepest) return false;
-  const bool is_sum = op->code == Opcode::Add || op->code == Opcode::SExt ||
-                      op->code == Opcode::Broadcast || op->code == Opcode::Hint ||
-                      (op->code == Opcode::AddPtr && op->attribute(0) == step);
-  return is_sum && std::ranges::all_of(op->operands, [&](Value operand) {
-           return moves_by_multiples(operand, step, length, depth + 1);
+  if (op->code == Opcode::Broadcast || op->code == Opcode::Hint) {
+    return moves_by_multiples(op->operands[0], step, length, depth + 1);
+  }
+  const std::vector<analysis::Term> terms = analysis::terms_of(*op);
+  const bool counts_elements = op->code != Opcode::AddPtr || op->attribute(0) == step;
+  return !terms.empty() && counts_elements &&
+         std::ranges::all_of(terms, [&](const analysis::Term& term) {
+           return moves_by_multiples(term.value, step, length, depth + 1);
          });
 }
 

@@ -11,14 +11,11 @@ using namespace ir;
 
 namespace {
 
+/// An instruction adds a constant of 32 bits.
 Address split_offset(const ThreadBuilder& out, Value pointer) {
-  constexpr int64_t kFurthest = int64_t{1} << 26;
-  const Op* sum = out.match(pointer, Opcode::AddPtr);
-  const auto steps = sum != nullptr ? out.constant_of(sum->operands[1]) : std::nullopt;
-  if (!steps || *steps > kFurthest || *steps < -kFurthest || sum->attribute(0) > kVectorBytes) {
-    return {pointer};
-  }
-  return {sum->operands[0], *steps * sum->attribute(0)};
+  constexpr int64_t kFurthest = int64_t{1} << 30;
+  const auto [rest, bytes] = split_sum(out, pointer);
+  return bytes > kFurthest || bytes < -kFurthest ? Address{pointer} : Address{rest, bytes};
 }
 
 /// The first operands and attribute of the instruction that starts at a flat index.
@@ -102,8 +99,8 @@ class AtomicWriter {
   Attributes attributes_;
 };
 
-/// An access with a tail as two: of the vectors that are whole, and of the elements of those that are
-/// cut.
+/// An access with a tail as two: of the vectors that are whole, and of the elements of those that
+/// are cut.
 class TailWriter {
  public:
   TailWriter(ThreadBuilder& out, const TileAccess& access)

@@ -13,13 +13,6 @@ constexpr int kOffsetBits = 24;
 /// Further than any two offsets can make up.
 constexpr int64_t kFar = int64_t{1} << (kOffsetBits + 2);
 
-/// The value as `rest + constant`.
-std::pair<Value, int64_t> split_constant(const Folder& out, Value value) {
-  const Op* sum = out.match(value, Opcode::Add);
-  const auto constant = sum != nullptr ? out.constant_of(sum->operands[1]) : std::nullopt;
-  return constant ? std::pair(sum->operands[0], *constant) : std::pair(value, int64_t{0});
-}
-
 /// A 64-bit value as a base and a short 32-bit offset.
 struct Index {
   Value base;
@@ -38,7 +31,7 @@ Value short_source(const Folder& out, int threads, Value value) {
 }
 
 Index split_index(Folder& out, int threads, Value value) {
-  const auto [rest, constant] = split_constant(out, value);
+  const auto [rest, constant] = split_sum(out, value);
   if (!Range{constant, constant}.lies_in(Range::of_bits(kOffsetBits))) return {value, out.i32(0)};
   if (const Value offset = short_source(out, threads, rest)) {
     return {out.constant(Scalar::I64, 0), out.binary(Opcode::Add, offset, constant)};
@@ -83,7 +76,7 @@ Value distance(Folder& out, Value from, Value to) {
 }  // namespace
 
 Value extend_index(Folder& out, Opcode extension, Bounded index) {
-  const auto [rest, constant] = split_constant(out, index.value);
+  const auto [rest, constant] = split_sum(out, index.value);
   const Range all = Range::of_bits(bit_width(out.scalar(index.value)));
   const bool keeps_sign = extension == Opcode::SExt || index.range.is_non_negative();
   if (!keeps_sign || !Range{index.range.low - constant, index.range.high - constant}.lies_in(all))
@@ -101,7 +94,7 @@ std::optional<std::array<Values, 2>> narrow_comparands(Folder& out, int threads,
   for (size_t i = 0; i < a->offsets.size(); ++i) {
     // A constant goes on the left, and on the right what the elements share.
     const Value lead = out.binary(Opcode::Sub, b->offsets[i], a->offsets[i]);
-    const auto [shared, constant] = split_constant(out, out.binary(Opcode::Add, gap, lead));
+    const auto [shared, constant] = split_sum(out, out.binary(Opcode::Add, gap, lead));
     sides[0].push_back(out.i32(-constant));
     sides[1].push_back(shared);
   }

@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include "analysis/address_form.h"
 #include "gpu/finalise/finalise.h"
 #include "ir/rewriter.h"
 
@@ -16,18 +17,10 @@ using namespace ir;
 
 namespace {
 
-/// A pointer or an integer, times a constant and some integers that the loop does not change.
-struct Term {
-  Value value;
-  int64_t scale = 1;
-  Values factors;
-
-  friend auto operator<=>(const Term&, const Term&) = default;
-};
-
+using analysis::Term;
 using Terms = std::vector<Term>;
 
-/// An address as a sum, which is exact.
+/// An address as an exact sum, whose factors the loop does not change.
 struct Parts {
   Terms fixed;
   Terms moving;
@@ -36,7 +29,10 @@ struct Parts {
 class AddressCarrier {
  public:
   AddressCarrier(Function& function, Op& loop)
-      : function_(function), loop_(loop), body_(loop.regions[0]), are_exact_(loop.attributes.size() > kLoopIsExact && loop.attribute<bool>(kLoopIsExact)) {
+      : function_(function),
+        loop_(loop),
+        body_(loop.regions[0]),
+        are_exact_(loop.attributes.size() > kLoopIsExact && loop.attribute<bool>(kLoopIsExact)) {
     for (const Value argument : body_.arguments) local_[argument] = nullptr;
     for (const Op& op : body_.ops) {
       for (const Value result : op.results) local_[result] = &op;
@@ -78,20 +74,13 @@ class AddressCarrier {
         !std::ranges::all_of(op->operands, is_wide)) {
       return parts.moving.push_back(term);
     }
-    const auto follow = [&](size_t operand, int64_t scale) {
-      split({op->operands[operand], term.scale * scale, term.factors}, parts, depth + 1);
-    };
-    if (op->code == Opcode::Add || op->code == Opcode::AddPtr) {
-      follow(0, 1);
-      return follow(1, op->code == Opcode::AddPtr ? op->attribute(0) : 1);
+    const Terms inner = analysis::terms_of(*op, [&](Value side) { return !local_.contains(side); });
+    if (inner.empty()) parts.moving.push_back(term);
+    for (Term each : inner) {
+      each.scale *= term.scale;
+      each.factors.insert(each.factors.begin(), term.factors.begin(), term.factors.end());
+      split(std::move(each), parts, depth + 1);
     }
-    if (op->code == Opcode::SExt) return follow(0, 1);
-    for (size_t side = 0; op->code == Opcode::Mul && side < 2; ++side) {
-      if (local_.contains(op->operands[side])) continue;
-      term.factors.push_back(op->operands[side]);
-      return follow(1 - side, 1);
-    }
-    parts.moving.push_back(term);
   }
 
   Value carried(Value address, const Parts& parts) {

@@ -14,13 +14,6 @@ using namespace ir;
 
 namespace {
 
-int axis_with_bits(Type type, uint32_t bits) {
-  for (int axis = 0; axis < type.rank(); ++axis) {
-    if (type.axis_mask(axis) == bits) return axis;
-  }
-  internal_error("a matrix's axis is not one of its source's");
-}
-
 class OperandStager final : public Rewriter {
  public:
   explicit OperandStager(Function& function) : Rewriter(function), facts_(function) {
@@ -75,7 +68,7 @@ class OperandStager final : public Rewriter {
     const Type tile = function.type(source.value);
     const int natural = natural_axis(source.value);
     if (!needs_rows_along_k(mma, tile, natural)) return {source.value, natural};
-    return {source.value, axis_with_bits(tile, bits_of_k(mma, side, source))};
+    return {source.value, axis_with(tile, bits_of_k(mma, side, source))};
   }
 
   uint32_t bits_of_k(const Op& mma, size_t side, const MatrixSource& source) const {

@@ -9,22 +9,18 @@ using namespace ir;
 
 namespace {
 
-/// A constant times some scalars.
-struct Stride {
-  int64_t constant = 0;
-  Values factors;
-
-  bool is(int64_t value) const { return constant == value && (value == 0 || factors.empty()); }
-};
-
-/// The flat bits of the tile's columns and of its rows, in some tile that it is computed from.
-using AxisBits = std::array<uint32_t, 2>;
+using analysis::AxisBits;
+using analysis::Bound;
+using analysis::Condition;
 
 class TmaTileFinder {
  public:
   TmaTileFinder(const Function& function, const Definitions& definitions,
                 const analysis::AccessAnalysis& facts)
-      : function_(function), definitions_(definitions), facts_(facts) {}
+      : function_(function),
+        definitions_(definitions),
+        facts_(facts),
+        reader_(function, definitions) {}
 
   TmaSearch find(const Op& access) {
     const auto refuse = [](std::string_view why) { return TmaSearch{.refusal = why}; };
@@ -65,8 +61,8 @@ class TmaTileFinder {
   }
 
   bool read_strides(AxisBits bits) {
-    const auto columns = stride_of(tile_.pointer, bits[0]);
-    const auto rows = stride_of(tile_.pointer, bits[1]);
+    const auto columns = reader_.stride_of(tile_.pointer, bits[0]);
+    const auto rows = reader_.stride_of(tile_.pointer, bits[1]);
     if (!columns || !columns->is(tile_.element_bytes) || !rows) return false;
     tile_.row_stride = rows->constant;
     tile_.row_factors = rows->factors;
@@ -77,129 +73,42 @@ class TmaTileFinder {
     return analysis::constant_of(function_, definitions_, value);
   }
 
-  /// The bits in a view's operand, if they are none or still one run in the same order.
-  std::optional<uint32_t> through(const Op& view, uint32_t bits) const {
-    if (view.code == Opcode::Join || view.code == Opcode::Split) return std::nullopt;
-    const BitMap map = operand_bits(function_, view);
-    if (map.apply(bits) == 0) return 0;
-    const int first = std::countr_zero(bits);
-    for (const int bit : bits_of(bits)) {
-      if (map[bit] == kNoBit || map[bit] - map[first] != bit - first) return std::nullopt;
-    }
-    return map.apply(bits);
-  }
-
-  /// The scalar that every element equals, as a stride.
-  std::optional<Stride> uniform(Value value) const {
-    if (const auto constant = constant_of(value)) return Stride{*constant};
-    const Op* op = definitions_[value.id];
-    if (op == nullptr || op->code != Opcode::Broadcast) return std::nullopt;
-    if (function_.type(op->operands[0]).is_tile()) return std::nullopt;
-    return Stride{1, {op->operands[0]}};
-  }
-
-  static std::optional<Stride> times(std::optional<Stride> a, const std::optional<Stride>& b) {
-    if (!a || !b || __builtin_mul_overflow(a->constant, b->constant, &a->constant)) return {};
-    a->factors.insert(a->factors.end(), b->factors.begin(), b->factors.end());
-    return a;
-  }
-
-  static std::optional<Stride> plus(std::optional<Stride> a, const std::optional<Stride>& b) {
-    if (!a || !b) return {};
-    if (a->is(0) || b->is(0)) return a->is(0) ? b : a;
-    if (a->factors != b->factors ||
-        __builtin_add_overflow(a->constant, b->constant, &a->constant)) {
-      return {};
-    }
-    return a;
-  }
-
-  /// How much the value grows with each step along the axis that has these flat bits.
-  std::optional<Stride> stride_of(Value value, uint32_t bits) {
-    if (bits == 0 || constant_of(value)) return Stride{};
-    const Op* op = definitions_[value.id];
-    if (op == nullptr || bit_width(function_.scalar(value)) < 32 || --budget_ < 0) return {};
-    const Values& in = op->operands;
-    if (is_view(op->code)) {
-      const auto inner = through(*op, bits);
-      return inner ? stride_of(in[0], *inner) : std::nullopt;
-    }
-    const auto scaled = [&](Value operand, int64_t factor) {
-      return times(stride_of(operand, bits), Stride{factor});
-    };
-    switch (op->code) {
-      case Opcode::Iota:
-        if (!std::has_single_bit(bits + (bits & -bits))) return {};
-        return Stride{bits & -bits};
-      case Opcode::SExt: return stride_of(in[0], bits);
-      case Opcode::Trunc: {
-        // A long stride may lose bits.
-        const auto stride = stride_of(in[0], bits);
-        const bool is_short =
-            stride && stride->factors.empty() && std::abs(stride->constant) <= INT16_MAX;
-        return is_short ? stride : std::nullopt;
-      }
-      case Opcode::Add: return plus(scaled(in[0], 1), scaled(in[1], 1));
-      case Opcode::Sub: return plus(scaled(in[0], 1), scaled(in[1], -1));
-      case Opcode::AddPtr: return plus(scaled(in[0], 1), scaled(in[1], op->attribute(0)));
-      case Opcode::Mul: {
-        const size_t side = uniform(in[1]) ? 0 : 1;
-        const auto stride = times(stride_of(in[side], bits), uniform(in[1 - side]));
-        const bool wraps = stride && function_.scalar(value) == Scalar::I32 &&
-                           stride->constant != static_cast<int32_t>(stride->constant);
-        return wraps ? std::nullopt : stride;
-      }
-      default: return {};
-    }
-  }
-
   bool read_mask(Value mask, AxisBits bits) {
-    if (constant_of(mask) == -1) return true;
-    if (constant_of(mask) || bits == AxisBits{}) {
-      tile_.gates.push_back(mask);
-      return true;
-    }
-    const Op* op = definitions_[mask.id];
-    if (op == nullptr || --budget_ < 0) return false;
-    if (is_view(op->code)) {
-      const auto columns = through(*op, bits[0]);
-      const auto rows = through(*op, bits[1]);
-      return columns && rows && read_mask(op->operands[0], {*columns, *rows});
-    }
-    if (op->code == Opcode::And) {
-      return read_mask(op->operands[0], bits) && read_mask(op->operands[1], bits);
-    }
-    if (op->code != Opcode::Cmp || function_.scalar(op->operands[0]) == Scalar::Ptr) return false;
-    const Value a = op->operands[0];
-    const Value b = op->operands[1];
-    switch (op->attribute<Predicate>(0)) {
-      case Predicate::Lt: return read_order(mask, {a, b, false}, bits);
-      case Predicate::LtU:
-        return facts_[b].non_negative && read_order(mask, {a, b, false}, bits) &&
-               read_sign(mask, a, bits);
-      case Predicate::Le: return read_order(mask, {a, b, true}, bits);
-      case Predicate::Gt: return read_order(mask, {b, a, false}, bits);
-      case Predicate::Ge: return read_order(mask, {b, a, true}, bits);
-      default: return false;
-    }
+    const auto is_gate = [&](const Condition& part) {
+      return constant_of(part.mask) || part.bits == AxisBits{};
+    };
+    return std::ranges::all_of(reader_.conditions_of(mask, bits, is_gate),
+                               [&](const Condition& part) {
+                                 if (!is_gate(part))
+                                   return part.bound && read_bound(part, *part.bound);
+                                 if (constant_of(part.mask) != -1) tile_.gates.push_back(part.mask);
+                                 return true;
+                               });
+  }
+
+  bool read_bound(const Condition& part, const Bound& bound) {
+    if (!bound.is_unsigned) return read_order(part.mask, bound, part.bits);
+    return facts_[bound.limit].non_negative && read_order(part.mask, bound, part.bits) &&
+           read_sign(part.mask, bound.index, part.bits);
   }
 
   /// The axis along which the value counts up by one, if it is the same along the other.
   std::optional<size_t> counting_axis(Value value, AxisBits bits) {
-    const auto columns = stride_of(value, bits[0]);
-    const auto rows = stride_of(value, bits[1]);
+    const auto columns = reader_.stride_of(value, bits[0]);
+    const auto rows = reader_.stride_of(value, bits[1]);
     if (!columns || !rows) return std::nullopt;
     if (columns->is(1) && rows->is(0)) return 0;
     return rows->is(1) && columns->is(0) ? std::optional<size_t>(1) : std::nullopt;
   }
 
-  bool read_order(Value mask, const Limit& order, AxisBits bits) {
-    if (uniform(order.bound)) {
+  bool read_order(Value mask, const Bound& order, AxisBits bits) {
+    if (reader_.uniform(order.limit)) {
       const auto axis = counting_axis(order.index, bits);
-      if (axis) tile_.axes[*axis].limits.push_back(order);
+      if (axis) tile_.axes[*axis].bounds.push_back(order);
       return axis.has_value();
     }
-    return constant_of(order.index) == 0 && order.inclusive && read_sign(mask, order.bound, bits);
+    return constant_of(order.index) == 0 && order.is_inclusive &&
+           read_sign(mask, order.limit, bits);
   }
 
   /// For a mask that is false where the index is negative.
@@ -269,7 +178,7 @@ class TmaTileFinder {
   /// A store writes whole groups of 16 bytes even where its map's extent ends within one, and it
   /// cannot start at a negative coordinate.
   bool can_be_stored(bool mask_is_aligned) const {
-    return (mask_is_aligned || tile_.axes[0].limits.empty()) && not_negative_[0].empty() &&
+    return (mask_is_aligned || tile_.axes[0].bounds.empty()) && not_negative_[0].empty() &&
            not_negative_[1].empty();
   }
 
@@ -286,23 +195,23 @@ class TmaTileFinder {
     using Kind = LaunchValue::Kind;
     TmaAxis& axis = tile_.axes[which];
     const Values& guarded = not_negative_[which];
-    if (guarded.empty() && (which == 1 || axis.limits.empty() || mask_is_aligned)) return axis.size;
+    if (guarded.empty() && (which == 1 || axis.bounds.empty() || mask_is_aligned)) return axis.size;
 
-    if (axis.limits.size() != 1 || axis.limits[0].inclusive) return std::nullopt;
-    const Limit& limit = axis.limits[0];
-    const analysis::Facts& index = facts_[limit.index];
+    if (axis.bounds.size() != 1 || axis.bounds[0].is_inclusive) return std::nullopt;
+    const analysis::Bound& bound = axis.bounds[0];
+    const analysis::Facts& index = facts_[bound.index];
     const bool stays_positive = index.non_negative || !guarded.empty();
     const bool is_aligned = std::ranges::any_of(index.axes, [&](const analysis::AxisFacts& along) {
       return along.contiguity > 1 && along.divisibility * tile_.element_bytes >= kVectorBytes;
     });
-    const auto bound = launch_value(limit.bound);
-    if (!bound || !fits_a_coordinate(limit.bound) || !stays_positive ||
+    const auto limit = launch_value(bound.limit);
+    if (!limit || !fits_a_coordinate(bound.limit) || !stays_positive ||
         (which == 0 && !is_aligned) ||
-        std::ranges::count(guarded, limit.index) != std::ssize(guarded)) {
+        std::ranges::count(guarded, bound.index) != std::ssize(guarded)) {
       return std::nullopt;
     }
     axis.has_true_extent = true;
-    return LaunchValue::combine(Kind::Min, LaunchValue::combine(Kind::Max, *bound, 1),
+    return LaunchValue::combine(Kind::Min, LaunchValue::combine(Kind::Max, *limit, 1),
                                 kMostCoordinate);
   }
 
@@ -325,13 +234,12 @@ class TmaTileFinder {
   const Function& function_;
   const Definitions& definitions_;
   const analysis::AccessAnalysis& facts_;
+  analysis::AddressReader reader_;
   TmaTile tile_;
   bool is_store_ = false;
   /// For each axis, the indices that the mask tests to be at least zero.
   std::array<Values, 2> not_negative_;
-  // Expressions share their parts, so following them could take exponential time.
-  int budget_ = 1000;
-  int launch_budget_ = 24;
+  int launch_budget_ = 24;  ///< The operations that a map's expressions may have.
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "analysis/address_form.h"
 #include "gpu/queries.h"
 
 // Tiles of pointers that TMA can fetch or store whole.
@@ -17,17 +18,10 @@ namespace despina::gpu {
 
 constexpr int64_t kMostCoordinate = INT32_MAX;
 
-/// Along one axis, only elements with `index < bound` (or `<=`) are accessed. Both are tiles.
-struct Limit {
-  ir::Value index;
-  ir::Value bound;
-  bool inclusive = false;
-};
-
 struct TmaAxis {
   int64_t size = 1;
-  std::vector<Limit> limits;
-  /// The map's extent is the one limit's bound, and the coordinate its index, which is thus also
+  std::vector<analysis::Bound> bounds;  ///< Only elements within all of these are accessed.
+  /// The map's extent is the one bound's limit, and the coordinate its index, which is thus also
   /// cut off below zero. Otherwise the extent is `size`, and the coordinate is pushed towards it.
   bool has_true_extent = false;
 };

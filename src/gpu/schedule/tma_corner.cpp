@@ -64,18 +64,18 @@ class CornerFinder {
 
   Value coordinate(const TmaAxis& axis) {
     if (axis.has_true_extent) {
-      const Limit& limit = axis.limits[0];
-      require(out_.compare(Predicate::Gt, first_of(renamed_(limit.bound)), 0));
+      const analysis::Bound& bound = axis.bounds[0];
+      require(out_.compare(Predicate::Gt, first_of(renamed_(bound.limit)), 0));
       const int64_t furthest = kMostCoordinate + 1 - axis.size;
-      return out_.resize(clamp(first_of(renamed_(limit.index)), -furthest, furthest), Scalar::I32);
+      return out_.resize(clamp(first_of(renamed_(bound.index)), -furthest, furthest), Scalar::I32);
     }
     Value cut = out_.i32(0);
-    for (const Limit& limit : axis.limits) {
-      const Value end = out_.binary(Opcode::Add, wide(first_of(renamed_(limit.index))),
-                                    axis.size - (limit.inclusive ? 1 : 0));
-      const Value excess = out_.binary(Opcode::Sub, end, wide(first_of(renamed_(limit.bound))));
+    for (const analysis::Bound& bound : axis.bounds) {
+      const Value end = out_.binary(Opcode::Add, wide(first_of(renamed_(bound.index))),
+                                    axis.size - (bound.is_inclusive ? 1 : 0));
+      const Value excess = out_.binary(Opcode::Sub, end, wide(first_of(renamed_(bound.limit))));
       const Value own = out_.resize(clamp(excess, 0, axis.size), Scalar::I32);
-      cut = &limit == axis.limits.data() ? own : out_.binary(Opcode::MaxS, cut, own);
+      cut = &bound == axis.bounds.data() ? own : out_.binary(Opcode::MaxS, cut, own);
     }
     return cut;
   }
@@ -97,7 +97,7 @@ int map_number(Function& function, const TmaTile& tile) {
 }
 
 TmaCorner find_corner(Folder& out, const TmaTile& tile,
-                    const std::function<Value(Value)>& renamed) {
+                      const std::function<Value(Value)>& renamed) {
   return CornerFinder(out, tile, renamed).find();
 }
 
