@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import sys
+from collections import Counter
 from pathlib import Path
 
 from replay import corpus
@@ -39,19 +40,26 @@ def changed_jobs(before: Outcomes, after: Outcomes) -> list[Job]:
     )
 
 
-def print_table(targets: list[str], before: Outcomes, after: Outcomes) -> None:
-    changed = changed_jobs(before, after)
-    print(f"{'target':10}{'kernels':>9}{'changed':>9}{'time, after over before':>26}")
-    for target in targets:
+def reordered_jobs(trees: tuple[Path, Path | None], changed: list[Job]) -> list[Job]:
+    """Those in which only the order of pure operations differs."""
+    old, new = (outcomes_of(tree, changed, "--dataflow") for tree in trees)
+    return [job for job in changed if old[job].get("dataflow", "") == new[job].get("dataflow")]
+
+
+def print_table(before: Outcomes, after: Outcomes, reordered: list[Job]) -> None:
+    changed = Counter(target for target, _ in changed_jobs(before, after))
+    moved = Counter(target for target, _ in reordered)
+    print(f"{'target':10}{'kernels':>9}{'changed':>9}{'only in order':>15}{'time ratio':>12}")
+    for target in sorted({target for target, _ in after}):
         jobs = [job for job in after if job[0] == target]
         timed = [job for job in jobs if "seconds" in before[job] and "seconds" in after[job]]
         old, new = (sum(side[job]["seconds"] for job in timed) for side in (before, after))
         ratio = f"{new / old:.2f}" if old else "-"
-        print(f"{target:10}{len(jobs):9}{sum(job[0] == target for job in changed):9}{ratio:>26}")
+        print(f"{target:10}{len(jobs):9}{changed[target]:9}{moved[target]:15}{ratio:>12}")
 
 
 def print_differences(trees: tuple[Path, Path | None], jobs: list[Job]) -> None:
-    sides = [outcomes_of(tree, jobs, with_text=True) for tree in trees]
+    sides = [outcomes_of(tree, jobs, "--text") for tree in trees]
     for job in jobs:
         old, new = (side[job]["text"].splitlines() for side in sides)
         name = f"{job[1].stem} for {job[0]}"
@@ -73,11 +81,14 @@ def main() -> int:
     jobs = [(target, path) for path in kernels for target in arguments.targets]
     before, after = (outcomes_of(tree, jobs) for tree in trees)
     changed = changed_jobs(before, after)
+    reordered = reordered_jobs(trees, changed)
+    # Those that differ in more than order come first.
+    changed = sorted(set(changed) - set(reordered)) + reordered
     if arguments.diff:
         print_differences(trees, changed[:MOST_LISTED])
     for target, path in changed[:MOST_LISTED]:
         print(f"{path.stem} for {target}: {after[target, path].get('failure', 'changed')}")
-    print_table(arguments.targets, before, after)
+    print_table(before, after, reordered)
     return 1 if changed else 0
 
 

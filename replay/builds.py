@@ -36,14 +36,14 @@ def built_tree(commit: str, folder: Path) -> Path:
     return tree
 
 
-def outcomes_of(tree: Path | None, jobs: Iterable[Job], with_text: bool = False) -> Outcomes:
-    """With no tree, the build that this process would import answers."""
+def outcomes_of(tree: Path | None, jobs: Iterable[Job], *flags: str) -> Outcomes:
+    """With no tree, the build that this process would import answers. See compiling.py."""
     command, environment = [sys.executable], dict(os.environ)
     if tree is not None:
         # Without -S, an editable installation would come before the tree.
         command.append("-S")
         environment["PYTHONPATH"] = os.pathsep.join([str(tree / "python"), *sys.path])
-    command += ["-m", "replay.compiling", *(["--text"] if with_text else [])]
+    command += ["-m", "replay.compiling", *flags]
     listed = "".join(f"{target} {path}\n" for target, path in jobs).encode()
     lines = _run(*command, input=listed, cwd=tree or ROOT, env=environment).splitlines()
     return {(each["target"], Path(each["path"])): each for each in map(json.loads, lines)}

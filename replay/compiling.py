@@ -1,9 +1,11 @@
 """Compiles kernels of the corpus with this tree's build.
 
 Each line of the standard input names a target and a kernel's file. Each line of the output is a
-JSON object with those two, the code's digest and the processor time; with --text, the code too.
+JSON object with those two, the code's digest and the processor time. With --text it has the code
+too, and with --dataflow the digest of its Thread IR that ignores the order of pure operations.
 """
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -13,6 +15,7 @@ import struct
 import sys
 import time
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,7 @@ from despina._native import runtime as native
 from despina.compiler import parse_options
 from despina.compiler.stages import Stages
 from despina.devices import CPU_TARGET, OPENCL_TARGET, GPUTarget, amd_target
+from replay.dataflow import dataflow_digest
 
 TARGETS = {
     **{f"sm_{number}": GPUTarget("cuda", number, 32) for number in (80, 89, 90, 100)},
@@ -61,11 +65,15 @@ def spirv_listing(binary: bytes) -> str:
     return "\n".join(lines)
 
 
-def code_of(entry: dict[str, Any], target: GPUTarget) -> str:
+def stages_of(entry: dict[str, Any], target: GPUTarget) -> Stages:
     given = entry["options"] | {"line_info": False, "ptx_version": PTX_VERSION}
-    stages = Stages(
+    return Stages(
         native.parse_ir(entry["tiles"]), parse_options(given, target), entry["overlapping"]
     )
+
+
+def code_of(entry: dict[str, Any], target: GPUTarget) -> str:
+    stages = stages_of(entry, target)
     if target.backend == "opencl":
         return spirv_listing(stages["spirv"])
     if target.backend != "cuda":
@@ -75,7 +83,7 @@ def code_of(entry: dict[str, Any], target: GPUTarget) -> str:
     return f"// {launch}\n{code.ptx}"
 
 
-def outcome_of(job: tuple[str, str], with_text: bool) -> dict[str, Any]:
+def outcome_of(job: tuple[str, str], wanted: Sequence[str]) -> dict[str, Any]:
     target, path = job
     entry = json.loads(Path(path).read_text())
     began = time.process_time()
@@ -86,13 +94,18 @@ def outcome_of(job: tuple[str, str], with_text: bool) -> dict[str, Any]:
     seconds = time.process_time() - began
     text = renumbered(code)
     outcome = {"digest": hashlib.sha256(text.encode()).hexdigest(), "seconds": seconds}
-    return outcome | {"text": text} if with_text else outcome
+    if "--text" in wanted:
+        outcome["text"] = text
+    if "--dataflow" in wanted:
+        with contextlib.suppress(DespinaError, KeyError):
+            outcome["dataflow"] = dataflow_digest(stages_of(entry, TARGETS[target])["threads"])
+    return outcome
 
 
 def main() -> None:
     os.environ["DESPINA_CACHE_SIZE"] = "0"
     jobs = [tuple(line.rstrip("\n").split(" ", 1)) for line in sys.stdin]
-    compile_one = functools.partial(outcome_of, with_text="--text" in sys.argv)
+    compile_one = functools.partial(outcome_of, wanted=sys.argv[1:])
     for (target, path), outcome in run_isolated(compile_one, jobs, native.cpu_threads()):
         if isinstance(outcome, Failure):
             outcome = {"failure": outcome.reason, "text": outcome.reason}
