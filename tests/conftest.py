@@ -24,6 +24,11 @@ def pytest_addoption(parser):
         help="also assemble each kernel that is simulated; the tools must be installed",
     )
     parser.addoption(
+        "--rewrite-ir",
+        action="store_true",
+        help="write what the passes give into the files of tests/ir, instead of comparing",
+    )
+    parser.addoption(
         "--emulate",
         action="store_true",
         help="on AMD's devices, run the LLVM IR on this processor in the simulator's place",

@@ -10,6 +10,7 @@
 #include "gpu/canonicalise/canonicalise.h"
 #include "gpu/distribute/distribute.h"
 #include "gpu/finalise/finalise.h"
+#include "gpu/forms.h"
 #include "gpu/layout/layout.h"
 #include "gpu/mma/mma.h"
 #include "gpu/plan/grid_plan.h"
@@ -23,9 +24,6 @@ namespace despina::gpu {
 using namespace ir;
 
 namespace {
-
-/// How far the lowering has come.
-enum class Form : uint8_t { Tiles, Dots, Mmas, Pipes, Layouts, Offsets, Threads, Any };
 
 struct Pass {
   std::string_view name;
@@ -61,9 +59,9 @@ constexpr Pass kScheduling[] = {
     {"store_by_tma", store_by_tma, Form::Pipes},
     {"copy_directly", copy_directly, Form::Pipes},
     {"place_waits", place_waits, Form::Pipes},
-    {"assign_layouts", assign_layouts, Form::Pipes},
+    {"assign_layouts", assign_layouts, Form::Waits},
     {"add_scratch", add_scratch, Form::Layouts},
-    {"allocate_shared_memory", allocate_shared_memory, Form::Layouts},
+    {"allocate_shared_memory", allocate_shared_memory, Form::Scratch},
 };
 
 /// These run once, for the strategy that is taken.
@@ -98,7 +96,6 @@ std::optional<Function> pipelined(Function function, const Context& context,
   if (context.remarks != nullptr)
     std::ranges::copy(describe(*plan), std::back_inserter(*context.remarks));
   build_pipelines(function, context, *plan);
-  after_pass("pipeline_loops", function);
   return function;
 }
 
@@ -118,7 +115,9 @@ Function schedule_best(const Function& prepared, const Context& context) {
   const auto scheduled_by = [&](const Strategy& strategy) {
     if (context.remarks != nullptr) context.remarks->resize(earlier_remarks);
     std::optional<Function> function = pipelined(prepared, context, strategy);
-    if (function) run_all(kScheduling, *function, context);
+    if (!function) return function;
+    after_pass("pipeline_loops", *function);
+    run_all(kScheduling, *function, context);
     return function;
   };
   for (const Strategy& strategy : rank_strategies(prepared, context)) {
@@ -153,35 +152,6 @@ std::vector<Pass> all_passes() {
   std::ranges::copy(kScheduling, std::back_inserter(passes));
   std::ranges::copy(kFinalising, std::back_inserter(passes));
   return passes;
-}
-
-/// What the function lacks, or has too much of, to be in that form. Empty if nothing.
-std::string_view mismatch(const Function& function, Form form) {
-  const auto holds = [&](const std::function<bool(const Op&)>& test) {
-    return contains(function.body, test);
-  };
-  if (form == Form::Any) return {};
-  if (form == Form::Tiles) return function.level() == Level::Tile ? "" : "Tile IR";
-  if (form == Form::Threads) return function.level() == Level::Thread ? "" : "Thread IR";
-  if (function.level() != Level::Scheduled) return "Scheduled IR, which assign_warps makes";
-  if (form == Form::Dots) {
-    const auto is_scheduled = [](const Op& op) { return info(op.code).level == Level::Scheduled; };
-    return holds(is_scheduled) || !function.layouts.empty() ? "only Tile IR's operations" : "";
-  }
-  if (contains(function.body, Opcode::Dot)) return "an mma for each dot";
-  if (function.layouts.empty() != (form < Form::Layouts)) {
-    return form < Form::Layouts ? "tiles with no layouts" : "tiles with layouts";
-  }
-  if (form == Form::Mmas && contains(function.body, Opcode::PipeCreate)) return "no pipes";
-  const auto lacks_offset = [](const Op& op) {
-    return op.code == Opcode::Alloc && op.attributes.empty();
-  };
-  return form == Form::Offsets && holds(lacks_offset) ? "an offset for each alloc" : "";
-}
-
-void require_form(std::string_view pass, const Function& function, Form form) {
-  const std::string_view wanted = mismatch(function, form);
-  if (!wanted.empty()) throw CompileError(std::string(pass) + " takes " + std::string(wanted));
 }
 
 void run_on_tiles(std::string_view name, Function& function) {

@@ -8,20 +8,20 @@
 namespace despina::ir {
 namespace {
 
-using Kind = LaunchValue::Kind;
+using StepKind = LaunchValue::Kind;
 
-bool is_leaf(Kind kind) {
-  return kind == Kind::Constant || kind == Kind::Parameter;
+bool is_leaf(StepKind kind) {
+  return kind == StepKind::Constant || kind == StepKind::Parameter;
 }
 
-int64_t apply(Kind kind, int64_t a, int64_t b) {
+int64_t apply(StepKind kind, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);
   switch (kind) {
-    case Kind::Add: return static_cast<int64_t>(x + y);
-    case Kind::Sub: return static_cast<int64_t>(x - y);
-    case Kind::Mul: return static_cast<int64_t>(x * y);
-    case Kind::Min: return std::min(a, b);
+    case StepKind::Add: return static_cast<int64_t>(x + y);
+    case StepKind::Sub: return static_cast<int64_t>(x - y);
+    case StepKind::Mul: return static_cast<int64_t>(x * y);
+    case StepKind::Min: return std::min(a, b);
     default: return std::max(a, b);
   }
 }

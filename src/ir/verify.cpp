@@ -103,6 +103,7 @@ class Verifier {
       const Value argument = arguments[index];
       require(argument.id < states_.size() && !function_.type(argument).is_tile(),
               "a parameter is no scalar");
+      require(function_.type(argument).kind() == Kind::Plain, "a parameter is no scalar");
       const int divisibility = function_.parameters[index].divisibility;
       require(divisibility > 0 && std::has_single_bit(static_cast<unsigned>(divisibility)),
               "a parameter's divisibility is no power of two");

@@ -6,7 +6,7 @@
 namespace despina::test {
 
 /// Kernels in the IR's text, exactly as it is printed. Between them they use every form of line.
-inline constexpr std::array<std::string_view, 4> kSamples = {
+inline constexpr std::array<std::string_view, 5> kSamples = {
     R"(name "caf\c3\a9 \22one\22.py"
 name "scale"
 position @1 file 0 function 1 line 3 column 4
@@ -97,6 +97,50 @@ kernel "threads" threads 32 (%0: ptr "x", %1: i32 "n") {
   %7: i32 = shuffle %5, %2 [xor]
   %8: i64 = pack %7, %6
   store.global %0, %3, %8 [0, none, normal]
+  yield
+}
+)",
+    R"(map element 2 swizzle 128 base (parameter 1) box 64 extent (const 64) stride (const 2) box 64 extent (const 64) stride (const 128)
+layout #1 registers (1 8 16 32 512) lanes (2 4 64 128 256) warps (1024 2048) fragment (512 8)
+kernel "roles" warps 4 lanes 32 producers 32 anchor 1 occupancy 2 raster 64 (%0: i32 "n", %1: i64 "anchor") {
+  %2: i32 = const [0]
+  %3: i32 = const [1]
+  %4: i1 = const [1]
+  %5: shared<2 x f16[64x64] inner 1> = alloc [0]
+  %6: mbarriers<4> = alloc [16384]
+  mbarrier.init %6 [0, 2, 1]
+  mbarrier.init %6 [2, 2, 4]
+  fence.shared
+  %7: pipe<2> = pipe.create %5, %6
+  %8: cursor<2> = cursor.at %2
+  specialise [0, 0] {
+    %9: cursor<2> = for %2, %0, %3, %8 [up, 0, 0, pipelined, exact] (%10: i32, %11: cursor<2>) {
+      pipe.acquire %7, %11
+      %12: mbarriers<1> = pipe.expect %7, %11 [8192]
+      tma.load %12, %5, %11, %2, %10 [0]
+      %13: cursor<2> = cursor.next %11
+      yield %13
+    }
+    yield
+  } {
+    %14: f32[64x64] #1 = const [0]
+    %15: pending<f32[64x64] #1> = mma.begin %14
+    %16: pending<f32[64x64] #1>, %17: cursor<2> = for %2, %0, %3, %15, %8 [up, 0, 0, pipelined, exact] (%18: i32, %19: pending<f32[64x64] #1>, %20: cursor<2>) {
+      pipe.wait %7, %20
+      %21: view<f16[64x64]> = stage %5, %20
+      %22: pending<f32[64x64] #1> = mma.async %21, %21, %19 [wgmma, 0, stages_a, alone, b_across_k, crosses]
+      mma.wait %5 [1]
+      pipe.release %7, %20, %4
+      %23: cursor<2> = cursor.next %20
+      yield %22, %23
+    }
+    %24: f32[64x64] #1 = mma.wait %16, %5 [0]
+    %25: scratch<i32[64]> = alloc [0] "totals"
+    %26: f32[64x64] #1 = convert %24, %25
+    sync.shared
+    mbarrier.invalidate %6
+    yield
+  }
   yield
 }
 )",

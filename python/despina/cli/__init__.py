@@ -13,7 +13,7 @@ from despina.toolchain import commands as toolchain_commands
 
 
 def _parser() -> argparse.ArgumentParser:
-    from despina.cli import companion, compiling, exporting
+    from despina.cli import companion, compiling, exporting, passes
 
     parser = argparse.ArgumentParser(prog="despina", description=despina.__doc__)
     version = f"despina {despina.release} (Triton language {despina.__version__})"
@@ -21,6 +21,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     running.add_command(commands)
     compiling.add_command(commands)
+    passes.add_command(commands)
     exporting.add_command(commands)
     companion.add_command(commands)
     toolchain_commands.add_commands(commands)

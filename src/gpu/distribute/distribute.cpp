@@ -211,6 +211,12 @@ class Distributor {
     const auto [a, b, c] = std::array{op.operands[0], op.operands[1], op.operands[2]};
     const Product product{MmaShape(scheduled_, op), mma_layouts(scheduled_, op), registers(a),
                           registers(b), registers(c)};
+    const auto suits = [&](Value operand, const Layout& wanted) {
+      return registers(operand).empty() || layout_of(operand) == wanted;
+    };
+    ensure(
+        suits(a, product.layouts.a) && suits(b, product.layouts.b) && suits(c, product.layouts.c),
+        "an operand's layout does not suit its instruction");
     switch (instruction_of(op)) {
       case Instruction::MmaSync: return multiply_by_warps(out_, product);
       case Instruction::MatrixCore:

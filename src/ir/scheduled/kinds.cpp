@@ -83,6 +83,12 @@ bool are_of_classes(std::string_view letters, std::span<const Type> types) {
   return types.empty();
 }
 
+bool may_take_scratch(Opcode code) {
+  constexpr Opcode kTakers[] = {Convert, Reduce, Scan,   Gather,   Histogram,
+                                Clock,   Load,   Atomic, AtomicCas};
+  return std::ranges::count(kTakers, code) != 0;
+}
+
 bool hold_one_tile(const Type& a, const Type& b) {
   return a.as(Kind::Plain) == b.as(Kind::Plain);
 }
@@ -95,6 +101,8 @@ class KindRules {
   }
 
   std::string_view violation() const {
+    if (in_.size() != op_.operands.size() && !may_take_scratch(op_.code))
+      return "it takes no scratch";
     const auto* row = std::ranges::find(kKindRows, op_.code, &KindRow::code);
     if (row == std::end(kKindRows)) return of_ordinary();
     if (!are_of_classes(row->operands, in_)) return "the operands have the wrong types";
