@@ -69,6 +69,21 @@ def test_a_clamped_index_is_compared_with_the_index(device):
         assert kernel.target.backend != "cuda" or "setp.eq" not in kernel.asm["ptx"]
 
 
+@pytest.mark.parametrize("count", [1, 2, 5, 31])
+def test_a_signed_shift_keeps_a_sign_that_is_known(device, count):
+    @despina.jit
+    def shift(x, out, COUNT: tl.constexpr):
+        at = tl.arange(0, 128)
+        shifted = (tl.load(x + at) | -(2**31)) >> COUNT
+        tl.store(out + at, tl.where(shifted < -(2**20), shifted, shifted & 0x40000000))
+
+    x, out = np.arange(128, dtype=np.int32) * 16_000_001, np.zeros(128, np.int32)
+    kernel = shift[(1,)](x, out, count)
+    shifted = (x | -(2**31)) >> count
+    np.testing.assert_array_equal(out, np.where(shifted < -(2**20), shifted, shifted & 0x40000000))
+    assert kernel.target.backend != "cuda" or "shr.s32" not in kernel.asm["ptx"]
+
+
 def test_no_comparison_holds_of_a_nan_whose_range_seems_known(device):
     @despina.jit
     def compare(x, out):

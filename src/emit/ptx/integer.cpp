@@ -126,6 +126,21 @@ void write_negation(Kernel& kernel, Operand result, Operand x) {
   kernel.line("add.s32 #,#,1", result, kernel.compute(Width::B32, "not.b32", x));
 }
 
+/// Before 13.4, ptxas may shift zeros into a word whose sign it knows to be set. It knows nothing
+/// of one that comes straight from memory.
+bool may_know_sign(const Kernel& kernel, ir::Value word) {
+  return kernel.match(word, Opcode::LoadGlobal) == nullptr &&
+         kernel.match(word, Opcode::LoadShared) == nullptr;
+}
+
+/// As the high half of a wide shift, which becomes the same one instruction.
+void write_signed_shift(Kernel& kernel, Operand result, Operand word, Operand count) {
+  const Operand half = kernel.in_register(word);
+  const Operand both = kernel.registers.fresh(Width::B64);
+  kernel.line("mov.b64 #,{#,#}", both, half, half);
+  kernel.line("mov.b64 {_,#},#", result, kernel.compute(Width::B64, "shr.s64", both, count));
+}
+
 void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
   const Scalar scalar = kernel.scalar(op.result());
   const auto [mnemonic, reading] = instruction_for(op.code);
@@ -144,6 +159,8 @@ void write_arithmetic(Kernel& kernel, const Op& op, Operand result) {
     return write_wide_product(kernel, result, a, b.value);
   if (const Operand x = negated_operand(op.code, a, b); x && scalar == Scalar::I32)
     return write_negation(kernel, result, x);
+  if (op.code == Opcode::ShrS && scalar == Scalar::I32 && may_know_sign(kernel, op.operands[0]))
+    return write_signed_shift(kernel, result, a, b);
   const bool is_extreme = mnemonic == "min" || mnemonic == "max";
   if (is_extreme && hides_extreme(kernel, reading, op.operands[0], op.operands[1]))
     return write_hidden_extreme(kernel, mnemonic, type, result, a, b);
