@@ -10,6 +10,22 @@ using namespace ir;
 
 namespace {
 
+bool lacks_view(const Function& function, const Op& op) {
+  if (!is_product(op.code)) return false;
+  const auto is_view = [&](size_t side) {
+    return function.type(op.operands[side]).kind() == Kind::View;
+  };
+  const auto instruction = op.attribute<Instruction>(kMmaInstruction);
+  if (instruction == Instruction::Fma) return !is_view(0) || !is_view(1);
+  return instruction == Instruction::Wgmma && !is_view(1);
+}
+
+bool lacks_wait(const Op& op) {
+  return op.code == Opcode::Mma &&
+         op.attribute<Instruction>(kMmaInstruction) == Instruction::Wgmma &&
+         op.attribute(kMmaCoarseLimit) == 0;
+}
+
 /// What the function lacks, or has too much of, to be in that form. Empty if nothing.
 std::string_view mismatch(const Function& function, Form form) {
   const auto holds = [&](const std::function<bool(const Op&)>& test) {
@@ -28,6 +44,10 @@ std::string_view mismatch(const Function& function, Form form) {
     return form < Form::Layouts ? "tiles with no layouts" : "tiles with layouts";
   }
   if (form == Form::Mmas && contains(function.body, Opcode::PipeCreate)) return "no pipes";
+  if (form > Form::Mmas && holds([&](const Op& op) { return lacks_view(function, op); })) {
+    return "products whose operands are staged";
+  }
+  if (form == Form::Offsets && holds(lacks_wait)) return "wgmmas that have their waits";
   if (form < Form::Waits && contains(function.body, Opcode::MmaAsync)) {
     return "a kernel that has no pending sums yet";
   }
@@ -46,6 +66,25 @@ std::string_view mismatch(const Function& function, Form form) {
 void require_form(std::string_view pass, const Function& function, Form form) {
   const std::string_view wanted = mismatch(function, form);
   if (!wanted.empty()) throw CompileError(std::string(pass) + " takes " + std::string(wanted));
+}
+
+void require_target(const Function& function, const Target& target) {
+  if (function.level() != Level::Scheduled) return;
+  if (function.block.lane_bits != target.lane_bits) {
+    throw CompileError("the warps of " + target.name() + " have other lanes than the kernel's");
+  }
+  const auto is_foreign = [&](const Op& op) {
+    if (op.code != Opcode::Mma && op.code != Opcode::MmaAsync) return false;
+    switch (op.attribute<Instruction>(kMmaInstruction)) {
+      case Instruction::MmaSync: return !target.warp_mma;
+      case Instruction::Wgmma: return !target.wgmma || function.block.warps() < 4;
+      case Instruction::MatrixCore: return !target.wave_mma;
+      default: return false;
+    }
+  };
+  if (contains(function.body, is_foreign)) {
+    throw CompileError("an mma has an instruction that the kernel's warps lack on this target");
+  }
 }
 
 }  // namespace despina::gpu

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "despina/ir/function.h"
+#include "target/target.h"
 
 namespace despina::gpu {
 
@@ -22,5 +23,8 @@ enum class Form : uint8_t {
 
 /// Throws CompileError, which says what the pass takes, unless the function is in that form.
 void require_form(std::string_view pass, const ir::Function& function, Form form);
+
+/// Likewise unless what Scheduled IR has chosen so far suits the target.
+void require_target(const ir::Function& function, const Target& target);
 
 }  // namespace despina::gpu

@@ -192,9 +192,7 @@ void run_pass(std::string_view name, Function& function, const Target& target,
   const auto pass = std::ranges::find(passes, name, &Pass::name);
   if (pass == passes.end()) return run_on_tiles(name, function);
   require_form(name, function, pass->takes);
-  if (function.level() == Level::Scheduled && function.block.lane_bits != target.lane_bits) {
-    throw CompileError("the warps of " + target.name() + " have other lanes than the kernel's");
-  }
+  require_target(function, target);
   Context context = context_of(target, options, nullptr);
   if (function.level() == Level::Scheduled) context.target.tma &= function.anchor >= 0;
   run_all({&*pass, 1}, function, context);

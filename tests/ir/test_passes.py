@@ -9,6 +9,8 @@ from ir_files import NAMES, SEPARATOR, Case, opt
 
 from despina._native import passes
 
+LAID_OUT = ["assign_layouts", "add_scratch", "allocate_shared_memory"]
+
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_pass_gives_what_its_file_says(name, tmp_path, request):
@@ -44,6 +46,9 @@ def test_each_pass_has_a_file_in_which_it_does_something(name, tmp_path):
         ("add_scratch/reduction", ["add_scratch", "distribute"], "takes an offset for each alloc"),
         ("add_scratch/reduction", ["add_scratch", "add_scratch"], "has no scratch yet"),
         ("add_scratch/reduction", ["distribute"], "lacks the scratch that it needs"),
+        ("stage_operands/views", ["assign_layouts"], "products whose operands are staged"),
+        ("stage_operands/views", ["stage_operands", "-t", "sm_80"], "warps lack on this target"),
+        ("place_waits/crossing", [*LAID_OUT, "distribute"], "wgmmas that have their waits"),
         ("place_waits/crossing", ["place_waits", "place_waits"], "has no pending sums yet"),
     ],
 )

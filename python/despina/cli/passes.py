@@ -11,6 +11,12 @@ from despina._native import passes
 from despina._native import runtime as native
 
 
+def count(text: str) -> int:
+    if not 0 <= int(text) <= 1024:
+        raise ValueError(text)
+    return int(text)
+
+
 def add_command(commands: Any) -> None:
     parser = commands.add_parser(
         "opt",
@@ -22,8 +28,8 @@ def add_command(commands: Any) -> None:
     parser.add_argument("file", type=Path, metavar="FILE")
     parser.add_argument("passes", nargs="*", metavar="PASS")
     parser.add_argument("-t", "--target", default="sm_90", help="a GPU (default: %(default)s)")
-    parser.add_argument("-w", "--num-warps", type=int, default=4, help="for assign_warps")
-    parser.add_argument("--num-stages", type=int, default=3)
+    parser.add_argument("-w", "--num-warps", type=count, default=4, help="for assign_warps")
+    parser.add_argument("--num-stages", type=count, default=3)
     parser.add_argument("--persistent", action=argparse.BooleanOptionalAction)
     parser.set_defaults(run=run)
 
