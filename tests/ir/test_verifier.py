@@ -11,6 +11,7 @@ DIRECT = "copy_directly/once"
 PING_PONG = "pipeline_loops/ping_pong"
 PRODUCER = "pipeline_loops/producer"
 DEFERRED = "store_by_tma/deferred"
+OVERLAP = "allocate_shared_memory/overlap"
 LAYOUTS = "assign_layouts/formula"
 
 
@@ -43,6 +44,7 @@ FULL_AND_FREE = [
     (COPIES, (r"= cursor\.ahead", "= cursor.next"), "the stage is refilled while it is being"),
     (TMA, (r"(mma\.wait .*)\[1\]", r"\1[2]"), "the stage is released while it is being read"),
     (TMA, (r"(= mma\.wait .*)\[0\]", r"\1[1]"), "its sums are still being computed"),
+    (OVERLAP, (r"alloc \[2048\]", "alloc [1024]"), "the stage is read before it is full"),
     (DEFERRED, without(r"tma\.wait .*"), "the stage is refilled before it is free"),
 ]
 
@@ -65,6 +67,8 @@ FORMS = [
     (TMA, (r"mbarriers<6>", "mbarriers<5>"), "no such mbarrier"),
     (TMA, (r"pipe<3>", "pipe<4>"), "the numbers of stages differ"),
     (TMA, (r"\[wgmma", "[mma.sync"), "only wgmma runs on"),
+    (TMA, (r"\[wgmma, 0", "[wgmma, -1"), "the coarse limit is not a part of K"),
+    ("choose_packs/pairs", (r"\[2, 1, 1, 0\]", "[2, 1, 8, 0]"), "bits that its tiles lack"),
     (TMA, (r" warps 4 lanes 32", ""), "belongs to another level"),
     (TMA, (r"%0: ptr", "%0: cursor<2>"), "a parameter is no scalar"),
     (PRODUCER, (r" producers \d+", ""), "the kernel has no producer warps"),
@@ -74,6 +78,20 @@ FORMS = [
     (LAYOUTS, (r"(store .*), 4, whole", r"\1, 8, whole"), "threads do not hold such vectors"),
     (LAYOUTS, (r"lanes \(0", "lanes (3"), "each figure of a layout is a power of two"),
 ]
+
+
+@pytest.mark.parametrize(
+    ("allocation", "message"),
+    [
+        ("mbarriers<6>", "overwrites mbarriers"),
+        ("shared<3 x f16[64x64] inner 1>", "another buffer"),
+    ],
+)
+def test_offsets_that_overlap_are_named(allocation, message, tmp_path):
+    words = ["assign_layouts", "add_scratch", "allocate_shared_memory"]
+    right = opt(Case.named(TMA).expected, words, tmp_path)[1]
+    wrong = re.sub(rf"({re.escape(allocation)} = alloc) \[\d+\]", r"\1 [0]", right)
+    assert message in opt(wrong, [], tmp_path)[2]
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,12 @@
 namespace despina::ir {
 namespace {
 
-bool is_event(Opcode code) {
-  const Level level = info(code).level;
+bool is_event(const Function& function, const Op& op) {
+  if (own_operands(function, op).size() != op.operands.size()) return true;
+  const Level level = info(op.code).level;
   const bool is_ours = level == Level::Scheduled || level == Level::Gpu;
-  return (is_ours && code != Opcode::Convert && code != Opcode::Alloc) || code == Opcode::Barrier ||
-         code == Opcode::Exit;
+  return (is_ours && op.code != Opcode::Convert && op.code != Opcode::Alloc) ||
+         op.code == Opcode::Barrier || op.code == Opcode::Exit;
 }
 
 /// Knows the values that are counted from constants: cursors, iterations and tests of those.
@@ -42,7 +43,7 @@ class Tracer {
       bool holds = false;
       for (const Region& inner : op.regions) holds |= find_eventful(inner);
       if (holds) eventful_.insert(&op);
-      holds_any |= holds || is_event(op.code);
+      holds_any |= holds || is_event(function_, op);
     }
     return holds_any;
   }
@@ -54,7 +55,7 @@ class Tracer {
     for (const Op& op : region.ops) {
       if (events_.is_cut_short) return;
       for (const Value result : op.results) numbers_[result.id].reset();
-      if (op.regions.empty()) {
+      if (!has(op.code, Control)) {
         compute(op);
       } else if (eventful_.contains(&op) || op.code == Opcode::Specialise) {
         enter(op);
@@ -84,7 +85,7 @@ class Tracer {
     } else if (op.code == Opcode::FirstWarp) {
       const Op* condition = definitions_[op.operands[1].id];
       fills_if_it_exists_ = condition == nullptr || condition->code != Opcode::Constant;
-      if (number(op.operands[1]) != 0) visit(op.regions[0]);
+      if (fills_if_it_exists_ || number(op.operands[1]) != 0) visit(op.regions[0]);
       fills_if_it_exists_ = false;
     } else if (op.code == Opcode::If) {
       const Region& side = op.regions[holds(op.operands[0]) ? 0 : 1];
@@ -132,7 +133,7 @@ class Tracer {
       const bool is_moved = op.code == Opcode::Permute || op.code == Opcode::Reshape;
       views_[op.result().id] = is_moved ? views_[op.operands[0].id] : place_of(op);
     }
-    if (is_event(op.code)) record(op);
+    if (is_event(function_, op)) record(op);
   }
 
   Number result_of(const Op& op) {

@@ -104,6 +104,8 @@ class KindRules {
     if (in_.size() != op_.operands.size() && !may_take_scratch(op_.code))
       return "it takes no scratch";
     const auto* row = std::ranges::find(kKindRows, op_.code, &KindRow::code);
+    if (op_.code == InlineAsm && !has_sound_pack())
+      return "the pack names bits that its tiles lack";
     if (row == std::end(kKindRows)) return of_ordinary();
     if (!are_of_classes(row->operands, in_)) return "the operands have the wrong types";
     if (!are_of_classes(row->results, out_)) return "the results have the wrong types";
@@ -122,6 +124,19 @@ class KindRules {
     };
     const bool are_ordinary = std::ranges::all_of(in_, suits) && std::ranges::all_of(out_, suits);
     return moves_view || are_ordinary ? "" : "it works on scalars and on tiles in registers";
+  }
+
+  /// After its own two attributes come a count, so many flat bits, and perhaps a layout's threads.
+  bool has_sound_pack() const {
+    const auto notes = std::span(op_.attributes).subspan(2);
+    if (notes.empty()) return true;
+    const int64_t threads = std::ssize(notes) - 1 - std::clamp<int64_t>(notes[0], 0, kMaxFlatBits);
+    if (in_.empty() || notes[0] < 0 || (threads != 0 && threads != kMaxThreadBits)) return false;
+    const auto exists = [&](int64_t bit) { return bit >= 0 && bit < in_[0].index_bits(); };
+    const auto pack = notes.subspan(1, notes.size() - 1 - threads);
+    return std::ssize(pack) == notes[0] && std::ranges::all_of(pack, exists) &&
+           std::ranges::all_of(notes.last(threads),
+                               [&](int64_t bit) { return bit == kNoBit || exists(bit); });
   }
 
   bool stages_agree() const {
@@ -161,8 +176,12 @@ class KindRules {
   }
 
   std::string_view of_attributes() const {
+    constexpr uint64_t kFurthest = uint64_t{1} << 48;
     switch (op_.code) {
-      case Alloc: return op_.attributes.size() <= 1 ? "" : "wrong number of attributes";
+      case Alloc:
+        if (op_.attributes.size() > 1) return "wrong number of attributes";
+        return op_.attributes.empty() || op_.attribute<uint64_t>(0) < kFurthest ? ""
+                                                                                : "no such offset";
       case TmaLoad: return of_corner(3);
       case TmaStore: return of_corner(2);
       case TmaPrefetch: return of_corner(1);
@@ -195,6 +214,10 @@ class KindRules {
   std::string_view of_product() const {
     const auto instruction = op_.attribute<Instruction>(kMmaInstruction);
     if (op_.code == MmaAsync && instruction != Instruction::Wgmma) return "only wgmma runs on";
+    const int64_t limit = op_.attribute(kMmaCoarseLimit);
+    if (limit != 0 && (limit < 0 || limit > in_[0].dim(in_[0].rank() - 1))) {
+      return "the coarse limit is not a part of K";
+    }
     const bool reads_shared = instruction == Instruction::Wgmma || instruction == Instruction::Fma;
     const bool takes_view = in_[0].kind() == Kind::View || in_[1].kind() == Kind::View;
     return reads_shared || !takes_view ? "" : "this instruction takes its operands in registers";

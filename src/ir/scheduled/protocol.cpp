@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "ir/scheduled/events.h"
@@ -16,7 +17,9 @@ struct Groups {
   int64_t started = 0;
   int64_t finished = 0;
 
-  void wait(int64_t allowed) { finished = std::max(finished, started - std::max<int64_t>(allowed, 0)); }
+  void wait(int64_t allowed) {
+    finished = std::max(finished, started - std::max<int64_t>(allowed, 0));
+  }
   bool are_done() const { return finished == started; }
 };
 
@@ -105,6 +108,9 @@ class ProtocolChecker {
                  "its stage does not follow from constants")) {
       return;
     }
+    for (const Value scratch : std::span(op.operands).subspan(own_operands(function_, op).size())) {
+      overwrite_others(scratch);
+    }
     switch (op.code) {
       case Opcode::SharedStore: return store(event);
       case Opcode::CopyAsync:
@@ -140,7 +146,12 @@ class ProtocolChecker {
       case Opcode::PipeExpect: return expect(event);
       case Opcode::PipeWait: return await(event);
       case Opcode::PipeRelease: return release(event);
+      case Opcode::MbarrierInit:
+        overwrite_others(op.operands[0]);
+        live_mbarriers_.insert(op.operands[0]);
+        return;
       case Opcode::MbarrierInvalidate:
+        live_mbarriers_.erase(op.operands[0]);
         for (const auto& [value, pipe] : pipes_) {
           if (pipe.creation->operands.back() == op.operands[0]) close(pipe);
         }
@@ -164,8 +175,37 @@ class ProtocolChecker {
     return stage.mma > mmas_.finished || stage.tma_store > tma_stores_.finished;
   }
 
+  /// Padding between stages is left out, so only a certain overlap counts.
+  bool overlap(Value a, Value b) const {
+    const auto extent = [&](Value value) {
+      const Op& alloc = *definitions_[value.id];
+      const Type& type = function_.type(value);
+      if (alloc.code != Opcode::Alloc || alloc.attributes.empty())
+        return std::pair<int64_t, int64_t>();
+      const int64_t each = type.kind() == Kind::Mbarriers ? sizeof(uint64_t) : type.bytes();
+      return std::pair(alloc.attribute(0), alloc.attribute(0) + each * std::max(type.count(), 1));
+    };
+    const auto [x, y] = std::pair(extent(a), extent(b));
+    return a != b && x.first < y.second && y.first < x.second;
+  }
+
+  /// Whatever shares the bytes of what is written is lost.
+  void overwrite_others(Value written) {
+    const auto is_hit = [&](Value other) { return overlap(written, other); };
+    require(std::ranges::none_of(live_mbarriers_, is_hit),
+            "it overwrites mbarriers that are in use");
+    std::erase_if(stages_, [&](const auto& entry) {
+      if (!is_hit(entry.first.first)) return false;
+      const StageState& stage = entry.second;
+      return require(!is_being_read(stage) && stage.filling != Filling::Copying &&
+                         stage.filling != Filling::Loading,
+                     "it overwrites another buffer that is in use");
+    });
+  }
+
   /// Buffers outside pipes get their barriers later, wherever they need them.
   StageState& write(const Place& place, Filling filling) {
+    overwrite_others(place.buffer);
     StageState& stage = state_of(place);
     require(stage.filling != Filling::Copying && stage.filling != Filling::Loading,
             "the stage is refilled while it is being filled");
@@ -337,6 +377,7 @@ class ProtocolChecker {
   const std::vector<const Op*> definitions_;
   std::map<std::pair<Value, int64_t>, StageState> stages_;
   std::map<Value, PipeState> pipes_;
+  std::set<Value> live_mbarriers_;
   Groups copies_;
   Groups mmas_;
   Groups tma_stores_;

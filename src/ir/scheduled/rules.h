@@ -25,10 +25,10 @@ struct Violation {
 Violation structure_violation(const Function& function);
 
 /// No wait lacks its arrival, no stage is read before it is full or refilled before it is free,
-/// a proxy fence parts the threads' accesses from those of wgmma and TMA, and nothing is left in
-/// flight. It follows the kernel for none, one and more than two laps of iterations. It trusts the
-/// conditions that say whether an iteration exists, and leaves the phases of bare mbarriers to the
-/// simulator.
+/// a proxy fence parts the threads' accesses from those of wgmma and TMA, no offset puts one buffer
+/// over another that is in use, and nothing is left in flight. It follows the kernel for none, one
+/// and more than two laps of iterations. It trusts the conditions that say whether an iteration
+/// exists, and leaves the phases of bare mbarriers to the simulator.
 Violation protocol_violation(const Function& function);
 
 }  // namespace despina::ir
