@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from gpu_support import operations, whole_numbers
+from gpu_support import operations, product, untouched, whole_numbers
 
 import despina
 import despina.language as tl
@@ -240,3 +240,28 @@ def test_a_threads_64_bit_indices_share_their_arithmetic(device, length):
     np.testing.assert_array_equal(out, np.where(rows < length, x[rows, 0], 0))
     if kernel.target.backend == "cuda":
         assert len(re.findall(r"\.[su]64\s", kernel.asm["ptx"])) < 24
+
+
+@pytest.mark.parametrize("by_scan", [False, True])
+def test_rows_whose_sums_wrap_back_into_range(device, by_scan):
+    @despina.jit
+    def gathered(a, numbers, out, n, BY_SCAN: tl.constexpr):
+        rows, columns = tl.arange(0, 128), tl.arange(0, 64)
+        first = tl.load(numbers + rows)
+        total = tl.zeros([128, 64], tl.float32)
+        for step in range(n):
+            second = tl.broadcast_to(tl.load(numbers + 128 + step), [128])
+            if BY_SCAN:
+                row = tl.split(tl.cumsum(tl.join(first, second), 1))[1]
+            else:
+                wrapped = (first.to(tl.uint32) + second.to(tl.uint32)).to(tl.int32)
+                row = tl.where(rows < 64, wrapped, rows)
+            left = tl.load(a + row.to(tl.int64)[:, None] * 64 + columns)
+            total = tl.dot(left, tl.load(a + columns[:, None] * 64 + columns), total)
+        tl.store(out + rows[:, None] * 64 + columns, total)
+
+    a, out, small = whole_numbers(128, 64), untouched(128, 64), np.arange(131) * 7 % 50
+    gathered[(1,)](a, (small - 2**31).astype(np.int32), out, 3, by_scan)
+    is_summed = by_scan | (np.arange(128) < 64)
+    rows = [np.where(is_summed, small[:128] + each, np.arange(128)) for each in small[128:]]
+    np.testing.assert_array_equal(out, sum(product(a[each], a[:64]) for each in rows))

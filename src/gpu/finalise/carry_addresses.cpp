@@ -69,7 +69,9 @@ class AddressCarrier {
     if (!local_.contains(term.value)) return parts.fixed.push_back(term);
     const Op* op = local_.at(term.value);
     const auto is_wide = [&](Value value) { return bit_width(function_.scalar(value)) >= 32; };
-    const bool may_overflow = !are_exact_ && function_.scalar(term.value) == Scalar::I32;
+    // A difference may be what is left of an unsigned remainder, whose terms wrap.
+    const bool is_exact = are_exact_ && op != nullptr && op->code != Opcode::Sub;
+    const bool may_overflow = !is_exact && function_.scalar(term.value) == Scalar::I32;
     if (op == nullptr || depth == kDeepest || may_overflow ||
         !std::ranges::all_of(op->operands, is_wide)) {
       return parts.moving.push_back(term);
