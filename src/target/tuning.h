@@ -50,6 +50,8 @@ struct Tuning {
   int64_t filling_sums = 128 * 128;
   /// Mbarriers and small exchanges take about this much shared memory.
   int64_t other_shared_bytes = 1024;
+  /// Outside pipes, wgmmas in flight may hold so much shared memory before the next is filled.
+  int64_t most_unawaited_bytes = 48 << 10;
   /// With so many copies on one moving base, each is better off with its own carried address.
   int fewest_address_sharers = 3;
 

@@ -188,3 +188,21 @@ def test_tiny_tiles_are_copied_by_threads(device):
         kernel = accumulate[(1,)](a, b, out, 192, size)
         np.testing.assert_array_equal(out, product(a.T, b))
         assert_tma(kernel, loads=by_tma)
+
+
+@pytest.mark.parametrize(("size", "depth", "steps"), [(64, 64, 16), (128, 64, 8), (128, 256, 3)])
+def test_an_unrolled_loop_reuses_its_shared_memory(device, size, depth, steps):
+    @despina.jit
+    def unrolled(a, b, out, SIZE: tl.constexpr, DEPTH: tl.constexpr, STEPS: tl.constexpr):
+        total = tl.zeros([SIZE, SIZE], tl.float32)
+        for step in tl.static_range(STEPS):
+            left = tl.load(tile_at(a, step * SIZE, SIZE, DEPTH))
+            total = tl.dot(left, tl.load(tile_at(b, step * DEPTH, DEPTH, SIZE)), total)
+        tl.store(tile_at(out, 0, SIZE, SIZE), total)
+
+    if depth > 128 and device.startswith(("gfx", "opencl")):
+        pytest.skip("these tiles need more shared memory than the device has")
+    a, b = whole_numbers(steps, size, depth), whole_numbers(steps, depth, size, seed=1)
+    out = untouched(size, size)
+    unrolled[(1,)](a, b, out, size, depth, steps)
+    np.testing.assert_array_equal(out, product(a, b).sum(0))

@@ -63,8 +63,11 @@ bool can_run_on(const Op& op) {
 
 class WaitPlacer {
  public:
-  explicit WaitPlacer(Function& function)
-      : function_(function), uses_(use_counts(function)), ready_(function.types.size()) {
+  WaitPlacer(Function& function, const Tuning& tuning)
+      : function_(function),
+        tuning_(tuning),
+        uses_(use_counts(function)),
+        ready_(function.types.size()) {
     const Definitions defined = definitions(function);
     walk(function.body, [&](const Op& op) {
       if (!can_run_on(op)) return;
@@ -79,10 +82,15 @@ class WaitPlacer {
   void place(Region& region, Running running) {
     std::vector<Op> ops;
     Values crossing;
+    std::set<Value> filled;
     for (Op& op : region.ops) {
       if (op.code == Opcode::MmaWait) {
         ops.push_back(wait(running, op.attribute<int>(0), op.location));
         continue;
+      }
+      if (fills_own_buffer(op)) {
+        make_room(filled, running, op.location, ops);
+        filled.insert(*buffer_operand(function_, op));
       }
       if (const int allowed = allowed_before(op, running, crossing); allowed >= 0) {
         ops.push_back(wait(running, allowed, op.location));
@@ -109,9 +117,33 @@ class WaitPlacer {
     make_pending(mma.result());
     running.forget(mma.operands[2]);
     running.start(mma.result());
+    read_by_latest_.clear();
     for (const Value operand : mma.operands) {
-      if (buffers_.contains(operand)) being_read_.insert(buffers_.at(operand));
+      if (buffers_.contains(operand)) read_by_latest_.insert(buffers_.at(operand));
     }
+    being_read_.insert(read_by_latest_.begin(), read_by_latest_.end());
+  }
+
+  bool fills_own_buffer(const Op& op) const {
+    return (op.code == Opcode::SharedStore || op.code == Opcode::CopyAsync) &&
+           function_.type(*buffer_operand(function_, op)).count() == 1;
+  }
+
+  /// An unrolled loop over K fills new buffers at each step. A chain of wgmmas that nothing waits
+  /// for would keep them all.
+  void make_room(const std::set<Value>& filled, Running& running, Location location,
+                 std::vector<Op>& ops) {
+    const auto is_too_much = [&](const std::set<Value>& buffers) {
+      int64_t bytes = 0;
+      for (const Value buffer : buffers) {
+        if (filled.contains(buffer)) bytes += bytes_of(function_.type(buffer));
+      }
+      return bytes > tuning_.most_unawaited_bytes;
+    };
+    if (running.results().empty() || !is_too_much(being_read_)) return;
+    const bool keeps_latest = !is_too_much(read_by_latest_);
+    ops.push_back(wait(running, keeps_latest ? 1 : 0, location));
+    if (keeps_latest) being_read_ = read_by_latest_;
   }
 
   /// How many wgmmas may be running when `op` starts, or a negative number for any.
@@ -197,17 +229,20 @@ class WaitPlacer {
   }
 
   Function& function_;
+  const Tuning& tuning_;
   const std::vector<int> uses_;
   /// For each wgmma's result, the value that stands for it after the wait.
   Values ready_;
   std::map<Value, Value> buffers_;  ///< For each view that a wgmma takes.
   std::set<Value> being_read_;      ///< Since the last full wait, in the order of the text.
+  std::set<Value> read_by_latest_;
 };
 
 }  // namespace
 
-void place_waits(Function& function, const Context& /*context*/) {
-  if (contains(function.body, can_run_on)) WaitPlacer(function).place(function.body, {});
+void place_waits(Function& function, const Context& context) {
+  if (contains(function.body, can_run_on))
+    WaitPlacer(function, context.tuning()).place(function.body, {});
 }
 
 }  // namespace despina::gpu
