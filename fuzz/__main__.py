@@ -12,8 +12,10 @@ from benchmarks.isolation import Failure, run_isolated
 from despina.devices import why_unavailable
 from fuzz.compare import (
     AGREED,
+    ANALYSIS,
     DEVICES,
     FAILED,
+    PTXAS,
     REFUSED,
     Variant,
 )
@@ -94,8 +96,9 @@ def main(folder: Path) -> int:
     if arguments.show:
         print(generate(seeds_of(arguments)[0], ALL).describe())
         return 0
+    devices = [name for name in arguments.devices if name not in (ANALYSIS, PTXAS)]
     # Asking starts the drivers, which a process that forks must not do.
-    for device, reason in run_isolated(why_unavailable, arguments.devices):
+    for device, reason in run_isolated(why_unavailable, devices):
         if reason:
             sys.exit(f"{device} is not available: {getattr(reason, 'reason', reason)}")
     tally, began = Tally(arguments.devices), time.monotonic()

@@ -2,10 +2,14 @@
 
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import fuzz
 from benchmarks.isolation import run_isolated
 from fuzz import arrays
 from fuzz.compare import (
@@ -104,3 +108,11 @@ def test_a_lost_worker_costs_one_device_of_one_seed(accident, tmp_path, monkeypa
     assert lost["sm_80"] is None
     assert lost["cpu"].outcome == FAILED
     assert later == {"sm_80": None, "cpu": None}
+
+
+def test_the_command_runs_with_its_default_devices():
+    command = [sys.executable, "-m", "fuzz", "--count", "1", "--workers", "1"]
+    root = Path(fuzz.__file__).parents[1]
+    result = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
+    assert "analysis" in result.stdout
