@@ -172,7 +172,8 @@ class Solver {
 
 }  // namespace
 
-AccessAnalysis::AccessAnalysis(const Function& function) : ranges_(function), facts_(function.types.size()) {
+AccessAnalysis::AccessAnalysis(const Function& function)
+    : ranges_(function), facts_(function.types.size()) {
   const Solver solver(function, ranges_, facts_);
 }
 

@@ -94,7 +94,7 @@ std::optional<bool> outcome(Predicate predicate, Exact a, Exact b) {
 bool only_moves_elements(Opcode code) {
   return code == Opcode::Broadcast || code == Opcode::Reshape || code == Opcode::Permute ||
          code == Opcode::Split || code == Opcode::Hint || code == Opcode::SExt ||
- code == Opcode::Convert;
+         code == Opcode::Convert;
 }
 
 Range any(Scalar scalar) {

@@ -42,8 +42,7 @@ bool target_has(const Target& target, const ir::Op& op) {
     case Opcode::TensorPrefetch:
     case Opcode::TensorLoad:
     case Opcode::TensorStore: return target.capability >= 90;
-    default:
-      return ir::info(op.code).level >= ir::Level::Thread;
+    default: return ir::info(op.code).level >= ir::Level::Thread;
   }
 }
 

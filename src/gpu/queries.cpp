@@ -32,8 +32,7 @@ std::vector<int64_t> long_dims(Type type) {
 
 }  // namespace
 
-MatrixSource matrix_source(const Function& function, const Definitions& definitions,
-                           Value matrix) {
+MatrixSource matrix_source(const Function& function, const Definitions& definitions, Value matrix) {
   MatrixSource source{matrix};
   const int index_bits = function.type(matrix).index_bits();
   source.bits.map_run(0, 0, index_bits);
@@ -71,8 +70,8 @@ void record_depths(const Region& region, int depth, std::vector<int>& depths) {
 
 bool contains(const Region& region, const std::function<bool(const Op&)>& test) {
   return std::ranges::any_of(region.ops, [&](const Op& op) {
-    return test(op) ||
-           std::ranges::any_of(op.regions, [&](const Region& inner) { return contains(inner, test); });
+    return test(op) || std::ranges::any_of(
+                           op.regions, [&](const Region& inner) { return contains(inner, test); });
   });
 }
 
@@ -128,7 +127,7 @@ bool derives_from(const Definitions& definitions, Value value,
     if (op == nullptr || !seen.insert(op).second) continue;
     if (is_source(*op)) return true;
     if (has(op->code, Elementwise) || is_view(op->code) || op->code == Opcode::InlineAsm ||
- op->code == Opcode::Convert) {
+        op->code == Opcode::Convert) {
       open.insert(open.end(), op->operands.begin(), op->operands.end());
     }
   }

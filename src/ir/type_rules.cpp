@@ -146,7 +146,10 @@ bool equal(TypeSpan a, TypeSpan b) {
 class Rules {
  public:
   Rules(const Function& function, const Op& op)
-      : function_(function), op_(op), in_(types_of(own_operands(function, op))), out_(types_of(op.results)) {}
+      : function_(function),
+        op_(op),
+        in_(types_of(own_operands(function, op))),
+        out_(types_of(op.results)) {}
 
   std::string_view violation() {
     if (const Signature* signature = signature_of(op_.code)) check_signature(*signature);
@@ -438,7 +441,8 @@ class Rules {
 
   void check_wait(size_t own) {
     require(op_.attributes.size() >= own, "wrong number of attributes");
-    for (size_t position = own; position < op_.attributes.size(); ++position) check_buffer(position);
+    for (size_t position = own; position < op_.attributes.size(); ++position)
+      check_buffer(position);
   }
 
   void check_vector_atomic(TypeSpan values) {

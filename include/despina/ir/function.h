@@ -89,7 +89,7 @@ struct SharedBuffer {
   Location location = Location::Unknown;
   int bytes = 0;
   int alignment = 16;
-  int offset = 0;  ///< Buffers that are never live together may overlap.
+  int offset = 0;         ///< Buffers that are never live together may overlap.
   bool is_piped = false;  ///< A pipe orders its accesses, so they need no further barrier.
 };
 

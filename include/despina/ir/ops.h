@@ -126,7 +126,12 @@ enum MmaAttribute : uint8_t {
 };
 /// The last attributes of an access that has a layout: each instruction moves so many neighbours
 /// along the axis.
-enum AccessAttribute : uint8_t { kAccessAxis, kAccessVector, kAccessMasking, kAccessAttributeCount };
+enum AccessAttribute : uint8_t {
+  kAccessAxis,
+  kAccessVector,
+  kAccessMasking,
+  kAccessAttributeCount
+};
 enum SharedStoreAttribute : uint8_t { kStorePart, kStoreIsFenced };
 /// A's buffer is -1 when it is in registers. A transposed operand has M or N contiguous.
 enum WgmmaAttribute : uint8_t {

@@ -46,7 +46,10 @@ bool reads_lanes(const Op& assembly) {
 class PackChooser {
  public:
   explicit PackChooser(Function& function)
-      : function_(function), block_(function.block), facts_(function), spreads_(function.types.size()) {}
+      : function_(function),
+        block_(function.block),
+        facts_(function),
+        spreads_(function.types.size()) {}
 
   void run() {
     flow_forwards(function_.body);

@@ -14,8 +14,7 @@ using namespace ir;
 namespace {
 
 /// For a loop that is worth peeling, its comparison of the index with the first one; or null.
-const Op* test_for_first(const Function& function, const Definitions& definitions,
-                         const Op& loop) {
+const Op* test_for_first(const Function& function, const Definitions& definitions, const Op& loop) {
   if (loop.code != Opcode::For || loop.attribute(kLoopStages) > 1) return nullptr;
   const Region& body = loop.regions[0];
   const auto constant = [&](Value value) {

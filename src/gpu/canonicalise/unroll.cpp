@@ -19,15 +19,16 @@ namespace {
 
 constexpr int64_t kLongestStep = int64_t{1} << 24;
 
-int64_t copies_of(const Function& function, const Definitions& definitions,
-                  const Op& loop, const Tuning& tuning) {
+int64_t copies_of(const Function& function, const Definitions& definitions, const Op& loop,
+                  const Tuning& tuning) {
   const Effort effort = accumulating_effort(function, loop);
   if (effort.loaded_bytes == 0 || effort.loaded_bytes >= tuning.fewest_carried_bytes) return 1;
   if (loop.attribute<bool>(kLoopCountsDown) || loop.attribute(kLoopUnroll) == 1) return 1;
   const int64_t step = analysis::constant_of(function, definitions, loop.operands[2]).value_or(0);
   if (step <= 0 || step > kLongestStep || bit_width(function.scalar(loop.operands[0])) < 32)
     return 1;
-  const int64_t wanted = std::clamp<int64_t>(tuning.bytes_in_flight / effort.loaded_bytes, 2, tuning.most_unrolled_copies);
+  const int64_t wanted = std::clamp<int64_t>(tuning.bytes_in_flight / effort.loaded_bytes, 2,
+                                             tuning.most_unrolled_copies);
   const int64_t copies = std::min(wanted, tuning.most_unrolled_work / effort.work);
   return std::max<int64_t>(std::bit_floor(static_cast<uint64_t>(copies)), 1);
 }
@@ -63,8 +64,7 @@ class Unroller final : public Rewriter {
 
   Region repeated(const Op& loop, int64_t copies) {
     const Region& body = loop.regions[0];
-    const Values first =
-        out.open_region(Folder::RegionKind::Loop, out.types_of(body.arguments));
+    const Values first = out.open_region(Folder::RegionKind::Loop, out.types_of(body.arguments));
     Values carried(first.begin() + 1, first.end());
     for (int64_t copy = 0; copy < copies; ++copy) {
       const Value ahead = out.binary(Opcode::Mul, renamed(loop.operands[2]), copy);

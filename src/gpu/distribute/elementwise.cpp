@@ -123,8 +123,8 @@ Value ElementWriter::compare(const Op& op, Values operands) {
   return outcome.is_single() ? out_.boolean(outcome.low != 0) : result;
 }
 
-std::optional<std::array<Values, 2>> ElementWriter::narrowed(const Op& op,
-                                                         const std::vector<const Values*>& tiles) {
+std::optional<std::array<Values, 2>> ElementWriter::narrowed(
+    const Op& op, const std::vector<const Values*>& tiles) {
   if (op.code != Opcode::Cmp || tiles_.scalar(op.operands[0]) != Scalar::I64) return std::nullopt;
   const auto order = op.attribute<Predicate>(0);
   if (order < Predicate::Lt || order > Predicate::Ge) return std::nullopt;

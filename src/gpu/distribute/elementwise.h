@@ -11,7 +11,8 @@ namespace despina::gpu {
 /// Emits the operations in which each thread needs only its own registers.
 class ElementWriter {
  public:
-  ElementWriter(ThreadBuilder& out, const ValueTable& values, const analysis::AccessAnalysis& facts);
+  ElementWriter(ThreadBuilder& out, const ValueTable& values,
+                const analysis::AccessAnalysis& facts);
 
   /// Computes a result of an element-wise operation, a view or an Iota.
   ir::Values evaluate(const ir::Op& op, ir::Value result);

@@ -140,7 +140,8 @@ class GroupProduct {
         b_(out, b, product.layouts.b, product.shape.b_index(0, 1, 0)) {
     const uint32_t split =
         product.layouts.c.selected_by(out.block.lane_bits) & (product.shape.n - 1);
-    columns_ = std::min(product.shape.n >> std::popcount(split), widest_wgmma(out.function(), out.target.tuning()));
+    columns_ = std::min(product.shape.n >> std::popcount(split),
+                        widest_wgmma(out.function(), out.target.tuning()));
     if (a) a_.emplace(out, *a, product.layouts.a, 1);
     attributes_ = {a ? a->tile.buffer : -1,
                    b.tile.buffer,

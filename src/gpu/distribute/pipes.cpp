@@ -22,8 +22,12 @@ class AsyncWriter {
       case Opcode::CursorAhead: define(ahead(op_.operands[0])); break;
       case Opcode::MbarrierInit: initialise(); break;
       case Opcode::MbarrierInvalidate: invalidate(); break;
-      case Opcode::MbarrierArrive: arrive(op_.operands[0], scalar(1), op_.attribute(0), scalar(2)); break;
-      case Opcode::MbarrierWait: wait(op_.operands[0], scalar(1), op_.attribute(0), scalar(2)); break;
+      case Opcode::MbarrierArrive:
+        arrive(op_.operands[0], scalar(1), op_.attribute(0), scalar(2));
+        break;
+      case Opcode::MbarrierWait:
+        wait(op_.operands[0], scalar(1), op_.attribute(0), scalar(2));
+        break;
       case Opcode::PipeCreate: create(); break;
       case Opcode::PipeAcquire: acquire(); break;
       case Opcode::PipeExpect: expect(); break;
@@ -36,7 +40,8 @@ class AsyncWriter {
       case Opcode::WarpId: values_.define(op_.result(), {warp_number()}); break;
       case Opcode::FirstWarp: {
         const Value is_first = out_.compare(Predicate::Eq, scalar(0), 0);
-        out_.when(out_.binary(Opcode::And, is_first, scalar(1)), [&] { lower_region(op_.regions[0]); });
+        out_.when(out_.binary(Opcode::And, is_first, scalar(1)),
+                  [&] { lower_region(op_.regions[0]); });
         break;
       }
       case Opcode::Specialise: specialise(lower_region); break;
@@ -73,13 +78,16 @@ class AsyncWriter {
     return out_.binary(Opcode::Xor, phase, out_.cast(Opcode::ZExt, condition, Scalar::I32));
   }
 
-  Cursor at(Value stage, int stages) const { return {stage, stage_before(stage, stages), out_.i32(0)}; }
+  Cursor at(Value stage, int stages) const {
+    return {stage, stage_before(stage, stages), out_.i32(0)};
+  }
 
   Cursor next(Value value) const {
     const Cursor cursor = cursor_of(value);
     const Value stepped = out_.binary(Opcode::Add, cursor.stage, 1);
     const Value wraps = out_.compare(Predicate::Eq, stepped, stages_of(value));
-    return {out_.select(wraps, out_.i32(0), stepped), cursor.stage, flipped_if(wraps, cursor.phase)};
+    return {out_.select(wraps, out_.i32(0), stepped), cursor.stage,
+            flipped_if(wraps, cursor.phase)};
   }
 
   Cursor ahead(Value value) const {
@@ -136,7 +144,8 @@ class AsyncWriter {
   }
 
   void create() const {
-    for (const Value part : op_.operands) out_.function().buffers[values_.buffer(part)].is_piped = true;
+    for (const Value part : op_.operands)
+      out_.function().buffers[values_.buffer(part)].is_piped = true;
   }
 
   /// A stage is free once all have moved on to the next, a lap ago.
@@ -154,7 +163,8 @@ class AsyncWriter {
     const Value mbarriers = mbarriers_of(op_);
     const Value elected = out_.make(Opcode::Elect, Scalar::I1, {});
     const Value full = address(mbarriers, here().stage);
-    out_.effect(Opcode::MbarExpect, {full, elected, out_.i32(op_.attribute(0))}, place(mbarriers, 0));
+    out_.effect(Opcode::MbarExpect, {full, elected, out_.i32(op_.attribute(0))},
+                place(mbarriers, 0));
     values_.define(op_.result(), {full, elected});
   }
 
@@ -209,7 +219,8 @@ class AsyncWriter {
     const Op& source = *view_source(scheduled_, values_.definitions, op_.operands[0]);
     const SharedTile stage = values_.stage_of(source);
     const auto [address, offset] = split_sum(out_, stage.base);
-    const Value sends = out_.binary(Opcode::And, out_.make(Opcode::Elect, Scalar::I1, {}), scalar(1));
+    const Value sends =
+        out_.binary(Opcode::And, out_.make(Opcode::Elect, Scalar::I1, {}), scalar(1));
     const Type& buffer = scheduled_.type(*buffer_operand(scheduled_, source));
     for (const Piece& piece : pieces(buffer, op_.attribute(1))) {
       emit(Opcode::TensorStore, {address, sends}, piece,
@@ -219,7 +230,8 @@ class AsyncWriter {
   }
 
   void prefetch() const {
-    const Value asks = out_.binary(Opcode::And, out_.make(Opcode::Elect, Scalar::I1, {}), scalar(0));
+    const Value asks =
+        out_.binary(Opcode::And, out_.make(Opcode::Elect, Scalar::I1, {}), scalar(0));
     for (const Piece& piece : pieces(0, op_.attribute(1), op_.attribute(2))) {
       emit(Opcode::TensorPrefetch, {asks}, piece, {op_.attribute(0)});
     }
@@ -242,7 +254,8 @@ class AsyncWriter {
     const int first_producer = out_.block.warps();
     out_.when(out_.compare(Predicate::Ge, warp, first_producer), [&] {
       set_registers(0);
-      out_.when(out_.compare(Predicate::Eq, warp, first_producer), [&] { lower_region(op_.regions[0]); });
+      out_.when(out_.compare(Predicate::Eq, warp, first_producer),
+                [&] { lower_region(op_.regions[0]); });
       out_.effect(Opcode::Exit, {});
     });
     set_registers(1);

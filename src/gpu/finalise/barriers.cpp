@@ -60,9 +60,7 @@ struct Pending {
     if (std::ranges::count(shared, use) == 0) shared.push_back(use);
   }
 
-  void add(const Footprint& access) {
-    (access.only_reads() ? loads : writes).push_back(&access);
-  }
+  void add(const Footprint& access) { (access.only_reads() ? loads : writes).push_back(&access); }
 
   void add(const Pending& other) {
     for (const SharedUse& use : other.shared) add(use);
@@ -178,15 +176,13 @@ class BarrierPlacer {
     return a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
   }
 
-  static bool must_order(const Footprint& earlier, const Footprint& later,
-                         bool same_iteration) {
+  static bool must_order(const Footprint& earlier, const Footprint& later, bool same_iteration) {
     // A release still publishes other atomics, such as the sums before a counter's increment.
     const bool commute =
         later.commuting_class != 0 && earlier.commuting_class == later.commuting_class;
     if (commute && (&earlier == &later || !later.accesses.releases)) return false;
     const bool has_many_readers = earlier.has_many_readers || later.has_many_readers;
-    const bool one_thread =
-        !has_many_readers && earlier.is_by_one_thread && later.is_by_one_thread;
+    const bool one_thread = !has_many_readers && earlier.is_by_one_thread && later.is_by_one_thread;
     if (one_thread || analysis::may_pass(later.accesses, earlier.accesses)) return false;
     if (earlier.accesses.acquires || later.accesses.releases) return true;
     const bool same_threads = !has_many_readers && (same_iteration || later.keeps_owners) &&

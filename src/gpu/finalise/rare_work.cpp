@@ -15,7 +15,9 @@ using Places = std::vector<size_t>;
 class Brancher {
  public:
   Brancher(ir::Function& function, const Tuning& tuning)
-      : least_work_(tuning.least_rare_work), uses_(ir::use_counts(function)), definitions_(ir::definitions(function)) {}
+      : least_work_(tuning.least_rare_work),
+        uses_(ir::use_counts(function)),
+        definitions_(ir::definitions(function)) {}
 
   void visit(ir::Region& region) {
     std::map<Value, Places> selects;

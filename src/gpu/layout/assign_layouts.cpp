@@ -80,7 +80,8 @@ class LayoutWriter {
     if (has(op.code, Elementwise) || is_view(op.code)) return tiles_.evaluate(op, layout_of(op));
     // No analysis reads a promise about a tile.
     if (op.code == Opcode::Assume && function_.type(op.operands[0]).is_tile()) return;
-    Op fresh{.code = op.code, .location = op.location, .attributes = op.attributes, .text = op.text};
+    Op fresh{
+        .code = op.code, .location = op.location, .attributes = op.attributes, .text = op.text};
     if (has(op.code, Control)) {
       write_control(op, fresh);
     } else if (is_mma(op)) {
@@ -127,7 +128,8 @@ class LayoutWriter {
       operand = tiles_.get(operand, layout);
     }
     if (gathers) fresh.operands[0] = tiles_.get(op.operands[0], tiles_.home_of(op.operands[0]));
-    for (const Region& combiner : op.regions) fresh.regions.push_back(write_region(combiner, false, {}));
+    for (const Region& combiner : op.regions)
+      fresh.regions.push_back(write_region(combiner, false, {}));
     if (is_access(op.code)) note_vectors(op, layout, fresh);
     for (const Value result : op.results) {
       fresh.results.push_back(tiles_.define(result, result_layout(op, layout)));
@@ -150,8 +152,9 @@ class LayoutWriter {
     const int64_t moved = std::min(shape.vector, int64_t{1} << held);
     const bool loses_tail = shape.masking == Masking::Tail && moved == 1;
     if (access.code == Opcode::CopyAsync) fresh.attributes.clear();
-    fresh.attributes.insert(fresh.attributes.end(),
-                            {shape.axis, moved, attribute(loses_tail ? Masking::Whole : shape.masking)});
+    fresh.attributes.insert(
+        fresh.attributes.end(),
+        {shape.axis, moved, attribute(loses_tail ? Masking::Whole : shape.masking)});
     if (context_.remarks != nullptr && tile.is_tile()) {
       remark(access, describe_access(function_, facts_, access, shape, moved));
     }
@@ -160,7 +163,8 @@ class LayoutWriter {
   /// A pipeline's prologue repeats its loop's copies.
   void remark(const Op& op, std::string text) const {
     Remark fresh{op.location, std::move(text)};
-    if (std::ranges::count(*context_.remarks, fresh) == 0) context_.remarks->push_back(std::move(fresh));
+    if (std::ranges::count(*context_.remarks, fresh) == 0)
+      context_.remarks->push_back(std::move(fresh));
   }
 
   Function& function_;

@@ -46,7 +46,7 @@ struct Family {
   Values wanted;                 ///< Formulas that members use.
   uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced or scanned.
   uint32_t scanned_bits = 0;
-  uint32_t packed_bits = 0;  ///< Flat bits along which inline assembly takes neighbours.
+  uint32_t packed_bits = 0;    ///< Flat bits along which inline assembly takes neighbours.
   std::optional<Type> buffer;  ///< Where a member is put.
 };
 
@@ -333,12 +333,10 @@ class Assigner {
     for (const auto& [node, value] : wants_) family(node, type(value)).wanted.push_back(value);
     std::ranges::stable_sort(mmas_, std::greater(),
                              [&](const Op* mma) { return type(mma->result()).size(); });
-    for (const Op* mma : mmas_)
-      offer(family(mma->result()), mma_layouts(function_, *mma).c);
+    for (const Op* mma : mmas_) offer(family(mma->result()), mma_layouts(function_, *mma).c);
     flood();
     for (const Op* mma : mmas_) {
-      if (mma->attribute<bool>(kMmaKeepsA))
-        want(mma->operands[0], mma_layouts(function_, *mma).a);
+      if (mma->attribute<bool>(kMmaKeepsA)) want(mma->operands[0], mma_layouts(function_, *mma).a);
     }
     flood();
   }
@@ -440,8 +438,8 @@ class Assigner {
            shape.element_bytes;
   }
 
-  /// A tile loop has little room for an exchange. It goes in pieces along bits that stay in registers,
-  /// as those beyond a line of the cache can without slowing the access.
+  /// A tile loop has little room for an exchange. It goes in pieces along bits that stay in
+  /// registers, as those beyond a line of the cache can without slowing the access.
   uint32_t piece_bits(Type tile, const AccessShape& shape, int64_t vector,
                       const Layout& family_layout) const {
     constexpr int kLineBytes = 128;

@@ -51,7 +51,8 @@ std::string describe_mma(const Function& function, const Op& mma) {
                      "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k) + ": ";
   switch (instruction_of(mma)) {
     case Instruction::Fma:
-      return text + "no tensor cores, which need 32 bytes of K, 64 of f64, and take f32 only as tf32";
+      return text +
+             "no tensor cores, which need 32 bytes of K, 64 of f64, and take f32 only as tf32";
     case Instruction::MmaSync: text += "mma.sync"; break;
     case Instruction::Wgmma: text += "wgmma"; break;
     case Instruction::MatrixCore: text += "matrix cores"; break;

@@ -25,7 +25,8 @@ std::vector<Op> TileVersions::close_region() {
   Scope scope = std::move(scopes_.back());
   scopes_.pop_back();
   for (const Value old : scope.versioned) {
-    std::erase_if(versions_[old.id], [&](const Version& each) { return each.depth >= scopes_.size(); });
+    std::erase_if(versions_[old.id],
+                  [&](const Version& each) { return each.depth >= scopes_.size(); });
   }
   return std::move(scope.ops);
 }
@@ -94,7 +95,9 @@ void TileVersions::evaluate(const Op& op, const Layout& layout) {
   if (has(op.code, Elementwise) && range.is_single() && function_.type(op.result()).is_tile()) {
     // Its operands need not be moved for its sake.
     const uint64_t bits = truncated(range.low, function_.scalar(op.result()));
-    fresh = {.code = Opcode::Constant, .location = op.location, .attributes = {static_cast<int64_t>(bits)}};
+    fresh = {.code = Opcode::Constant,
+             .location = op.location,
+             .attributes = {static_cast<int64_t>(bits)}};
   } else {
     const Layout inner = is_view(op.code) ? operand_layout(function_, op, layout) : layout;
     for (const Value operand : op.operands) fresh.operands.push_back(get(operand, inner));

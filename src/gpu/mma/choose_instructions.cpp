@@ -175,8 +175,8 @@ class InstructionChooser final : public Rewriter {
     if (chosen.transposes) in = {transposed(in[1]), transposed(in[0]), transposed(in[2])};
 
     const int64_t limit = op.attribute(kDotCoarseLimit);
-    const bool is_coarse = chosen.instruction == Instruction::Wgmma && out.scalar(in[0]) != Scalar::I8 &&
-                           byte_width(out.scalar(in[0])) == 1;
+    const bool is_coarse = chosen.instruction == Instruction::Wgmma &&
+                           out.scalar(in[0]) != Scalar::I8 && byte_width(out.scalar(in[0])) == 1;
     Attributes attributes(kMmaAttributeCount);
     attributes[kMmaCoarseLimit] = is_coarse && limit <= MmaShape(function, op).k ? limit : 0;
     attributes[kMmaInstruction] = attribute(chosen.instruction);
@@ -199,9 +199,8 @@ class InstructionChooser final : public Rewriter {
       return values;
     };
     const Values results =
-        out.loop(flip(renamed(op.operands), kLoopBounds), op.attributes, [&](const Values& taken) {
-          return flip(inline_region(body, flip(taken, 1)), 0);
-        });
+        out.loop(flip(renamed(op.operands), kLoopBounds), op.attributes,
+                 [&](const Values& taken) { return flip(inline_region(body, flip(taken, 1)), 0); });
     bind(op.results, flip(results, 0));
   }
 

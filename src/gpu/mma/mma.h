@@ -42,8 +42,8 @@ uint32_t wave_size(const ir::Function& function, const ir::Op& mma);
 
 MmaLayouts mma_layouts(const ir::Function& function, const ir::Op& mma);
 
-/// A product's sizes, and the flat indices of its tiles. Coordinates past a size wrap, which is how a
-/// tile smaller than an instruction fills it with copies.
+/// A product's sizes, and the flat indices of its tiles. Coordinates past a size wrap, which is how
+/// a tile smaller than an instruction fills it with copies.
 struct MmaShape {
   MmaShape(const ir::Function& function, const ir::Op& mma);
 

@@ -159,7 +159,8 @@ Steps steps_of(const Function& function, const Op& mma) {
   const Block block = function.block;
   const MmaShape shape(function, mma);
   const auto instruction = mma.attribute<Instruction>(kMmaInstruction);
-  if (instruction == Instruction::Fma) return fma_steps(shape, block, mma.attribute<bool>(kMmaBAlongK));
+  if (instruction == Instruction::Fma)
+    return fma_steps(shape, block, mma.attribute<bool>(kMmaBAlongK));
   const Patch patch = instruction == Instruction::MatrixCore
                           ? wave_patch(wave_size(function, mma), block)
                           : kTensorCorePatch;

@@ -15,10 +15,8 @@ namespace {
 
 PipelinedLoad plain_load(const Survey& survey, const Op& load, const AccessShape& shape) {
   const auto other = analysis::constant_of(survey.function, survey.definitions, load.operands[2]);
-  return {.op = &load,
-          .inner_axis = shape.axis,
-          .vector = shape.vector,
-          .fills_with_zero = other == 0};
+  return {
+      .op = &load, .inner_axis = shape.axis, .vector = shape.vector, .fills_with_zero = other == 0};
 }
 
 bool loads_tile(const Survey& survey, const Op& op) {

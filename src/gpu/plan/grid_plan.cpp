@@ -55,7 +55,8 @@ class GridAxes {
 
 /// If the loop's large tiles each follow one of the first two axes, and some follow each: how many
 /// rows or columns of the product a program takes along axis 0. Otherwise zero.
-int64_t side_along_axis_0(const Function& function, const Tuning& tuning, const GridAxes& axes, const Op& loop) {
+int64_t side_along_axis_0(const Function& function, const Tuning& tuning, const GridAxes& axes,
+                          const Op& loop) {
   constexpr unsigned kBoth = 3;
   std::array<int64_t, kBoth + 1> largest{};
   int64_t depth = 0;
@@ -64,7 +65,9 @@ int64_t side_along_axis_0(const Function& function, const Tuning& tuning, const 
       if (op.attribute<bool>(kMmaIsChained)) return 0;
       depth = MmaShape(function, op).k;
     }
-    if (op.code != Opcode::Load || function.type(op.result()).size() < tuning.fewest_raster_elements) continue;
+    if (op.code != Opcode::Load ||
+        function.type(op.result()).size() < tuning.fewest_raster_elements)
+      continue;
     int64_t& elements = largest.at(axes[op.operands[0]] & kBoth);
     elements = std::max(elements, function.type(op.result()).size());
   }
@@ -101,7 +104,8 @@ void choose_raster(Function& function, const Context& context) {
   Location last_mma = Location::Unknown;
   walk(function.body, [&](const Op& op) {
     if (is_mma(op)) last_mma = op.location;
-    if (op.code == Opcode::For) side = std::max(side, side_along_axis_0(function, tuning, axes, op));
+    if (op.code == Opcode::For)
+      side = std::max(side, side_along_axis_0(function, tuning, axes, op));
   });
   if (side == 0 || minds_its_place(function, analysis::MemoryOrder(function))) return;
   function.raster_width = static_cast<int>(std::max<int64_t>(tuning.fewest_raster_rows / side, 1));

@@ -19,7 +19,8 @@ class MeetingPlacer {
 
   std::unordered_set<const Op*> place() && {
     const std::vector<Op>& ops = function_.body.ops;
-    const Op* const last = plan_.tile_loop != nullptr ? plan_.tile_loop : plan_.main_loops.back().loop;
+    const Op* const last =
+        plan_.tile_loop != nullptr ? plan_.tile_loop : plan_.main_loops.back().loop;
     for (const Op* op = ops.data(); op <= last; ++op) visit(*op);
     // The consumers may exit at any later point, so this is the last chance.
     if (!analysis::may_pass(order_.after(*last), scalars_)) meetings_.insert(last + 1);
@@ -78,8 +79,7 @@ class MeetingPlacer {
 
 }  // namespace
 
-std::unordered_set<const Op*> place_meetings(const Survey& survey,
-                                             const ProducerPlan& plan) {
+std::unordered_set<const Op*> place_meetings(const Survey& survey, const ProducerPlan& plan) {
   return MeetingPlacer(survey, plan).place();
 }
 

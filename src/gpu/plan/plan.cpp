@@ -23,10 +23,9 @@ void describe_loop(const LoopPlan& plan, Remarks& remarks) {
   if (plan.turn_starts_at != nullptr) text += ", two warp groups in ping-pong";
   remarks.push_back({location, text});
   for (const PipelinedLoad& load : plan.loads) {
-    remarks.push_back(
-        {load.op->location,
-         load.tma ? "load: fetched ahead by TMA"
-                  : "load: fetched ahead, but not by TMA, as " + std::string(load.refusal)});
+    remarks.push_back({load.op->location, load.tma ? "load: fetched ahead by TMA"
+                                                   : "load: fetched ahead, but not by TMA, as " +
+                                                         std::string(load.refusal)});
   }
 }
 
@@ -34,14 +33,16 @@ void describe_producers(const ProducerPlan& plan, Remarks& remarks) {
   const std::string threads = std::to_string(plan.registers.producer_threads);
   for (const LoopPlan& each : plan.main_loops) {
     describe_loop(each, remarks);
-    remarks.push_back({each.loop->location, "loop: fed by producer warps, " + threads + " threads"});
+    remarks.push_back(
+        {each.loop->location, "loop: fed by producer warps, " + threads + " threads"});
   }
   for (const auto& [load, tile] : plan.prefetched) {
     remarks.push_back({load->location, "load: brought into L2 ahead by TMA"});
   }
   const Location first = plan.main_loops[0].loop->location;
   if (!plan.meetings.empty()) {
-    remarks.push_back({first, "loop: its producer keeps in order with the kernel's waits and stores"});
+    remarks.push_back(
+        {first, "loop: its producer keeps in order with the kernel's waits and stores"});
   }
   if (plan.tile_loop != nullptr && role_of(*plan.tile_loop) == LoopRole::Grid) {
     remarks.push_back({first, "loop: persistent, so each program does the work of later ones too"});

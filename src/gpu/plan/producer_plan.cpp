@@ -182,14 +182,16 @@ int occupancy_of(const Survey& survey, const ProducerPlan& plan) {
     const Op* start = survey.definitions[plan.tile_loop->operands[0].id];
     if (start != nullptr && start->code == Opcode::ProgramId) return least;
   }
-  return std::max(std::ranges::min_element(plan.main_loops, {}, &LoopPlan::occupancy)->occupancy, least);
+  return std::max(std::ranges::min_element(plan.main_loops, {}, &LoopPlan::occupancy)->occupancy,
+                  least);
 }
 
 /// The main loops were planned one by one.
 void harmonise(const Survey& survey, Depth depth, ProducerPlan& plan) {
   const bool repeats = plan.tile_loop != nullptr;
-  const int stages = repeats ? stages_in_tile_loop(survey, plan.main_loops[0], depth)
-                             : std::ranges::min_element(plan.main_loops, {}, &LoopPlan::stages)->stages;
+  const int stages = repeats
+                         ? stages_in_tile_loop(survey, plan.main_loops[0], depth)
+                         : std::ranges::min_element(plan.main_loops, {}, &LoopPlan::stages)->stages;
   for (LoopPlan& each : plan.main_loops) {
     each.stages = stages;
     // A loop's turns start from fresh mbarriers, and so cannot be repeated.
@@ -215,7 +217,8 @@ std::optional<ProducerPlan> plan_producers(const Survey& survey, const Strategy&
   plan.main_loops = main_loops_of(survey, strategy, *region, reach);
   if (plan.main_loops.empty()) return std::nullopt;
   plan.occupancy = occupancy_of(survey, plan);
-  const std::optional<RegisterSplit> split = split_registers(survey, plan.main_loops, plan.occupancy);
+  const std::optional<RegisterSplit> split =
+      split_registers(survey, plan.main_loops, plan.occupancy);
   if (!split) return std::nullopt;
   plan.registers = *split;
   harmonise(survey, strategy.depth, plan);

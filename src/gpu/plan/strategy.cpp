@@ -35,7 +35,8 @@ std::vector<Strategy> specialised_strategies(const Survey& survey, const Profile
   if (profile.has_tile_loop) {
     add_tile_loops(false);
   } else {
-    for (const bool may_ping_pong : {true, false}) strategies.push_back({false, true, may_ping_pong});
+    for (const bool may_ping_pong : {true, false})
+      strategies.push_back({false, true, may_ping_pong});
   }
   return strategies;
 }
@@ -54,7 +55,8 @@ std::vector<Strategy> rank_strategies(const Function& function, const Context& c
   const Strategy plain{.may_ping_pong = context.target.tma};
   std::vector<Strategy> strategies = {plain};
   if (plain.may_ping_pong) strategies.emplace_back();
-  for (const Depth depth : {Depth::OneFewer, Depth::Divided}) strategies.push_back({.depth = depth});
+  for (const Depth depth : {Depth::OneFewer, Depth::Divided})
+    strategies.push_back({.depth = depth});
   if (!may_have_producers(function, context)) return strategies;
 
   const Survey survey(function, context);

@@ -76,7 +76,8 @@ class DirectCopier {
   bool may_sink(const Op& load, const Op& store) const {
     const analysis::Accesses read = in_.order.of(load);
     for (const Op* op = &load + 1; op != &store; ++op) {
-      if (op->code == Opcode::Yield || !analysis::may_outlast(read, in_.order.of(*op))) return false;
+      if (op->code == Opcode::Yield || !analysis::may_outlast(read, in_.order.of(*op)))
+        return false;
     }
     return !read.acquires;
   }

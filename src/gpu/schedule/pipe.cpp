@@ -34,8 +34,9 @@ PipeBuilder::PipeBuilder(Folder& out, std::span<const LoopPlan> plans)
 
 void PipeBuilder::make_mbarriers() {
   const auto takes_turns = [](const LoopPlan& plan) { return plan.turn_starts_at != nullptr; };
-  const int turns =
-      std::ranges::any_of(plans_, takes_turns) ? kPingPongGroups * static_cast<int>(plans_.size()) : 0;
+  const int turns = std::ranges::any_of(plans_, takes_turns)
+                        ? kPingPongGroups * static_cast<int>(plans_.size())
+                        : 0;
   const int own = 2 * stages_;
   mbarriers_ = allocate(out_, Type::counted(Kind::Mbarriers, own + turns), out_.location());
   warp_ = out_.make(Opcode::WarpId, Scalar::I32, {});

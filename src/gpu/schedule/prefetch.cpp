@@ -109,7 +109,8 @@ void prefetch_scalars(Function& function, const Context& context) {
     return op.code == Opcode::For && std::ranges::any_of(op.regions[0].ops, loads_scalar) &&
            contains_products(op.regions[0]);
   };
-  if (contains(function.body, is_wanted)) prefetch_where(function, context, is_wanted, plan_scalars);
+  if (contains(function.body, is_wanted))
+    prefetch_where(function, context, is_wanted, plan_scalars);
 }
 
 void prefetch_thick_loops(Function& function, const Context& context) {

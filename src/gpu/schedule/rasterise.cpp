@@ -25,11 +25,13 @@ std::array<Value, 2> rasterised(Folder& out, const Tuning& tuning, std::array<Va
   const auto [width, height] = sizes;
   const Value fits =
       out.compare(Predicate::Le, out.binary(Opcode::MaxS, width, height), kLongestSide);
-  const Value gains = out.compare(Predicate::Ge, width, std::exchange(out.function().raster_width, 0));
+  const Value gains =
+      out.compare(Predicate::Ge, width, std::exchange(out.function().raster_width, 0));
   Op choice{.code = Opcode::If, .operands = {out.binary(Opcode::And, fits, gains)}};
   out.open_region(Folder::RegionKind::Branch);
   const Value number = out.binary(Opcode::Add, out.binary(Opcode::Mul, ids[1], width), ids[0]);
-  choice.regions.push_back(out.close_region(grouped_ids(out, tuning.raster_group, number, width, height)));
+  choice.regions.push_back(
+      out.close_region(grouped_ids(out, tuning.raster_group, number, width, height)));
   out.open_region(Folder::RegionKind::Branch);
   choice.regions.push_back(out.close_region({ids[0], ids[1]}));
   const Values placed = out.add(std::move(choice), out.types_of(ids));

@@ -109,7 +109,8 @@ class StructureRules {
   /// Each role computes them for itself. What loops and branches give is taken on trust.
   bool have_equal_bounds(const Op& first, const Op& second) const {
     std::vector<std::pair<Value, Value>> open;
-    for (size_t i = 0; i < kLoopBounds; ++i) open.emplace_back(first.operands[i], second.operands[i]);
+    for (size_t i = 0; i < kLoopBounds; ++i)
+      open.emplace_back(first.operands[i], second.operands[i]);
     std::set<std::pair<Value, Value>> seen;
     const auto is_parameter = [&](Value value) {
       return std::ranges::count(function_.body.arguments, value) != 0;
@@ -126,7 +127,8 @@ class StructureRules {
           x->operands.size() != y->operands.size()) {
         return false;
       }
-      for (size_t i = 0; i < x->operands.size(); ++i) open.emplace_back(x->operands[i], y->operands[i]);
+      for (size_t i = 0; i < x->operands.size(); ++i)
+        open.emplace_back(x->operands[i], y->operands[i]);
     }
     return true;
   }
