@@ -223,7 +223,7 @@ def assemble(ptx, ptxas):
         command = [ptxas, f"-arch={ptx.architecture}", "-v", "-lineinfo", source]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     if done.returncode != 0 and too_new(done.stderr):
-        pytest.skip(f"{ptxas} is older than PTX {ptx.version} for {ptx.architecture}")
+        pytest.skip("a ptxas is older than the version of PTX that the kernel needs")
     assert done.returncode == 0, done.stderr[:3000]
     assert "warning" not in done.stderr, done.stderr[:3000]
     assert "(C75" not in done.stderr, done.stderr[:3000]
