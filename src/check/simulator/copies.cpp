@@ -161,7 +161,7 @@ class Box {
     // An H100 touches the base when the box lies wholly outside the extents.
     global_.reach(geometry_.base, 1, kChunk, kNoOrigin);
     if (start_ % 128 != 0)
-      throw KernelFault("misaligned access: a box starts at a multiple of 128");
+      throw KernelFault("misaligned access: a TMA tile starts at a multiple of 128");
     if (corner_[0] * map_.element_bytes % kChunk != 0) {
       throw KernelFault("misaligned access: the first coordinate of a tensor copy is " +
                         std::to_string(corner_[0]) + ", which is no whole number of 16 bytes");
@@ -200,7 +200,7 @@ void require_global_fence(const Program& program, const Warp& warp, std::span<ui
       program.launch.global.writer_since(place, program.timeline.fenced_changes(warp.index));
   if (writer == nullptr) return;
   throw KernelFault("missing proxy fence: warp " + std::to_string(warp.index) +
-                    " copies a box of global memory with no 'fence.global' after " +
+                    " uses TMA on global memory with no 'fence.global' after " +
                     describe(program.function, *writer));
 }
 
