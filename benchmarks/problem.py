@@ -134,7 +134,7 @@ class Case:
     name: str
     #: "file.function" in benchmarks/kernels.
     kernel: str
-    #: "memory", "matmul" or "attention".
+    #: "memory", "matmul", "attention" or "generated".
     family: str
     problem: Callable[..., Problem]
     #: Arguments for `problem`: the size that is timed, and one that a simulator can afford.

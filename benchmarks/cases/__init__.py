@@ -1,5 +1,6 @@
 """Every benchmark: a kernel, its sizes, its configurations and its right answer."""
 
-from benchmarks.cases import attention, elementwise, matmul, rows
+from benchmarks.cases import attention, elementwise, generated, matmul, rows
 
-CASES = {case.name: case for file in (elementwise, rows, matmul, attention) for case in file.CASES}
+FILES = (elementwise, rows, generated, matmul, attention)
+CASES = {case.name: case for file in FILES for case in file.CASES}
