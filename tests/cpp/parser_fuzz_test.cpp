@@ -107,7 +107,7 @@ TEST(ParserFuzz, DamagedTextIsRefusedOrSound) {
     ++accepted;
     const std::string printed = ir::print(function, ir::Locations::Print);
     ASSERT_EQ(ir::print(ir::parse(printed), ir::Locations::Print), printed);
-    if (function.threads != 0) continue;
+    if (function.level() != ir::Level::Tile) continue;
     ASSERT_NO_THROW(run_checked(function));
     try {
       opt::optimise(function);
