@@ -430,8 +430,9 @@ class Assigner {
     const int shift = type(access.operands[0]).axis_shift(shape.axis);
     const int64_t run = int64_t{1} << std::countr_one(layout.registers >> shift);
     const int64_t vector = std::min(run, shape.vector);
-    // The cache merges a thread's neighbouring loads, if they are wide.
-    const bool merges = access.code == Opcode::Load && vector == shape.vector && vector > 1;
+    // The cache merges a thread's neighbouring loads, if they are wide or together make one vector.
+    const bool are_cheap = vector > 1 || run * shape.element_bytes <= kVectorBytes;
+    const bool merges = access.code == Opcode::Load && vector == shape.vector && are_cheap;
     const uint32_t together = layout.selected_by(0, block_.lane_bits) >> shift |
                               static_cast<uint32_t>((merges ? run : vector) - 1);
     return std::min(int64_t{1} << std::countr_one(together), shape.contiguous) *

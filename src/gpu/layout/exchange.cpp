@@ -31,7 +31,11 @@ class ScratchPlanner {
     if (target.store_matrix && use_matrices(from, to, writers_)) return;
     if (target.load_matrix && use_matrices(to, from, readers_)) return;
     // With next to nothing to write, only the reading matters.
-    if (from.register_count() <= 2) vector_ = lowest_bits(to.registers, vector_room_);
+    if (from.register_count() <= 2) {
+      vector_ = lowest_bits(to.registers, vector_room_);
+    } else if (!fill_from_lanes(from, to, writers_)) {
+      fill_from_lanes(to, from, readers_);
+    }
   }
 
   /// The flat bits that should stay in one piece of the tile, if it goes in several.
@@ -92,13 +96,24 @@ class ScratchPlanner {
     return false;
   }
 
+  /// Lets the other side move whole vectors, if neighbouring lanes of one side hold their parts.
+  bool fill_from_lanes(const Layout& side, const Layout& other, uint32_t& rows) {
+    const int lanes = vector_room_ - static_cast<int>(vector_.bits.size());
+    const uint32_t parts = side.selected_by(0, lanes);
+    if (lanes == 0 || std::popcount(parts & other.registers) != lanes) return false;
+    for (int lane = 0; lane < lanes; ++lane) vector_.bits.push_back(side.thread[lane]);
+    const int vectors_at_once = log2_of(kBankRowBytes / kVectorBytes);
+    rows = side.selected_by(lanes, std::min(lanes + vectors_at_once, lane_bits_));
+    return true;
+  }
+
   const Layout& from_;
   const Layout& to_;
   const uint32_t element_bytes_;
   const int lane_bits_;
   const int vector_room_;
   Group vector_;
-  /// On a side that moves matrices, the flat bits that number a matrix's rows.
+  /// On a side whose lanes share each vector, the flat bits that number those moved at once.
   uint32_t writers_ = 0;
   uint32_t readers_ = 0;
 };
