@@ -27,6 +27,7 @@ TYPES = {
     "fp16": ElementType(np.float16, 4e-3),
     "bf16": ElementType(ml_dtypes.bfloat16, 3e-2),
     "fp8e4nv": ElementType(ml_dtypes.float8_e4m3fn, 0.125),
+    "i8": ElementType(np.int8, 0.0),
     "i32": ElementType(np.int32, 0.0),
     "i64": ElementType(np.int64, 0.0),
 }
@@ -134,7 +135,7 @@ class Case:
     name: str
     #: "file.function" in benchmarks/kernels.
     kernel: str
-    #: "memory", "matmul", "attention" or "generated".
+    #: "memory", "matmul", "attention", "generated" or "serving".
     family: str
     problem: Callable[..., Problem]
     #: Arguments for `problem`: the size that is timed, and one that a simulator can afford.

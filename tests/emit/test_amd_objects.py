@@ -97,7 +97,7 @@ def test_benchmark_kernels(name, processor):
         (*place, "global_buffer" if kind.startswith("*") else "by_value")
         for place, kind in zip(places, kinds, strict=True)
     ]
-    has_dot = CASES[name].family in ("matmul", "attention")
+    has_dot = CASES[name].family not in ("memory", "generated")
     if processor == "gfx1100":
         assert ("v_wmma" in found.code) == (has_dot and "tf32" not in name)
     else:
