@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "analysis/ranges.h"
+#include "ir/evaluate.h"
 #include "ir/rewriter.h"
 
 namespace despina::gpu {
@@ -22,7 +23,28 @@ using ir::Values;
 /// How many operations back from a Pack the search goes.
 constexpr int kDeepest = 48;
 /// Enough for the ways in which packed weights are taken apart.
-constexpr int kUnpackingDepth = 4;
+constexpr int kUnpackingDepth = 5;
+
+constexpr int64_t kBothHalves = 0x10001;
+
+using Pair = std::array<Value, 2>;
+
+/// The floats from `start`, which has these `bits`, to twice that: just the whole numbers.
+struct Binade {
+  Scalar scalar;
+  int64_t start;
+  int64_t bits;
+};
+
+Binade binade_of(Scalar half) {
+  return half == Scalar::F16 ? Binade{half, 1024, 0x6400} : Binade{half, 128, 0x4300};
+}
+
+/// Two floats, each of which is an integer plus `bias`.
+struct Biased {
+  Value word;
+  int64_t bias;
+};
 
 bool is_half(Scalar scalar) {
   return scalar == Scalar::F16 || scalar == Scalar::BF16;
@@ -94,20 +116,85 @@ class Pairing : public Rewriter {
   /// Converting is several times slower than adding. In the binade where a float's last place is
   /// one, adding a small integer to its bits adds to its value.
   Value from_integers(const Op& first, const Op& second) {
-    const Scalar scalar = out.scalar(first.result());
-    const int64_t middle = scalar == Scalar::F16 ? 0x6600 : 0x4340;
-    const Range allowed = Range::of_bits(scalar == Scalar::F16 ? 10 : 7);
+    const Binade binade = binade_of(out.scalar(first.result()));
     const bool is_signed = first.code == Opcode::SToF;
-    Values halves;
-    for (Value integer : {first.operands[0], second.operands[0]}) {
+    const Range allowed{is_signed ? -binade.start / 2 : 0, binade.start / 2 - 1};
+    Pair integers = {first.operands[0], second.operands[0]};
+    for (Value& integer : integers) {
       if (out.scalar(integer) == Scalar::I64) return {};
       integer = out.cast(is_signed ? Opcode::SExt : Opcode::ZExt, integer, Scalar::I32);
-      const Range range = analysis::range_of(out, integer, function.threads, kUnpackingDepth);
-      if (!range.lies_in({is_signed ? allowed.low : 0, allowed.high})) return {};
-      halves.push_back(out.resize(out.binary(Opcode::Add, integer, middle), Scalar::I16));
+      if (!lies_in(integer, allowed)) return {};
     }
-    const Value shifted = out.make(Opcode::Pack, Scalar::I32, halves);
-    return on_pairs(PairKind::Sub, scalar, {shifted, out.i32(middle * 0x10001)});
+    if (const auto zeros = operands_of(Opcode::Sub, integers, 1);
+        zeros && are_small(*zeros, binade)) {
+      if (const auto weights = as_fields(*operands_of(Opcode::Sub, integers, 0), binade)) {
+        // Zero points are shared by many weights, so they take on the weights' bias.
+        const Value biased_zeros = with_bias(biased(*zeros, binade), weights->bias, binade);
+        return on_pairs(PairKind::Sub, binade.scalar, {weights->word, biased_zeros});
+      }
+    }
+    return with_bias(biased(integers, binade), 0, binade);
+  }
+
+  bool lies_in(Value integer, Range allowed) const {
+    return analysis::range_of(out, integer, function.threads, kUnpackingDepth).lies_in(allowed);
+  }
+
+  bool are_small(const Pair& integers, const Binade& binade) const {
+    const Range small{-binade.start / 4, binade.start / 4};
+    return lies_in(integers[0], small) && lies_in(integers[1], small);
+  }
+
+  /// One operand of each, if both come from such an operation.
+  std::optional<Pair> operands_of(Opcode code, const Pair& values, size_t index) const {
+    const Op* const low = out.match(values[0], code);
+    const Op* const high = out.match(values[1], code);
+    if (low == nullptr || high == nullptr) return std::nullopt;
+    return Pair{low->operands[index], high->operands[index]};
+  }
+
+  /// The second operand of both, if they come from such an operation with one constant.
+  std::optional<int64_t> shared_constant(Opcode code, const Pair& values) const {
+    const std::optional<Pair> operands = operands_of(code, values, 1);
+    if (!operands || (*operands)[0] != (*operands)[1]) return std::nullopt;
+    return out.constant_of((*operands)[0]);
+  }
+
+  Value pack_low_halves(const Pair& integers) {
+    return out.make(Opcode::Pack, Scalar::I32,
+                    {out.resize(integers[0], Scalar::I16), out.resize(integers[1], Scalar::I16)});
+  }
+
+  /// For a field of bits plus a small constant, one instruction masks both and makes them floats.
+  std::optional<Biased> as_fields(Pair integers, const Binade& binade) {
+    const int64_t added = shared_constant(Opcode::Add, integers).value_or(0);
+    if (std::abs(added) > binade.start / 4) return std::nullopt;
+    if (added != 0) integers = *operands_of(Opcode::Add, integers, 0);
+    for (const Opcode extension : {Opcode::ZExt, Opcode::SExt}) {
+      integers = operands_of(extension, integers, 0).value_or(integers);
+    }
+    const int64_t mask = shared_constant(Opcode::And, integers).value_or(-1);
+    if (mask < 0 || mask >= binade.start) return std::nullopt;
+    const Value word = pack_low_halves(*operands_of(Opcode::And, integers, 0));
+    const Value fields = out.binary(Opcode::And, word, mask * kBothHalves);
+    return Biased{out.binary(Opcode::Or, fields, binade.bits * kBothHalves), binade.start - added};
+  }
+
+  /// For integers that lie within half the binade's width of zero.
+  Biased biased(const Pair& integers, const Binade& binade) {
+    if (const std::optional<Biased> fields = as_fields(integers, binade)) return *fields;
+    const int64_t middle = binade.bits + binade.start / 2;
+    const Value word = pack_low_halves({out.binary(Opcode::Add, integers[0], middle),
+                                        out.binary(Opcode::Add, integers[1], middle)});
+    return {word, binade.start + binade.start / 2};
+  }
+
+  /// Exact, as long as the biases and the results stay below the binade's end.
+  Value with_bias(const Biased& pair, int64_t bias, const Binade& binade) {
+    if (pair.bias == bias) return pair.word;
+    const uint64_t excess = ir::float_bits(static_cast<double>(pair.bias - bias), binade.scalar);
+    const Value both = out.i32(static_cast<int64_t>(excess) * kBothHalves);
+    return on_pairs(PairKind::Sub, binade.scalar, {pair.word, both});
   }
 
   Values unpack(Value whole, Scalar part) {
