@@ -42,6 +42,8 @@ constexpr Pass kPreparing[] = {
     {"cheapen_exponentials", cheapen_exponentials, Form::Dots},
     {"simplify_wraps", simplify_wraps, Form::Dots},
     {"peel_first_iterations", peel_first_iterations, Form::Dots},
+    {"simplify_remainders", simplify_remainders, Form::Dots},
+    {"shrink_repeated_loads", shrink_repeated_loads, Form::Dots},
     {"fuse_shared_products", fuse_shared_products, Form::Dots},
     {"sink_scales", sink_scales, Form::Dots},
     {"prefetch_scalars", prefetch_scalars, Form::Dots},

@@ -25,6 +25,12 @@ void simplify_wraps(ir::Function& function, const Context& context);
 /// Runs the first iteration before its loop, where the body branches on being in that one.
 void peel_first_iterations(ir::Function& function, const Context& context);
 
+/// In loops, drops from a remainder by a power of two any term that is a multiple of it.
+void simplify_remainders(ir::Function& function, const Context& context);
+
+/// In loops of products, loads each element once where a tile of pointers names it in runs.
+void shrink_repeated_loads(ir::Function& function, const Context& context);
+
 /// Makes sums of 16-bit floats take the factors of a product that has other uses too.
 void fuse_shared_products(ir::Function& function, const Context& context);
 
