@@ -48,10 +48,12 @@ class LoadChooser {
         }
       }
     }
-    // Copies by all threads need a barrier in each iteration; a small tile is not worth that.
+    // Copies by all threads need a barrier in each iteration; a small tile is not worth that,
+    // unless it holds packed weights, which the tensor cores would wait for.
     if (plan_.has_tma()) {
       std::erase_if(loads, [&](const PipelinedLoad& load) {
-        return !load.tma && load.store == nullptr && is_small(*load.op);
+        if (load.tma || load.store != nullptr || !is_small(*load.op)) return false;
+        return bytes_of(*load.op) < in_.tuning.fewest_weight_bytes || !feeds_mma(*load.op);
       });
     }
     for (const PipelinedLoad& load : loads) plan_.addressing.add_address_of(in_, loop_, *load.op);
@@ -154,7 +156,7 @@ LoopPlan plan_accumulation(const Survey& survey, const Op& loop) {
   return std::ranges::any_of(plan.loads, gives_addresses) ? LoopPlan{&loop} : plan;
 }
 
-/// Those that lead to other loads already run ahead with them.
+/// A pipeline needs a gather's indices as soon as it has loaded them, unless they are carried.
 LoopPlan plan_scalars(const Survey& survey, const Op& loop) {
   const Region& body = loop.regions[0];
   LoopPlan plan{&loop};
@@ -163,10 +165,20 @@ LoopPlan plan_scalars(const Survey& survey, const Op& loop) {
   for (const Op& op : body.ops) {
     if (op.code == Opcode::Load) of_all.add_address_of(survey, loop, op);
   }
+  const auto is_wanted = [&](const Op& op) {
+    if (op.code != Opcode::Load || !may_run_early(survey, loop, op)) return false;
+    const Type type = survey.function.type(op.result());
+    return !type.is_tile() ||
+           (of_all.ops.contains(&op) && type.size() <= survey.tuning.most_carried_indices);
+  };
+  Slice of_wanted;
   for (const Op& op : body.ops) {
-    if (op.code != Opcode::Load || loads_tile(survey, op) || of_all.ops.contains(&op)) continue;
+    if (is_wanted(op)) of_wanted.add_address_of(survey, loop, op);
+  }
+  for (const Op& op : body.ops) {
+    if (!is_wanted(op) || of_wanted.ops.contains(&op)) continue;
     Slice larger = plan.addressing;
-    if (!may_run_early(survey, loop, op) || !larger.add_address_of(survey, loop, op)) continue;
+    if (!larger.add_address_of(survey, loop, op)) continue;
     plan.addressing = std::move(larger);
     plan.loads.push_back(plain_load(survey, op, {}));
   }

@@ -64,7 +64,7 @@ LoopPlan plan_pipeline(const Survey& survey, const Strategy& strategy, const ir:
 /// How many programs fit on a multiprocessor with the stages that the user gave the loop.
 int implied_occupancy(const Survey& survey, const ir::Op& loop);
 
-/// For a loop of products: its loads of scalars, to be carried in registers.
+/// For a loop of products: its loads of scalars and of indices, to be carried in registers.
 LoopPlan plan_scalars(const Survey& survey, const ir::Op& loop);
 
 /// For a loop that only loads and accumulates: likewise all of its loads of tiles, or none.

@@ -102,11 +102,12 @@ void prefetch_into_registers(Function& function, std::span<const LoopPlan> plans
 
 void prefetch_scalars(Function& function, const Context& context) {
   if (!context.target.async_copy || context.options.num_stages <= 1) return;
-  const auto loads_scalar = [&](const Op& op) {
-    return op.code == Opcode::Load && !function.type(op.result()).is_tile();
+  const auto loads_few = [&](const Op& op) {
+    return op.code == Opcode::Load &&
+           function.type(op.result()).size() <= context.tuning().most_carried_indices;
   };
   const auto is_wanted = [&](const Op& op) {
-    return op.code == Opcode::For && std::ranges::any_of(op.regions[0].ops, loads_scalar) &&
+    return op.code == Opcode::For && std::ranges::any_of(op.regions[0].ops, loads_few) &&
            contains_products(op.regions[0]);
   };
   if (contains(function.body, is_wanted))

@@ -6,7 +6,7 @@
 
 namespace despina::gpu {
 
-/// Makes a loop of products load its scalars, such as scales, one iteration ahead.
+/// Makes a loop of products load its scalars and its gathers' indices one iteration ahead.
 void prefetch_scalars(ir::Function& function, const Context& context);
 
 /// The same for loops that only load and accumulate, where each thread loads several vectors in an
