@@ -16,6 +16,7 @@ using analysis::Range;
 using ir::Op;
 using ir::Opcode;
 using ir::PairKind;
+using ir::Rewriter;
 using ir::Scalar;
 using ir::Value;
 using ir::Values;
