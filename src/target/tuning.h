@@ -42,9 +42,6 @@ struct Tuning {
   int64_t most_carried_indices = 256;
   /// Packed weights of this size repay a barrier in each iteration [nibbles_prefill].
   int64_t fewest_weight_bytes = 512;
-  /// A pipe of small tiles grows to so many bytes or stages, to hide latency [matmul_f16_1024].
-  int64_t small_pipe_bytes = 48 << 10;
-  int small_pipe_stages = 8;
   /// With so many programs on a multiprocessor, another hides no more latency.
   int enough_programs = 4;
   /// A second program hides more than a stage beyond these does [matmul_f16_1024].

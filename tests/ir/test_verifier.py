@@ -29,7 +29,7 @@ WAITS = [
     (PRODUCER, (r"^ *pipe\.acquire", r"meet [160]\n\g<0>"), "no load comes for this wait"),
     (PRODUCER, (r"^ *pipe\.wait", r"meet [160]\n\g<0>"), "the producer does not come"),
     (PRODUCER, (r"(for (%\d+)), %3,", r"\1, \2,"), "the consumers' loop has other bounds"),
-    (PING_PONG, (r"(mbarrier\.wait .*)\[12\]", r"\1[13]"), "no warp arrives at this mbarrier"),
+    (PING_PONG, (r"(mbarrier\.wait .*)\[6\]", r"\1[7]"), "no warp arrives at this mbarrier"),
     (PING_PONG, (r"^ *mbarrier\.wait", r"sync.shared\n\g<0>"), "would deadlock a ping-pong"),
 ]
 

@@ -30,28 +30,6 @@ int64_t tile_bytes(const Survey& survey, const PipelinedLoad& load) {
   return survey.function.type(load.op->result()).bytes();
 }
 
-int64_t stage_bytes(const Survey& survey, const LoopPlan& plan) {
-  int64_t bytes = 0;
-  for (const PipelinedLoad& load : plan.loads) bytes += tile_bytes(survey, load);
-  return bytes;
-}
-
-/// Small tiles take many stages to keep enough bytes in flight, if there are so many iterations.
-int stages_for_small_tiles(const Survey& survey, const LoopPlan& plan) {
-  const Op& loop = *plan.loop;
-  if (!survey.target.async_copy || plan.loads.empty() || !contains_products(loop.regions[0]))
-    return 0;
-  const auto range = [&](size_t operand) { return survey.facts.ranges()[loop.operands[operand]]; };
-  // In floats, since a range may span all 64 bits.
-  const double span =
-      std::max(static_cast<double>(range(1).high) - static_cast<double>(range(0).low),
-               static_cast<double>(range(0).high) - static_cast<double>(range(1).low));
-  const double iterations = span / static_cast<double>(std::max<int64_t>(range(2).low, 1));
-  const int64_t stages = std::min<int64_t>(
-      survey.tuning.small_pipe_bytes / stage_bytes(survey, plan), survey.tuning.small_pipe_stages);
-  return static_cast<int>(std::clamp(iterations / 2, 0.0, static_cast<double>(stages)));
-}
-
 }  // namespace
 
 int shared_budget(const Function& function, const Target& target) {
@@ -78,12 +56,6 @@ int fitted_stages(const Survey& survey, const LoopPlan& plan) {
   };
   const int asked = plan.stages;
   const int programs = occupancy(asked);
-  const int wanted =
-      std::max(std::min(programs, tuning.enough_programs), survey.function.least_occupancy);
-  int deepest = asked;
-  const int worthwhile = programs > 0 ? stages_for_small_tiles(survey, plan) : 0;
-  while (deepest < worthwhile && occupancy(deepest + 1) >= wanted) ++deepest;
-  if (deepest > asked) return deepest;
   if (plan.running_at_refill == 0) {
     // Such a loop frees each stage early, so two keep it fed.
     const bool gains = asked > 2 && programs < tuning.enough_programs;
@@ -93,13 +65,16 @@ int fitted_stages(const Survey& survey, const LoopPlan& plan) {
     return programs == 1 && occupancy(asked - 1) > 1 ? asked - 1 : asked;
   }
   // A stage that displaces no program that matters is free.
+  const int wanted =
+      std::max(std::min(programs, tuning.enough_programs), survey.function.least_occupancy);
   const bool has_room = programs > 0 && occupancy(asked + 1) >= wanted;
   return !plan.crossing.empty() && has_room ? asked + 1 : asked;
 }
 
 int stages_in_tile_loop(const Survey& survey, const LoopPlan& plan, Depth depth) {
   const Tuning& tuning = survey.tuning;
-  const int64_t each = stage_bytes(survey, plan);
+  int64_t each = 0;
+  for (const PipelinedLoad& load : plan.loads) each += tile_bytes(survey, load);
   const bool is_deep = depth == Depth::Deepest && fills_tensor_cores(survey, plan);
   const int wanted = std::max(stated_stages(survey, *plan.loop),
                               is_deep ? tuning.deepest_stages : tuning.tile_loop_stages);
