@@ -1,0 +1,1 @@
+"""Kernels of public models, servers and libraries, taken from the installed packages."""
