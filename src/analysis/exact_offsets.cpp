@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <set>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -123,6 +124,7 @@ class OffsetFinder {
       if (op.code == Opcode::AddPtr || accesses_memory(op.code)) want({op.operands[1]});
       if (makes_a_pointer(function_, op)) want(op.operands);
       if (tests_an_edge(op)) is_at_edge_[op.operands[0].id] = true;
+      if (op.code == Opcode::Iota) block_sizes_.insert(function_.type(op.result()).size());
       if (op.code == Opcode::Assume) want(op.operands);
       has_access |= guards_access || accesses_memory(op.code) || op.code == Opcode::Exit;
       list(op.results);
@@ -220,6 +222,7 @@ class OffsetFinder {
       case Opcode::Trunc:
         return static_cast<bool>(uncut_limit(function_, definitions_, op.result()));
       case Opcode::Gather:
+      case Opcode::Extract:
       case Opcode::SExt: return true;
       case Opcode::Shl: return shift_of(op) && lineage(first) < Lineage::Mixed;
       case Opcode::Cmp:
@@ -361,7 +364,8 @@ class OffsetFinder {
       const Range range = ranges_[value];
       return (source != nullptr && source->code == Opcode::NumPrograms) ||
              (range.is_single() && range.lies_in({1, kLargestBlock}) &&
-              std::has_single_bit(static_cast<uint64_t>(range.low)));
+              (std::has_single_bit(static_cast<uint64_t>(range.low)) ||
+               block_sizes_.contains(range.low)));
     };
     if (inherited >= Lineage::Mixed || std::ranges::any_of(op.operands, is_hash_factor))
       return Lineage::Hashed;
@@ -394,6 +398,7 @@ class OffsetFinder {
   std::vector<bool> is_at_edge_;
   std::vector<Lineage> lineages_;
   std::vector<int64_t> scales_;
+  std::set<int64_t> block_sizes_;
   Values integers_;  ///< In the order of the text.
   Values twins_;     ///< The first value that is written the same way.
   std::map<std::tuple<Opcode, Scalar, Attributes>, Value> expressions_;
@@ -403,7 +408,12 @@ class OffsetFinder {
 
 bool rearranges(Opcode code) {
   return code == Opcode::Broadcast || code == Opcode::Reshape || code == Opcode::Permute ||
-         code == Opcode::Hint || code == Opcode::Join || code == Opcode::Split;
+         code == Opcode::Hint || code == Opcode::Join || code == Opcode::Split ||
+         code == Opcode::Slice || code == Opcode::Concat;
+}
+
+bool picks(Opcode code) {
+  return code == Opcode::Gather || code == Opcode::Extract;
 }
 
 bool makes_a_pointer(const Function& function, const Op& op) {
@@ -425,7 +435,7 @@ ExactOffsets::ExactOffsets(const Function& function, const RangeAnalysis& ranges
       Values& inputs = inputs_[op.results[i].id];
       inputs = op.operands;
       if (const Value limit = uncut_limit(function, defined, op.results[i])) inputs = {limit};
-      if (op.code == Opcode::Gather) inputs.resize(1);
+      if (picks(op.code)) inputs.resize(1);
       if (op.code == Opcode::If) inputs = {op.regions[0].yielded()[i], op.regions[1].yielded()[i]};
     }
   });

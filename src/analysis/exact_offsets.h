@@ -39,6 +39,9 @@ constexpr int kLowBits = 13;
 /// Whether each element of a result is an element of an operand.
 bool rearranges(ir::Opcode code);
 
+/// Whether its second operand says which elements of the first it gives.
+bool picks(ir::Opcode code);
+
 /// Whether it casts an integer to a pointer.
 bool makes_a_pointer(const ir::Function& function, const ir::Op& op);
 

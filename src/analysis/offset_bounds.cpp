@@ -136,6 +136,7 @@ class BoundsPlanner {
     if (const Value divisor = op.code == Opcode::Sub ? spelt_divisor(definitions_, op) : Value{})
       return remainder(op.operands[0], divisor, bits);
     switch (op.code) {
+      case Opcode::Extract:
       case Opcode::Gather: return in(0);
       case Opcode::Select: return any_of(std::span(op.operands).subspan(1));
       case Opcode::DivS: return apply(op.code, in(0), place_or_range(op.operands[1]), bits);

@@ -94,7 +94,7 @@ std::optional<bool> outcome(Predicate predicate, Exact a, Exact b) {
 bool only_moves_elements(Opcode code) {
   return code == Opcode::Broadcast || code == Opcode::Reshape || code == Opcode::Permute ||
          code == Opcode::Split || code == Opcode::Hint || code == Opcode::SExt ||
-         code == Opcode::Convert;
+         code == Opcode::Convert || code == Opcode::Slice || code == Opcode::Extract;
 }
 
 Range any(Scalar scalar) {
@@ -169,6 +169,8 @@ Rule apply_rule(const Function& function, const Op& op, const auto& in) {
       return Exact(op.attribute(0), op.attribute(0) + function.type(op.result()).size() - 1);
     case Opcode::ProgramId: return Exact(0, kMostPrograms - 1);
     case Opcode::NumPrograms: return Exact(1, kMostPrograms);
+    case Opcode::Position:
+      return in(0).lies_in({0, op.attribute(0) - 1}) ? Exact(in(0)) : Exact(0, op.attribute(0));
     case Opcode::Trunc: return Exact(in(0));
     case Opcode::ZExt: return as_unsigned(in(0), bits);
     case Opcode::Select: return selection(in(0), in(1), in(2));

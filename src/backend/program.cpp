@@ -13,7 +13,7 @@ void hash_values(support::Hasher& hasher, const ir::Function& function, const ir
   for (const ir::Value value : values) {
     const ir::Type& type = function.type(value);
     hasher.add(value.id).add(static_cast<int64_t>(type.scalar())).add(type.rank());
-    for (int axis = 0; axis < type.rank(); ++axis) hasher.add(type.axis_bits(axis));
+    for (int axis = 0; axis < type.rank(); ++axis) hasher.add(type.dim(axis));
   }
 }
 

@@ -134,13 +134,6 @@ Tensor to_tensor(Program& program, const Operand& operand) {
 }
 
 Tensor full(Program& program, const Shape& shape, const Operand& value, DType dtype) {
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] <= 0 || (shape[axis] & (shape[axis] - 1)) != 0) {
-      throw CompileError("Shape element " + std::to_string(axis) +
-                         " must be a power of 2\nThe shape is " + text_of(shape) +
-                         "; round it up with triton.next_power_of_2 and mask the excess.");
-    }
-  }
   const ir::Type like(dtype.scalar(), shape);
   if (const auto* literal = std::get_if<Literal>(&value)) {
     return constant(program, *literal, dtype, like);

@@ -59,6 +59,16 @@ Tensor hint(Program& program, std::string_view name, Tensor input, const Shape& 
 /// Counts a negative axis from the end.
 int64_t checked_axis(int64_t axis, int64_t rank);
 
+// ---- indexing.cpp. Axes count from 0. ----
+
+/// The int32 place that an index means along an axis of `length`, or `length` if it means none.
+Tensor position(Program& program, const Operand& index, int64_t length);
+Tensor extract(Program& program, Tensor input, int64_t axis, Tensor place);
+/// The `count` elements from `start` on must exist.
+Tensor slice(Program& program, Tensor input, int64_t axis, int64_t start, int64_t step,
+             int64_t count);
+Tensor concat(Program& program, const Tensors& parts, int64_t axis);
+
 // ---- dot.cpp ----
 
 /// `imprecise_products` is as in the Dot operation.

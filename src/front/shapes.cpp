@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 #include <numeric>
 
@@ -35,6 +36,18 @@ Type common_of_two(const Type& a, const Type& b) {
     shape[axis] = std::max(shape[axis], other[axis]);
   }
   return {a.scalar(), shape};
+}
+
+/// Gather wraps an index around a power of two. Along any axis, a negative one then counts from the
+/// end, and none leaves the tile.
+ir::Value within_axis(ir::Builder& builder, ir::Value indices, int64_t length) {
+  if (std::has_single_bit(static_cast<uint64_t>(length))) return indices;
+  const auto all = [&](int64_t value) { return builder.constant(builder.type(indices), value); };
+  const ir::Value from_end =
+      builder.make(Opcode::Add, builder.type(indices), {indices, all(length)},
+                   {ir::attribute(ir::Arithmetic::Unsigned)});
+  const ir::Value nearest = builder.binary(Opcode::MinU, indices, from_end);
+  return builder.binary(Opcode::MinU, nearest, all(length - 1));
 }
 
 }  // namespace
@@ -93,10 +106,6 @@ Tensor arange(Program& program, int64_t start, int64_t end) {
     throw CompileError("arange's values must fit in int32; add a 64-bit offset afterwards");
   }
   const int64_t count = end - start;
-  if ((count & (count - 1)) != 0) {
-    throw CompileError("arange's range must be a power of 2\nIt is " + std::to_string(count) +
-                       "; round it up with triton.next_power_of_2 and mask the excess.");
-  }
   return {program.builder().make(Opcode::Iota, Type(Scalar::I32, {count}), {}, {start})};
 }
 
@@ -169,7 +178,8 @@ Tensor gather(Program& program, Tensor source, Tensor indices, int64_t axis) {
     throw CompileError("gather's indices " + text_of(like.shape()) + " must match its source " +
                        text_of(from.shape()) + " on every axis but " + std::to_string(axis));
   }
-  const ir::Value positions = cast(program, indices, Element::Int32).value;
+  const ir::Value positions = within_axis(
+      program.builder(), cast(program, indices, Element::Int32).value, from.dim(skipped));
   return {program.builder().make(Opcode::Gather, like.with(from.scalar()),
                                  {source.value, positions}, {axis}),
           source.dtype};
@@ -208,7 +218,8 @@ Tensor hint(Program& program, std::string_view name, Tensor input, const Shape& 
   for (int axis = 0; axis < std::ssize(values); ++axis) {
     const int64_t value = values[static_cast<size_t>(axis)];
     const int64_t power_of_two = value & -value;
-    attributes.push_back(std::min(power_of_two, about_runs ? type.dim(axis) : int64_t{1} << 30));
+    const int64_t most = about_runs ? int64_t{1} << type.axis_bits(axis) : int64_t{1} << 30;
+    attributes.push_back(std::min(power_of_two, most));
   }
   return {program.builder().make(Opcode::Hint, type, {input.value}, attributes), input.dtype};
 }

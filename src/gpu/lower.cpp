@@ -38,6 +38,7 @@ void remove_dead_code(Function& function, const Context& /*context*/) {
 /// All that is the same for every strategy.
 constexpr Pass kPreparing[] = {
     {"assign_warps", assign_warps, Form::Tiles},
+    {"unroll_indexing_loops", unroll_indexing_loops, Form::Dots},
     {"choose_packs", choose_packs, Form::Dots},
     {"cheapen_exponentials", cheapen_exponentials, Form::Dots},
     {"simplify_wraps", simplify_wraps, Form::Dots},

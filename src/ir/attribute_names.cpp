@@ -61,6 +61,7 @@ constexpr Row kRows[] = {
     {Opcode::Atomic, 2, kScopes},
     {Opcode::AtomicCas, 0, kOrderings},
     {Opcode::AtomicCas, 1, kScopes},
+    {Opcode::PrintAs, 0, kPrintFormats},
     {Opcode::For, kLoopCountsDown, kDirections},
     {Opcode::For, kLoopRole, kLoopRoles},
     {Opcode::For, kLoopIsExact, kExactness},

@@ -82,6 +82,12 @@ std::span<const Value> own_operands(const Function& function, const Op& op) {
   return std::span(op.operands).first(count);
 }
 
+Type printed_type(const Function& function, const Op& print, size_t operand) {
+  const Type type = function.type(print.operands[operand]);
+  if (print.code == Opcode::Print) return type;
+  return {type.scalar(), std::span(print.attributes).subspan(1)};
+}
+
 LoopRole role_of(const Op& op) {
   const bool has_role = op.code == Opcode::For && op.attributes.size() > kLoopRole;
   return has_role ? op.attribute<LoopRole>(kLoopRole) : LoopRole::Plain;

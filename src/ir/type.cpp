@@ -6,6 +6,23 @@
 
 namespace despina::ir {
 
+namespace {
+
+[[noreturn]] void refuse_as_too_large(Scalar scalar, std::span<const int64_t> shape) {
+  std::string dims;
+  bool is_rounded = false;
+  for (const int64_t dim : shape) {
+    dims += (dims.empty() ? "" : "x") + std::to_string(dim);
+    is_rounded |= !std::has_single_bit(static_cast<uint64_t>(dim));
+  }
+  throw CompileError("a tile holds at most " + std::to_string(1 << Type::kMaxIndexBits) +
+                     " elements, but " + std::string(name_of(scalar)) + "[" + dims + "] has more" +
+                     (is_rounded ? " once each dimension is rounded up to a power of 2" : "") +
+                     "; loop over smaller tiles");
+}
+
+}  // namespace
+
 Scalar integer_of_width(int bits) {
   switch (bits) {
     case 1: return Scalar::I1;
@@ -35,16 +52,27 @@ Type::Type(Scalar scalar, std::span<const int64_t> shape) : scalar_(scalar) {
                        std::to_string(shape.size()));
   }
   for (const int64_t dim : shape) {
-    if (dim <= 0 || !std::has_single_bit(static_cast<uint64_t>(dim))) {
-      throw CompileError("every dimension of a tile must be a power of 2, but one is " +
-                         std::to_string(dim) + "; round it up and mask the excess");
+    if (dim <= 0) {
+      throw CompileError("every dimension of a tile must be positive, but one is " +
+                         std::to_string(dim));
     }
-    log2_dims_[rank_++] = static_cast<uint8_t>(std::countr_zero(static_cast<uint64_t>(dim)));
+    log2_dims_[rank_++] = static_cast<uint8_t>(std::bit_width(static_cast<uint64_t>(dim - 1)));
   }
-  if (index_bits() > kMaxIndexBits) {
-    throw CompileError("a tile holds at most " + std::to_string(1 << kMaxIndexBits) +
-                       " elements, but " + text() + " has more; loop over smaller tiles");
+  if (index_bits() > kMaxIndexBits) refuse_as_too_large(scalar, shape);
+  for (int axis = 0; axis < rank_; ++axis) {
+    const int64_t missing = (int64_t{1} << axis_bits(axis)) - shape[axis];
+    shortfalls_ = shortfalls_ << axis_bits(axis) | static_cast<uint32_t>(missing);
   }
+}
+
+int64_t Type::shortfall(int axis) const {
+  return (shortfalls_ & axis_mask(axis)) >> axis_shift(axis);
+}
+
+int64_t Type::stride(int axis) const {
+  int64_t elements = 1;
+  for (int inner = axis + 1; inner < rank_; ++inner) elements *= dim(inner);
+  return elements;
 }
 
 std::vector<int64_t> Type::shape() const {
@@ -68,6 +96,12 @@ Type Type::with(Scalar scalar) const {
 Type Type::without_axis(int axis) const {
   std::vector<int64_t> dims = shape();
   dims.erase(dims.begin() + axis);
+  return {scalar_, dims};
+}
+
+Type Type::with_dim(int axis, int64_t dim) const {
+  std::vector<int64_t> dims = shape();
+  dims[axis] = dim;
   return {scalar_, dims};
 }
 
@@ -95,6 +129,7 @@ Type Type::as(Kind kind) const {
   Type type(scalar_);
   type.rank_ = rank_;
   type.log2_dims_ = log2_dims_;
+  type.shortfalls_ = shortfalls_;
   type.kind_ = kind;
   return type;
 }

@@ -79,6 +79,7 @@ constexpr SignatureRow kSignatures[] = {
     {Clock, Clock, {"", "o"}},
     {Iota, Iota, {"", "n"}},
     {Hint, Hint, {"A", "A"}},
+    {Position, Position, {"o", "n"}},
     {Load, Load, {"pbW", "W"}},
     {Store, Store, {"pbw", ""}},
     {Atomic, Atomic, {"pbW", "W"}},
@@ -246,6 +247,18 @@ class Rules {
       case Permute: check_permute(in_[0], out_[0]); break;
       case Join: check_pair(in_, out_[0]); break;
       case Split: check_pair(out_, in_[0]); break;
+      case Slice: check_slice(in_[0], out_[0]); break;
+      case Concat: check_concat(out_[0]); break;
+      case Position:
+        require(!in_[0].is_tile() && op_.attribute(0) > 0 && op_.attribute(0) <= INT32_MAX,
+                "it takes a scalar, and the length of an axis");
+        break;
+      case Extract:
+        if (!is_axis(op_.attribute(0), in_[0])) break;
+        require(in_[1] == Scalar::I32 && out_[0] == in_[0].without_axis(op_.attribute<int>(0)),
+                "it takes a scalar i32, and drops the axis");
+        break;
+      case PrintAs: check_print_as(in_[0]); break;
       case Gather: check_gather(in_[0], in_[1]); break;
       case Histogram:
         require(in_[0].rank() == 1 && in_[0].scalar() == Scalar::I32 &&
@@ -313,6 +326,44 @@ class Rules {
     require(joined.is_tile() && joined.dim(last) == 2 && halves[0] == joined.without_axis(last) &&
                 halves[1] == halves[0],
             "the joined tile is the halves with a last axis of size 2");
+  }
+
+  /// Whether the two tiles are alike but for the length of the operation's axis.
+  bool differ_along_axis(const Type& a, const Type& b) {
+    if (!is_axis(op_.attribute(0), a) || !require(a.rank() == b.rank(), "the ranks differ"))
+      return false;
+    const int axis = op_.attribute<int>(0);
+    return require(a.without_axis(axis) == b.without_axis(axis), "the other axes differ");
+  }
+
+  void check_slice(const Type& from, const Type& to) {
+    if (!differ_along_axis(from, to)) return;
+    const int64_t length = from.dim(op_.attribute<int>(0));
+    const int64_t start = op_.attribute(1);
+    const int64_t step = op_.attribute(2);
+    const bool starts_well = start >= 0 && start < length;
+    if (!require(starts_well && step != 0 && step >= -length && step <= length, "no such slice"))
+      return;
+    const int64_t last = start + step * (to.dim(op_.attribute<int>(0)) - 1);
+    require(last >= 0 && last < length, "no such slice");
+  }
+
+  void check_concat(const Type& whole) {
+    int64_t length = 0;
+    for (const Type& part : in_) {
+      if (!differ_along_axis(part, whole)) return;
+      length += part.dim(op_.attribute<int>(0));
+    }
+    require(!in_.empty() && length == whole.dim(op_.attribute<int>(0)),
+            "the parts do not fill the result");
+  }
+
+  void check_print_as(const Type& flat) {
+    if (!require(op_.attributes.size() > 1 && flat.rank() == 1, "it takes one axis, and a shape"))
+      return;
+    int64_t room = flat.size();
+    for (const int64_t dim : std::span(op_.attributes).subspan(1)) room = dim > 0 ? room / dim : 0;
+    require(room > 0, "the tile has too few elements for that shape");
   }
 
   void check_gather(const Type& source, const Type& indices) {

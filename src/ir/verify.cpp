@@ -119,6 +119,8 @@ class Verifier {
       const Type& type = function_.type(value);
       require(level_ == Level::Scheduled || type.kind() == Kind::Plain,
               "this type belongs to Scheduled IR");
+      require(level_ == Level::Tile || type.is_power_of_two(),
+              "past Tile IR, every dimension is a power of two");
       require(type.layout() <= function_.layouts.size(), "no such layout");
       states_[value.id] = State::InScope;
     }
@@ -145,7 +147,8 @@ class Verifier {
 
   void check_op(const Op& op) {
     const OpInfo& row = info(op.code);
-    require(belongs(row.level, level_), "this operation belongs to another level");
+    require(belongs(row.level, level_) && (level_ == Level::Tile || !is_legalised_away(op.code)),
+            "this operation belongs to another level");
     for (const Value operand : op.operands) {
       require(operand.id < states_.size() && states_[operand.id] == State::InScope,
               "an operand is not defined here");

@@ -21,6 +21,7 @@ BitMap operand_bits(const Function& function, const Op& op) {
     case Opcode::Broadcast: map_axes([](int axis) { return axis; }); break;
     case Opcode::Permute: map_axes([&](int axis) { return op.attribute<int>(axis); }); break;
     case Opcode::Reduce:
+    case Opcode::Extract:
       map_axes([&](int axis) { return axis < op.attribute(0) ? axis : axis + 1; });
       break;
     case Opcode::Join: map.map_run(1, 0, source.index_bits()); break;

@@ -17,7 +17,7 @@ namespace {
 bool is_linear(Opcode code) {
   return code == Opcode::Add || code == Opcode::Sub || code == Opcode::Mul ||
          code == Opcode::SExt || code == Opcode::Bitcast || code == Opcode::Select ||
-         rearranges(code) || has(code, Control);
+         code == Opcode::Extract || rearranges(code) || has(code, Control);
 }
 
 bool is_meant_to_wrap(const Function& function, const Op& op) {

@@ -9,6 +9,8 @@ std::span<const Pass> passes() {
   static constexpr Pass kPasses[] = {
       {"keep_wraps", keep_wraps},
       {"simplify", simplify},
+      {"find_extractions", find_extractions},
+      {"legalise_tiles", legalise_tiles},
       {"carry_offsets", carry_offsets},
       {"remove_dead_code", remove_dead_code},
   };

@@ -8,6 +8,16 @@ namespace despina::opt {
 /// branches into selections, and `c + dot(a, b, 0)` into `dot(a, b, c)`.
 void simplify(ir::Function& function);
 
+/// Makes an Extract of a sum over `where(arange == i, x, 0)`, with the same bits.
+void find_extractions(ir::Function& function);
+
+/// Cuts each tile into pieces whose dimensions are powers of two, and spells out slices,
+/// concatenations and positions. Back ends take nothing else.
+void legalise_tiles(ir::Function& function);
+
+/// Whether that has yet to be done.
+bool needs_legalising(const ir::Function& function);
+
 /// Where a loop carries a tile only to add a scalar to it, carries the scalar's total instead. The
 /// tile stays a formula that can be analysed and recomputed.
 void carry_offsets(ir::Function& function);

@@ -116,7 +116,7 @@ class Widener {
 
   void add_twin(Op op, std::vector<Op>& ops) {
     if (op.code == Opcode::Trunc) op.operands = exact_.inputs(op.result());
-    const size_t count = op.code == Opcode::Gather ? 1 : op.operands.size();
+    const size_t count = picks(op.code) ? 1 : op.operands.size();
     widen_all(std::span(op.operands).first(count), op.location, ops);
     for (Value& result : op.results)
       result = has_twin(result) ? twins_[result.id] : new_like(result);

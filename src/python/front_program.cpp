@@ -194,6 +194,10 @@ void expose_values(ProgramClass& type) {
   expose(type, "join", join);
   expose(type, "split", split);
   expose(type, "gather", gather);
+  expose(type, "position", position);
+  expose(type, "extract", extract);
+  expose(type, "slice", front::slice);
+  expose(type, "concat", concat);
   expose(type, "histogram", histogram);
   expose(type, "hint", hint);
   expose(type, "dot", dot);

@@ -12,6 +12,7 @@
 #include "backend/simulator/backend.h"
 #include "compile/devices.h"
 #include "despina/ir/text.h"
+#include "gpu/index_costs.h"
 #include "gpu/lower.h"
 #include "python/bindings.h"
 #include "python/bytes.h"
@@ -62,8 +63,11 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
 /// The lowering's remarks, and one for each buffer in shared memory.
 nb::list remarks_on(const Program& program, int capability, int ptx_limit) {
   gpu::Remarks remarks;
-  const ir::Function threads = gpu::lower(program.optimised(), nvidia_target(capability, ptx_limit),
-                                          program.options(), &remarks);
+  const ir::Function optimised = program.optimised();
+  const ir::Function threads =
+      gpu::lower(optimised, nvidia_target(capability, ptx_limit), program.options(), &remarks);
+  std::ranges::copy(gpu::describe_indexing(program.tiles(), optimised, threads),
+                    std::back_inserter(remarks));
   for (const ir::SharedBuffer& buffer : threads.buffers) {
     remarks.push_back({buffer.location, std::to_string(buffer.bytes) +
                                             " bytes of shared memory for " + buffer.purpose});

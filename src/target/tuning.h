@@ -110,6 +110,16 @@ struct Tuning {
   /// What may be spent on that.
   int spare_shared_bytes = 2048;
 
+  /// A tile that is indexed so often, or in a loop, keeps that axis in registers.
+  int many_extractions = 4;
+  /// Each warp holds all of one that takes no more registers, so that no index needs a barrier.
+  int64_t replicated_registers = 8;
+  /// A loop that indexes by its counter is unrolled, which turns selections into renaming, if that
+  /// comes to no more operations for a thread [triangular_inverse].
+  int64_t most_indexed_work = 1 << 16;
+  /// There, an access, a reduction or a costly function counts as so many.
+  int64_t costly_work = 2;
+
   // ---- Instructions ----
 
   /// Multiply-adds in one iteration of a product's loop over K. Unrolled further, it would spill.

@@ -173,6 +173,23 @@ inline bool is_product(Opcode code) {
   return code == Opcode::Dot || code == Opcode::Mma || code == Opcode::MmaAsync;
 }
 
+inline bool is_print(Opcode code) {
+  return code == Opcode::Print || code == Opcode::PrintAs;
+}
+
+/// Whether its results have the shape of its first operand, less the axis in its first attribute.
+inline bool drops_axis(Opcode code) {
+  return code == Opcode::Reduce || code == Opcode::Extract;
+}
+
+/// Whether `opt::legalise_tiles` always replaces it, so that no back end sees it.
+inline bool is_legalised_away(Opcode code) {
+  return code == Opcode::Slice || code == Opcode::Concat || code == Opcode::Position;
+}
+
+/// The type of each value that a print shows, with the shape in which it shows it.
+Type printed_type(const Function& function, const Op& print, size_t operand);
+
 /// The operands before any scratch.
 std::span<const Value> own_operands(const Function& function, const Op& op);
 

@@ -49,8 +49,9 @@ enum class Kind : uint8_t {
 
 std::string_view name_of(Kind kind);
 
-/// A scalar, or a tile whose every dimension is a power of two. Elements are numbered in
-/// row-major order, so each axis owns a range of the bits of an element's flat index.
+/// A scalar or a tile. Elements are numbered in row-major order, so where every dimension is a
+/// power of two, each axis owns a range of the bits of an element's flat index. Only Tile IR has
+/// other tiles, and only until `opt::legalise_tiles`.
 class Type {
  public:
   static constexpr int kMaxRank = 22;
@@ -59,7 +60,7 @@ class Type {
   constexpr Type(Scalar scalar = Scalar::I32)  // NOLINT(google-explicit-constructor)
       : scalar_(scalar) {}
 
-  /// Throws CompileError if a dimension is no power of two or the tile is too large.
+  /// Throws CompileError if a dimension is not positive or the tile is too large.
   Type(Scalar scalar, std::span<const int64_t> shape);
   Type(Scalar scalar, std::initializer_list<int64_t> shape)
       : Type(scalar, std::span(shape.begin(), shape.size())) {}
@@ -86,12 +87,20 @@ class Type {
   Scalar scalar() const { return scalar_; }
   int rank() const { return rank_; }
   bool is_tile() const { return rank_ != 0; }
-  int64_t dim(int axis) const { return int64_t{1} << axis_bits(axis); }
-  int64_t size() const { return int64_t{1} << index_bits(); }
+  /// Whether every dimension is one.
+  bool is_power_of_two() const { return shortfalls_ == 0; }
+  int64_t dim(int axis) const {
+    const int64_t rounded = int64_t{1} << axis_bits(axis);
+    return is_power_of_two() ? rounded : rounded - shortfall(axis);
+  }
+  int64_t size() const { return is_power_of_two() ? int64_t{1} << index_bits() : stride(-1); }
+  /// What a step along `axis` adds to the flat index.
+  int64_t stride(int axis) const;
   int64_t bytes() const { return size() * byte_width(scalar_); }
   std::vector<int64_t> shape() const;
 
-  /// `axis` owns `axis_bits(axis)` bits of the flat index, from bit `axis_shift(axis)` up.
+  /// `axis` owns `axis_bits(axis)` bits of the flat index, from bit `axis_shift(axis)` up. These
+  /// four take each dimension as rounded up to a power of two.
   int axis_bits(int axis) const { return log2_dims_[static_cast<size_t>(axis)]; }
   int axis_shift(int axis) const;
   uint32_t axis_mask(int axis) const { return ((1U << axis_bits(axis)) - 1) << axis_shift(axis); }
@@ -100,8 +109,10 @@ class Type {
   /// The same shape with other elements.
   Type with(Scalar scalar) const;
   Type without_axis(int axis) const;
+  Type with_dim(int axis, int64_t dim) const;
   bool same_shape(const Type& other) const {
-    return rank_ == other.rank_ && log2_dims_ == other.log2_dims_;
+    return rank_ == other.rank_ && log2_dims_ == other.log2_dims_ &&
+           shortfalls_ == other.shortfalls_;
   }
 
   /// Such as "f32", "f16[64x32]" or, with a layout, "f16[64x32] #2".
@@ -110,6 +121,8 @@ class Type {
   friend bool operator==(const Type&, const Type&) = default;
 
  private:
+  int64_t shortfall(int axis) const;
+
   Scalar scalar_;
   uint8_t rank_ = 0;
   std::array<uint8_t, kMaxRank> log2_dims_{};
@@ -118,6 +131,8 @@ class Type {
   bool is_transposed_ : 1 = false;
   uint16_t count_ = 0;
   uint32_t layout_ = 0;
+  /// In the bits of each axis, how far its dimension is below a power of two.
+  uint32_t shortfalls_ = 0;
 };
 
 }  // namespace despina::ir

@@ -191,7 +191,7 @@ class EagerProgram:
             return result
         result = self._stored(result)
         builder, self._builder = self._builder, None
-        _native.debugging.run_once(builder.finish(), self._touches_memory)
+        _native.debugging.run_once(builder.finish(), self._touches_memory or name == "position")
         if self._touches_memory or name == "clock":
             self.reads.append(hash(bits_in(result)))
         return result

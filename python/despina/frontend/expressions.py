@@ -17,7 +17,7 @@ from despina.frontend.loops import named_within
 from despina.frontend.namespace import read_global
 from despina.frontend.source import FunctionSource
 from despina.frontend.trees import NUMBERS, Unavailable, at_run_time, describe, tensors_in
-from despina.language import control, elementwise, values
+from despina.language import control, elementwise, indexing, values
 from despina.language.core import tensor
 from despina.language.values import Composite, plain, type_of
 
@@ -62,6 +62,10 @@ _UNARY: dict[type, tuple[str, Callable[[Any], Any]]] = {
 }
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
+_UNCHANGEABLE = (
+    "values in a kernel cannot be changed in place, but for the elements of a tile that a variable "
+    "holds; build a new one, or write to memory with tl.store"
+)
 _CHOSEN = "the conditional expression"
 
 
@@ -100,12 +104,12 @@ class ExpressionWalker:
         if type(target) is ast.Name:
             self.flow.names[target.id] = value
             return
+        if type(target) is ast.Subscript:
+            self.change_part(target, lambda read: value)
+            return
         self.node = target
         if type(target) not in (ast.Tuple, ast.List):
-            raise unsupported(
-                "values in a kernel cannot be changed in place; build a new one "
-                "(tl.where replaces elements of a tile) or write to memory with tl.store"
-            )
+            raise unsupported(_UNCHANGEABLE)
         if any(type(part) is ast.Starred for part in target.elts):
             raise unsupported("starred assignment targets are not supported; slice the tuple")
         if not isinstance(value, tuple):
@@ -116,11 +120,34 @@ class ExpressionWalker:
         for part, item in zip(target.elts, value, strict=False):
             self.assign(part, item)
 
+    def change_part(self, target: ast.expr, change: Callable[[Callable[[], Any]], Any]) -> None:
+        """Gives the variable in `x[i][j]` a changed copy. `change` is given a way to read the part,
+        and returns its new value."""
+        if type(target) is not ast.Subscript:
+            self.node = target
+            if type(target) is not ast.Name or target.id not in self.flow.names:
+                raise unsupported(_UNCHANGEABLE)
+            self.assign(target, change(lambda: self.evaluate(target)))
+            return
+
+        def change_owner(read_owner: Callable[[], Any]) -> tensor:
+            owner, index = read_owner(), self.evaluate(target.slice)
+            self.move_to(target)
+            if type(owner) is not tensor:
+                raise unsupported(_UNCHANGEABLE)
+            value = change(lambda: owner[index])
+            self.move_to(target)
+            return indexing.updated(owner, index, value)
+
+        self.change_part(target.value, change_owner)
+
     def bind(self, target: Any, value: Any) -> None:
         """As `=` does: numbers become run-time scalars, unless the name awaits a constant."""
         if type(target) is ast.Name and target.id in self.awaited_constants:
             self.awaited_constants.remove(target.id)
             self.assign(target, values.as_constant(value))
+        elif type(target) is ast.Subscript:
+            self.assign(target, value)
         elif self.awaited_constants and isinstance(value, tuple) and type(target) is ast.Tuple:
             self.assign(target, value)
             for part, item in zip(target.elts, value, strict=False):

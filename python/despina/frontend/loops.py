@@ -31,6 +31,14 @@ def named_within(expression: ast.expr) -> dict[str, None]:
     return {node.target.id: None for node in ast.walk(expression) if type(node) is ast.NamedExpr}
 
 
+def _names_in_target(target: ast.expr | None) -> dict[str, None]:
+    if type(target) is ast.Name:
+        return {target.id: None}
+    if type(target) is ast.Subscript:
+        return _names_in_target(target.value)
+    return {name: None for part in getattr(target, "elts", ()) for name in _names_in_target(part)}
+
+
 def assigned_names(statement: ast.stmt) -> dict[str, None]:
     """The names that a statement may bind, in order. They are kept on the node."""
     known = vars(statement).get("assigned_names")
@@ -38,8 +46,7 @@ def assigned_names(statement: ast.stmt) -> dict[str, None]:
         return known
     names: dict[str, None] = {}
     for target in (*getattr(statement, "targets", ()), getattr(statement, "target", None)):
-        parts = () if target is None else ast.walk(target)
-        names |= {part.id: None for part in parts if type(part) is ast.Name}
+        names |= _names_in_target(target)
     for part in ast.iter_child_nodes(statement):
         names |= named_within(part) if isinstance(part, ast.expr) else {}
     for inner in (*getattr(statement, "body", ()), *getattr(statement, "orelse", ())):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from despina.frontend.expressions import ExpressionWalker, unsupported, visitors_of
@@ -124,8 +125,13 @@ class FunctionWalker(ExpressionWalker):
             self.bind(target, value)
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
-        value = self.apply(node, node.op, self.evaluate(node.target), self.evaluate(node.value))
-        self.assign(node.target, at_run_time(value))
+        def changed(read: Callable[[], Any]) -> Any:
+            return at_run_time(self.apply(node, node.op, read(), self.evaluate(node.value)))
+
+        if type(node.target) is ast.Subscript:
+            self.change_part(node.target, changed)
+        else:
+            self.assign(node.target, changed(lambda: self.evaluate(node.target)))
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         annotation = self.evaluate(node.annotation)

@@ -192,17 +192,9 @@ class tensor(base_value):
         return self
 
     def __getitem__(self, index: Any, _semantic: Any = None) -> tensor:
-        """`None` adds an axis of size 1, and `:` keeps one."""
-        shape = list(self.shape)
-        for axis, item in enumerate(index if isinstance(index, tuple) else (index,)):
-            if item is None:
-                shape.insert(axis, 1)
-            elif not (isinstance(item, slice) and item.start is item.stop is item.step is None):
-                raise ValueError(
-                    f"unsupported tensor index: {item}; only None and : are allowed. "
-                    "Pick elements with tl.gather, tl.split, or tl.where and a reduction"
-                )
-        return program().reshape(self, shape)
+        from despina.language.indexing import subscripted
+
+        return subscripted(self, index)
 
     @property
     def is_known(self) -> bool:

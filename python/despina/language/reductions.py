@@ -7,7 +7,7 @@ from typing import Any
 
 from despina.language.core import method, operation, program, tensor, to_tensor, translation
 from despina.language.dtypes import float32, int32, uint32
-from despina.language.shapes import checked_axis, ravel
+from despina.language.shapes import checked_axis, is_power_of_two, ravel
 
 
 def _combiner(name: str, symbol: str) -> Callable[[tensor, tensor], tensor]:
@@ -136,7 +136,7 @@ def _extremum_with_index(input: Any, axis: int | None, combine: Any, keep_dims: 
     best = reduce(values, along, combine, keep_dims=True)
     # Where all are NaN none is equal, and `count` wraps to 0.
     first = reduce(builder.where(values == best, indices, count), along, _elementwise_min)
-    index = first & (count - 1)
+    index = first & (count - 1) if is_power_of_two(count) else first % count
     shape = kept if keep_dims else index.shape
     return builder.reshape(best, shape).to(input.dtype), builder.reshape(index, shape)
 

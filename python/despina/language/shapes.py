@@ -16,6 +16,10 @@ def checked_axis(axis: Any, rank: int) -> int:
     return int(axis) % rank
 
 
+def is_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1
+
+
 def _as_sequence(items: tuple[Any, ...]) -> Any:
     """Lets `f(x, 2, 4)` mean `f(x, (2, 4))`."""
     return items[0] if len(items) == 1 and isinstance(items[0], tuple) else items
@@ -23,7 +27,7 @@ def _as_sequence(items: tuple[Any, ...]) -> Any:
 
 @operation
 def arange(start: int, end: int) -> tensor:
-    """The int32 values from `start` up to `end`. Their number must be a power of 2."""
+    """The int32 values from `start` up to `end`."""
     return program().arange(start, end)
 
 
@@ -150,13 +154,13 @@ def interleave(a: Any, b: Any) -> tensor:
 
 @operation
 def cat(input: tensor, other: tensor, can_reorder: bool = False, dim: int = 0) -> tensor:
-    """One tile followed, along `dim`, by another of the same shape."""
-    if input.shape != other.shape:
-        raise ValueError(f"tl.cat requires tensors of the same shape, not {input} and {other}")
+    """One tile followed, along `dim`, by another that matches it on every other axis."""
     if not input.shape:
         raise ValueError("tl.cat takes tiles; tl.join puts two scalars together")
     rank = len(input.shape)
     axis = checked_axis(dim, rank)
+    if input.shape != other.shape or not is_power_of_two(input.shape[axis]):
+        return program().concat((input, other), axis)
     stacked = permute(join(input, other), *range(axis), rank, *range(axis, rank))
     return reshape(stacked, *input.shape[:axis], 2 * input.shape[axis], *input.shape[axis + 1 :])
 
@@ -171,7 +175,9 @@ def unzip(tile: tensor, count: int) -> list[tensor]:
     """Deals the elements out to `count` tiles in turn."""
     if count == 1:
         return [tile]
-    if count < 1 or tile.numel % count:
+    if count < 1 or not is_power_of_two(count):
+        raise ValueError(f"pack must be a power of 2, not {count}")
+    if tile.numel % count:
         raise ValueError(f"the elements of {tile} do not divide into packs of {count}")
     evens, odds = split(reshape(tile, tile.numel // 2, 2))
     pairs = zip(unzip(evens, count // 2), unzip(odds, count // 2), strict=True)

@@ -1,7 +1,8 @@
 """Sorting networks, and reversal.
 
 Each step pairs the elements whose flat indices differ in one bit. Elements are sorted as signed
-integer keys, which are totally ordered, so that no NaN or zero is ever lost or doubled.
+integer keys, which are totally ordered, so that no NaN or zero is ever lost or doubled. Other lengths
+are filled up to a power of two with keys that come last.
 """
 
 from __future__ import annotations
@@ -11,10 +12,18 @@ from typing import Any
 
 from despina.language import reductions
 from despina.language.control import static_assert
-from despina.language.core import method, operation, tensor
+from despina.language.core import method, operation, program, tensor
 from despina.language.dtypes import get_int_dtype, int8
 from despina.language.elementwise import is_nan, maximum, minimum, where
-from despina.language.shapes import arange, broadcast_to, checked_axis, reshape
+from despina.language.indexing import sliced
+from despina.language.shapes import (
+    arange,
+    broadcast_to,
+    checked_axis,
+    full,
+    is_power_of_two,
+    reshape,
+)
 
 
 def _as_bits(x: tensor) -> tensor:
@@ -35,17 +44,30 @@ def _toggle_order(bits: tensor, dtype: Any) -> tensor:
     return bits if dtype.is_int_signed() else bits ^ bits.dtype.get_int_min_value()
 
 
-def _keys(x: tensor) -> tensor:
+def _rounded(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(1 << (length - 1).bit_length() for length in shape)
+
+
+def _keys(x: tensor, descending: bool) -> tensor:
     bits = _as_bits(x)
     if x.dtype.is_floating():
         bits = where(
             is_nan(x), bits & bits.dtype.get_int_max_value(), bits
         )  # Every NaN is largest.
-    return reshape(_toggle_order(bits, x.dtype), x.numel)
+    keys = _toggle_order(bits, x.dtype)
+    last = keys.dtype.get_int_min_value() if descending else keys.dtype.get_int_max_value()
+    for axis, length in enumerate(_rounded(x.shape)):
+        if missing := length - x.shape[axis]:
+            filling = full((*keys.shape[:axis], missing, *keys.shape[axis + 1 :]), last, keys.dtype)
+            keys = program().concat((keys, filling), axis)
+    return reshape(keys, keys.numel)
 
 
 def _values(keys: tensor, dtype: Any, shape: tuple[int, ...]) -> tensor:
-    return _from_bits(_toggle_order(reshape(keys, shape), dtype), dtype)
+    keys = reshape(keys, _rounded(shape))
+    for axis, length in enumerate(shape):
+        keys = sliced(keys, axis, range(length))
+    return _from_bits(_toggle_order(keys, dtype), dtype)
 
 
 def _pairs(flat: tensor, bit: int) -> tensor:
@@ -85,7 +107,7 @@ def _last_axis_bits(x: tensor, dim: int | None) -> int:
     rank = len(x.shape)
     if checked_axis(-1 if dim is None else dim, rank) != rank - 1:
         raise ValueError(f"only the last axis can be sorted, not axis {dim}; permute the tile")
-    return x.shape[-1].bit_length() - 1
+    return (x.shape[-1] - 1).bit_length()
 
 
 def _sorted_runs(keys: tensor, run_bits: int, row_bits: int, descending: bool) -> tensor:
@@ -98,13 +120,15 @@ def _sorted_runs(keys: tensor, run_bits: int, row_bits: int, descending: bool) -
 def sort(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
     """Sorts along the last axis. NaN counts as largest, and -0.0 as less than 0.0."""
     bits = _last_axis_bits(x, dim)
-    return _values(_sorted_runs(_keys(x), bits, bits, descending), x.dtype, x.shape)
+    return _values(_sorted_runs(_keys(x, descending), bits, bits, descending), x.dtype, x.shape)
 
 
 @operation
 def bitonic_merge(x: tensor, dim: int | None = None, descending: bool = False) -> tensor:
     """Sorts rows that first rise and then fall, or the other way round."""
-    keys = _merge(_keys(x), _last_axis_bits(x, dim), descending, alternate=False)
+    if not is_power_of_two(x.shape[-1]):
+        return sort(x, dim, descending)
+    keys = _merge(_keys(x, descending), _last_axis_bits(x, dim), descending, alternate=False)
     return _values(keys, x.dtype, x.shape)
 
 
@@ -115,13 +139,12 @@ def topk(x: tensor, k: int, dim: int | None = None, descending: bool = True) -> 
     row_bits = _last_axis_bits(x, dim)
     # As assertions, so that the autotuner passes over a configuration whose block is below k.
     static_assert(k.__index__() > 0, "topk: k must be greater than 0")
-    static_assert(not k & (k - 1), "topk: k must be a power of two")
     static_assert(k <= x.shape[-1], "topk: k must not exceed the size of the selected dimension")
     if k < x.shape[-1]:
         x = reductions.widen_to_32_bits(x)
-    run_bits = k.bit_length() - 1
+    run_bits = (k - 1).bit_length()
     inversion = 0 if descending else -1
-    keys = _sorted_runs(_keys(x) ^ inversion, run_bits, row_bits, descending=True)
+    keys = _sorted_runs(_keys(x, descending) ^ inversion, run_bits, row_bits, descending=True)
     for remaining in reversed(range(run_bits, row_bits)):
         # Of a falling and a rising run, the pairwise maxima are the better half, and bitonic.
         better = reshape(reductions.max(_pairs(keys, run_bits), 1), keys.numel // 2)
@@ -133,6 +156,8 @@ def topk(x: tensor, k: int, dim: int | None = None, descending: bool = True) -> 
 def flip(x: tensor, dim: int | None = None) -> tensor:
     """Reverses the order along `dim`, which is the last axis by default."""
     axis = checked_axis(-1 if dim is None else dim, len(x.shape))
+    if not is_power_of_two(x.numel):
+        return sliced(x, axis, range(x.shape[axis])[::-1])
     lowest = math.prod(x.shape[axis + 1 :]).bit_length() - 1
     flat = reshape(_as_bits(x), x.numel)
     for bit in range(x.shape[axis].bit_length() - 1):

@@ -39,8 +39,8 @@ class TensorDescriptor:
             return f"its rank must be 1 to 5, not {len(self.shape)}"
         if any(extent <= 0 for extent in self.shape):
             return f"its shape must be positive, not {list(self.shape)}"
-        if any(extent <= 0 or extent & (extent - 1) for extent in self.block_shape):
-            return f"each of block_shape must be a power of 2, unlike {list(self.block_shape)}"
+        if any(extent <= 0 for extent in self.block_shape):
+            return f"each of block_shape must be positive, unlike {list(self.block_shape)}"
         if math.prod(self.block_shape) > 1 << 20:
             return "a block holds at most 1048576 elements"
         if self.strides[-1] != 1:

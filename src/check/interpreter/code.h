@@ -17,7 +17,7 @@ namespace despina::check::interpreter {
 /// An index into Code::buffers.
 using BufferId = uint32_t;
 
-/// A power-of-two count of bit patterns in the arena.
+/// Bit patterns in the arena. Those that may repeat number a power of two.
 struct Buffer {
   size_t offset = 0;
   size_t size = 1;
@@ -28,6 +28,7 @@ enum class Action : uint8_t {
   Map,         ///< (operands) through `scalar`.
   Call,        ///< (operands) through `library`.
   Move,        ///< (source) by `movement`.
+  Copy,        ///< (source): a `box` of it into the output.
   Interleave,  ///< (low, high): the elements whose index has `bit` clear, and set.
   Extract,     ///< (tile, index)
   Insert,      ///< (element, index) into the output.
@@ -51,6 +52,7 @@ struct Instruction {
   ir::ScalarOp scalar{};
   std::optional<ir::LibraryCall> library;
   Movement movement;
+  Box box;
   int bit = 0;
   size_t target = 0;
   ir::Value observed;

@@ -17,7 +17,7 @@ using ir::Scalar;
 
 /// How much an element exceeds the one before it along `axis`, where there is one.
 uint64_t rise(const Operand& value, int axis, size_t index) {
-  const size_t before = index - (size_t{1} << value.type.axis_shift(axis));
+  const size_t before = index - static_cast<size_t>(value.type.stride(axis));
   return ir::truncated(value.elements[index] - value.elements[before], value.type.scalar());
 }
 
@@ -95,6 +95,19 @@ void check_condition(const ir::Op& op, const Operand& condition, ProgramNumber p
       faults.lane(program, condition.type, failing - condition.elements.begin());
   if (op.code == ir::Opcode::Assert) faults.stop("assertion failed", op, op.text + ", in " + where);
   faults.report("false hint", op, "in " + where + ", the condition given to assume is false");
+}
+
+uint64_t checked_position(const ir::Op& op, const Operand& index, ProgramNumber program,
+                          Faults* faults) {
+  const int64_t given = ir::sign_extended(index.elements[0], index.type.scalar());
+  const int64_t length = op.attribute(0);
+  if (given >= -length && given < length) return given < 0 ? given + length : given;
+  if (faults != nullptr) {
+    faults->report("index out of range", op,
+                   "in " + faults->program(program) + ", the index is " + std::to_string(given) +
+                       " and the axis has " + std::to_string(length) + " elements");
+  }
+  return length;
 }
 
 std::string printed_line(const ir::Op& print, std::span<const Operand> values, size_t index,

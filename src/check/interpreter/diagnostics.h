@@ -16,6 +16,10 @@ void check_hint(const ir::Op& hint, const Operand& value, ProgramNumber program,
 void check_condition(const ir::Op& op, const Operand& condition, ProgramNumber program,
                      Faults& faults);
 
+/// What a Position gives. It reports to `faults` unless that is null.
+uint64_t checked_position(const ir::Op& op, const Operand& index, ProgramNumber program,
+                          Faults* faults);
+
 /// The line that Print gives for one element.
 std::string printed_line(const ir::Op& print, std::span<const Operand> values, size_t index,
                          const Grid& program);

@@ -46,7 +46,8 @@ class Faults {
 
 /// The coordinate along `axis` of the element with this flat index.
 inline size_t coordinate(const ir::Type& type, int axis, size_t index) {
-  return (index & type.axis_mask(axis)) >> type.axis_shift(axis);
+  if (type.is_power_of_two()) return (index & type.axis_mask(axis)) >> type.axis_shift(axis);
+  return index / static_cast<size_t>(type.stride(axis)) % static_cast<size_t>(type.dim(axis));
 }
 
 }  // namespace despina::check::interpreter

@@ -63,10 +63,10 @@ void place_buffers(Code& code, size_t parameters) {
   for (size_t position = 0; position < born.size(); ++position) {
     for (const BufferId id : born[position]) {
       Buffer& buffer = code.buffers[id];
-      std::vector<size_t>& free = free_by_size[std::countr_zero(buffer.size)];
+      std::vector<size_t>& free = free_by_size[std::bit_width(buffer.size - 1)];
       if (free.empty()) {
         buffer.offset = code.arena_size;
-        code.arena_size += buffer.size;
+        code.arena_size += std::bit_ceil(buffer.size);
       } else {
         buffer.offset = free.back();
         free.pop_back();
@@ -74,7 +74,7 @@ void place_buffers(Code& code, size_t parameters) {
     }
     for (const BufferId id : dead[position]) {
       const Buffer& buffer = code.buffers[id];
-      free_by_size[std::countr_zero(buffer.size)].push_back(buffer.offset);
+      free_by_size[std::bit_width(buffer.size - 1)].push_back(buffer.offset);
     }
   }
 }

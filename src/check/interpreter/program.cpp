@@ -132,6 +132,7 @@ bool Program::execute(const Instruction& instruction) {
     case Action::Map: map(instruction); break;
     case Action::Call: call(instruction); break;
     case Action::Move: move(instruction.movement, input(0), output); break;
+    case Action::Copy: copy_box(instruction.box, input(0), output); break;
     case Action::Interleave: interleave(instruction.bit, input(0), input(1), output); break;
     case Action::Extract: output[0] = input(0)[input(1)[0]]; break;
     case Action::Insert: output[input(1)[0]] = input(0)[0]; break;
@@ -222,6 +223,10 @@ void Program::on_tiles(const Instruction& instruction) {
       }
       break;
     case Opcode::Gather: gather(in(0), in(1), op.attribute<int>(0), output); break;
+    case Opcode::Position:
+      output[0] = checked_position(op, in(0), number_, checked ? &launch_.faults : nullptr);
+      break;
+    case Opcode::Extract: extract(in(0), op.attribute<int>(0), in(1).elements[0], output); break;
     case Opcode::Histogram: histogram(in(0).elements, in(1).elements, output); break;
     case Opcode::Dot: dot(in(0), in(1), in(2), output); break;
     case Opcode::Load:
@@ -230,7 +235,8 @@ void Program::on_tiles(const Instruction& instruction) {
     case Opcode::AtomicCas: access(instruction); break;
     case Opcode::Barrier: break;
     case Opcode::Exit: position_ = launch_.code.instructions.size(); break;
-    case Opcode::Print: print(instruction); break;
+    case Opcode::Print:
+    case Opcode::PrintAs: print(instruction); break;
     case Opcode::Assert: check_condition(op, in(0), number_, launch_.faults); break;
     case Opcode::Assume:
       if (checked) check_condition(op, in(0), number_, launch_.faults);
@@ -245,7 +251,8 @@ void Program::on_tiles(const Instruction& instruction) {
 void Program::print(const Instruction& instruction) {
   std::vector<Operand> values;
   for (size_t index = 0; index < instruction.inputs.size(); ++index) {
-    values.push_back(operand(instruction, index));
+    const ir::Type shown = ir::printed_type(launch_.function, *instruction.op, index);
+    values.push_back({shown, elements(instruction.inputs[index]).first(shown.size())});
   }
   const Grid id = program_id(number_, launch_.host.grid);
   for (size_t lane = 0; lane < (values.empty() ? 1 : values[0].elements.size()); ++lane) {

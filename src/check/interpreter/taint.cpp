@@ -147,6 +147,7 @@ void Taint::step(size_t position) {
     case Action::Map:
     case Action::Call: spread_elementwise(position); break;
     case Action::Move: move(instruction.movement, input(0), output); break;
+    case Action::Copy: copy_box(instruction.box, input(0), output); break;
     case Action::Interleave: interleave(instruction.bit, input(0), input(1), output); break;
     case Action::Extract: output[0] = input(0)[lane()]; break;
     case Action::Insert: output[lane()] = input(0)[0]; break;
@@ -210,6 +211,12 @@ void Taint::spread_over_tile(const Instruction& instruction) {
     gather(operand(0, marks(instruction.inputs[0])), operand(1, values(instruction.inputs[1])),
            op.attribute<int>(0), output);
     std::ranges::transform(output, marks(instruction.inputs[1]), output.begin(), std::ranges::max);
+  } else if (op.code == Opcode::Position) {
+    output[0] = marks(instruction.inputs[0])[0];
+  } else if (op.code == Opcode::Extract) {
+    extract(operand(0, marks(instruction.inputs[0])), op.attribute<int>(0),
+            values(instruction.inputs[1])[0], output);
+    for (uint64_t& mark : output) mark = std::max(mark, marks(instruction.inputs[1])[0]);
   } else if (op.code == Opcode::Dot) {
     spread_over_dot(instruction);
   } else if (op.code == Opcode::Histogram) {

@@ -22,6 +22,21 @@ size_t run_bits(const std::vector<size_t>& strides, size_t unit) {
   return bits;
 }
 
+void copy_along(const Box& box, size_t axis, const uint64_t* from, uint64_t* to) {
+  if (axis == box.shape.size()) {
+    *to = *from;
+    return;
+  }
+  const int64_t in = box.from.strides[axis];
+  const int64_t out = box.to.strides[axis];
+  if (axis + 1 == box.shape.size()) {
+    for (int64_t i = 0; i < box.shape[axis]; ++i) to[i * out] = from[i * in];
+    return;
+  }
+  for (int64_t i = 0; i < box.shape[axis]; ++i)
+    copy_along(box, axis + 1, from + i * in, to + i * out);
+}
+
 struct DotShape {
   size_t m;
   size_t n;
@@ -52,7 +67,7 @@ void multiply(DotShape shape, const Number* a, const Number* b, Number* c) {
 /// The same for as many columns as fit in registers, which is where nearly all the time goes.
 DESPINA_VECTORISED void multiply_singles(DotShape shape, const float* a, const float* b, float* c) {
   constexpr size_t kColumns = 64;
-  if (shape.n < kColumns) {
+  if (shape.n % kColumns != 0) {
     multiply(shape, a, b, c);
     return;
   }
@@ -144,6 +159,17 @@ DESPINA_VECTORISED void move(const Movement& movement, ConstElements source, Ele
   }
 }
 
+Strided row_major(const ir::Type& type) {
+  Strided places;
+  for (int axis = 0; axis < type.rank(); ++axis) places.strides.push_back(type.stride(axis));
+  return places;
+}
+
+void copy_box(const Box& box, ConstElements source, Elements result) {
+  if (!box.keeps_rest) std::ranges::fill(result, 0);
+  copy_along(box, 0, source.data() + box.from.first, result.data() + box.to.first);
+}
+
 void interleave(int bit, ConstElements low, ConstElements high, Elements result) {
   const size_t length = size_t{1} << bit;
   for (size_t index = 0; index < low.size(); ++index) {
@@ -154,16 +180,21 @@ void interleave(int bit, ConstElements low, ConstElements high, Elements result)
 }
 
 void gather(const Operand& source, const Operand& indices, int axis, Elements result) {
+  const auto inner = static_cast<size_t>(source.type.stride(axis));
+  const auto length = static_cast<size_t>(source.type.dim(axis));
+  const size_t slab = inner * static_cast<size_t>(indices.type.dim(axis));
   for (size_t element = 0; element < result.size(); ++element) {
-    size_t from = 0;
-    for (int each = 0; each < source.type.rank(); ++each) {
-      const size_t own = (element & indices.type.axis_mask(each)) >> indices.type.axis_shift(each);
-      const size_t coordinate = each == axis ? indices.elements[element] : own;
-      const auto length = static_cast<size_t>(source.type.dim(each));
-      from = from * length + (coordinate & (length - 1));
-    }
-    result[element] = source.elements[from];
+    const size_t place = indices.elements[element] % length;
+    result[element] = source.elements[(element / slab * length + place) * inner + element % inner];
   }
+}
+
+void extract(const Operand& source, int axis, uint64_t place, Elements result) {
+  const auto inner = static_cast<size_t>(source.type.stride(axis));
+  const auto length = static_cast<size_t>(source.type.dim(axis));
+  place = std::min<uint64_t>(place, length - 1);
+  for (size_t outer = 0; outer < result.size() / inner; ++outer)
+    std::copy_n(&source.elements[(outer * length + place) * inner], inner, &result[outer * inner]);
 }
 
 void histogram(ConstElements values, ConstElements mask, Elements bins) {

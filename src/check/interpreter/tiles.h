@@ -26,6 +26,25 @@ struct Movement {
 
 void move(const Movement& movement, ConstElements source, Elements result);
 
+/// Where the elements of a box lie in a buffer.
+struct Strided {
+  int64_t first = 0;
+  std::vector<int64_t> strides;
+};
+
+/// The places of a whole tile's elements.
+Strided row_major(const ir::Type& type);
+
+/// Moves elements among tiles of any shape.
+struct Box {
+  std::vector<int64_t> shape;
+  Strided from;
+  Strided to;
+  bool keeps_rest = false;  ///< Otherwise the rest of the result becomes zero.
+};
+
+void copy_box(const Box& box, ConstElements source, Elements result);
+
 void interleave(int bit, ConstElements low, ConstElements high, Elements result);
 
 struct Operand {
@@ -35,6 +54,9 @@ struct Operand {
 
 /// An index outside the axis wraps around.
 void gather(const Operand& source, const Operand& indices, int axis, Elements result);
+
+/// A place past the end stands for the last.
+void extract(const Operand& source, int axis, uint64_t place, Elements result);
 
 void histogram(ConstElements values, ConstElements mask, Elements bins);
 

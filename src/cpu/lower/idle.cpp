@@ -15,7 +15,7 @@ namespace {
 
 /// Whether doing it a second time, with the same operands, may change anything.
 bool accumulates(const Lowering& k, const Op& op) {
-  if (op.code != Opcode::Atomic) return op.code == Opcode::Print;
+  if (op.code != Opcode::Atomic) return ir::is_print(op.code);
   const auto kind = op.attribute<ir::AtomicKind>(0);
   const bool adds =
       kind == ir::AtomicKind::Add || kind == ir::AtomicKind::FAdd || kind == ir::AtomicKind::Xor;

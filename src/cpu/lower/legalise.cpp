@@ -36,6 +36,7 @@ class Legaliser {
       Value replacement;
       if (op.code == Opcode::Dot) replacement = widened_dot(op);
       if (op.code == Opcode::LibCall) replacement = spell_out(builder_, op);
+      if (op.code == Opcode::Extract) replacement = gathered(op);
       if (replacement) {
         replaced_[op.result()] = replacement;
         changed_ = true;
@@ -68,6 +69,14 @@ class Legaliser {
     if (operands == op.operands) return {};
     const Value product = builder_.make(Opcode::Dot, type.with(wide), operands, op.attributes);
     return converted(product, type.scalar());
+  }
+
+  Value gathered(const Op& extract) {
+    const ir::Type kept = builder_.type(extract.operands[0]).with_dim(extract.attribute<int>(0), 1);
+    const Value places = builder_.broadcast(extract.operands[1], kept);
+    const Value elements =
+        builder_.make(Opcode::Gather, kept, {extract.operands[0], places}, extract.attributes);
+    return builder_.make(Opcode::Reshape, builder_.type(extract.result()), {elements});
   }
 
   ir::Function& function_;

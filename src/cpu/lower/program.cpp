@@ -249,7 +249,8 @@ void lower_op(Lowering& k, const Op& op) {
     case Opcode::While: return lower_while(k, op);
     case Opcode::Exit: return k.writer.leave(Writer::integer(Kind::I32, 0));
     case Opcode::Assert: return lower_assert(k, op);
-    case Opcode::Print: return lower_print(k, op);
+    case Opcode::Print:
+    case Opcode::PrintAs: return lower_print(k, op);
     case Opcode::Assume:
     case Opcode::Yield: return;
     case Opcode::InlineAsm:

@@ -30,6 +30,10 @@ int64_t add_site(Lowering& k, const Op& op) {
   for (const Value operand : op.operands) site.scalars.push_back(k.function.scalar(operand));
   for (const Value result : op.results) site.scalars.push_back(k.function.scalar(result));
   if (!op.operands.empty()) site.shape = k.type(op.operands[0]).shape();
+  if (op.code == ir::Opcode::PrintAs) {
+    site.code = ir::Opcode::Print;
+    site.shape = ir::printed_type(k.function, op, 0).shape();
+  }
   k.manifest.sites.push_back(std::move(site));
   return std::ssize(k.manifest.sites) - 1;
 }

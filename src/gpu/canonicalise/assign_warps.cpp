@@ -2,6 +2,7 @@
 
 #include "gpu/canonicalise/canonicalise.h"
 #include "gpu/layouts.h"
+#include "opt/passes.h"
 
 namespace despina::gpu {
 
@@ -18,6 +19,8 @@ void assign_warps(Function& function, const Context& context) {
   if (threads > kMostThreads) {
     throw OutOfResources("threads", threads, kMostThreads, "Use fewer warps.");
   }
+  if (opt::needs_legalising(function))
+    throw CompileError("assign_warps takes the Tile IR that legalise_tiles gives");
   function.block = {target.lane_bits, log2_of(threads)};
   if (target.wgmma) function.registers = context.options.max_registers;
   if (target.tma) {

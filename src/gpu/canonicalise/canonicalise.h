@@ -25,6 +25,9 @@ void simplify_wraps(ir::Function& function, const Context& context);
 /// Runs the first iteration before its loop, where the body branches on being in that one.
 void peel_first_iterations(ir::Function& function, const Context& context);
 
+/// Unrolls short loops that index a tile by their counter, so that each index is a constant.
+void unroll_indexing_loops(ir::Function& function, const Context& context);
+
 /// In loops, drops from a remainder by a power of two any term that is a multiple of it.
 void simplify_remainders(ir::Function& function, const Context& context);
 

@@ -185,9 +185,13 @@ Values convert(ThreadBuilder& out, const Values& tile, const Layout& from, const
   return convert(out, Bundle{tile}, from, to)[0];
 }
 
+Values share_from(ThreadBuilder& out, const Values& tile, const Layout& layout, Value is_source) {
+  return through_shared(out, {tile}, layout, layout, is_source)[0];
+}
+
 Values share_from_owner(ThreadBuilder& out, const Values& tile, const Layout& layout) {
   if (copy_bits(out.block, layout) == 0) return tile;
-  return through_shared(out, {tile}, layout, layout, out.is_owner(layout))[0];
+  return share_from(out, tile, layout, out.is_owner(layout));
 }
 
 }  // namespace despina::gpu

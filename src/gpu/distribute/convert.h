@@ -16,6 +16,10 @@ Bundle convert(ThreadBuilder& out, const Bundle& tiles, const Layout& from, cons
 ir::Values convert(ThreadBuilder& out, const ir::Values& tile, const Layout& from,
                    const Layout& to);
 
+/// Gives all threads that should hold copies the values of those in which `is_source` is true.
+ir::Values share_from(ThreadBuilder& out, const ir::Values& tile, const Layout& layout,
+                      ir::Value is_source);
+
 /// Gives all threads that should hold copies the values that their owner has.
 ir::Values share_from_owner(ThreadBuilder& out, const ir::Values& tile, const Layout& layout);
 

@@ -7,6 +7,7 @@
 
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
+#include "gpu/distribute/extract.h"
 #include "gpu/distribute/footprints.h"
 #include "gpu/distribute/global_memory.h"
 #include "gpu/distribute/pipes.h"
@@ -125,14 +126,20 @@ class Distributor {
             op.result(), gather(out_, registers(in[0]), scheduled_.type(in[0]), layout_of(in[0]),
                                 registers(in[1]), scheduled_.type(op.result()),
                                 layout_of(op.result()), op.attribute<int>(0)));
+      case Opcode::Extract: {
+        const uint32_t axis_bits = scheduled_.type(in[0]).axis_mask(op.attribute<int>(0));
+        return values_.define(op.result(), extract(out_, registers(in[0]), layout_of(op), axis_bits,
+                                                   registers(in[1])[0]));
+      }
       case Opcode::Histogram:
         return values_.define(op.result(),
                               histogram(out_, registers(in[0]), registers(in[1]), layout_of(op),
                                         scheduled_.type(op.result()), layout_of(op.result())));
       case Opcode::InlineAsm: return lower_assembly(op);
       case Opcode::Print:
-        return print(out_, op, values_.bundle(in), in.empty() ? Type() : scheduled_.type(in[0]),
-                     layout_of(op));
+      case Opcode::PrintAs:
+        return print(out_, op, values_.bundle(in),
+                     in.empty() ? Type() : printed_type(scheduled_, op, 0), layout_of(op));
       case Opcode::Assert: return lower_assert(op);
       case Opcode::Clock: {
         // Threads that read different times could part ways.

@@ -43,6 +43,14 @@ std::pair<std::string, Value> printable(ThreadBuilder& out, PrintFormat format, 
   return {conversion, out.cast(Opcode::ZExt, bits, Scalar::I64)};
 }
 
+Value coordinate_of(ThreadBuilder& out, Value index, Type type, int axis) {
+  if (!type.is_power_of_two())
+    return out.binary(Opcode::RemU, out.binary(Opcode::DivU, index, type.stride(axis)),
+                      type.dim(axis));
+  const Value shifted = out.binary(Opcode::ShrU, index, type.axis_shift(axis));
+  return out.binary(Opcode::And, shifted, type.dim(axis) - 1);
+}
+
 std::string escaped(const std::string& text) {
   std::string format;
   for (const char c : text) format.append(c == '%' ? 2 : 1, c);
@@ -109,12 +117,15 @@ void print(ThreadBuilder& out, const Op& op, const Bundle& tiles, Type type, con
       line.operands.push_back(out.make(Opcode::ProgramId, Scalar::I32, {}, {axis}));
     }
     const Value index = out.binary(Opcode::Add, out.first_index(layout), layout.index_of(r));
+    if (op.code == Opcode::PrintAs) {
+      const Value exists = out.compare(Predicate::Lt, index, type.size());
+      line.operands[0] = out.binary(Opcode::And, line.operands[0], exists);
+    }
     if (!tiles.empty()) line.text += " idx (";
     for (int axis = 0; axis < type.rank(); ++axis) {
       const size_t digits = std::to_string(type.dim(axis) - 1).size();
       line.text += (axis == 0 ? "%" : ", %") + std::to_string(digits) + "u";
-      const Value shifted = out.binary(Opcode::ShrU, index, type.axis_shift(axis));
-      line.operands.push_back(out.binary(Opcode::And, shifted, type.dim(axis) - 1));
+      line.operands.push_back(coordinate_of(out, index, type, axis));
     }
     line.text += (tiles.empty() ? "" : ")") + escaped(op.text);
     for (size_t i = 0; i < tiles.size(); ++i) {

@@ -138,6 +138,7 @@ class LayoutWriter {
 
   Layout result_layout(const Op& op, const Layout& layout) const {
     if (op.code == Opcode::Histogram) return layout_of(op.result());
+    if (op.code == Opcode::Extract) return layout.mapped(operand_bits(function_, op).inverse());
     if (op.code != Opcode::Reduce) return layout;
     const uint32_t axis_bits = function_.type(op.operands[0]).axis_mask(op.attribute<int>(0));
     return reduced_layout(function_.block, layout, axis_bits)

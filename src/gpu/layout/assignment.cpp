@@ -8,6 +8,7 @@
 
 #include "gpu/canonicalise/packs.h"
 #include "gpu/layout/exchange.h"
+#include "gpu/layout/indexed.h"
 #include "gpu/mma/mma.h"
 #include "gpu/plan/masked_tails.h"
 
@@ -42,6 +43,7 @@ struct Family {
   Type type;
   std::optional<Layout> layout;
   std::vector<const Op*> accesses;
+  std::vector<const Op*> extractions;
   std::vector<const Op*> links;  ///< Views and reductions that lead to other families.
   Values wanted;                 ///< Formulas that members use.
   uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced or scanned.
@@ -165,7 +167,7 @@ class Assigner {
     } else if (takes_tiles && works_apart(op.code)) {
       const Node node = new_node(op);
       join(node, op.operands);
-      if (op.code == Opcode::Reduce) return relate_results(op);
+      if (drops_axis(op.code)) return relate_results(op);
       if (op.code != Opcode::Histogram) join(node, op.results);
     } else if (!op.results.empty() && has_family(op.results[0])) {
       relate_results(op);
@@ -174,8 +176,8 @@ class Assigner {
   }
 
   static bool works_apart(Opcode code) {
-    return is_access(code) || code == Opcode::Reduce || code == Opcode::Histogram ||
-           code == Opcode::SharedStore || code == Opcode::Assert || code == Opcode::Print ||
+    return is_access(code) || drops_axis(code) || code == Opcode::Histogram ||
+           code == Opcode::SharedStore || code == Opcode::Assert || is_print(code) ||
            code == Opcode::InlineAsm;
   }
 
@@ -227,10 +229,9 @@ class Assigner {
     if (is_access(op.code)) own.accesses.push_back(&op);
     if (op.code == Opcode::InlineAsm) own.packed_bits |= pack_of(op).mask();
     if (op.code == Opcode::SharedStore) own.buffer = type(op.operands[1]);
-    if (op.code == Opcode::Reduce) {
-      own.combined_bits |= axis_bits(op);
-      if (type(op.results[0]).is_tile()) own.links.push_back(&op);
-    }
+    if (op.code == Opcode::Reduce) own.combined_bits |= axis_bits(op);
+    if (op.code == Opcode::Extract) own.extractions.push_back(&op);
+    if (drops_axis(op.code) && type(op.results[0]).is_tile()) own.links.push_back(&op);
   }
 
   uint32_t axis_bits(const Op& op) const {
@@ -259,7 +260,7 @@ class Assigner {
   void follow(const Op& link, const Family& from) {
     Family& result = family(link.results[0]);
     Layout layout = *from.layout;
-    if (&result == &from && link.code != Opcode::Reduce) {
+    if (&result == &from && !drops_axis(link.code)) {
       if (link.code == Opcode::Join) layout = ready_for_halves(from, Opcode::Join);
       return want_operands(link, layout);
     }
@@ -295,7 +296,7 @@ class Assigner {
       const auto& [here, to_start] = pending.front();
       for (const Op* link : here->links) {
         const bool leads_forward = &family(link->results[0]) != here;
-        if (link->code == Opcode::Reduce || leads_forward != is_forward) continue;
+        if (drops_axis(link->code) || leads_forward != is_forward) continue;
         meets_split |= link->code == Opcode::Split;
         if (link->code == step && std::popcount(bits) < most) bits |= mask_of(to_start[0]);
         const BitMap to_operand = operand_bits(function_, *link);
@@ -388,6 +389,8 @@ class Assigner {
         vector = std::min(vector, shape.vector);
       }
     }
+    if (const uint32_t indexed = often_indexed_bits(function_, family.extractions, tuning_))
+      return indexed_layout(block_, tile, indexed, axis, vector, tuning_);
     vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
     const int64_t runs = share_of(tile) / vector;
     const uint32_t across = transposed_bits(family, axis, runs);

@@ -44,6 +44,7 @@ class ScratchAdder {
         return to_exchange(op, function_.layout(op.operands[0]), function_.layout(op.result()));
       case Opcode::Reduce: return to_reduce(op);
       case Opcode::Scan: return to_scan(op);
+      case Opcode::Extract: return to_extract(op);
       case Opcode::Gather: return to_hold(op.operands[0]);
       case Opcode::Histogram: return to_hold(op.result());
       case Opcode::Clock: return to_share(op.result());
@@ -88,6 +89,14 @@ class ScratchAdder {
     Layout partial = reduced_layout(block, layout, axis_bits);
     for (int t = block.lane_bits; t < block.thread_bits; ++t) partial.thread[t] = layout.thread[t];
     return to_exchange(op, partial, planner_.gathered(partial, axis_bits));
+  }
+
+  /// The warp that holds the elements hands them to the others.
+  Types to_extract(const Op& op) const {
+    const Layout layout = function_.layout(op.operands[0]);
+    if ((layout.selected_by(function_.block.lane_bits) & axis_bits_of(op)) == 0) return {};
+    const Layout rest = layout.without(axis_bits_of(op));
+    return {planner_.through_shared(rest, rest, function_.scalar(op.result())).scratch};
   }
 
   /// The totals of all below the first bit that a warp selects go there and back.

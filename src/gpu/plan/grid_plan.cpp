@@ -115,7 +115,7 @@ void choose_raster(Function& function, const Context& context) {
 
 bool minds_its_place(const Function& function, const analysis::MemoryOrder& order) {
   const auto may_name_program = [](const Op& op) {
-    return op.code == Opcode::Assert || op.code == Opcode::Print || op.code == Opcode::InlineAsm;
+    return op.code == Opcode::Assert || is_print(op.code) || op.code == Opcode::InlineAsm;
   };
   return contains(function.body, may_name_program) || order.minds_its_schedule();
 }

@@ -130,7 +130,7 @@ bool minds_other_threads(const Op& assembly) {
 /// The producer would run on past a failed assertion. Calls, as for printing, need more registers
 /// than it keeps.
 bool forbids_producers(const Op& op) {
-  return op.code == Opcode::Assert || op.code == Opcode::Print ||
+  return op.code == Opcode::Assert || is_print(op.code) ||
          (op.code == Opcode::InlineAsm && minds_other_threads(op));
 }
 

@@ -84,8 +84,8 @@ bool are_of_classes(std::string_view letters, std::span<const Type> types) {
 }
 
 bool may_take_scratch(Opcode code) {
-  constexpr Opcode kTakers[] = {Convert, Reduce, Scan,   Gather,   Histogram,
-                                Clock,   Load,   Atomic, AtomicCas};
+  constexpr Opcode kTakers[] = {Convert,   Reduce, Extract, Scan,   Gather,
+                                Histogram, Clock,  Load,    Atomic, AtomicCas};
   return std::ranges::count(kTakers, code) != 0;
 }
 

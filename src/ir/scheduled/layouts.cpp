@@ -68,6 +68,9 @@ class LayoutRules {
       case Opcode::MmaAsync:
       case Opcode::Gather: return are_alike(in_.back(), op_.result());
       case Opcode::Reduce: return are_like(in_, in_[0]) && are_like(op_.results, op_.result());
+      case Opcode::Extract:
+        return function_.layout(op_.result()) ==
+               function_.layout(in_[0]).mapped(operand_bits(function_, op_).inverse());
       case Opcode::Histogram: return are_like(in_, in_[0]);
       case Opcode::Yield:
       case Opcode::Convert:
