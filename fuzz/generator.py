@@ -6,6 +6,7 @@ from fuzz import (
     extents,
     floats,
     formulas,
+    indexing,
     mixture,
     overlaps,
     products,
@@ -84,13 +85,15 @@ FAMILIES: dict[str, Callable[[Writer], None]] = {
     "tiled-waits": tiled_waits.write,
     "tiled-overlaps": tiled_edges.with_overlap,
     "tiled-edges": tiled_edges.with_edges,
+    "sizes": indexing.with_any_sizes,
+    "indexing": indexing.with_subscripts,
 }
 #: These run anywhere: no program waits, and every argument is an ordinary array of its own.
 PLAIN = ("mixture", "mixture", "mixture", "rows", "products", "mixture", "formulas", "mixture")
 #: Those that suit OpenCL, whose programs cannot wait and whose arrays are copied whole.
 COPYABLE = set(FAMILIES) - {"waits", "huge", "tiled-waits", "tiled-edges"}
 #: Seeds take these in turn.
-ALL = (*FAMILIES, "mixture", "mixture", "mixture", "tiled-waits", "tiled-waits", "tiled-edges")
+ALL = (*FAMILIES, "mixture", "tiled-waits", "tiled-waits", "tiled-edges")
 
 
 def family_of(seed: int, families: Sequence[str]) -> str:

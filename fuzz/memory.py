@@ -113,7 +113,7 @@ def scrambled(w: Writer, index: str, axis: Axis) -> str:
             f"tl.minimum({index}, {w.number(extent - 1)})",
             f"tl.where({index} < {w.number(extent)}, {index}, 0)",
             f"{axis.tiles * size - 1} - {index}",
-            f"{index} ^ {w.random.randrange(size)}",
+            f"{index} ^ {w.random.randrange(size & -size)}",
             f"({index} + {w.number(w.pick([1, 3, 4, 16]))}) % {w.number(extent)}",
             f"({index} // 4 * 8 + {index} % 4) % {extent}",
             f"({index} - {size}) // 2 + {size // 2}",

@@ -1,5 +1,6 @@
 """Rules that each add one computation to a kernel."""
 
+import itertools
 import math
 
 from fuzz import memory
@@ -178,7 +179,8 @@ def reshape(w: Writer) -> None:
     a = operand(w, (1, 2, 3))
     shape = [1] * w.pick([1, 2, 2, 3, 3, 5])
     while math.prod(shape) < a.size:
-        shape[w.random.randrange(len(shape))] *= 2
+        rest = a.size // math.prod(shape)
+        shape[w.random.randrange(len(shape))] *= next(n for n in itertools.count(2) if not rest % n)
     w.define(f"tl.reshape({a}, {shape})", a.dtype, tuple(shape), a.bound, a)
 
 
@@ -198,7 +200,7 @@ def expand(w: Writer) -> None:
 
 def join_or_split(w: Writer) -> None:
     a = operand(w, (1, 2))
-    if a.shape[-1] > 1 and (a.size >= MOST_ELEMENTS or w.chance(0.5)):
+    if a.shape[-1] % 2 == 0 and (a.size >= MOST_ELEMENTS or w.chance(0.5)):
         half = (*a.shape[:-1], a.shape[-1] // 2)
         w.define(f"tl.split({a}.reshape({(*half, 2)}))[{w.pick('01')}]", a.dtype, half, a.bound)
         return
@@ -210,7 +212,7 @@ def butterflies(w: Writer) -> None:
     """Rounds of a Walsh transform, each of which moves another bit of the index to the end."""
     w.note("butterflies")
     a = tamed(converted(operand(w, (1, 2)), w.pick([I32, F32])), 1000)
-    bits = a.size.bit_length() - 1
+    bits = (a.size & -a.size).bit_length() - 1
     for bit in w.random.sample(range(bits), min(bits, w.pick([2, 4, 8]))):
         a = butterfly(w, a, bit)
 
@@ -273,7 +275,7 @@ def rearrangement(w: Writer) -> None:
     elif kind == "flip" and a.shape[axis] > 1:
         w.define(f"tl.flip({a}, {axis})", a.dtype, a.shape, a.bound, a)
     elif kind == "histogram":
-        bins = w.pick([2, 8, 32, 64])
+        bins = w.pick(w.sizes if "any size" in w.program.features else [2, 8, 32, 64])
         values = f"({converted(a, I32)} & {bins - 1}).reshape({a.size})"
         w.define(f"tl.histogram({values}, {bins})", I32, (bins,), a.size)
     else:
@@ -301,8 +303,8 @@ def dot_operand(w: Writer, dtype: DType, shape: Shape, k_axis: int) -> Value:
 def product(w: Writer) -> tuple[Value, str]:
     """Returns a dot with a gap in its text for an accumulator, and apart from it the bare call."""
     dtype = w.pick([F16, F16, F16, F16, F16, BF16, BF16, F32, F32, I8, E4M3, E5M2, F64])
-    m, n = (w.pick(w.sizes if w.chance(0.4) else [16, 32, 64, 64, 128]) for _ in range(2))
-    k = w.pick([1, 4, 8]) if w.oddity(0.2) else w.pick([16, 32, 32, 64, 64, 128])
+    m, n = (w.pick(w.sizes if w.chance(0.4) else w.product_sizes) for _ in range(2))
+    k = w.pick([1, 4, 8]) if w.oddity(0.2) else w.pick(w.product_depths)
     if w.chance(0.03):
         m, n = w.pick([(256, 64), (64, 256), (128, 256)])
     earlier = [value.shape for value in w.scope[-4:] if len(value.shape) == 2]

@@ -43,6 +43,9 @@ class Writer:
         #: Tiles are made of a few sizes, so that they often fit each other.
         sizes = self.pick([(1, 2, 4, 8, 16), (2, 8, 16, 32, 64), (16, 32, 64, 64, 128)])
         self.sizes = [self.pick(sizes) for _ in range(3)]
+        self.long_sizes = [128, 256, 512, 1024, 1024, 2048, 8192]
+        self.product_sizes = [16, 32, 64, 64, 128]
+        self.product_depths = [16, 32, 32, 64, 64, 128]
         #: Half of all kernels keep to the aligned sizes that the fastest code needs.
         self.is_tidy = self.chance(0.5)
         #: And in half, axes of one size are one axis of one problem, with the same bound.
@@ -75,7 +78,7 @@ class Writer:
         if self.row and rank in (1, 2):
             return (self.pick([1, 2, 4]), self.row)[-rank:]
         if rank == 1 and self.chance(0.3):
-            return (self.pick([128, 256, 512, 1024, 1024, 2048, 8192]),)
+            return (self.pick(self.long_sizes),)
         shape = [self.pick(self.sizes) for _ in range(rank)]
         while math.prod(shape) > MOST_ELEMENTS:
             shape[self.random.randrange(rank)] = self.pick([1, 2, 4, 16])
