@@ -35,7 +35,7 @@ REPEATS = 5
 
 def prepared(name: str, compiler: str) -> tuple[Any, dict[str, int]]:
     """The source and the options of a case's ordinary configuration, as a launch has them."""
-    case = CASES[name]
+    case = CASES[name].under(compiler)
     arguments = case.problem(*case.full).arguments | case.configs[0]
     kernel = load_kernel(case.kernel, compiler)
     source = source_of(compiler, kernel, arguments)

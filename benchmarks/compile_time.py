@@ -67,7 +67,7 @@ def peak_megabytes() -> float:
 
 def measure(job: tuple[str, str]) -> dict[str, float]:
     name, compiler = job
-    case = CASES[name]
+    case = CASES[name].under(compiler)
     arguments = case.problem(*case.full).arguments | case.configs[0]
     megabytes_before = peak_megabytes()
     with empty_caches():

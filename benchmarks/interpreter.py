@@ -24,7 +24,7 @@ def as_tensor(value: Any) -> Any:
 
 def measure(job: tuple[str, str]) -> dict[str, Any]:
     name, compiler = job
-    case = CASES[name]
+    case = CASES[name].under(compiler)
     problem, config = case.problem(*case.small), case.configs[0]
     kernel = load_kernel(case.kernel, compiler)
     expected = problem.expected(problem.on_host())

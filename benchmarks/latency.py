@@ -42,7 +42,7 @@ assert (out == 2).all()
 def cold_call(job: tuple[str, str]) -> dict[str, float]:
     """The small problem is specialised as the full one is, and takes no time to run."""
     name, compiler = job
-    case = CASES[name]
+    case = CASES[name].under(compiler)
     problem, config = case.problem(*case.small), case.configs[0]
     with empty_caches():
         device.prepare()

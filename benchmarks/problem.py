@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -135,7 +135,7 @@ class Case:
     name: str
     #: "file.function" in benchmarks/kernels.
     kernel: str
-    #: "memory", "matmul", "attention", "generated" or "serving".
+    #: "memory", "matmul", "attention", "generated", "serving" or "sizes".
     family: str
     problem: Callable[..., Problem]
     #: Arguments for `problem`: the size that is timed, and one that a simulator can afford.
@@ -143,6 +143,13 @@ class Case:
     small: tuple[Any, ...]
     #: The first is the ordinary one; the rest are tried when tuning.
     configs: Sequence[Config] = field(default_factory=lambda: [{}])
+    #: What Triton runs instead, where it would refuse the kernel or its configurations.
+    for_triton: tuple[str, Sequence[Config]] | None = None
+
+    def under(self, compiler: str) -> "Case":
+        if compiler != "triton" or self.for_triton is None:
+            return self
+        return replace(self, kernel=self.for_triton[0], configs=self.for_triton[1])
 
 
 def worst_error(actual: Any, expected: Any) -> float:

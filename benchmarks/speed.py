@@ -76,14 +76,14 @@ def options_of(compiler: str, problem: Problem, config: Config) -> dict[str, Any
     return {**config, "arch": "sm89" if has_fp8 else "sm80"}
 
 
-def configs_of(name: str, tune: bool) -> Sequence[Config]:
-    return CASES[name].configs[: None if tune else 1]
+def configs_of(name: str, compiler: str, tune: bool) -> Sequence[Config]:
+    return CASES[name].under(compiler).configs[: None if tune else 1]
 
 
 def compile_ahead(job: tuple[str, str, int]) -> None:
     """Fills the compiler's disk cache."""
     name, compiler, position = job
-    case = CASES[name]
+    case = CASES[name].under(compiler)
     problem = case.problem(*case.full)
     config = options_of(compiler, problem, case.configs[position])
     device.prepare()
@@ -142,10 +142,9 @@ def measure(name: str, tune: bool) -> dict[str, Any]:
     device.prepare()
     problem = case.problem(*case.full)
     contest = Contest(problem)
-    configs = configs_of(name, tune)
     for compiler in ("triton", "despina"):
-        kernel = load_kernel(case.kernel, compiler)
-        for position, config in enumerate(configs):
+        kernel = load_kernel(case.under(compiler).kernel, compiler)
+        for position, config in enumerate(configs_of(name, compiler, tune)):
             contest.enter_kernel(
                 (compiler, position), kernel, options_of(compiler, problem, config)
             )
@@ -159,7 +158,7 @@ def measure(name: str, tune: bool) -> dict[str, Any]:
     result: dict[str, Any] = {
         "flops": problem.flops,
         "bytes": sum(array.traffic for array in problem.arrays.values()),
-        "configs": list(configs),
+        "configs": list(configs_of(name, "despina", tune)),
     }
     for (who, _), details in contest.details.items():
         result.setdefault(who, []).append(details)
@@ -174,7 +173,7 @@ def run(names: Sequence[str], tune: bool, workers: int) -> Iterator[tuple[str, A
         (name, compiler, position)
         for name in reversed(names)
         for compiler in COMPILERS
-        for position in range(len(configs_of(name, tune)))
+        for position in range(len(configs_of(name, compiler, tune)))
     ]
     for _ in run_isolated(compile_ahead, jobs, workers, seconds=40):
         pass  # What fails here fails again below, where it is reported.

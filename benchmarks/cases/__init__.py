@@ -1,6 +1,6 @@
 """Every benchmark: a kernel, its sizes, its configurations and its right answer."""
 
-from benchmarks.cases import attention, elementwise, generated, matmul, rows, serving
+from benchmarks.cases import attention, elementwise, generated, matmul, rows, serving, sizes
 
-FILES = (elementwise, rows, generated, matmul, attention, serving)
+FILES = (elementwise, rows, generated, matmul, attention, serving, sizes)
 CASES = {case.name: case for file in FILES for case in file.CASES}
