@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "analysis/address_flow.h"
+#include "ir/continued.h"
 
 namespace despina::analysis {
 
@@ -13,6 +14,20 @@ namespace {
 
 bool is_loop(const Op& op) {
   return op.code == Opcode::For || op.code == Opcode::While;
+}
+
+/// The pieces of one store have no order among them, as its elements have none.
+size_t last_piece(const Region& region, size_t first) {
+  size_t last = first;
+  for (size_t i = first + 1;
+       region.ops[last].code == Opcode::Store && is_continued(region.ops[last]); ++i) {
+    if (region.ops[i].code == Opcode::Store) {
+      last = i;
+    } else if (!has(region.ops[i].code, Pure)) {
+      break;
+    }
+  }
+  return last;
 }
 
 }  // namespace
@@ -174,7 +189,7 @@ void MemoryOrder::surround(const Region& region, const Surroundings& outside) {
     const auto found = entries_.find(&op);
     if (found == entries_.end()) continue;
     Surroundings around = outside;
-    around.add(earlier, from[i + 1]);
+    around.add(earlier, from[last_piece(region, i) + 1]);
     found->second.before = around.before;
     found->second.after = around.after;
     earlier |= found->second.own;

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <unordered_set>
 
 #include "gpu/mma/mma.h"
 #include "gpu/queries.h"
+#include "ir/continued.h"
 #include "ir/rewriter.h"
 #include "opt/passes.h"
 
@@ -49,6 +51,7 @@ class InstructionChooser final : public Rewriter {
     walk(function.body, [&](const Op& op) {
       if (op.code == Opcode::Dot) find_chains(op);
     });
+    chain_pieces(function.body);
   }
 
  private:
@@ -57,6 +60,17 @@ class InstructionChooser final : public Rewriter {
       if (source.code == Opcode::Dot) chained_.insert({&dot, &source});
       return false;
     });
+  }
+
+  /// Pieces pass their sums on, so all need one layout.
+  void chain_pieces(const Region& region) {
+    const auto is_chained = [&](const Op* dot) { return chained_.contains(dot); };
+    for (const ProductPieces& pieces : products_of(region, [](const Op&) { return true; })) {
+      if (std::ranges::any_of(pieces, is_chained)) chained_.insert(pieces.begin(), pieces.end());
+    }
+    for (const Op& op : region.ops) {
+      for (const Region& inner : op.regions) chain_pieces(inner);
+    }
   }
 
   Supply supply_of(const Op& dot, size_t side) const {
@@ -182,7 +196,9 @@ class InstructionChooser final : public Rewriter {
     attributes[kMmaInstruction] = attribute(chosen.instruction);
     attributes[kMmaKeepsA] = chosen.keeps_a ? 1 : 0;
     attributes[kMmaIsChained] = chained_.contains(&op) ? 1 : 0;
-    const Value product = out.make(Opcode::Mma, out.type(in[2]), in, attributes);
+    const Value product =
+        out.add({.code = Opcode::Mma, .operands = in, .attributes = attributes, .text = op.text},
+                std::array{out.type(in[2])})[0];
     bind(op.result(), converted(chosen.transposes ? transposed(product) : product, result));
   }
 
@@ -212,6 +228,17 @@ class InstructionChooser final : public Rewriter {
 };
 
 }  // namespace
+
+std::vector<ProductPieces> products_of(const Region& region, bool (*is_wanted)(const Op&)) {
+  std::vector<ProductPieces> products(1);
+  for (const Op& op : region.ops) {
+    if (!is_product(op.code)) continue;
+    if (is_wanted(op)) products.back().push_back(&op);
+    if (!is_continued(op)) products.emplace_back();
+  }
+  std::erase(products, ProductPieces{});
+  return products;
+}
 
 void choose_instructions(Function& function, const Context& context) {
   if (!contains(function.body, Opcode::Dot)) return;

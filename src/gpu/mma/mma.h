@@ -30,6 +30,12 @@ inline bool is_wgmma(const ir::Op& op) {
   return is_mma(op) && instruction_of(op) == ir::Instruction::Wgmma;
 }
 
+/// The operations into which one product of the kernel was cut. Most products have one.
+using ProductPieces = std::vector<const ir::Op*>;
+
+/// The region's own products, but for the pieces that fail the test.
+std::vector<ProductPieces> products_of(const ir::Region& region, bool (*is_wanted)(const ir::Op&));
+
 /// Where an Mma wants its tiles. `a` and `b` apply to operands that it takes in registers.
 struct MmaLayouts {
   Layout a;

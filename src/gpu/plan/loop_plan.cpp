@@ -6,6 +6,7 @@
 #include "gpu/mma/mma.h"
 #include "gpu/plan/choose_loads.h"
 #include "gpu/plan/model.h"
+#include "ir/continued.h"
 
 namespace despina::gpu {
 
@@ -31,49 +32,70 @@ void note_hazards(const Survey& survey, LoopPlan& plan) {
 class OverlapPlanner {
  public:
   OverlapPlanner(const Survey& survey, LoopPlan& plan)
-      : in_(survey), body_(plan.loop->regions[0]), plan_(plan) {}
+      : in_(survey),
+        body_(plan.loop->regions[0]),
+        plan_(plan),
+        products_(products_of(body_, is_wgmma)) {}
 
   void plan(bool may_ping_pong) {
-    const auto first = std::ranges::find_if(body_.ops, is_wgmma);
-    if (first == body_.ops.end()) {
+    if (products_.empty()) {
       const auto mma = std::ranges::find_if(body_.ops, is_mma);
       if (mma != body_.ops.end() && plan_.stages > 2) plan_.refill_after = &*mma;
       return;
     }
-    plan_.refill_after = &*first;
+    plan_.refill_after = products_[0].back();
     for (const Op& op : body_.ops) {
-      if (is_wgmma(op) && may_cross(op, *first)) plan_.crossing.push_back(&op);
+      if (is_wgmma(op) && may_cross(op)) plan_.crossing.push_back(&op);
     }
     const auto accumulates = [&](const Op* mma) { return only_accumulates(*mma); };
-    plan_.running_at_refill = std::ranges::all_of(plan_.crossing, accumulates) ? 1 : 0;
+    plan_.running_at_refill = std::ranges::all_of(plan_.crossing, accumulates)
+                                  ? static_cast<int>(products_[0].size())
+                                  : 0;
     const bool has_two_groups = in_.function.block.warps() == 8;
     if (may_ping_pong && plan_.running_at_refill == 0 && has_two_groups && !may_need_barrier()) {
-      plan_.turn_starts_at = &*std::find_if(first + 1, body_.ops.end(), is_wgmma);
+      plan_.turn_starts_at = products_[1].front();
     }
   }
 
  private:
   /// Whether nothing that it reads can change before the next iteration waits for it.
-  bool may_cross(const Op& mma, const Op& first) const {
+  bool may_cross(const Op& mma) const {
     if (std::ranges::count(body_.yielded(), mma.result()) == 0 || in_.uses[mma.result().id] != 1 ||
         mma.attribute(kMmaCoarseLimit) != 0) {
       return false;
     }
     // Otherwise the next iteration waits for all just after starting its first. That is free only
     // if its second needs the first anyway, and if it takes no further barrier.
-    const bool is_second = std::ranges::count_if(body_.ops, is_wgmma) == 2 && &mma != &first;
+    const bool is_second = products_.size() == 2 && std::ranges::count(products_[1], &mma) != 0;
     if (!only_accumulates(mma) && (plan_.has_copies() || !is_second)) return false;
-    const auto is_first = [&](const Op& op) { return &op == &first; };
+    return std::ranges::all_of(along_k(mma),
+                               [&](const Op* piece) { return reads_steadily(*piece); });
+  }
+
+  bool reads_steadily(const Op& mma) const {
+    const auto is_first = [&](const Op& op) { return std::ranges::count(products_[0], &op) != 0; };
     const bool a_is_steady = mma.attribute<bool>(kMmaKeepsA)
                                  ? derives_from(in_.definitions, mma.operands[0], is_first)
                                  : is_steady(mma.operands[0]);
     return a_is_steady && is_steady(mma.operands[1]);
   }
 
+  /// It, and the earlier pieces of its product whose sums it alone takes on.
+  ProductPieces along_k(const Op& mma) const {
+    ProductPieces pieces = {&mma};
+    for (;;) {
+      const Value sums = pieces.back()->operands[2];
+      const Op* earlier = in_.definitions[sums.id];
+      const bool is_piece = earlier != nullptr && is_wgmma(*earlier) && is_continued(*earlier);
+      if (!is_piece || !is_in(body_, earlier) || in_.uses[sums.id] != 1) return pieces;
+      pieces.push_back(earlier);
+    }
+  }
+
   bool only_accumulates(const Op& mma) const {
     const auto yielded = std::ranges::find(body_.yielded(), mma.result());
     const Value carried = body_.arguments[yielded - body_.yielded().begin() + 1];
-    return mma.operands[2] == carried && in_.uses[carried.id] == 1;
+    return along_k(mma).back()->operands[2] == carried && in_.uses[carried.id] == 1;
   }
 
   bool is_replaced(const Op* store) const {
@@ -95,6 +117,7 @@ class OverlapPlanner {
   const Survey& in_;
   const Region& body_;
   LoopPlan& plan_;
+  const std::vector<ProductPieces> products_;
 };
 
 }  // namespace

@@ -34,7 +34,7 @@ struct LoopPlan {
   const ir::Op* refill_after = nullptr;
   /// The wgmmas that need not end with their iteration.
   std::vector<const ir::Op*> crossing;
-  /// Whether the wgmma just started may run on during the refill. The assembler cannot follow a
+  /// How many wgmmas, just started, may run on during the refill. The assembler cannot follow a
   /// partial wait for a sum that crossed iterations and is then read, and would serialise them all.
   int running_at_refill = 1;
   /// If set, two warp groups ping-pong: a turn lasts from this wgmma to the next iteration's first,

@@ -2,6 +2,7 @@
 
 #include "gpu/mma/mma.h"
 #include "gpu/plan/model.h"
+#include "ir/continued.h"
 
 namespace despina::gpu {
 
@@ -51,6 +52,10 @@ int64_t loop_registers(const Function& function, const Tuning& tuning, const Op&
   for (const Value carried : loop.results) registers += registers_of(function, carried);
   for (const Op& op : body.ops) {
     if (!is_mma(op) || std::ranges::count(body.yielded(), op.result()) != 0) continue;
+    const auto takes_over = [&](const Op& next) {
+      return is_mma(next) && next.operands[2] == op.result();
+    };
+    if (is_continued(op) && std::ranges::any_of(body.ops, takes_over)) continue;
     // A product that is used at once is usually narrowed for another.
     registers += registers_of(function, op.result()) * 3 / 2;
   }

@@ -11,7 +11,7 @@ using namespace ir;
 namespace {
 
 bool has_one_mma(const Op& loop) {
-  return std::ranges::count_if(loop.regions[0].ops, is_mma) == 1;
+  return products_of(loop.regions[0], is_mma).size() == 1;
 }
 
 /// A persistent kernel deals its work out in turn, which suits only programs that have as much.
@@ -59,9 +59,11 @@ double stall_in(const Profile::Loop& loop, bool is_persistent, const Tuning::Sta
 
 bool fills_tensor_cores(const Survey& survey, const LoopPlan& plan) {
   if (!has_one_mma(*plan.loop) || plan.crossing.empty()) return false;
-  const Op& mma = *plan.crossing.front();
-  return !mma.attribute<bool>(kMmaKeepsA) &&
-         survey.function.type(mma.result()).size() >= survey.tuning.filling_sums;
+  int64_t sums = 0;
+  for (const Op* mma : plan.crossing) {
+    if (!mma->attribute<bool>(kMmaKeepsA)) sums += survey.function.type(mma->result()).size();
+  }
+  return sums >= survey.tuning.filling_sums;
 }
 
 Profile profile_of(const Survey& survey) {

@@ -9,6 +9,7 @@
 #include "gpu/mma/mma.h"
 #include "gpu/schedule/schedule.h"
 #include "gpu/schedule/tma_stores.h"
+#include "ir/continued.h"
 
 namespace despina::gpu {
 
@@ -69,7 +70,9 @@ class TileLoopStorer final : public TmaStorer {
       if (panel_bytes(store) > left) continue;
       std::optional<TmaTile> tile = tma_tile_of(store);
       if (!tile) continue;
-      if (can_defer(store)) deferred_ = &store;
+      // Of the pieces of one store, the first is the largest.
+      const bool is_later_piece = deferred_ != nullptr && i != 0 && is_continued(*stores[i - 1]);
+      if (!is_later_piece && can_defer(store)) deferred_ = &store;
       const auto share = left / static_cast<int64_t>(stores.size() - i);
       buffers.push_back(buffer_within(store, std::max(share, panel_bytes(store))));
       left -= bytes_of(out.type(buffers.back().buffer));

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "ir/continued.h"
 #include "ir/evaluate.h"
 
 namespace despina::opt::legalise {
@@ -236,13 +237,18 @@ Pieces multiply(Folder& out, const Op& dot, const Factor& a, const Factor& b, co
   const Scalar scalar = out.scalar(c.values[0]);
   // A narrow sum is rounded once, at the end.
   const bool widens = depths.size() > 1 && is_float(scalar) && bit_width(scalar) < 32;
+  size_t remaining = c.values.size() * depths.size();
   return make_pieces(c.axes, [&](const Cell& cell) {
     Value sums = converted(out, c.at(cell), widens ? Scalar::F32 : scalar);
     for (size_t k = 0; k < depths.size(); ++k) {
       const Values operands = {factor_at(out, a, replacing(cell, columns, k), columns),
                                factor_at(out, b, replacing(cell, rows, k), rows), sums};
       const int64_t coarse_limit = std::min(dot.attribute(1), depths[k].size);
-      sums = out.make(Opcode::Dot, out.type(sums), operands, {dot.attribute(0), coarse_limit});
+      Op piece{.code = Opcode::Dot,
+               .operands = operands,
+               .attributes = {dot.attribute(0), coarse_limit}};
+      if (--remaining != 0) piece.text = kContinued;
+      sums = out.add(std::move(piece), std::array{out.type(sums)})[0];
     }
     return converted(out, sums, scalar);
   });

@@ -10,6 +10,7 @@
 
 #include "analysis/access_rules.h"
 #include "analysis/ranges.h"
+#include "ir/continued.h"
 #include "ir/rewriter.h"
 #include "opt/legalise/combine.h"
 #include "opt/legalise/rearrange.h"
@@ -140,6 +141,7 @@ class TileLegaliser final : public Rewriter {
       for (size_t i = 0; i < results.size(); ++i)
         types.push_back(all_types[i * cells.size() + number]);
       fit_to_piece(piece, axes, cells[number]);
+      if (op.code == Opcode::Store && number + 1 < cells.size()) piece.text = kContinued;
       const Values made = out.add(std::move(piece), types);
       for (size_t i = 0; i < results.size(); ++i) results[i].push_back(made[i]);
     }
