@@ -63,6 +63,11 @@ struct Code {
   /// The first ones hold the parameters.
   std::vector<Buffer> buffers;
   size_t arena_size = 0;
+
+  BufferId add_buffer(size_t size) {
+    buffers.push_back({.size = size});
+    return static_cast<BufferId>(buffers.size() - 1);
+  }
 };
 
 /// The code points into `function`.

@@ -2,6 +2,7 @@
 #include <bit>
 #include <utility>
 
+#include "check/interpreter/boxes.h"
 #include "check/interpreter/code.h"
 #include "despina/ir/builder.h"
 
@@ -69,13 +70,8 @@ class Translator {
  private:
   // ---- Buffers and instructions ----
 
-  BufferId new_buffer(size_t size) {
-    code_.buffers.push_back({.size = size});
-    return static_cast<BufferId>(code_.buffers.size() - 1);
-  }
-
   Stored allocate(IndexBits varying) {
-    return {new_buffer(size_t{1} << std::popcount(varying)), varying};
+    return {code_.add_buffer(size_t{1} << std::popcount(varying)), varying};
   }
 
   size_t here() const { return code_.instructions.size(); }
@@ -163,11 +159,9 @@ class Translator {
 
   void translate(const Op& op) {
     if (ir::has(op.code, ir::Elementwise)) return elementwise(op);
-    if (!has_powers_of_two(op) && translate_by_boxes(op)) return;
+    if (needs_boxes(op)) return by_boxes(op);
     switch (op.code) {
       case Opcode::Yield: return;
-      case Opcode::Slice:
-      case Opcode::Concat: translate_by_boxes(op); return;
       case Opcode::Reshape: return bind(op.results, places(op.operands));
       case Opcode::Broadcast: return broadcast(op);
       case Opcode::Permute: return permute(op);
@@ -214,7 +208,7 @@ class Translator {
       if (!own.is_power_of_two()) {
         // An access finds its mask false past the last element.
         const size_t room = is_padded ? all_bits(own) + 1 : own.size();
-        instruction.inputs.push_back(resized(whole(operand).buffer, own.size(), room));
+        instruction.inputs.push_back(boxes_.resized(whole(operand).buffer, own.size(), room));
       } else if (accesses && !instruction.inputs.empty()) {
         instruction.inputs.push_back(periodic(stored_[operand.id], all_bits(own)).buffer);
       } else {
@@ -228,162 +222,43 @@ class Translator {
     }
     const Type& result = type(op.result());
     const size_t room = all_bits(result) + 1;
-    const BufferId output = new_buffer(is_padded ? room : result.size());
+    const BufferId output = code_.add_buffer(is_padded ? room : result.size());
     instruction.output = output;
     emit(std::move(instruction));
     const bool is_short = code_.buffers[output].size != room;
-    stored_[op.result().id] = {is_short ? resized(output, result.size(), room) : output,
+    stored_[op.result().id] = {is_short ? boxes_.resized(output, result.size(), room) : output,
                                all_bits(result)};
   }
 
-  // ---- Tiles of any shape, which are stored whole ----
+  // ---- Tiles of any shape ----
 
-  bool has_powers_of_two(const Op& op) const {
-    const auto is_so = [&](Value value) { return type(value).is_power_of_two(); };
-    return std::ranges::all_of(op.operands, is_so) && std::ranges::all_of(op.results, is_so);
+  bool needs_boxes(const Op& op) const {
+    if (op.code == Opcode::Slice || op.code == Opcode::Concat) return true;
+    if (op.code == Opcode::Broadcast)
+      return !type(op.result()).is_power_of_two() && stored_[op.operands[0].id].varying != 0;
+    const bool follows_axes =
+        op.code == Opcode::Permute || op.code == Opcode::Reduce || op.code == Opcode::Scan;
+    return follows_axes && !type(op.operands[0]).is_power_of_two();
   }
 
-  /// The first `count` elements, and then zeros.
-  BufferId resized(BufferId source, int64_t count, size_t room) {
-    const BufferId result = new_buffer(room);
-    emit({.action = Action::Copy,
-          .inputs = {source},
-          .output = result,
-          .box = {{count}, {0, {1}}, {0, {1}}}});
-    return result;
+  static StoredValues stored(const std::vector<Dense>& tiles) {
+    StoredValues places;
+    for (const Dense& tile : tiles) places.push_back({tile.buffer, all_bits(tile.type)});
+    return places;
   }
 
-  /// A stored tile with its shape.
-  struct Dense {
-    Stored stored;
-    Type type;
-  };
-
-  Dense dense(Value value) { return {whole(value), type(value)}; }
-
-  /// A tile of the elements of `source` that lie at `from`.
-  Dense picked(const Dense& source, Strided from, const Type& like) {
-    const Stored result = allocate(all_bits(like));
-    emit({.action = Action::Copy,
-          .inputs = {source.stored.buffer},
-          .output = result.buffer,
-          .box = {like.shape(), std::move(from), row_major(like)}});
-    return {result, like};
-  }
-
-  Dense sliced(const Dense& source, int axis, int64_t start, int64_t step, int64_t count) {
-    Strided from = row_major(source.type);
-    from.first = start * from.strides[axis];
-    from.strides[axis] *= step;
-    return picked(source, std::move(from), source.type.with_dim(axis, count));
-  }
-
-  Dense concatenated(const std::vector<Dense>& parts, int axis) {
-    int64_t length = 0;
-    for (const Dense& part : parts) length += part.type.dim(axis);
-    const Type like = parts[0].type.with_dim(axis, length);
-    const Stored result = allocate(all_bits(like));
-    Strided to = row_major(like);
-    for (const Dense& part : parts) {
-      emit({.action = Action::Copy,
-            .inputs = {part.stored.buffer},
-            .output = result.buffer,
-            .box = {part.type.shape(), row_major(part.type), to, to.first != 0}});
-      to.first += part.type.dim(axis) * to.strides[axis];
-    }
-    return {result, like};
-  }
-
-  /// Returns false for an operation that treats all shapes alike.
-  bool translate_by_boxes(const Op& op) {
-    switch (op.code) {
-      case Opcode::Broadcast:
-        if (stored_[op.operands[0].id].varying == 0) return false;
-        [[fallthrough]];
-      case Opcode::Permute: bind(op.results, {rearranged(op).stored}); return true;
-      case Opcode::Slice: {
-        const int axis = op.attribute<int>(0);
-        const Dense part = sliced(dense(op.operands[0]), axis, op.attribute(1), op.attribute(2),
-                                  type(op.result()).dim(axis));
-        bind(op.results, {part.stored});
-        return true;
-      }
-      case Opcode::Concat: {
-        std::vector<Dense> parts;
-        for (const Value part : op.operands) parts.push_back(dense(part));
-        bind(op.results, {concatenated(parts, op.attribute<int>(0)).stored});
-        return true;
-      }
-      case Opcode::Reduce:
-      case Opcode::Scan: combine_by_boxes(op); return true;
-      default: return false;
-    }
-  }
-
-  Dense rearranged(const Op& op) {
-    const Dense source = dense(op.operands[0]);
-    Strided from;
-    for (int axis = 0; axis < source.type.rank(); ++axis) {
-      const int origin = op.code == Opcode::Permute ? op.attribute<int>(axis) : axis;
-      from.strides.push_back(source.type.dim(origin) == 1 ? 0 : source.type.stride(origin));
-    }
-    return picked(source, std::move(from), type(op.result()));
-  }
-
-  void combine_by_boxes(const Op& op) {
-    const int axis = op.attribute<int>(0);
+  void by_boxes(const Op& op) {
     std::vector<Dense> tiles;
-    for (const Value operand : op.operands) tiles.push_back(dense(operand));
-    const int64_t length = tiles[0].type.dim(axis);
-    for (int64_t distance = 1; distance < length; distance *= 2) {
-      if (op.code == Opcode::Reduce) {
-        halve(op, tiles);
-      } else {
-        take_in_earlier(op, tiles, distance);
-      }
-    }
-    for (size_t i = 0; i < tiles.size(); ++i) stored_[op.results[i].id] = tiles[i].stored;
-  }
-
-  /// Combines `count` elements from `left` on with those from `right` on.
-  std::vector<Dense> combined(const Op& op, const std::vector<Dense>& tiles, int64_t left,
-                              int64_t right, int64_t step, int64_t count) {
-    const int axis = op.attribute<int>(0);
-    StoredValues sides;
-    for (const int64_t start : {left, right}) {
-      for (const Dense& tile : tiles)
-        sides.push_back(sliced(tile, axis, start, step, count).stored);
-    }
-    std::vector<Dense> results;
-    for (const Stored result : combine(op.regions[0], sides)) {
-      const Type like = tiles[results.size()].type.with_dim(axis, count);
-      results.push_back({expanded(result, all_bits(like)), like});
-    }
-    return results;
-  }
-
-  /// Combines neighbours. An odd one at the end waits for a later round.
-  void halve(const Op& reduce, std::vector<Dense>& tiles) {
-    const int axis = reduce.attribute<int>(0);
-    const int64_t length = tiles[0].type.dim(axis);
-    std::vector<Dense> pairs = combined(reduce, tiles, 0, 1, 2, length / 2);
-    for (size_t i = 0; i < tiles.size() && length % 2 != 0; ++i)
-      pairs[i] = concatenated({pairs[i], sliced(tiles[i], axis, length - 1, 1, 1)}, axis);
-    tiles = std::move(pairs);
-  }
-
-  /// Each element takes in the one that is `distance` earlier in the scan.
-  void take_in_earlier(const Op& scan, std::vector<Dense>& tiles, int64_t distance) {
-    const int axis = scan.attribute<int>(0);
-    const bool reversed = scan.attribute<bool>(1);
-    const int64_t count = tiles[0].type.dim(axis) - distance;
-    const std::vector<Dense> later = reversed ? combined(scan, tiles, distance, 0, 1, count)
-                                              : combined(scan, tiles, 0, distance, 1, count);
-    for (size_t i = 0; i < tiles.size(); ++i) {
-      const Dense kept = sliced(tiles[i], axis, reversed ? count : 0, 1, distance);
-      tiles[i] =
-          reversed ? concatenated({later[i], kept}, axis) : concatenated({kept, later[i]}, axis);
-    }
+    for (const Value operand : op.operands) tiles.push_back({whole(operand).buffer, type(operand)});
+    if (op.regions.empty())
+      return bind(op.results, stored({boxes_.moved(op, tiles, type(op.result()))}));
+    const auto apply = [&](const std::vector<Dense>& sides) {
+      std::vector<Dense> results;
+      for (const Stored result : combine(op.regions[0], stored(sides)))
+        results.push_back({expanded(result, all_bits(sides[0].type)).buffer, sides[0].type});
+      return results;
+    };
+    bind(op.results, stored(boxes_.combined(op, tiles, apply)));
   }
 
   // ---- Shapes ----
@@ -633,6 +508,7 @@ class Translator {
   bool observed_;
   std::vector<Stored> stored_;
   Code code_;
+  BoxWriter boxes_{code_};
 };
 
 }  // namespace
