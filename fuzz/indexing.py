@@ -1,6 +1,6 @@
 """Tiles whose dimensions are no powers of two, and subscripts of tiles of any shape."""
 
-from fuzz import mixture
+from fuzz import mixture, products
 from fuzz.memory import PROGRAM
 from fuzz.operations import operand, partner, summable
 from fuzz.program import Statement
@@ -8,10 +8,14 @@ from fuzz.values import Shape, Value, along
 from fuzz.writer import MOST_ELEMENTS, Writer
 
 SIZES = ((1, 3, 5, 6, 7, 12), (2, 3, 16, 24, 33, 40, 48), (20, 48, 64, 72, 80, 96, 100, 112))
+PRODUCTS = [(128, 192), (128, 160), (192, 128), (80, 112), (64, 200), (128, 128)]
 
 
 def with_any_sizes(w: Writer) -> None:
     w.note("any size")
+    if w.chance(0.2):
+        products.write(w, PRODUCTS, w.pick([32, 64, 48, 72]))
+        return
     sizes = w.pick(SIZES)
     w.sizes = [w.pick(sizes) for _ in range(3)]
     w.long_sizes = [100, 192, 257, 768, 1000, 1023, 3072, 5120]

@@ -1,7 +1,7 @@
 """Kernels that are one large product, which an even mixture of rules would hardly ever give."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fuzz import memory
 from fuzz.loops import loop_head
@@ -12,14 +12,14 @@ from fuzz.writer import Writer
 TILES = [(64, 128), (128, 64), (128, 128), (128, 128), (64, 256), (128, 256)]
 
 
-def write(w: Writer) -> None:
+def write(w: Writer, tiles: Sequence[Shape] = TILES, depth: int | None = None) -> None:
     w.is_tidy, w.program.warps = True, SEVERAL_WARPS
     if w.chance(0.05):
         tall_grid(w)
         return
     w.program.grid = w.pick([(5, 1), (3, 2), (2, 1)])
     with contextlib.nullcontext() if w.chance(0.7) else looping(w, w.pick([2, 3])):
-        total = with_epilogue(w, sums(w, w.pick(TILES), w.pick([1, 2, 3, 5])))
+        total = with_epilogue(w, sums(w, w.pick(tiles), w.pick([1, 2, 3, 5]), depth))
         for _ in range(w.pick([1, 1, 2])):
             memory.store(w, converted(total, w.pick([F16, F16, F32, I8])))
 

@@ -1,14 +1,18 @@
 """Tiles whose dimensions are no powers of two. They behave as NumPy's arrays of that shape do."""
 
+import dataclasses
 import re
 
 import numpy as np
 import pytest
+from test_benchmark_kernels import check as check_case
 from test_tiles import composed
 from tile_expressions import BF16, E4M3, check, kernel_of, name_of, whole_numbers
 
 import despina
 import despina.language as tl
+from benchmarks.cases import CASES
+from benchmarks.loading import load_kernel
 from despina.tools.tensor_descriptor import TensorDescriptor
 
 SHAPES = [(3,), (1000,), (1537,), (5, 7), (64, 80), (33, 3), (3, 6, 20)]
@@ -211,10 +215,41 @@ def test_a_product_issues_only_the_instructions_of_its_true_size(n, k):
     assert ampere.count("mma.sync") * 4 == 64 // 16 * n // 8 * k // 16
 
 
+@pytest.mark.parametrize(
+    ("dim", "rows", "keys", "count", "causal"),
+    [
+        (72, 128, 64, 8, True),
+        (112, 128, 128, 8, True),
+        (192, 128, 96, 8, False),
+        (40, 96, 48, 4, True),
+    ],
+)
+def test_attention(device, dim, rows, keys, count, causal):
+    case = dataclasses.replace(CASES["heads_of_80"], small=(1, 384, dim, causal))
+    check_case(case, {"BLOCK_M": rows, "BLOCK_N": keys, "num_warps": count, "num_stages": 2})
+
+
+@pytest.mark.parametrize(
+    ("name", "choices"),
+    [
+        ("heads_of_80", ["ping-pong", "producer warps", "in flight into the next"]),
+        ("tiles_of_192", ["persistent", "producer warps", "in flight into the next"]),
+    ],
+)
+@pytest.mark.parametrize("device", ["sm_90"], indirect=True)
+def test_the_pieces_of_a_product_are_scheduled_as_one(device, name, choices):
+    case = CASES[name]
+    arguments = case.problem(*case.small).on_host() | case.configs[0]
+    text = load_kernel(case.kernel, "despina").warmup(**arguments, grid=(1,)).explain()
+    assert [choice for choice in choices if choice not in text] == []
+    assert not re.search(r"store of f16\[128x(64|128)\]", text)
+
+
 def test_assembly_that_may_reach_memory_gets_no_padding():
     source = """def kernel(x):
     at = x + tl.arange(0, 7)
-    tl.inline_asm_elementwise("st.global.b32 [$1], 1; mov.b32 $0, 0;", "=r,l", [at], tl.int32, False, 1)
+    text: tl.constexpr = "st.global.b32 [$1], 1; mov.b32 $0, 0;"
+    tl.inline_asm_elementwise(text, "=r,l", [at], tl.int32, False, 1)
 """
     tiles = compiled(source, np.zeros(7, np.int32)).asm["optimised"]
     assert re.findall(r"i32\[(\d+)\] = asm", tiles) == ["4", "2", "1"]

@@ -14,7 +14,13 @@ SUBSCRIPTS = [
     "3", "-1", ":, 2", "-2, -3", "..., None, 1", "1:", ":4, 4:", ":, ::2", "1::2, 1::3", "::-1",
     ":, -2:0:-2", "2:100", "1, 2:6", "4:5, :",
 ]  # fmt: skip
-TILES = [((8, 8), np.int8), ((64, 64), np.float32), ((5, 7), np.int64), ((48, 80), np.float16)]
+TILES = [
+    ((8, 8), np.int8),
+    ((64, 64), np.float32),
+    ((5, 7), np.int64),
+    ((48, 80), np.float16),
+    ((6, 512), np.int16),
+]
 
 
 def numbered(shape, dtype):
@@ -187,6 +193,13 @@ def test_explain_says_what_each_costs(device):
     text = run(body, 5, a=a, half=half, row=row).explain()
     assert re.search(r"a\[:, 1::2\]\n\s+slice: registers are only renamed", text)
     assert re.search(r"a\[i\]\n(.*\n)?\s+index: \d+ selections.* to shared memory in each", text)
+
+
+@pytest.mark.parametrize("device", ["sm_90"], indirect=True)
+def test_slices_of_a_few_long_rows_move_nothing(device):
+    a, b = np.zeros((8, 512), np.float32), np.zeros((7, 512), np.float32)
+    ptx = run("b = a[1:] - a[:-1] + a[:0:-1]", a=a, b=b).asm["ptx"]
+    assert not re.search("shared|shfl|selp", ptx)
 
 
 @pytest.mark.parametrize("device", ["sm_90"], indirect=True)

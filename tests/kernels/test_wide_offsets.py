@@ -47,6 +47,9 @@ def huge():
 # Each reads the first 16 elements of row `pid` into `y`. `index` holds 0 to ROWS - 1.
 READS = {
     "product": "y = tl.load(x + pid * stride + i)",
+    "index": f"y = tl.load(x + (tl.arange(0, {ROWS}) * stride)[pid] + i)",
+    "slice": "y = tl.load(x + tl.cat(i[:3], pid * stride + i)[3:])",
+    "block of any size": "y = tl.load(x + (pid * stride + tl.arange(0, 20)))[:16]",
     "constant stride": f"y = tl.load(x + (pid * {STRIDE} + i))",
     "late cast": "y = tl.load(x + (pid * stride + i).to(tl.int64))",
     "shift": "y = tl.load(x + (pid << 30) + (pid << 20) + i)",

@@ -40,6 +40,19 @@ def test_print_shows_whole_tiles_and_scalars(capsys):
     ]
 
 
+def test_subscripts_and_any_sizes_are_live_too(capsys):
+    @despina.jit
+    def kernel(i):
+        tile = tl.arange(0, 6).reshape(2, 3)
+        tile[i, 1:] += 10
+        print(tile[i], tl.sum(tile))
+
+    kernel[(1,)](-1)
+    assert capsys.readouterr().out == "[ 3 14 15] 35\n"
+    with pytest.raises(KernelFault, match="index out of range"):
+        kernel[(1,)](2)
+
+
 @despina.aggregate
 class Span:
     start: tl.tensor

@@ -24,7 +24,7 @@ class Kernels:
         '''A docstring whose text
 starts at the margin.'''
 # So does this comment.
-        größe = 1; return x + tl.arange(0, 3)
+        größe = 1; return x + tl.arange(0, None)
 
 inner = Kernels.inner
 
@@ -58,9 +58,9 @@ def test_an_error_shows_each_call_with_a_caret(tmp_path, save):
     assert outer.startswith(f'  File "{path}", line 17, in outer')
     assert call[call_caret.index("^") :] == "inner(n)"
     assert inner.startswith(f'  File "{path}", line 9, in inner')
-    assert line[caret.index("^") :] == "tl.arange(0, 3)"
-    assert "power of 2" in message
-    assert "It is 3; round it up" in advice
+    assert line[caret.index("^") :] == "tl.arange(0, None)"
+    assert "but got None" in message
+    assert "If this is an optional argument" in advice
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 

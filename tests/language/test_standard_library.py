@@ -226,7 +226,7 @@ def test_umulhi_takes_a_number_that_only_the_unsigned_type_holds(device):
     assert high == 1000 * 0xD2511F53 >> 32
 
 
-@pytest.mark.parametrize(("k", "complaint"), [(0, "than 0"), (3, "power of two"), (16, "exceed")])
+@pytest.mark.parametrize(("k", "complaint"), [(0, "than 0"), (16, "exceed")])
 def test_an_unfit_k_fails_as_an_assertion_which_tuning_passes_over(k, complaint):
     with pytest.raises(despina.errors.CompileTimeAssertionFailure, match=complaint):
         compute(f"tl.topk(x, {k})", (1,), np.float32, x=np.zeros(8, "f4"))

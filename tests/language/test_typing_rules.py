@@ -112,7 +112,7 @@ def test_result_type(expression, expected):
         ("tl.fdiv(fp64, fp64, approx=True)", "float32"),
         ("tl.fdiv(fp32, fp32, True, approx=True)", "ieee_rounding"),
         ("tl.squeeze(tl.arange(0, 2), 0)", "squeeze"),
-        ("tl.cat(tl.arange(0, 2), tl.arange(0, 4))", "tensors of the same shape"),
+        ("tl.cat(tl.arange(0, 2), tl.arange(0, 4)[None])", "tensors of the same shape"),
         ("tl.cat(i32, i32)", "tl.join"),
         ("fp16.to(tl.float32, 'rtz')", "only where a float narrows"),
         ("fp32.to(tl.float16, 'up')", "choose one of 'rtne', 'rtz'"),

@@ -56,7 +56,10 @@ def _read_subscript(tile: tensor, items: tuple[Any, ...]) -> _Subscript:
         raise IndexError("a subscript can hold only one `...`")
     named = sum(item is not None and item is not Ellipsis for item in items)
     if named and not lengths and tile.dtype.is_ptr():
-        raise IndexError("a pointer cannot be indexed; add to it, and use tl.load or tl.store")
+        raise IndexError(
+            "unsupported tensor index: a pointer cannot be indexed; add to it, and use tl.load or "
+            "tl.store"
+        )
     if named > len(lengths):
         raise IndexError(f"too many indices: {named} for {tile!r}")
     gap = ellipses[0] if ellipses else len(items)

@@ -1,8 +1,8 @@
 """Sorting networks, and reversal.
 
 Each step pairs the elements whose flat indices differ in one bit. Elements are sorted as signed
-integer keys, which are totally ordered, so that no NaN or zero is ever lost or doubled. Other lengths
-are filled up to a power of two with keys that come last.
+integer keys, which are totally ordered, so that no NaN or zero is ever lost or doubled. Other
+lengths are filled up to a power of two with keys that come last.
 """
 
 from __future__ import annotations

@@ -46,7 +46,7 @@ struct Family {
   std::vector<const Op*> extractions;
   std::vector<const Op*> links;  ///< Views and reductions that lead to other families.
   Values wanted;                 ///< Formulas that members use.
-  uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced or scanned.
+  uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced, scanned or indexed.
   uint32_t scanned_bits = 0;
   uint32_t packed_bits = 0;    ///< Flat bits along which inline assembly takes neighbours.
   std::optional<Type> buffer;  ///< Where a member is put.
@@ -229,7 +229,7 @@ class Assigner {
     if (is_access(op.code)) own.accesses.push_back(&op);
     if (op.code == Opcode::InlineAsm) own.packed_bits |= pack_of(op).mask();
     if (op.code == Opcode::SharedStore) own.buffer = type(op.operands[1]);
-    if (op.code == Opcode::Reduce) own.combined_bits |= axis_bits(op);
+    if (drops_axis(op.code)) own.combined_bits |= axis_bits(op);
     if (op.code == Opcode::Extract) own.extractions.push_back(&op);
     if (drops_axis(op.code) && type(op.results[0]).is_tile()) own.links.push_back(&op);
   }
@@ -389,8 +389,13 @@ class Assigner {
         vector = std::min(vector, shape.vector);
       }
     }
-    if (const uint32_t indexed = often_indexed_bits(function_, family.extractions, tuning_))
-      return indexed_layout(block_, tile, indexed, axis, vector, tuning_);
+    // Work along another axis would then have to cross warps.
+    const uint32_t indexed =
+        often_indexed_bits(function_, definitions_, family.extractions, tuning_);
+    if (indexed != 0 && (family.combined_bits | family.packed_bits) == indexed) {
+      if (const auto layout = indexed_layout(block_, tile, indexed, axis, vector, tuning_))
+        return *layout;
+    }
     vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
     const int64_t runs = share_of(tile) / vector;
     const uint32_t across = transposed_bits(family, axis, runs);

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
-#include "gpu/queries.h"
-
 namespace despina::gpu {
 
 using namespace ir;
 
-uint32_t often_indexed_bits(const Function& function, std::span<const Op* const> extractions,
-                            const Tuning& tuning) {
+uint32_t often_indexed_bits(const Function& function, const Definitions& definitions,
+                            std::span<const Op* const> extractions, const Tuning& tuning) {
   if (extractions.empty()) return 0;
   const auto bits_of_axis = [&](const Op* op) {
     return function.type(op->operands[0]).axis_mask(op->attribute<int>(0));
@@ -20,17 +18,16 @@ uint32_t often_indexed_bits(const Function& function, std::span<const Op* const>
   if (std::ssize(extractions) >= tuning.many_extractions) return bits;
   // A tile that a loop loads afresh should suit its load instead.
   const std::vector<int> depths = loop_depths(function);
-  const Definitions defined = definitions(function);
   const auto is_repeated = [&](const Op* op) {
     const Value tile = op->operands[0];
-    const bool is_carried = defined[tile.id] == nullptr;
+    const bool is_carried = definitions[tile.id] == nullptr;
     return is_carried || depths[op->operands[1].id] > depths[tile.id];
   };
   return std::ranges::any_of(extractions, is_repeated) ? bits : 0;
 }
 
-Layout indexed_layout(Block block, Type tile, uint32_t indexed, int axis, int64_t vector,
-                      const Tuning& tuning) {
+std::optional<Layout> indexed_layout(Block block, Type tile, uint32_t indexed, int axis,
+                                     int64_t vector, const Tuning& tuning) {
   const bool is_replicated = tile.size() <= tuning.replicated_registers * block.lanes();
   const int thread_bits = is_replicated ? block.lane_bits : block.thread_bits;
   const uint32_t others = static_cast<uint32_t>(tile.size() - 1) & ~indexed;
@@ -41,12 +38,10 @@ Layout indexed_layout(Block block, Type tile, uint32_t indexed, int axis, int64_
 
   // The highest lanes make up for any that are missing.
   const int missing = thread_bits - static_cast<int>(bits.size());
+  if (missing > block.lane_bits) return std::nullopt;
   std::vector<int> borrowed = bits_of(indexed);
   borrowed.resize(missing, kNoBit);
-  const int in_lanes = std::min(missing, block.lane_bits);
-  bits.insert(bits.begin() + block.lane_bits - in_lanes, borrowed.begin(),
-              borrowed.begin() + in_lanes);
-  bits.insert(bits.end(), borrowed.begin() + in_lanes, borrowed.end());
+  bits.insert(bits.begin() + block.lane_bits - missing, borrowed.begin(), borrowed.end());
 
   Layout layout;
   std::ranges::copy(bits, layout.thread.begin());

@@ -15,6 +15,9 @@ namespace {
 
 /// Past so many aligned blocks, a run is gathered instead.
 constexpr int64_t kMostBlocksOfRun = 4;
+/// Rows this long fill a program's threads, so a few of them lie in different registers.
+constexpr int64_t kLongRow = 512;
+constexpr int64_t kMostLongRows = 16;
 
 /// Along an axis, place `to + i` of a piece takes place `from + i * step` of `source`.
 struct Run {
@@ -45,6 +48,16 @@ class Assembler {
     for (; run.step > 0 && run.step % 2 == 0; run.step /= 2, run.from /= 2)
       run.source = half(run.source, 1, run.from % 2 != 0);
     if (run.step == 1 && add_blocks(run)) return;
+    const bool has_long_rows = out_.type(run.source).stride(axis_) >= kLongRow;
+    if (run.count > (has_long_rows ? kMostLongRows : 2)) return add_by_gather(run);
+    for (int64_t i = 0; i < run.count; ++i)
+      put(run.to + i, repeated(block_of(run.source, 1, run.from + i * run.step)));
+  }
+
+  Value piece() const { return piece_; }
+
+ private:
+  void add_by_gather(const Run& run) {
     const Value places = out_.binary(Opcode::Mul, counting(out_, -run.to, size_), run.step);
     const Type type = out_.type(run.source).with_dim(axis_, size_);
     const Value indices =
@@ -52,9 +65,6 @@ class Assembler {
     put(run.to, out_.make(Opcode::Gather, type, {run.source, indices}, {axis_}));
   }
 
-  Value piece() const { return piece_; }
-
- private:
   int64_t length(Value tile) const { return out_.type(tile).dim(axis_); }
 
   void put(int64_t from_place, Value tile) {
