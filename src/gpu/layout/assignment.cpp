@@ -352,7 +352,20 @@ class Assigner {
     }
     std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
     for (const auto& [rank, each] : ranked) {
-      if (!each->layout) settle(*each, own_layout(*each));
+      if (each->layout) continue;
+      settle(*each, own_layout(*each));
+      if (std::ssize(each->extractions) >= tuning_.many_extractions) share_with_results(*each);
+    }
+  }
+
+  /// A tile that is built from another's rows would otherwise exchange each of them.
+  void share_with_results(const Family& source) {
+    const auto is_store = [](const Op* access) { return access->code == Opcode::Store; };
+    for (Family* each : order_) {
+      const bool is_only_stored =
+          each->combined_bits == 0 && std::ranges::all_of(each->accesses, is_store);
+      if (is_only_stored && each->type.same_shape(source.type))
+        settle(*each, source.layout.value_or(Layout{}));
     }
   }
 
