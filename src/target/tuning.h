@@ -114,6 +114,8 @@ struct Tuning {
   int many_extractions = 4;
   /// Each warp holds all of one that takes no more registers, so that no index needs a barrier.
   int64_t replicated_registers = 4;
+  /// A thread sums 2^n of that tile's products in one chain. Others overlap its latency.
+  int chain_bits = 4;
   /// A loop that indexes by its counter is unrolled, which turns selections into renaming, if that
   /// comes to no more operations for a thread [triangular_inverse].
   int64_t most_indexed_work = 1 << 16;

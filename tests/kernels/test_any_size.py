@@ -75,6 +75,21 @@ def test_a_loop_over_elements_does_not_wait_for_padding(device):
     np.testing.assert_array_equal(out, np.gcd(x, 12))
 
 
+@despina.jit
+def common_divisors(out, x):
+    tile = tl.load(x + tl.arange(0, 21).reshape(3, 7))
+    tl.store(out + tl.arange(0, 3), tl.reduce(tile, 1, divisor))
+    tl.store(x + tl.arange(0, 21).reshape(3, 7), tl.associative_scan(tile, 1, divisor))
+
+
+def test_nor_does_a_combining_function_that_loops(device):
+    x = (np.arange(21, 0, -1, dtype=np.int32) * 6).reshape(3, 7) * np.int32([[1], [5], [7]])
+    expected, out = np.gcd.accumulate(x, 1), np.zeros(3, np.int32)
+    common_divisors[(1,)](out, x)
+    np.testing.assert_array_equal(x, expected)
+    np.testing.assert_array_equal(out, expected[:, -1])
+
+
 @pytest.mark.parametrize(
     ("shape", "targets"),
     [
@@ -131,6 +146,33 @@ def test_products(device, m, n, k, dtype):
     a, b = whole_numbers((m, k), dtype, bound=2), whole_numbers((n, k), dtype, 1, bound=2).T
     result = np.int32 if dtype is np.int8 else np.float32
     check({"tl.dot(a, b)": a.astype(result) @ b.astype(result)}, a=a, b=b)
+
+
+def test_other_kinds_of_product(device):
+    a, b = (
+        whole_numbers((3, 20, 96), np.float16, bound=2),
+        whole_numbers((3, 96, 40), np.float16, 1, 2),
+    )
+    product = a.astype(np.float32) @ b
+    scales = "tl.full(({}, 3), 128, tl.uint8)"
+    expected = {
+        "tl.dot(a, b, out_dtype=tl.float16)": product.astype(np.float16),
+        "tl.dot(a[0, :5].to(tl.float64), b[0, :, :3].to(tl.float64))": product[0, :5, :3].astype(
+            np.float64
+        ),
+        "tl.dot(a[1].to(tl.float32), b[1].to(tl.float32), input_precision='tf32x3')": product[1],
+        "tl.dot(a[1].to(tl.float32), b[1].to(tl.float32), input_precision='ieee')": product[1],
+        f"tl.dot_scaled(a[2], {scales.format(20)}, 'fp16', b[2], {scales.format(40)}, 'fp16')": 4
+        * product[2],
+    }
+    check(expected, a=a, b=b)
+
+
+def test_many_axes_give_few_pieces(device):
+    a = whole_numbers((7, 5, 7, 5, 3), np.int32)
+    check(
+        {"tl.sum(a, 2).permute(3, 0, 2, 1)": a.sum(2).transpose(3, 0, 2, 1).astype(np.int32)}, a=a
+    )
 
 
 def test_padding_along_k_adds_nothing_even_if_it_is_no_number(device):

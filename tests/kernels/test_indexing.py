@@ -95,6 +95,18 @@ for k in range(i):
     np.testing.assert_array_equal(a, expected["a"])
 
 
+def test_subscripts_of_pointers_masks_and_unsigned_indices(device):
+    body = """at = a_at + tl.arange(0, 6)
+at[0] = at[i.to(tl.uint8)]
+mask = a > 0
+mask[1::2] = False
+a = tl.load(at, mask, other=-1)
+a[j.to(tl.uint64)] = j * 0.6"""
+    a = np.arange(10, 16, dtype=np.int32)
+    run(body, 3, 4, a=a)
+    assert a.tolist() == [13, -1, 12, -1, 2, -1]
+
+
 def test_an_augmented_assignment_evaluates_its_index_once(device):
     a, counter = np.zeros(4, np.int32), np.zeros(1, np.int32)
     run("a[tl.atomic_add(counter_at, 1)] += 5\ncounter += 1", a=a, counter=counter)

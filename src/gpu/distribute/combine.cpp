@@ -60,6 +60,7 @@ class Reduction : CombiningSteps {
       : CombiningSteps(out, combiner), goal_(goal) {}
 
   Tuples run(Tuples tuples, Layout layout, uint32_t axis_bits) const {
+    if (combiner.fuses_products) tuples = chained(tuples, layout, axis_bits);
     for (const int bit : bits_of(layout.registers & axis_bits)) {
       const Layout halved = layout.without(mask_of(bit));
       Tuples combined(halved.register_count());
@@ -88,6 +89,21 @@ class Reduction : CombiningSteps {
   }
 
  private:
+  /// Sums runs of registers in turn. Each product then fuses with its addition; in a tree, half do.
+  Tuples chained(const Tuples& tuples, Layout& layout, uint32_t axis_bits) const {
+    const Group run = lowest_bits(layout.registers & axis_bits, out.target.tuning().chain_bits);
+    const Layout whole = std::exchange(layout, layout.without(run.mask()));
+    Tuples totals(layout.register_count());
+    for (uint32_t r = 0; r < totals.size(); ++r) {
+      const auto term = [&](size_t i) {
+        return tuples[whole.register_of(layout.index_of(r) | run.index_of(i))];
+      };
+      totals[r] = term(0);
+      for (size_t i = 1; i < run.size(); ++i) totals[r] = combiner.apply(totals[r], term(i));
+    }
+    return totals;
+  }
+
   /// Each partner takes on half of the registers, and gives the other half away.
   Tuples trade_halves(const Tuples& tuples, Layout& layout, int lane_bit) const {
     const uint32_t half = mask_of(goal_.thread[lane_bit]);

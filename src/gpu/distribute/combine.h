@@ -13,6 +13,7 @@ struct Combiner {
   std::function<ir::Values(const ir::Values& left, const ir::Values& right)> apply;
   /// Whether swapping the sides changes no bit of the result.
   bool is_symmetric = false;
+  bool fuses_products = false;  ///< It adds, and a thread should do so in chains.
 };
 
 /// Combines the elements that differ only in `axis_bits`. All copies of a result are equal.

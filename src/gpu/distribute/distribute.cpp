@@ -254,13 +254,19 @@ class Distributor {
       out_.set_location(op.location);
       return values_.flattened(region.yielded());
     };
-    const Combiner combiner{apply, is_symmetric(region)};
+    const Combiner combiner{apply, is_symmetric(region), indexes_ && sums_products(op)};
     const Bundle tiles = values_.bundle(in);
     const uint32_t axis_bits = scheduled_.type(in[0]).axis_mask(op.attribute<int>(0));
     values_.define(op.results, op.code == Opcode::Scan
                                    ? scan(out_, combiner, tiles, layout_of(op), axis_bits,
                                           op.attribute<bool>(1))
                                    : reduce(out_, combiner, tiles, layout_of(op), axis_bits));
+  }
+
+  bool sums_products(const Op& op) const {
+    const Op* terms = values_.definitions[op.operands[0].id];
+    return is_symmetric(op.regions[0]) && op.regions[0].ops[0].code == Opcode::FAdd &&
+           terms != nullptr && terms->code == Opcode::FMul;
   }
 
   void lower_assembly(const Op& op) {
@@ -280,6 +286,8 @@ class Distributor {
   const Function& scheduled_;
   const analysis::AccessAnalysis facts_;
   const std::vector<int> uses_;
+  /// Then threads hold long runs along an axis; see layout/indexed.h.
+  const bool indexes_ = contains(scheduled_.body, Opcode::Extract);
   ThreadBuilder& out_;
   ValueTable values_;
   ElementWriter elements_;

@@ -402,13 +402,8 @@ class Assigner {
         vector = std::min(vector, shape.vector);
       }
     }
-    // Work along another axis would then have to cross warps.
-    const uint32_t indexed =
-        often_indexed_bits(function_, definitions_, family.extractions, tuning_);
-    if (indexed != 0 && (family.combined_bits | family.packed_bits) == indexed) {
-      if (const auto layout = indexed_layout(block_, tile, indexed, axis, vector, tuning_))
-        return *layout;
-    }
+    const uint32_t busy_bits = family.combined_bits | family.packed_bits;
+    if (const auto own = indexed_.choose(family.extractions, busy_bits, axis, vector)) return *own;
     vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
     const int64_t runs = share_of(tile) / vector;
     const uint32_t across = transposed_bits(family, axis, runs);
@@ -509,6 +504,7 @@ class Assigner {
   const Block block_;
   const bool has_tile_loop_ = contains(function_.body, is_tile_loop);
   const Definitions& definitions_;
+  const IndexedLayouts indexed_{function_, definitions_, tuning_};
   std::vector<Role> roles_;
   std::vector<int> depths_;
   std::vector<bool> is_wanted_;

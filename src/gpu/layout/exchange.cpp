@@ -131,7 +131,10 @@ Group lowest_bits(uint32_t mask, int most) {
 }
 
 ExchangePlanner::ExchangePlanner(const Function& scheduled, const Target& target)
-    : target_(target), block_(scheduled.block), limit_(exchange_limit(scheduled, target)) {}
+    : target_(target),
+      block_(scheduled.block),
+      limit_(exchange_limit(scheduled, target)),
+      indexes_(contains(scheduled.body, Opcode::Extract)) {}
 
 std::optional<WarpExchange> ExchangePlanner::within_warps(const Layout& from,
                                                           const Layout& to) const {
@@ -144,7 +147,9 @@ std::optional<WarpExchange> ExchangePlanner::within_warps(const Layout& from,
   }
   // Each selector doubles the shuffles.
   const size_t selectors = exchange.selectors.size();
-  const bool is_cheap = !exchange.crosses_lanes || selectors <= 1 ||
+  // A row that every lane wants takes a shuffle for each element, but a load for each vector.
+  const bool spreads_a_row = indexes_ && to.selected_by(0, block_.lane_bits) == 0;
+  const bool is_cheap = !exchange.crosses_lanes || (selectors <= 1 && !spreads_a_row) ||
                         to.register_count() << selectors <= target_.tuning().most_shuffles;
   return is_cheap ? std::optional(exchange) : std::nullopt;
 }

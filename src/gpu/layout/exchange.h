@@ -39,6 +39,7 @@ class ExchangePlanner {
   const Target& target_;
   const Block block_;
   const int limit_;
+  const bool indexes_;  ///< Then threads hold long runs along an axis; see indexed.h.
 };
 
 /// Shared memory has no bits, so a mask takes a byte.

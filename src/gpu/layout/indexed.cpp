@@ -6,28 +6,11 @@ namespace despina::gpu {
 
 using namespace ir;
 
-uint32_t often_indexed_bits(const Function& function, const Definitions& definitions,
-                            std::span<const Op* const> extractions, const Tuning& tuning) {
-  if (extractions.empty()) return 0;
-  const auto bits_of_axis = [&](const Op* op) {
-    return function.type(op->operands[0]).axis_mask(op->attribute<int>(0));
-  };
-  const uint32_t bits = bits_of_axis(extractions[0]);
-  if (!std::ranges::all_of(extractions, [&](const Op* op) { return bits_of_axis(op) == bits; }))
-    return 0;
-  if (std::ssize(extractions) >= tuning.many_extractions) return bits;
-  // A tile that a loop loads afresh should suit its load instead.
-  const std::vector<int> depths = loop_depths(function);
-  const auto is_repeated = [&](const Op* op) {
-    const Value tile = op->operands[0];
-    const bool is_carried = definitions[tile.id] == nullptr;
-    return is_carried || depths[op->operands[1].id] > depths[tile.id];
-  };
-  return std::ranges::any_of(extractions, is_repeated) ? bits : 0;
-}
+namespace {
 
-std::optional<Layout> indexed_layout(Block block, Type tile, uint32_t indexed, int axis,
-                                     int64_t vector, const Tuning& tuning) {
+/// Lanes take `indexed` bits only if there are too few others. Nothing if warps would have to.
+std::optional<Layout> keeping_in_registers(Block block, Type tile, uint32_t indexed, int axis,
+                                           int64_t vector, const Tuning& tuning) {
   const bool is_replicated = tile.size() <= tuning.replicated_registers * block.lanes();
   const int thread_bits = is_replicated ? block.lane_bits : block.thread_bits;
   const uint32_t others = static_cast<uint32_t>(tile.size() - 1) & ~indexed;
@@ -47,6 +30,34 @@ std::optional<Layout> indexed_layout(Block block, Type tile, uint32_t indexed, i
   std::ranges::copy(bits, layout.thread.begin());
   layout.fill_registers(tile.index_bits());
   return layout;
+}
+
+}  // namespace
+
+IndexedLayouts::IndexedLayouts(const Function& function, const Definitions& definitions,
+                               const Tuning& tuning)
+    : function_(function), definitions_(definitions), tuning_(tuning) {
+  if (contains(function.body, Opcode::Extract)) loop_depths_ = loop_depths(function);
+}
+
+std::optional<Layout> IndexedLayouts::choose(std::span<const Op* const> extractions,
+                                             uint32_t busy_bits, int axis, int64_t vector) const {
+  const bool is_often =
+      std::ssize(extractions) >= tuning_.many_extractions ||
+      std::ranges::any_of(extractions, [&](const Op* op) { return is_repeated(*op); });
+  if (!is_often) return std::nullopt;
+  const Type tile = function_.type(extractions[0]->operands[0]);
+  const uint32_t indexed = tile.axis_mask(extractions[0]->attribute<int>(0));
+  // Work along another axis would have to cross warps.
+  if (indexed == 0 || busy_bits != indexed) return std::nullopt;
+  return keeping_in_registers(function_.block, tile, indexed, axis, vector, tuning_);
+}
+
+/// A tile that a loop loads afresh should suit its load instead.
+bool IndexedLayouts::is_repeated(const Op& extraction) const {
+  const Value tile = extraction.operands[0];
+  const bool is_carried = definitions_[tile.id] == nullptr;
+  return is_carried || loop_depths_[extraction.operands[1].id] > loop_depths_[tile.id];
 }
 
 }  // namespace despina::gpu
