@@ -359,7 +359,8 @@ class Rules {
   }
 
   void check_print_as(const Type& flat) {
-    if (!require(op_.attributes.size() > 1 && flat.rank() == 1, "it takes one axis, and a shape"))
+    if (!require(op_.attributes.size() > 1 && flat.rank() == 1 && flat.is_power_of_two(),
+                 "it takes a power of two of elements, and a shape"))
       return;
     int64_t room = flat.size();
     for (const int64_t dim : std::span(op_.attributes).subspan(1)) room = dim > 0 ? room / dim : 0;

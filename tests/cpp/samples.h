@@ -6,7 +6,7 @@
 namespace despina::test {
 
 /// Kernels in the IR's text, exactly as it is printed. Between them they use every form of line.
-inline constexpr std::array<std::string_view, 5> kSamples = {
+inline constexpr std::array<std::string_view, 6> kSamples = {
     R"(name "caf\c3\a9 \22one\22.py"
 name "scale"
 position @1 file 0 function 1 line 3 column 4
@@ -141,6 +141,27 @@ kernel "roles" warps 4 lanes 32 producers 32 anchor 1 occupancy 2 raster 64 (%0:
     mbarrier.invalidate %6
     yield
   }
+  yield
+}
+)",
+    R"(kernel "sizes" (%0: ptr "x" divisibility 16, %1: i32 "n") {
+  %2: i32[60] = iota [0]
+  %3: i32[3x20] = reshape %2
+  %4: i32[3x6] = slice %3 [1, 17, -3]
+  %5: i32[3x26] = concat %3, %4 [1]
+  %6: i32 = position %1 [26]
+  %7: i32[3] = extract %5, %6 [1]
+  %8: i32[3] = scan %7 [0, down] (%9: i32, %10: i32) {
+    %11: i32 = sub %9, %10
+    yield %11
+  }
+  %12: ptr[3] = broadcast %0
+  %13: ptr[3] = addptr %12, %7 [4]
+  %14: i1[3] = const [1]
+  store %13, %14, %8 [none, normal]
+  print %4 [signed] "part"
+  %15: i32[16] = iota [0]
+  print.as %15 [hex, 3, 5] "first"
   yield
 }
 )",

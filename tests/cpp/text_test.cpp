@@ -49,7 +49,7 @@ TEST(Text, SaysWhatIsWrong) {
       {"%y: i32 = plus %n, %n", "line 3 of the IR: no operation is called 'plus'"},
       {"%y: i32 = add %n, %z", "%z is not defined"},
       {"%n: i32 = const [0]", "%n is defined twice"},
-      {"%y: i32[3] = iota [0]", "power of 2"},
+      {"%y: i32[0] = iota [0]", "must be positive"},
       {"%y: i32 = const [99999999999999999999]", "bad number"},
       {"assert %b \"open", "not closed"},
       {"%y: i32 = add %y, %n", "not defined here"},

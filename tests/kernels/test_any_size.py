@@ -165,7 +165,8 @@ def test_other_kinds_of_product(device):
         f"tl.dot_scaled(a[2], {scales.format(20)}, 'fp16', b[2], {scales.format(40)}, 'fp16')": 4
         * product[2],
     }
-    check(expected, a=a, b=b)
+    for expression, value in expected.items():
+        check({expression: value}, a=a, b=b)
 
 
 def test_many_axes_give_few_pieces(device):

@@ -108,7 +108,7 @@ def test_compile_prints_or_writes_a_stage(script, tmp_path):
         ("x:fill", [], "there is no file"),
         (":fill", [], "out=TYPE"),
         (":fill", ["-s", "*fp33"], "`out` needs a type"),
-        (":fill", ["-s", "*i8, BLOCK=3"], "line 8"),
+        (":fill", ["-s", "*i8, BLOCK=0"], "line 8"),
         (":fill", ["-s", "*i8", "--stage", "sass"], "the stages are"),
         (":fill", ["-s", "*i8", "-w", "3"], "power of 2"),
     ],

@@ -41,7 +41,7 @@ def test_the_host_can_make_its_descriptors():
     assert mangle_type(descriptor) == f"tensordesc<fp16[8, 64],{layout!r}>"
     with pytest.raises(ValueError, match="32 bits cannot have"):
         TensorDescriptor.from_tensor(array.astype("f4"), [8, 64], layout)
-    with pytest.raises(ValueError, match="power of 2"):
-        TensorDescriptor(array, (32, 64), (64, 1), [8, 48], layout)
+    with pytest.raises(ValueError, match="must be positive"):
+        TensorDescriptor(array, (32, 64), (64, 1), [8, 0], layout)
     with pytest.raises(NotImplementedError, match="Gluon"):
         NVMMASharedLayout.get_default_for([8, 64], gluon.language.float16)

@@ -128,8 +128,8 @@ class Distributor {
                                 layout_of(op.result()), op.attribute<int>(0)));
       case Opcode::Extract: {
         const uint32_t axis_bits = scheduled_.type(in[0]).axis_mask(op.attribute<int>(0));
-        return values_.define(op.result(), extract(out_, registers(in[0]), layout_of(op), axis_bits,
-                                                   registers(in[1])[0]));
+        return values_.define(op.result(), elements_at(out_, registers(in[0]), layout_of(op),
+                                                       axis_bits, registers(in[1])[0]));
       }
       case Opcode::Histogram:
         return values_.define(op.result(),

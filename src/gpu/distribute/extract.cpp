@@ -34,8 +34,8 @@ Values select_registers(ThreadBuilder& out, Values tile, Layout layout, uint32_t
 
 }  // namespace
 
-Values extract(ThreadBuilder& out, const Values& tile, const Layout& layout, uint32_t axis_bits,
-               Value place) {
+Values elements_at(ThreadBuilder& out, const Values& tile, const Layout& layout, uint32_t axis_bits,
+                   Value place) {
   Values elements = select_registers(out, tile, layout, axis_bits, place);
   if ((layout.selected_by() & axis_bits) == 0) return elements;
 

@@ -6,7 +6,7 @@ namespace despina::gpu {
 
 /// The elements at `place` along the axis that has these flat bits, in `layout` without those. The
 /// place is the same in all threads.
-ir::Values extract(ThreadBuilder& out, const ir::Values& tile, const Layout& layout,
-                   uint32_t axis_bits, ir::Value place);
+ir::Values elements_at(ThreadBuilder& out, const ir::Values& tile, const Layout& layout,
+                       uint32_t axis_bits, ir::Value place);
 
 }  // namespace despina::gpu
