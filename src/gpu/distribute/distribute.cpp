@@ -7,6 +7,7 @@
 
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
+#include "gpu/distribute/extract.h"
 #include "gpu/distribute/footprints.h"
 #include "gpu/distribute/global_memory.h"
 #include "gpu/distribute/pipes.h"
@@ -125,14 +126,20 @@ class Distributor {
             op.result(), gather(out_, registers(in[0]), scheduled_.type(in[0]), layout_of(in[0]),
                                 registers(in[1]), scheduled_.type(op.result()),
                                 layout_of(op.result()), op.attribute<int>(0)));
+      case Opcode::Extract: {
+        const uint32_t axis_bits = scheduled_.type(in[0]).axis_mask(op.attribute<int>(0));
+        return values_.define(op.result(), elements_at(out_, registers(in[0]), layout_of(op),
+                                                       axis_bits, registers(in[1])[0]));
+      }
       case Opcode::Histogram:
         return values_.define(op.result(),
                               histogram(out_, registers(in[0]), registers(in[1]), layout_of(op),
                                         scheduled_.type(op.result()), layout_of(op.result())));
       case Opcode::InlineAsm: return lower_assembly(op);
       case Opcode::Print:
-        return print(out_, op, values_.bundle(in), in.empty() ? Type() : scheduled_.type(in[0]),
-                     layout_of(op));
+      case Opcode::PrintAs:
+        return print(out_, op, values_.bundle(in),
+                     in.empty() ? Type() : printed_type(scheduled_, op, 0), layout_of(op));
       case Opcode::Assert: return lower_assert(op);
       case Opcode::Clock: {
         // Threads that read different times could part ways.
@@ -247,13 +254,19 @@ class Distributor {
       out_.set_location(op.location);
       return values_.flattened(region.yielded());
     };
-    const Combiner combiner{apply, is_symmetric(region)};
+    const Combiner combiner{apply, is_symmetric(region), indexes_ && sums_products(op)};
     const Bundle tiles = values_.bundle(in);
     const uint32_t axis_bits = scheduled_.type(in[0]).axis_mask(op.attribute<int>(0));
     values_.define(op.results, op.code == Opcode::Scan
                                    ? scan(out_, combiner, tiles, layout_of(op), axis_bits,
                                           op.attribute<bool>(1))
                                    : reduce(out_, combiner, tiles, layout_of(op), axis_bits));
+  }
+
+  bool sums_products(const Op& op) const {
+    const Op* terms = values_.definitions[op.operands[0].id];
+    return is_symmetric(op.regions[0]) && op.regions[0].ops[0].code == Opcode::FAdd &&
+           terms != nullptr && terms->code == Opcode::FMul;
   }
 
   void lower_assembly(const Op& op) {
@@ -273,6 +286,8 @@ class Distributor {
   const Function& scheduled_;
   const analysis::AccessAnalysis facts_;
   const std::vector<int> uses_;
+  /// Then threads hold long runs along an axis; see layout/indexed.h.
+  const bool indexes_ = contains(scheduled_.body, Opcode::Extract);
   ThreadBuilder& out_;
   ValueTable values_;
   ElementWriter elements_;
