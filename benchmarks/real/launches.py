@@ -24,7 +24,7 @@ class Memory:
         storage = tensor.untyped_storage()
         count = storage.nbytes() // tensor.itemsize
         kept = tensor.new_empty(0).set_(storage, 0, (count,))
-        is_index = tensor.dtype in (torch.int32, torch.int64)
+        is_index = tensor.dtype in (torch.int16, torch.int32, torch.int64)
         if count > (MOST_INDICES if is_index else SAMPLE):
             places = torch.arange(SAMPLE, device=tensor.device) * (count // SAMPLE)
             kept = kept.view(torch.uint8).view(count, -1)[places]

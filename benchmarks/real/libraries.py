@@ -91,7 +91,11 @@ WORKLOADS = {
     ),
     "fla-l2-norm": on_normals("fla.modules.norm.l2norm.l2norm", HEADS),
     "fla-convolution": on_normals(
-        "fla.modules.causal_conv1d.ops.causal_conv1d", (4, 4096, 2048), (2048, 4), *[None] * 4, "silu"
+        "fla.modules.causal_conv1d.ops.causal_conv1d",
+        (4, 4096, 2048),
+        (2048, 4),
+        *[None] * 4,
+        "silu",
     ),
     "fla-rotary": on_normals("fla.modules.rotary.rotary_embedding", HEADS, (4096, 64), (4096, 64)),
     "fla-cross-entropy": partial(

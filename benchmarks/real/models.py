@@ -64,6 +64,10 @@ def compiled_step(task: Callable[[], Task], is_training: bool) -> Step:
     torch._inductor.config.compile_threads = 1
     with torch.device("cuda"):
         model, outcome = task()
+    # Biases start as zeros, whose padded rows a norm would turn into pure rounding errors.
+    for parameter in model.parameters():
+        if parameter.ndim == 1:
+            parameter.data += torch.randn_like(parameter) / 50
     model.train(is_training).to(torch.float32 if is_training else torch.bfloat16)
     forward = torch.compile(model, dynamic=False)
 
