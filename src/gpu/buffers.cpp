@@ -17,8 +17,10 @@ Value allocate(Folder& out, const Type& type, Location location) {
 int alignment_of(const Type& allocated) {
   if (allocated.kind() == Kind::Mbarriers) return kMbarrierBytes;
   if (allocated.kind() != Kind::Shared) return kVectorBytes;
+  constexpr int kTmaAlignment = 128;
+  if (!is_swizzled(allocated, allocated.inner_axis())) return kTmaAlignment;
   // Hardware swizzles by address, in a pattern that repeats every eight rows.
-  return std::max(8 * swizzled_row_bytes(allocated, allocated.inner_axis()), 128);
+  return 8 * swizzled_row_bytes(allocated, allocated.inner_axis());
 }
 
 int64_t stage_bytes(const Type& buffer) {

@@ -105,13 +105,17 @@ int swizzled_row_bytes(Type type, int inner_axis) {
   return static_cast<int>(std::min(type.dim(inner_axis) * byte_width(type.scalar()), kWidestRow));
 }
 
+bool is_swizzled(Type type, int inner_axis) {
+  return type.size() > type.dim(inner_axis) && swizzled_row_bytes(type, inner_axis) > kVectorBytes;
+}
+
 SharedLayout swizzled_layout(Type type, int inner_axis) {
   const auto element_bytes = static_cast<uint32_t>(byte_width(type.scalar()));
   const auto row_bytes = static_cast<uint32_t>(swizzled_row_bytes(type, inner_axis));
   const uint32_t inner = type.axis_mask(inner_axis);
   const uint32_t in_row = deposit(row_bytes / element_bytes - 1, inner);
   const uint32_t rows = static_cast<uint32_t>(type.size() - 1) & ~inner;
-  const uint32_t pieces = (row_bytes - 1) & ~uint32_t{kVectorBytes - 1};
+  const uint32_t pieces = is_swizzled(type, inner_axis) ? row_bytes - kVectorBytes : 0;
   SharedLayout layout;
   uint32_t plain = element_bytes;
   for (const uint32_t group : {in_row, rows, inner & ~in_row}) {

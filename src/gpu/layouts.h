@@ -62,6 +62,9 @@ struct SharedLayout {
 /// The bytes in one row of `swizzled_layout`.
 int swizzled_row_bytes(ir::Type type, int inner_axis);
 
+/// Whether `swizzled_layout` permutes anything. A lone row has no other to share banks with.
+bool is_swizzled(ir::Type type, int inner_axis);
+
 /// The arrangement that tensor cores and TMA share. The tile is cut along `inner_axis`
 /// into panels of at most 128 bytes, and each row's 16-byte pieces are permuted by its number.
 SharedLayout swizzled_layout(ir::Type type, int inner_axis);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <numeric>
 #include <optional>
 #include <set>
@@ -9,6 +10,7 @@
 #include "gpu/canonicalise/packs.h"
 #include "gpu/layout/exchange.h"
 #include "gpu/layout/indexed.h"
+#include "gpu/layout/traffic.h"
 #include "gpu/mma/mma.h"
 #include "gpu/plan/masked_tails.h"
 
@@ -62,7 +64,8 @@ class Assigner {
         roles_(function.types.size()),
         depths_(function.types.size()),
         is_wanted_(function.types.size()),
-        parents_(function.types.size()) {
+        parents_(function.types.size()),
+        traffic_(function, definitions) {
     std::iota(parents_.begin(), parents_.end(), 0);
   }
 
@@ -97,11 +100,15 @@ class Assigner {
     int depth = 0;
     bool from_formulas = true;
     bool from_held = false;
+    bool from_outside = true;
     for (const Value operand : op.operands) {
       depth = std::max(depth, depths_[operand.id] + 1);
       from_formulas &= roles_[operand.id] == Role::Formula || !type(operand).is_tile();
       from_held |= has_family(operand);
+      from_outside &= !has_family(operand) || is_invariant_in(op, operand);
     }
+    // An address that a loop makes of what it was given is cheaper to make again than to move.
+    from_formulas |= from_outside && from_held && !is_float(type(op.results[0]).scalar());
     const bool is_cheap = (has(op.code, Elementwise) && !has(op.code, Costly)) || is_view(op.code);
     Role role = Role::Held;
     if (op.code == Opcode::SharedLoad) {
@@ -118,6 +125,10 @@ class Assigner {
       roles_[result.id] = role;
       depths_[result.id] = role == Role::Held || op.code == Opcode::SharedLoad ? 0 : depth;
     }
+  }
+
+  bool is_invariant_in(const Op& user, Value operand) const {
+    return loop_depths_[operand.id] < loop_depths_[user.results[0].id];
   }
 
   /// Sorting networks exchange partners by reducing pairs and broadcasting the result back. As
@@ -332,8 +343,9 @@ class Assigner {
 
   void anchor_mmas() {
     for (const auto& [node, value] : wants_) family(node, type(value)).wanted.push_back(value);
-    std::ranges::stable_sort(mmas_, std::greater(),
-                             [&](const Op* mma) { return type(mma->result()).size(); });
+    std::ranges::stable_sort(mmas_, std::greater(), [&](const Op* mma) {
+      return std::pair(type(mma->result()).size(), loop_depths_[mma->result().id]);
+    });
     for (const Op* mma : mmas_) offer(family(mma->result()), mma_layouts(function_, *mma).c);
     flood();
     for (const Op* mma : mmas_) {
@@ -351,8 +363,13 @@ class Assigner {
            each});
     }
     std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
+    std::map<std::vector<int64_t>, uint32_t> combined_in_shape;
     for (const auto& [rank, each] : ranked) {
       if (each->layout) continue;
+      // A later pass over the same rows then finds their sums in the threads that want them.
+      uint32_t& combined = combined_in_shape[each->type.shape()];
+      if (each->combined_bits == 0) each->combined_bits = combined;
+      combined = each->combined_bits;
       settle(*each, own_layout(*each));
       if (std::ssize(each->extractions) >= tuning_.many_extractions) share_with_results(*each);
     }
@@ -407,10 +424,21 @@ class Assigner {
     vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
     const int64_t runs = share_of(tile) / vector;
     const uint32_t across = transposed_bits(family, axis, runs);
-    const Layout layout = blocked_layout(block_, tile, axis, vector, family.combined_bits,
-                                         across != 0 ? across : serial_bits(family, axis, runs));
+    uint32_t kept = across != 0 ? across : serial_bits(family, axis, runs);
+    if (kept == 0) kept = following_bits(family, axis, vector, runs);
+    const Layout layout = blocked_layout(block_, tile, axis, vector, family.combined_bits, kept);
     const bool fits_packs = std::popcount(family.packed_bits) <= std::popcount(layout.registers);
     return fits_packs ? layout.with_registers(family.packed_bits) : layout;
+  }
+
+  /// Narrow accesses seldom end on a sector's edge. A warp takes several in a row, so that few
+  /// sectors are shared with other warps, which may come to them much later.
+  uint32_t following_bits(const Family& family, int axis, int64_t vector, int64_t runs) const {
+    const auto lead = leading_shape(family);
+    if (!lead || family.buffer || vector != 1 || lead->contiguous == 1) return 0;
+    const int64_t wanted = std::min<int64_t>(runs, kVectorBytes / lead->element_bytes);
+    const auto after_lanes = static_cast<uint32_t>(wanted - 1) << block_.lane_bits;
+    return deposit(after_lanes, family.type.axis_mask(axis));
   }
 
   /// In a scan down columns, a thread takes its `runs` from neighbouring rows, so that only their
@@ -467,7 +495,7 @@ class Assigner {
   }
 
   /// The family's layout, unless the access would waste so much that converting costs less.
-  Layout layout_for(const Op& access, const Layout& family_layout) const {
+  Layout layout_for(const Op& access, const Layout& family_layout) {
     constexpr int64_t kSectorBytes = 32;
     const Type tile = type(access.operands[0]);
     const AccessShape shape = shape_of(access);
@@ -480,7 +508,17 @@ class Assigner {
     const uint32_t kept = has_tile_loop_ ? piece_bits(tile, shape, vector, family_layout) : 0;
     const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
-    return span_bytes(access, shape, family_layout) >= enough ? family_layout : own;
+    if (span_bytes(access, shape, family_layout) < enough) return own;
+    // Pointers that are held would have to change their layout too.
+    if (has_tile_loop_ || has_family(access.operands[0])) return family_layout;
+    if (traffic_.repeats_within_threads(access, family_layout)) return family_layout;
+    const Layout densest = traffic_.densest_layout(access, shape, vector);
+    const int64_t converted =
+        traffic_.cost_of(access, shape, densest) + TrafficModel::cost_of_exchange(shape, densest);
+    // The model is rough, and a conversion's barrier is certain.
+    const int64_t margin = converted * 3 / 10;
+    const bool pays = traffic_.cost_of(access, shape, family_layout) > converted + margin;
+    return pays ? densest : family_layout;
   }
 
   Assignment collect() {
@@ -504,6 +542,7 @@ class Assigner {
   const Block block_;
   const bool has_tile_loop_ = contains(function_.body, is_tile_loop);
   const Definitions& definitions_;
+  const std::vector<int> loop_depths_ = loop_depths(function_);
   const IndexedLayouts indexed_{function_, definitions_, tuning_};
   std::vector<Role> roles_;
   std::vector<int> depths_;
@@ -516,6 +555,7 @@ class Assigner {
   std::vector<Family*> order_;
   std::vector<const Op*> mmas_;
   std::deque<Family*> fresh_;
+  TrafficModel traffic_;
   Assignment result_;
 };
 

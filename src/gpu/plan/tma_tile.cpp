@@ -49,6 +49,7 @@ class TmaTileFinder {
     if (!describe_map(row_bytes, mask_is_aligned)) {
       return refuse("its stride or an unaligned 32-bit bound does not follow from the arguments");
     }
+    tile_.map.swizzle_bytes = is_swizzled(type, shape.axis) ? row_bytes : 0;
     return {tile_};
   }
 
@@ -224,7 +225,6 @@ class TmaTileFinder {
     TensorMap& map = tile_.map;
     map.base = LaunchValue::parameter(function_.anchor);
     map.element_bytes = tile_.element_bytes;
-    map.swizzle_bytes = row_bytes > kVectorBytes ? row_bytes : 0;
     map.axes = {{*columns, tile_.element_bytes, row_bytes / tile_.element_bytes},
                 {*rows, *stride, static_cast<int>(std::min(tile_.axes[1].size, kMostRows))}};
     map.span_address_space();
