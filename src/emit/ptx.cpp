@@ -131,6 +131,7 @@ Ptx ptx(const ir::Function& threads, const Target& target, const Options& option
   write_signature(head, kernel, result.entry);
   head.add("{\n");
   declare_registers(head, kernel);
+  head.append(kernel.preamble.text());
   kernel.body.add("ret;\n}\n");
 
   result.text.reserve(head.text().size() + kernel.body.text().size());

@@ -89,6 +89,15 @@ Value cancel_xor(const Folder& folder, Value a, Value both) {
   return inner->operands[1] == a ? inner->operands[0] : Value{};
 }
 
+/// A 16-bit float is the same after a trip through a wider type, or else still a NaN.
+Value cancel_conversions(const Folder& folder, const Op& op, Type type) {
+  const Op* inner = folder.match(op.operands[0], Opcode::FConvert);
+  const bool returns = inner != nullptr && folder.type(inner->operands[0]) == type;
+  const bool is_exact =
+      bit_width(type.scalar()) == 16 && bit_width(folder.scalar(op.operands[0])) > 16;
+  return returns && is_exact ? inner->operands[0] : Value{};
+}
+
 Value fold_identities(Folder& folder, const Op& op, Type type) {
   const Values& in = op.operands;
   switch (op.code) {
@@ -101,6 +110,7 @@ Value fold_identities(Folder& folder, const Op& op, Type type) {
         return folder.cast(Opcode::Bitcast, inner->operands[0], type.scalar());
       }
       return {};
+    case Opcode::FConvert: return cancel_conversions(folder, op, type);
     case Opcode::Trunc: {
       const Op* inner = folder.definition(in[0]);
       const bool widened =

@@ -100,6 +100,7 @@ constexpr SignatureRow kSignatures[] = {
     {MbarWait, MbarWait, {"nbn", ""}},
     {TensorLoad, TensorStore, {"nbn*", ""}},
     {LoadGlobal, LoadGlobal, {"pbW*", "W*"}},
+    {PrefetchGlobal, PrefetchGlobal, {"pb", ""}},
     {StoreGlobal, StoreGlobal, {"pbW*", ""}},
     {SharedBase, SharedBase, {"", "n"}},
     {LoadShared, LoadShared, {"n", "W*"}},

@@ -176,6 +176,7 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::FenceGlobal:
       return program.timeline.fence_global(warp.index, program.launch.global.changes());
     // Global memory is sequentially consistent here.
+    case Opcode::PrefetchGlobal:
     case Opcode::Fence: return;
 
     case Opcode::Assert: return run_check(warp, op);

@@ -283,7 +283,7 @@ void write_region(Kernel& kernel, const ir::Region& region) {
     }
     // A yield is written by the region's owner, and a fused product by its sum.
     if (op.code == Opcode::Yield) continue;
-    if (op.code == Opcode::FMul && kernel.fused_product(op.result()) != nullptr) continue;
+    if (op.results.size() == 1 && kernel.fused(op.result()) != nullptr) continue;
     kernel.locate(op.location);
     try {
       write_op(kernel, op);

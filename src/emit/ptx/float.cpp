@@ -25,8 +25,8 @@ Operand negated(Kernel& kernel, Operand operand, Scalar scalar) {
 
 /// Writes a sum or difference as one fma, if one of its sides is a product that was kept for it.
 bool write_fused(Kernel& kernel, const Op& op) {
-  const bool on_right = kernel.fused_product(op.operands[1]) != nullptr;
-  const Op* const product = kernel.fused_product(op.operands[on_right ? 1 : 0]);
+  const bool on_right = kernel.fused(op.operands[1]) != nullptr;
+  const Op* const product = kernel.fused(op.operands[on_right ? 1 : 0]);
   if (product == nullptr) return false;
 
   const Scalar scalar = kernel.scalar(op.result());
@@ -92,6 +92,30 @@ void write_f64_propagating(Kernel& kernel, const Op& op, std::string_view instru
   const Operand number = kernel.compute(Width::B64, instruction, a, b);
   const Operand has_nan = kernel.compute(Width::Predicate, "setp.nan.f64", a, b);
   kernel.line("selp.f64 #,0d7FF8000000000000,#,#", kernel.out(op), number, has_nan);
+}
+
+/// `sqrt.rn.f32` branches around a call for each element, which pins registers and keeps elements
+/// from overlapping. This takes the same step of Newton's method, and scales where that would call.
+void write_exact_root(Kernel& kernel, const Op& op) {
+  const auto word = [&](std::string_view mnemonic, const auto&... operands) {
+    return kernel.compute(Width::B32, mnemonic, operands...);
+  };
+  const auto power_of_two = [](int exponent) {
+    return Operand{Operand::Kind::Float, Width::B32, (exponent + 127) << 23};
+  };
+  const Operand x = kernel.in_register(op.operands[0]);
+  const Operand is_large = kernel.compute(Width::Predicate, "setp.geu.f32", x, power_of_two(-100));
+  const Operand y = word("selp.f32", x, word("mul.rn.f32", x, power_of_two(64)), is_large);
+  // The least normal number changes only a zero, whose root it keeps from being 0 * infinity.
+  const Operand inverse = word("rsqrt.approx.ftz.f32", word("add.rn.f32", y, power_of_two(-126)));
+  const Operand guess = word("mul.rn.f32", y, inverse);
+  const Operand error = word("fma.rn.f32", word("neg.f32", guess), guess, y);
+  const Operand root =
+      word("fma.rn.f32", error, word("mul.rn.f32", inverse, power_of_two(-1)), guess);
+  const Operand unscaled =
+      word("selp.f32", root, word("mul.rn.f32", root, power_of_two(-32)), is_large);
+  const Operand is_infinite = kernel.compute(Width::Predicate, "setp.eq.b32", x, 0x7f800000);
+  kernel.line("selp.f32 #,#,#,#", kernel.out(op), x, unscaled, is_infinite);
 }
 
 void write_sign_change(Kernel& kernel, const Op& op) {
@@ -177,7 +201,8 @@ void write_float_op(Kernel& kernel, const Op& op) {
     case Opcode::FDiv: return write_plain(kernel, op, is_double ? "div.rn" : "div.full");
     case Opcode::FDivExact: return write_plain(kernel, op, "div.rn");
     case Opcode::Sqrt: return write_plain(kernel, op, is_double ? "sqrt.rn" : "sqrt.approx.ftz");
-    case Opcode::SqrtExact: return write_plain(kernel, op, "sqrt.rn");
+    case Opcode::SqrtExact:
+      return is_double ? write_plain(kernel, op, "sqrt.rn") : write_exact_root(kernel, op);
     case Opcode::Rsqrt: return write_plain(kernel, op, "rsqrt.approx.ftz");
     case Opcode::Reciprocal: return write_plain(kernel, op, "rcp.approx.ftz");
     case Opcode::Exp2Gradual: return write_plain(kernel, op, "ex2.approx");

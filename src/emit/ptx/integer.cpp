@@ -274,6 +274,12 @@ Operand extended(Kernel& kernel, ir::Value value, bool is_signed) {
 }
 
 void write_integer_op(Kernel& kernel, const Op& op) {
+  // The assembler keeps these apart, since an instruction has room for one constant.
+  if (const Op* masking = kernel.fused(op.operands[0])) {
+    const Operand word = kernel.in(masking->operands[0]);
+    return kernel.line("lop3.b32 #,#,#,#,0xea", kernel.out(op), word,
+                       kernel.in(masking->operands[1]), kernel.in(op.operands[1]));
+  }
   if (op.code == Opcode::Cmp) return write_comparison(kernel, op);
   if (op.code == Opcode::Select) return write_select(kernel, op);
   if (op.code == Opcode::AddPtr) return write_add_pointer(kernel, op);

@@ -10,36 +10,54 @@ namespace {
 
 using ir::Opcode;
 
-/// Finds each product whose one use is a sum in the same region.
-class ProductFinder {
+/// Finds each operation that is one instruction with its only user, in the same region: a product
+/// with a sum, or a constant mask with the constant bits that are then set.
+class FusionFinder {
  public:
-  ProductFinder(const ir::Function& function, const std::vector<int>& use_counts)
-      : use_counts_(use_counts), candidates_(use_counts.size()), fused_(use_counts.size()) {
+  FusionFinder(const ir::Function& function, const std::vector<int>& use_counts, bool fp_fusion)
+      : function_(function),
+        use_counts_(use_counts),
+        fp_fusion_(fp_fusion),
+        definitions_(ir::definitions(function)),
+        fused_(use_counts.size()) {
     visit(function.body);
   }
 
   std::vector<const ir::Op*> take() { return std::move(fused_); }
 
  private:
+  bool takes_constant_word(const ir::Op& op) const {
+    const ir::Op* const right = definitions_[op.operands[1].id];
+    return right != nullptr && right->code == Opcode::Constant &&
+           function_.scalar(op.result()) == ir::Scalar::I32;
+  }
+
+  bool fuses(const ir::Op& inner, const ir::Op& user) const {
+    if (inner.code == Opcode::FMul) {
+      return fp_fusion_ && (user.code == Opcode::FAdd || user.code == Opcode::FSub);
+    }
+    return inner.code == Opcode::And && user.code == Opcode::Or && takes_constant_word(inner) &&
+           takes_constant_word(user);
+  }
+
   void visit(const ir::Region& region) {
     const ir::Op* const first = region.ops.data();
     for (const ir::Op& op : region.ops) {
       for (const ir::Region& inner : op.regions) visit(inner);
-      if (op.code == Opcode::FMul && use_counts_[op.result().id] == 1) {
-        candidates_[op.result().id] = &op;
-      }
-      if (op.code != Opcode::FAdd && op.code != Opcode::FSub) continue;
       for (const ir::Value operand : op.operands) {
-        const ir::Op* const product = candidates_[operand.id];
-        if (std::less{}(product, first) || std::less{}(&op, product)) continue;
-        fused_[operand.id] = product;
+        const ir::Op* const inner = definitions_[operand.id];
+        if (std::less{}(inner, first) || std::less{}(&op, inner)) continue;
+        if (use_counts_[operand.id] != 1 || !fuses(*inner, op)) continue;
+        fused_[operand.id] = inner;
         break;
       }
     }
   }
 
+  const ir::Function& function_;
   const std::vector<int>& use_counts_;
-  std::vector<const ir::Op*> candidates_;
+  const bool fp_fusion_;
+  const std::vector<const ir::Op*> definitions_;
   std::vector<const ir::Op*> fused_;
 };
 
@@ -68,9 +86,8 @@ Kernel::Kernel(const ir::Function& function, const Target& target, const Options
       options(options),
       dialect(target),
       use_counts_(ir::use_counts(function)),
-      fused_products_(options.fp_fusion ? ProductFinder(function, use_counts_).take()
-                                        : std::vector<const ir::Op*>(use_counts_.size())),
-      registers(function, fused_products_),
+      fused_(FusionFinder(function, use_counts_, options.fp_fusion).take()),
+      registers(function, fused_),
       files(function.names.size()),
       definitions_(ir::definitions(function)),
       negations_(possible_negations(function)) {
@@ -154,6 +171,15 @@ void Kernel::locate(ir::Location location) {
   located_ = at;
   files[at.file] = true;
   body.add(".loc # # #\n", at.file + 1, at.line, at.column + 1);
+}
+
+Operand Kernel::eviction_policy(const std::string& priority) {
+  const auto [entry, is_new] = policies_.try_emplace(priority);
+  if (is_new) {
+    entry->second = registers.fresh(Width::B64);
+    preamble.add("createpolicy.fractional.L2::#.b64 #,1.0;\n", priority, entry->second);
+  }
+  return entry->second;
 }
 
 Operand Kernel::string_address(const std::string& text) {

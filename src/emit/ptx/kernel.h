@@ -27,8 +27,8 @@ class Kernel {
 
   ir::Scalar scalar(ir::Value value) const { return function.scalar(value); }
   bool is_used(ir::Value value) const { return use_counts_[value.id] != 0; }
-  /// The multiplication that gives this value, if it is to be fused into the one addition using it.
-  const ir::Op* fused_product(ir::Value value) const { return fused_products_[value.id]; }
+  /// The operation that gives this value, if it is one instruction with its only user.
+  const ir::Op* fused(ir::Value value) const { return fused_[value.id]; }
 
   /// The operation that defines the value if it has this code, or else null.
   const ir::Op* match(ir::Value value, ir::Opcode code) const;
@@ -76,6 +76,8 @@ class Kernel {
   void place(int label) { body.add("$L#:\n", label); }
   /// Says which source line the next instructions come from.
   void locate(ir::Location location);
+  /// A register with the L2 policy of that priority, which the kernel makes once.
+  Operand eviction_policy(const std::string& priority);
   /// A register with the generic address of a C string.
   Operand string_address(const std::string& text);
 
@@ -85,10 +87,12 @@ class Kernel {
 
  private:
   std::vector<int> use_counts_;
-  std::vector<const ir::Op*> fused_products_;
+  std::vector<const ir::Op*> fused_;
 
  public:
   Registers registers;
+  /// What runs before the body, whichever part of that turns out to need it.
+  Code preamble;
   Code body;
   /// What the module must declare before the kernel.
   Code declarations;
@@ -106,6 +110,7 @@ class Kernel {
   int labels_ = 0;
   ir::SourcePosition located_;
   std::map<std::string, size_t> strings_;
+  std::map<std::string, Operand> policies_;
   std::vector<const ir::Op*> definitions_;
   std::vector<bool> negations_;
   std::set<std::pair<ir::Value, ir::Value>> high_products_;

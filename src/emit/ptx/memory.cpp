@@ -40,8 +40,7 @@ Caching caching(Kernel& kernel, CacheHint hint, Eviction eviction) {
   // A cache operator already says what L1 does.
   if (hint == CacheHint::None) result.qualifiers = ".L1::" + priority;
   result.qualifiers += ".L2::cache_hint";
-  result.policy = kernel.registers.fresh(Width::B64);
-  kernel.line("createpolicy.fractional.L2::#.b64 #,1.0", priority, result.policy);
+  result.policy = kernel.eviction_policy(priority);
   return result;
 }
 
@@ -67,6 +66,13 @@ void write_load_global(Kernel& kernel, const Op& op) {
                   cache.qualifiers, vector_type(kernel.scalar(op.result()), words.size()),
                   vector_of(words), address);
   end_access(kernel, cache);
+}
+
+void write_prefetch(Kernel& kernel, const Op& op) {
+  const Operand predicate = kernel.in(op.operands[1]);
+  if (is_false(predicate)) return;
+  const Address address = kernel.address(op.operands[0], op.attribute(0));
+  kernel.line("#prefetch.global.L2 #", Guard{predicate}, address);
 }
 
 void write_store_global(Kernel& kernel, const Op& op) {
@@ -146,6 +152,7 @@ void write_barrier(Kernel& kernel) {
 void write_memory_op(Kernel& kernel, const Op& op) {
   switch (op.code) {
     case Opcode::LoadGlobal: return write_load_global(kernel, op);
+    case Opcode::PrefetchGlobal: return write_prefetch(kernel, op);
     case Opcode::StoreGlobal: return write_store_global(kernel, op);
     case Opcode::SharedBase:
       return kernel.line("mov.u32 #,$shared+#", kernel.out(op),

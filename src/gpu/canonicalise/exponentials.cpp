@@ -85,7 +85,18 @@ class ExponentialCheapener final : public Rewriter {
     if (op.code == Opcode::Exp2Gradual) return bind(op.result(), power(op));
     const Value growth = op.code == Opcode::FDiv ? logistic_power(op) : Value{};
     if (growth && has_reciprocal_) return bind(op.result(), logistic(op, renamed(growth)));
+    if (has_reciprocal_ && inverts_root(op)) {
+      return bind(op.result(), apply(Opcode::Reciprocal, renamed(op.operands[1])));
+    }
     copy(op);
+  }
+
+  /// No root is subnormal, nor has a reciprocal that is.
+  bool inverts_root(const Op& op) const {
+    if (op.code != Opcode::FDiv || function.scalar(op.result()) != Scalar::F32) return false;
+    const Value divisor = op.operands[1];
+    return number(op.operands[0]) == 1 && (defined_by(divisor, Opcode::Sqrt) != nullptr ||
+                                           defined_by(divisor, Opcode::SqrtExact) != nullptr);
   }
 
   Value constant_like(Value tile, double value) {
@@ -143,7 +154,7 @@ class ExponentialCheapener final : public Rewriter {
 }  // namespace
 
 void cheapen_exponentials(Function& function, const Context& context) {
-  if (!contains(function.body, Opcode::Exp2Gradual) && !contains(function.body, Opcode::Exp2))
+  if (!contains(function.body, Opcode::Exp2Gradual) && !contains(function.body, Opcode::FDiv))
     return;
   ExponentialCheapener(function, context.target).run();
   opt::remove_dead_code(function);
