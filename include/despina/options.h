@@ -4,6 +4,9 @@
 
 namespace despina {
 
+/// A grid has few programs if each multiprocessor gets so many at most.
+constexpr int kFewPrograms = 2;
+
 /// The choices that shape the code of one kernel.
 struct Options {
   int num_warps = 4;
@@ -19,6 +22,10 @@ struct Options {
   std::optional<bool> persistent;
   /// Whether the arithmetic of addresses and masks has 64 bits, whatever types the kernel gave it.
   bool wide_offsets = false;
+  /// Whether a kernel with no product may have another number of warps, where that is faster.
+  bool adjust_warps = false;
+  /// Whether to plan for a grid of few programs. Any grid gives the same bits either way.
+  bool few_programs = false;
 };
 
 }  // namespace despina

@@ -26,6 +26,17 @@ AddressUse combined(const std::vector<AddressUse>& uses, const ir::Values& value
   return all;
 }
 
+bool waits_for_loads(const ir::Region& body) {
+  bool loads = false;
+  bool needs_result = false;
+  ir::walk(body, [&](const ir::Op& op) {
+    loads |= op.code == Opcode::Load;
+    needs_result |= op.code == Opcode::Dot || op.code == Opcode::Reduce ||
+                    op.code == Opcode::Scan || op.code == Opcode::Store;
+  });
+  return loads && needs_result;
+}
+
 }  // namespace
 
 Effects effects_of(const ir::Function& function) {
@@ -37,6 +48,9 @@ Effects effects_of(const ir::Function& function) {
     if (is_atomic || op.code == Opcode::Store) {
       uses[op.operands[0].id].is_written = true;
       ++effects.write_count;
+    }
+    if (op.code == Opcode::For && !effects.minds_grid) {
+      effects.minds_grid = waits_for_loads(op.regions[0]);
     }
     if (op.code == Opcode::AddPtr) uses[op.result().id].step = op.attribute(0);
     if (op.code != Opcode::InlineAsm) return;

@@ -17,6 +17,8 @@ struct Effects {
   bool writes_elsewhere = false;
   /// As that, for any access.
   bool reaches_elsewhere = false;
+  /// A loop waits for its loads, which a grid of few programs does not hide.
+  bool minds_grid = false;
   /// The operations that write, in the kernel's text.
   int write_count = 0;
   OffsetBounds offsets;

@@ -17,15 +17,13 @@ using simulator::Program;
 /// As many programs as may wait for each other: more than any GPU holds at once is a deadlock.
 constexpr size_t kMostResidentPrograms = 4096;
 
-/// So few that even a small grid gives each several rounds.
-constexpr int kMultiprocessors = 2;
-
 bool target_has(const Target& target, const ir::Op& op) {
   switch (op.code) {
     case Opcode::SetRegisters:
     case Opcode::Wgmma: return target.wgmma;
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
+    case Opcode::PrefetchGlobal: return target.capability != 0;
     case Opcode::CpAsync: return target.async_copy;
     case Opcode::MmaSync:
       return target.warp_mma && (target.fp8_mma || !ir::is_float(op.attribute<ir::Scalar>(0)) ||
@@ -61,7 +59,8 @@ std::vector<ir::TensorMap::Geometry> complete(const ir::Function& function, Host
                                               std::vector<uint64_t>& words) {
   alignas(16) static const std::array<char, 16> kAnchor{};
   const uint64_t anchor = function.anchor >= 0 ? reinterpret_cast<uintptr_t>(kAnchor.data()) : 0;
-  ir::add_hidden_arguments(launch, anchor, function.is_persistent ? kMultiprocessors : 0, words);
+  ir::add_hidden_arguments(launch, anchor, function.is_persistent ? kSimulatedMultiprocessors : 0,
+                           words);
   ensure(words.size() == function.body.arguments.size(), "wrong number of arguments");
   std::vector<ir::Scalar> types;
   for (const ir::Value argument : function.body.arguments) {

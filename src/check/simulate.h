@@ -6,6 +6,9 @@
 
 namespace despina::check {
 
+/// So few that even a small grid gives each several rounds.
+constexpr int kSimulatedMultiprocessors = 2;
+
 /// Runs Thread IR on host memory as a GPU would, with asynchronous work landing as late as it may.
 ///
 /// Throws KernelFault for a failed assertion and for whatever hardware leaves undefined: a race in

@@ -7,8 +7,8 @@
 #include "analysis/effects.h"
 #include "despina/launch.h"
 
-// A kernel is compiled for arguments that lie apart and are of moderate size. A launch looks at the
-// arguments that it has, and takes another variant of the kernel where they are not.
+// A kernel is compiled for arguments that lie apart and are of moderate size, and for a grid that
+// fills the GPU. A launch looks at what it has, and takes another variant where that is not so.
 
 namespace despina::compile {
 
@@ -16,6 +16,7 @@ struct Variant {
   /// The parameters, in order, whose memory may meet another's where one of the two is written.
   std::vector<uint32_t> overlapping;
   bool wide_offsets = false;
+  bool few_programs = false;
   bool without_tensor_maps = false;
 
   friend bool operator==(const Variant&, const Variant&) = default;

@@ -70,10 +70,12 @@ constexpr Pass kScheduling[] = {
 /// These run once, for the strategy that is taken.
 constexpr Pass kFinalising[] = {
     {"distribute", distribute, Form::Offsets},
+    {"prefetch_streams", prefetch_streams, Form::Threads},
     {"carry_addresses", carry_addresses, Form::Threads},
     {"carry_words", carry_words, Form::Threads},
     {"rasterise_grid", rasterise_grid, Form::Threads},
     {"pair_halves", pair_halves, Form::Threads},
+    {"widen_from_words", widen_from_words, Form::Threads},
     {"remove_dead_code", remove_dead_code, Form::Any},
     {"place_barriers", place_barriers, Form::Threads},
     {"branch_around_rare_work", branch_around_rare_work, Form::Threads},
@@ -123,9 +125,22 @@ Function schedule_best(const Function& prepared, const Context& context) {
     run_all(kScheduling, *function, context);
     return function;
   };
-  for (const Strategy& strategy : rank_strategies(prepared, context)) {
+  const auto runnable_by = [&](const Strategy& strategy) {
     std::optional<Function> function = scheduled_by(strategy);
-    if (function && can_run(*function, context.target, strategy)) return std::move(*function);
+    if (function && !can_run(*function, context.target, strategy)) function.reset();
+    return function;
+  };
+  for (const Strategy& strategy : rank_strategies(prepared, context)) {
+    std::optional<Function> function = runnable_by(strategy);
+    if (!function) continue;
+    if (!context.options.few_programs || !contains(function->body, is_pipelined)) {
+      return std::move(*function);
+    }
+    Strategy deepened = strategy;
+    deepened.is_deepened = true;
+    if (std::optional<Function> deeper = runnable_by(deepened)) return std::move(*deeper);
+    // This restores its remarks.
+    return scheduled_by(strategy).value_or(prepared);
   }
   // The error on loading then speaks of the stages that the user asked for.
   return scheduled_by({}).value_or(prepared);

@@ -8,6 +8,7 @@
 
 #include "backend/staging.h"
 #include "compile/devices.h"
+#include "despina/options.h"
 #include "python/gil.h"
 
 namespace despina::python {
@@ -20,12 +21,13 @@ bool satisfies(uint8_t facts, uint8_t assumed) {
 }  // namespace
 
 Launcher::Launcher(analysis::Effects effects, nb::str name, nb::tuple parameters,
-                   const nb::list& plan, bool runs_on_gpu, bool minds_overlap)
+                   const nb::list& plan, bool runs_on_gpu, bool minds_overlap, int multiprocessors)
     : effects_(std::move(effects)),
       name_(std::move(name)),
       parameters_(std::move(parameters)),
       runs_on_gpu_(runs_on_gpu),
-      minds_overlap_(minds_overlap) {
+      minds_overlap_(minds_overlap),
+      multiprocessors_(multiprocessors) {
   for (const nb::handle entry : plan) slots_.push_back(read_plan(entry));
 }
 
@@ -154,18 +156,20 @@ compile::Variant Launcher::variant_for(const Arguments& arguments) const {
   return variant_for(placed);
 }
 
-void Launcher::settle_offsets(compile::Variant& variant, std::span<const uint64_t> words,
-                              Grid grid) {
+void Launcher::settle_for_grid(compile::Variant& variant, std::span<const uint64_t> words,
+                               Grid grid) {
   analysis::OffsetBounds& bounds = effects_.offsets;
   variant.wide_offsets =
       (variant.wide_offsets && bounds.depend_on_data()) || !bounds.hold(words, grid);
+  const double programs = 1.0 * grid[0] * grid[1] * grid[2];
+  variant.few_programs = multiprocessors_ != 0 && programs <= kFewPrograms * multiprocessors_;
 }
 
 const Launcher::Loaded& Launcher::load(nb::handle owner, const compile::Variant& variant) {
   const auto known = std::ranges::find(loaded_, variant, &Loaded::variant);
   if (known != loaded_.end()) return *known;
-  const nb::object made = owner.attr("_load_variant")(variant.overlapping, variant.wide_offsets,
-                                                      variant.without_tensor_maps);
+  const nb::object made = owner.attr("_load_variant")(
+      variant.overlapping, variant.wide_offsets, variant.few_programs, variant.without_tensor_maps);
   const auto [compiled, kernel] =
       nb::cast<std::pair<nb::handle, std::shared_ptr<backend::Kernel>>>(made);
   return loaded_.emplace_back(Loaded{variant, kernel, nb::weakref(compiled)});
@@ -175,7 +179,7 @@ nb::object Launcher::run(nb::handle owner, const Arguments& arguments, Grid grid
                          nb::handle stream) {
   ensure(arguments.words.size() == effects_.writes.size(), "a launch does not fit its kernel");
   compile::Variant variant = variant_for(arguments);
-  settle_offsets(variant, arguments.words, grid);
+  settle_for_grid(variant, arguments.words, grid);
   const Loaded* chosen = &load(owner, variant);
   if (grid[0] == 0 || grid[1] == 0 || grid[2] == 0) return chosen->compiled();
   require_usable(arguments);
@@ -239,14 +243,14 @@ void Launcher::run_with_storage(const backend::Kernel& kernel, const Arguments& 
 
 void bind_launcher(nb::module_& module) {
   nb::class_<Launcher>(module, "Launcher")
-      .def(nb::init<analysis::Effects, nb::str, nb::tuple, const nb::list&, bool, bool>())
+      .def(nb::init<analysis::Effects, nb::str, nb::tuple, const nb::list&, bool, bool, int>())
       .def("launch", &Launcher::launch, nb::arg("owner"), nb::arg("grid").none(),
            nb::arg("stream").none(), nb::arg("values"))
       .def("variant_for", [](Launcher& self, const nb::tuple& values, nb::handle grid) {
         const Arguments arguments = self.pack_all(values).value();
         compile::Variant variant = self.variant_for(arguments);
-        self.settle_offsets(variant, arguments.words, read_grid(grid));
-        return nb::make_tuple(variant.overlapping, variant.wide_offsets);
+        self.settle_for_grid(variant, arguments.words, read_grid(grid));
+        return nb::make_tuple(variant.overlapping, variant.wide_offsets, variant.few_programs);
       });
 }
 

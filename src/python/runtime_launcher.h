@@ -18,8 +18,9 @@ class Launcher {
  public:
   /// `plan` has an entry for each name: a list for a tuple, and else the (type, facts) that the
   /// kernel was compiled for. The type "constexpr" takes any value, and "1" stands for that number.
+  /// With no `multiprocessors`, no variant is planned for few programs.
   Launcher(analysis::Effects effects, nb::str name, nb::tuple parameters, const nb::list& plan,
-           bool runs_on_gpu, bool minds_overlap);
+           bool runs_on_gpu, bool minds_overlap, int multiprocessors);
 
   struct Loaded {
     compile::Variant variant;
@@ -41,7 +42,7 @@ class Launcher {
   compile::Variant variant_for(std::span<const compile::PlacedArgument> arguments) const;
   compile::Variant variant_for(const Arguments& arguments) const;
   /// Once the grid is known, the arguments' sizes matter only to offsets that depend on data.
-  void settle_offsets(compile::Variant& variant, std::span<const uint64_t> words, Grid grid);
+  void settle_for_grid(compile::Variant& variant, std::span<const uint64_t> words, Grid grid);
   const Loaded& load(nb::handle owner, const compile::Variant& variant);
 
  private:
@@ -69,6 +70,7 @@ class Launcher {
   std::vector<Slot> slots_;
   bool runs_on_gpu_;
   bool minds_overlap_;
+  int multiprocessors_;
   std::list<Loaded> loaded_;  ///< It only grows, so that other threads' launches disturb no entry.
 };
 

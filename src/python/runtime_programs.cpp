@@ -10,6 +10,7 @@
 #include "backend/gpu_kernel.h"
 #include "backend/program.h"
 #include "backend/simulator/backend.h"
+#include "check/simulate.h"
 #include "compile/devices.h"
 #include "despina/ir/text.h"
 #include "gpu/index_costs.h"
@@ -44,8 +45,8 @@ void warn_in_python(const KernelFault& fault) {
 /// Given `overlapping`, all other pointers are taken to lie apart.
 void construct_program(Program* self, ir::Function tiles, int num_warps, int num_stages,
                        int max_registers, bool fp_fusion, bool line_info, bool tensor_maps,
-                       std::optional<bool> persistent, bool wide_offsets,
-                       const std::optional<std::vector<size_t>>& overlapping) {
+                       std::optional<bool> persistent, bool wide_offsets, bool adjust_warps,
+                       bool few_programs, const std::optional<std::vector<size_t>>& overlapping) {
   for (size_t i = 0; overlapping && i < tiles.parameters.size(); ++i) {
     tiles.parameters[i].is_apart = tiles.scalar(tiles.body.arguments[i]) == ir::Scalar::Ptr &&
                                    !std::ranges::binary_search(*overlapping, i);
@@ -57,7 +58,9 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
                                         .line_info = line_info,
                                         .tensor_maps = tensor_maps,
                                         .persistent = persistent,
-                                        .wide_offsets = wide_offsets});
+                                        .wide_offsets = wide_offsets,
+                                        .adjust_warps = adjust_warps,
+                                        .few_programs = few_programs});
 }
 
 /// The lowering's remarks, and one for each buffer in shared memory.
@@ -86,7 +89,8 @@ nb::list remarks_on(const Program& program, int capability, int ptx_limit) {
 void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", construct_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg().none())
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
       .def_prop_ro("digest", [](const Program& self) { return support::hex(self.digest()); })
       .def("effects", &Program::effects)
       .def("source",
@@ -103,11 +107,14 @@ void bind_program(nb::module_& module) {
           CompilingCall())
       .def("remarks", remarks_on);
   module.def("parse_ir", [](const std::string& text) { return ir::parse(text); });
+  module.attr("FEW_PROGRAMS") = kFewPrograms;
+  module.attr("SIMULATED_MULTIPROCESSORS") = check::kSimulatedMultiprocessors;
 
   nb::class_<Effects>(module, "Effects")
       .def_ro("reads", &Effects::reads)
       .def_ro("writes", &Effects::writes)
       .def_ro("writes_elsewhere", &Effects::writes_elsewhere)
+      .def_ro("minds_grid", &Effects::minds_grid)
       .def_ro("write_count", &Effects::write_count);
 }
 

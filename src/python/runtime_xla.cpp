@@ -33,7 +33,7 @@ void register_call(int64_t id, nb::handle kernel, nb::handle grid, const nb::tup
   }
   // Nothing can be compiled once XLA runs the call.
   compile::Variant variant = variant_of(launcher, call);
-  launcher.settle_offsets(variant, call.words, call.grid);
+  launcher.settle_for_grid(variant, call.words, call.grid);
   call.kernel = launcher.load(kernel, variant).kernel;
   try {
     call.kernel->rehearse({{call.grid, call.words}, device});

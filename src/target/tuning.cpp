@@ -8,8 +8,10 @@ namespace {
 constexpr Tuning kNvidia{};
 
 /// For AMD and OpenCL, whose compilers unroll loops and move loads across iterations themselves.
-constexpr Tuning kLlvm{
-    .hides_accumulating_loads = false, .rasterises = false, .least_fma_depth = 1};
+constexpr Tuning kLlvm{.adjusts_warps = false,
+                       .hides_accumulating_loads = false,
+                       .rasterises = false,
+                       .least_fma_depth = 1};
 
 }  // namespace
 

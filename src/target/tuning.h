@@ -8,6 +8,23 @@ namespace despina {
 /// were measured on Hopper; tuning.cpp has what differs on other targets. A name in brackets is a
 /// benchmark that the figure bears on.
 struct Tuning {
+  // ---- Warps, in a kernel with no loop and no product ----
+
+  /// Whether their number may differ from the user's. It has been measured on NVIDIA's GPUs only.
+  bool adjusts_warps = true;
+  /// With fewer elements in each thread, too few bytes are in flight [thin_gelu].
+  int64_t fewest_thread_elements = 8;
+  /// A reduction spends less of its time between threads if each has so many [thin_norm].
+  int64_t fewest_reduced_elements = 16;
+  /// Warps are halved so often at most, which bounds the loss on a grid of very few programs.
+  int most_halvings = 2;
+  /// Nor are they halved if each thread would then do more scalar operations than these.
+  int64_t most_halved_work = 1000;
+  /// A thread that does more runs out of registers, so warps are doubled [dropout_softmax].
+  int64_t most_thread_work = 2000;
+  /// So they are if it loads this much, since it then cannot have all of it in flight.
+  int64_t crowding_loaded_bytes = 384;
+
   // ---- Loops that only load and accumulate ----
 
   /// Whether they are unrolled or prefetched, which makes up for what ptxas does not do.
@@ -22,6 +39,8 @@ struct Tuning {
   int64_t fewest_carried_bytes = 64;
   /// Beyond this, the registers that carry them cost occupancy.
   int64_t most_carried_bytes = 128;
+  /// In a grid of few programs, each thread asks L2 for about so much ahead [rms_norm_backward].
+  int64_t prefetched_bytes = 16;
 
   // ---- Registers ----
 
@@ -38,12 +57,16 @@ struct Tuning {
 
   /// Fetching a tile this small ahead costs next to no shared memory, so it needs no mma to feed.
   int64_t small_tile_bytes = 2048;
+  /// Outside loops, a larger operand that was computed stays in registers.
+  int64_t most_staged_bytes = 32 << 10;
   /// So many indices of a gather may wait in registers for the next iteration [few_sequences].
   int64_t most_carried_indices = 256;
-  /// Packed weights of this size repay a barrier in each iteration [nibbles_prefill].
-  int64_t fewest_weight_bytes = 512;
   /// With so many programs on a multiprocessor, another hides no more latency.
   int enough_programs = 4;
+  /// Or so many, if they use no wgmma and so may have as little as one warp.
+  int enough_small_programs = 8;
+  /// With so many warps on a multiprocessor, a third stage beats another program [attention_paged].
+  int enough_warps = 8;
   /// A second program hides more than a stage beyond these does [matmul_f16_1024].
   int useful_stages = 3;
   /// A program that is alone has only its pipe to hide latency with, and so takes at least these.

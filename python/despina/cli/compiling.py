@@ -64,7 +64,9 @@ def _compiled(arguments: argparse.Namespace, non_negative: bool = False) -> Any:
     names = ("num_warps", "num_stages", "maxnreg", "debug")
     given = {name: vars(arguments)[name] for name in names if vars(arguments)[name] is not None}
     try:
-        return compile(source, target, {"tensor_maps": True} | options | given)
+        return compile(
+            source, target, {"tensor_maps": True, "adjust_warps": True} | options | given
+        )
     except ValueError as error:
         raise command_line.UsageError(error) from error
 

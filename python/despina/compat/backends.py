@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from despina import _native, devices
 from despina._native import runtime as native
 from despina.compat import signatures
-from despina.compiler import KernelOptions, parse_options
+from despina.compiler import FOR_ANY_LAUNCHER, KernelOptions, parse_options
 from despina.devices import HOST, GPUTarget
 from despina.runtime.specialisation import ATTRIBUTES, LETTERS
 
@@ -76,7 +76,7 @@ class BaseBackend:
 
     def parse_options(self, options: dict[str, Any]) -> KernelOptions:
         """For `compile`, whose binaries any launcher can call."""
-        return parse_options({"tensor_maps": False, **options}, self.target)
+        return parse_options(FOR_ANY_LAUNCHER | options, self.target)
 
     def pack_metadata(self, metadata: Any) -> tuple[int, int, int]:
         return metadata.num_warps, metadata.num_ctas, metadata.shared

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from despina import devices
+from despina.compiler.generated import GeneratedKernel
 from despina.compiler.kernel import CompiledKernel, LazyDict
-from despina.compiler.options import KernelOptions, parse_options, require_known_options
+from despina.compiler.options import (
+    FOR_ANY_LAUNCHER,
+    KernelOptions,
+    parse_options,
+    require_known_options,
+)
 from despina.compiler.source import ASTSource
 from despina.devices import GPUTarget
 from despina.errors import CompilationError
@@ -48,28 +53,17 @@ def compile(
     if target.backend == "cpu":
         # It will be launched on host arrays, which may have been sent to a simulated GPU.
         target = devices.target_of(devices.HOST)
-    parsed = parse_options({"tensor_maps": False, **(options or {})}, target)
+    generated = GeneratedKernel.of(src)
+    defaults = FOR_ANY_LAUNCHER | (generated.options() if generated else {})
+    parsed = parse_options(defaults | dict(options or {}), target)
     engine = devices.engine_for(target)
-    kernel = CompiledKernel(
-        src, target, parsed, engine, arguments_lie_apart=_keeps_arguments_apart(src)
-    )
+    lie_apart = generated is not None and generated.keeps_arguments_apart()
+    kernel = CompiledKernel(src, target, parsed, engine, arguments_lie_apart=lie_apart)
     kernel._generate()
     is_nvidia = kernel.engine is devices.Engine.GPU and target.backend == "cuda"
     if is_nvidia and "torch._inductor" in sys.modules:
         extensions.offer_to_inductor(kernel)
     return kernel
-
-
-def _keeps_arguments_apart(src: ASTSource) -> bool:
-    """Inductor does for the kernels that it writes, unless one changes an input of the graph, which
-    it may then pass twice. It also copies users' kernels into its modules."""
-    if not str(src.fn.__module__).startswith("torch._inductor."):
-        return False
-    decorators = "".join(src.fn.raw_src).partition("def ")[0]
-    mutated = re.search(r"'mutated_arg_names': \[(.*?)\]", decorators)
-    if mutated is None or "user_autotune" in decorators:
-        return False
-    return all(name.startswith("in_out_ptr") for name in re.findall(r"\w+", mutated[1]))
 
 
 def __getattr__(name: str) -> Any:

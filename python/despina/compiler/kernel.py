@@ -132,6 +132,7 @@ class CompiledKernel:
         tiles = _stepping().interface_of(src, options) if self._is_stepped else src.build(options)
         self.name: str = tiles.name
         self._plan = src.plan()
+        self._follows_grid = options.few_programs is None
         self._start(tiles, options, () if arguments_lie_apart else None, device)
         self._tell_listener(began)
 
@@ -256,8 +257,7 @@ class CompiledKernel:
         flags = bool(options.launch_cooperative_grid), bool(options.launch_pdl)
         binary = self.asm["hsaco"] if self.target.backend == "hip" else self.asm.made("cubin")
         kernel = self.asm.gpu_code().kernel(*flags, binary or b"")
-        device = self._handles.get("device", HOST)
-        device = devices.current_gpu() if device == HOST else device
+        device = self._gpu()
         load = functools.partial(kernel.load, device, native.cuda.current_context(device))
         is_quick = binary or self.asm.gpu_code().ptx_bytes < _QUICK_PTX_BYTES
         loaded = load() if is_quick else interruptibly(load)
@@ -300,13 +300,31 @@ class CompiledKernel:
                 self._plan,
                 self.engine is Engine.GPU,
                 reorders and self.asm.overlapping is not None,
+                self._multiprocessors(),
             )
         return self._handles["launcher"]
 
+    def _multiprocessors(self) -> int:
+        """What a launch holds its grid against, or zero if every grid gets the same code."""
+        may_follow = self._follows_grid and self.target.backend == "cuda"
+        if not may_follow or not self.asm.program.effects().minds_grid:
+            return 0
+        if self.engine is Engine.GPU:
+            return int(native.cuda.properties(self._gpu())["multiprocessor_count"])
+        return native.SIMULATED_MULTIPROCESSORS if self.engine is Engine.SIMULATOR else 0
+
+    def _gpu(self) -> int:
+        device: int = self._handles.get("device", HOST)
+        return devices.current_gpu() if device == HOST else device
+
     def _variant(
-        self, overlapping: Sequence[int], wide_offsets: bool, without_tensor_maps: bool = False
+        self,
+        overlapping: Sequence[int],
+        wide_offsets: bool,
+        few_programs: bool = False,
+        without_tensor_maps: bool = False,
     ) -> CompiledKernel:
-        """The kernel for arguments that overlap, are very large, or suit no tensor map."""
+        """For arguments that overlap, are very large or suit no tensor map, or for a small grid."""
         if self.options.ir_override:
             if without_tensor_maps:
                 raise ValueError(f"{self.options.ir_override} cannot have its tensor maps built")
@@ -314,6 +332,8 @@ class CompiledKernel:
         options = replace(
             self.options,
             wide_offsets=self.options.wide_offsets or wide_offsets,
+            few_programs=few_programs
+            or (None if self._follows_grid else self.options.few_programs),
             tensor_maps=self.options.tensor_maps and not without_tensor_maps,
         )
         assumed = self.asm.overlapping
@@ -323,7 +343,7 @@ class CompiledKernel:
         variants = self._handles.setdefault("variants", {})
         if wanted and len(variants) >= _MOST_VARIANTS:
             wanted = tuple(range(len(self.asm.program.effects().reads)))
-        key = wanted, options.wide_offsets, options.tensor_maps
+        key = wanted, options.wide_offsets, options.few_programs, options.tensor_maps
         if key not in variants:
             began = time.perf_counter()
             variant = copy.copy(self)
@@ -335,16 +355,20 @@ class CompiledKernel:
                 log.say(f"compiling {self.name} again: {variant._differences_from(self)}")
         return variants[key]
 
-    def _variants_like(self, kernels: Iterable[CompiledKernel]) -> list[CompiledKernel]:
-        """Its variants for the overlaps and sizes that these kernels of its function have met."""
+    def _variants_for_any_grid(self, *need: Any) -> list[CompiledKernel]:
+        usual = self._variant(*need)
+        return [usual, self._variant(*need, True)] if self._multiprocessors() else [usual]
+
+    def _needs_of(self, kernels: Iterable[CompiledKernel]) -> list[tuple[tuple[int, ...], bool]]:
+        """The overlaps and sizes that these kernels of its function have met."""
         words = self._words()
         needs = set()
         for kernel in kernels:
             theirs = kernel._words()
-            for overlapping, is_wide, _ in list(kernel._handles.get("variants", ())):
+            for overlapping, is_wide, *_ in list(kernel._handles.get("variants", ())):
                 named = {theirs[word] for word in overlapping or ()}
                 needs.add((tuple(n for n, word in enumerate(words) if word in named), is_wide))
-        return [self._variant(*need) for need in sorted(needs)]
+        return sorted(needs)
 
     def _words(self) -> list[tuple[str, int]]:
         """For each parameter of the IR, the function's that it belongs to, and its place there."""
@@ -359,6 +383,10 @@ class CompiledKernel:
             reasons.append(f"{', '.join(names) or 'no arguments'} may overlap")
         if self.options.wide_offsets != other.options.wide_offsets:
             reasons.append("an argument may need offsets of 64 bits")
+        if self.options.few_programs != other.options.few_programs:
+            reasons.append(
+                f"the grid has {'few' if self.options.few_programs else 'many'} programs"
+            )
         if self.options.tensor_maps != other.options.tensor_maps:
             reasons.append("its tensor maps cannot be built")
         return "; ".join(reasons)
@@ -385,8 +413,11 @@ class CompiledKernel:
         if key not in self._handles:
             source = ASTSource(self.src.fn, signature, constants)
             apart = self.asm.overlapping is not None
+            options = (
+                replace(self.options, few_programs=None) if self._follows_grid else self.options
+            )
             self._handles[key] = CompiledKernel(
-                source, self.target, self.options, self.engine, arguments_lie_apart=apart
+                source, self.target, options, self.engine, arguments_lie_apart=apart
             )
         return self._handles[key]
 

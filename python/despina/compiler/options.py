@@ -16,6 +16,9 @@ from despina.language.values import plain
 
 FP8_TYPES = ("fp8e4b15", "fp8e4nv", "fp8e5")
 
+FOR_ANY_LAUNCHER = {"tensor_maps": False, "adjust_warps": False, "few_programs": False}
+"""The defaults where others may load the binary."""
+
 
 @dataclass(frozen=True)
 class KernelOptions:
@@ -47,6 +50,10 @@ class KernelOptions:
     """Whether such a kernel's programs stay to do the work of later ones; by default if it pays."""
     wide_offsets: bool = False
     """Whether addresses and masks are worked out in 64 bits, however small the arguments are."""
+    adjust_warps: bool = True
+    """Whether a kernel with no dot may get another number of warps, as `metadata` then says."""
+    few_programs: bool | None = None
+    """Whether to plan for at most two programs on a multiprocessor; by default, as the grid is."""
     backend_name: str = "cuda"
     waves_per_eu: int = 0
     """On an AMD GPU, how many waves each SIMD should hold, which limits their registers."""

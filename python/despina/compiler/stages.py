@@ -52,6 +52,8 @@ class Stages(Mapping[str, Any]):
             bool(options.tensor_maps),
             None if options.persistent is None else bool(options.persistent),
             bool(options.wide_offsets),
+            bool(options.adjust_warps) and not options.launch_cooperative_grid,
+            bool(options.few_programs),
             self.overlapping,
         )
 

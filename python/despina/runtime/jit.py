@@ -210,21 +210,27 @@ class JITFunction(KernelSource, KernelInterface[T]):
         kernel = self._kernel_for(values, found, options, device, is_warmup=True)
         if not isinstance(kernel, _compiler().CompiledKernel):
             return kernel  # A hook declined, or a library's own `compile` put the work off.
-        # A warm-up's grid may be a mere placeholder, and Triton never calls it.
-        is_plain = isinstance(grid, (tuple, list)) and all(type(size) is int for size in grid)
-        sizes = grid if is_plain and grid else (1,)
-        variants = [kernel._variant(*kernel._launcher.variant_for(values, sizes))]
-        if any(map(arrays.is_stand_in, values)):
-            # Stand-ins cannot show overlap, so expect what real arguments have shown so far.
-            others = list(extensions.kernels_of(self, device).values())
-            variants += kernel._variants_like(others)
         mode = background.active_mode.get()
+        if isinstance(mode, background.TuningCompilers):
+            sizes = grid(dict(zip(self.arg_names, values, strict=True))) if callable(grid) else grid
+            variants = [kernel._variant(*kernel._launcher.variant_for(values, sizes))]
+        else:
+            variants = self._foreseen_variants(kernel, values, grid, device)
         for variant in variants:
             if mode:
                 mode.submit(variant)
             else:
                 variant._warm_up()
         return variants[0]
+
+    def _foreseen_variants(self, kernel: Any, values: Any, grid: Any, device: int) -> list[Any]:
+        # A warm-up's grid may be a mere placeholder, and Triton never calls it.
+        is_plain = isinstance(grid, (tuple, list)) and all(type(size) is int for size in grid)
+        needs = [kernel._launcher.variant_for(values, grid if is_plain and grid else (1,))[:2]]
+        if any(map(arrays.is_stand_in, values)):
+            # Stand-ins cannot show overlap, so expect what real arguments have shown so far.
+            needs += kernel._needs_of(list(extensions.kernels_of(self, device).values()))
+        return [variant for need in needs for variant in kernel._variants_for_any_grid(*need)]
 
     def _prepare_launch(
         self, values: Any, found: Any, options: dict[str, Any], device: int, framework: int

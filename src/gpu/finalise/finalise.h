@@ -9,6 +9,9 @@ namespace despina::gpu {
 /// Makes loops advance the addresses of their asynchronous copies in place.
 void carry_addresses(ir::Function& threads, const Context& context);
 
+/// Makes loops ask L2 for what their loads will want in a later iteration.
+void prefetch_streams(ir::Function& threads, const Context& context);
+
 /// Makes loops carry whole the words whose parts they would carry.
 void carry_words(ir::Function& threads, const Context& context);
 
@@ -18,6 +21,9 @@ void rasterise_grid(ir::Function& threads, const Context& context);
 /// Works on two 16-bit floats at a time where they end up in one word, and widens two 8-bit floats
 /// at a time where they come from one. The scalar operations are left behind, dead.
 void pair_halves(ir::Function& threads, const Context& context);
+
+/// Makes an f32 straight from the word that holds its bf16 or its field of bits.
+void widen_from_words(ir::Function& threads, const Context& context);
 
 /// Puts a barrier between any two accesses that different threads may make to one place, if either
 /// writes, and removes the marks that told of them.

@@ -26,7 +26,7 @@ constexpr uint32_t kFewestColumns = 8;
 struct Supply {
   bool is_loaded = false;     ///< Straight from memory, so it can be copied to shared memory.
   bool runs_along_k = false;  ///< Only known of a loaded one.
-  bool is_invariant = false;  ///< Made outside the dot's loop.
+  bool is_staged = false;     ///< Best read from shared memory, like one made outside the loop.
   bool is_half = false;
 
   /// Tensor cores read shared memory across K only for 16-bit elements.
@@ -73,11 +73,22 @@ class InstructionChooser final : public Rewriter {
     }
   }
 
+  /// Outside loops no pipe brings an operand, and staging is the cheapest way to lay it out anew.
+  bool arrives_in_other_layout(const Op& dot, Value operand) const {
+    const auto may_multiply = [](const Op& op) {
+      return op.code == Opcode::Dot || op.code == Opcode::For;
+    };
+    return loop_depths_[dot.result().id] == 0 &&
+           function.type(operand).bytes() <= target_.tuning().most_staged_bytes &&
+           !derives_from(definitions, operand, may_multiply);
+  }
+
   Supply supply_of(const Op& dot, size_t side) const {
     const Value operand = dot.operands[side];
     const MatrixSource source = matrix_source(function, definitions, operand);
-    Supply supply{.is_invariant = loop_depths_[source.value.id] < loop_depths_[dot.result().id],
+    Supply supply{.is_staged = loop_depths_[source.value.id] < loop_depths_[dot.result().id],
                   .is_half = byte_width(function.scalar(operand)) == 2};
+    supply.is_staged |= supply.is_half && target_.warp_mma && arrives_in_other_layout(dot, operand);
     if (const Op* load = defined_by(source.value, Opcode::Load)) {
       const Type type = function.type(operand);
       const uint32_t k =
@@ -128,7 +139,7 @@ class InstructionChooser final : public Rewriter {
   Choice choose_mma_sync(const Op& dot, const Supply& a) const {
     const MmaShape shape(function, dot);
     const bool few_share = 2 * shape.batches * shape.m >= kWarpRows << block_.warp_bits();
-    const bool is_computed = !a.is_loaded && !a.is_invariant;
+    const bool is_computed = !a.is_loaded && !a.is_staged;
     return {.instruction = Instruction::MmaSync,
             .keeps_a = is_computed && (few_share || chained_.contains(&dot))};
   }
@@ -140,7 +151,7 @@ class InstructionChooser final : public Rewriter {
     if (run == 0 || MmaShape(function, dot).k < run * target_.wave_groups(kSmallest)) return {};
     // Registers are plentiful here and shared memory is not, so a loop holds an invariant operand.
     const Supply a = supply_of(dot, 0);
-    return {.instruction = Instruction::MatrixCore, .keeps_a = !a.is_loaded || a.is_invariant};
+    return {.instruction = Instruction::MatrixCore, .keeps_a = !a.is_loaded || a.is_staged};
   }
 
   /// Only the left operand can come from registers, and only the right can be narrow. Transposing
@@ -151,7 +162,7 @@ class InstructionChooser final : public Rewriter {
         function.type(dot.result()).rank() != 2) {
       return {};
     }
-    const auto keeps = [](const Supply& left) { return !left.suits_wgmma() && !left.is_invariant; };
+    const auto keeps = [](const Supply& left) { return !left.suits_wgmma() && !left.is_staged; };
     const bool fits = shape.m >= kGroupRows && shape.n >= kFewestColumns;
     const bool fits_transposed = shape.n >= kGroupRows && shape.m >= kFewestColumns;
     const bool has_rows_for_all = shape.n >= kGroupRows << (block_.warp_bits() - 2);

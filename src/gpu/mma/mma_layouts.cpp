@@ -164,8 +164,11 @@ Steps steps_of(const Function& function, const Op& mma) {
   const Patch patch = instruction == Instruction::MatrixCore
                           ? wave_patch(wave_size(function, mma), block)
                           : kTensorCorePatch;
-  return patch_steps(shape, block, patch,
-                     instruction == Instruction::Wgmma || mma.attribute<bool>(kMmaIsChained));
+  // Warps that share rows would each compute all of a left operand that is in registers.
+  const bool computes_a = instruction == Instruction::MmaSync && mma.attribute<bool>(kMmaKeepsA);
+  return patch_steps(
+      shape, block, patch,
+      instruction == Instruction::Wgmma || mma.attribute<bool>(kMmaIsChained) || computes_a);
 }
 
 }  // namespace

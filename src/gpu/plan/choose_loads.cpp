@@ -48,13 +48,9 @@ class LoadChooser {
         }
       }
     }
-    // Copies by all threads need a barrier in each iteration; a small tile is not worth that,
-    // unless it holds packed weights, which the tensor cores would wait for.
-    if (plan_.has_tma()) {
-      std::erase_if(loads, [&](const PipelinedLoad& load) {
-        if (load.tma || load.store != nullptr || !is_small(*load.op)) return false;
-        return bytes_of(*load.op) < in_.tuning.fewest_weight_bytes || !feeds_mma(*load.op);
-      });
+    if (plan_.has_tma() &&
+        std::ranges::none_of(loads, [&](const auto& load) { return repays_barrier(load); })) {
+      std::erase_if(loads, [](const PipelinedLoad& load) { return !load.tma; });
     }
     for (const PipelinedLoad& load : loads) plan_.addressing.add_address_of(in_, loop_, *load.op);
   }
@@ -62,6 +58,13 @@ class LoadChooser {
  private:
   int64_t bytes_of(const Op& load) const { return in_.function.type(load.result()).bytes(); }
   bool is_small(const Op& load) const { return bytes_of(load) <= in_.tuning.small_tile_bytes; }
+
+  /// Copies by all threads need a barrier in each iteration. A small tile is not worth that, unless
+  /// the tensor cores would wait for it.
+  bool repays_barrier(const PipelinedLoad& load) const {
+    if (load.tma) return false;
+    return load.store != nullptr || !is_small(*load.op) || feeds_mma(*load.op);
+  }
 
   bool feeds_mma(const Op& load) const {
     const auto is_load = [&](const Op& op) { return &op == &load; };
@@ -113,6 +116,7 @@ class LoadChooser {
       bytes += bytes_of(*load.op);
     }
     if (std::ranges::count(body_.ops, Opcode::Store, &Op::code) != 0) return true;
+    if (std::ranges::none_of(body_.ops, is_wgmma) && contains_products(body_)) return true;
     const bool has_chain = std::ranges::any_of(
         body_.ops, [](const Op& op) { return is_mma(op) && op.attribute<bool>(kMmaIsChained); });
     if (tiles >= tuning.many_tma_tiles && !has_chain) return true;

@@ -38,11 +38,7 @@ class OverlapPlanner {
         products_(products_of(body_, is_wgmma)) {}
 
   void plan(bool may_ping_pong) {
-    if (products_.empty()) {
-      const auto mma = std::ranges::find_if(body_.ops, is_mma);
-      if (mma != body_.ops.end() && plan_.stages > 2) plan_.refill_after = &*mma;
-      return;
-    }
+    if (products_.empty()) return;
     plan_.refill_after = products_[0].back();
     for (const Op& op : body_.ops) {
       if (is_wgmma(op) && may_cross(op)) plan_.crossing.push_back(&op);
@@ -120,6 +116,14 @@ class OverlapPlanner {
   const std::vector<ProductPieces> products_;
 };
 
+/// Without wgmma, copies are best started behind the first product, if another stage is on its way.
+void place_refill_behind_mma(LoopPlan& plan) {
+  const std::vector<Op>& ops = plan.loop->regions[0].ops;
+  const auto mma = std::ranges::find_if(ops, is_mma);
+  if (plan.refill_after == nullptr && mma != ops.end() && plan.stages > 2)
+    plan.refill_after = &*mma;
+}
+
 }  // namespace
 
 bool LoopPlan::has_tma() const {
@@ -162,6 +166,8 @@ LoopPlan plan_pipeline(const Survey& survey, const Strategy& strategy, const Op&
   OverlapPlanner(survey, plan).plan(strategy.may_ping_pong);
   if (!is_frugal) plan.stages = fitted_stages(survey, plan);
   plan.occupancy = occupancy_with(survey, plan, plan.stages, survey.tuning.other_shared_bytes);
+  if (strategy.is_deepened) plan.stages = deepened_stages(survey, plan);
+  place_refill_behind_mma(plan);
   return plan;
 }
 

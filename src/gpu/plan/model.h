@@ -48,6 +48,9 @@ int occupancy_with(const Survey& survey, const LoopPlan& plan, int stages, int64
 /// The stages for Depth::Fitted, given a plan that has those asked for.
 int fitted_stages(const Survey& survey, const LoopPlan& plan);
 
+/// For a grid of few programs, given a plan that has its usual stages.
+int deepened_stages(const Survey& survey, const LoopPlan& plan);
+
 /// Those of a main loop in a tile loop.
 int stages_in_tile_loop(const Survey& survey, const LoopPlan& plan, Depth depth);
 

@@ -56,6 +56,14 @@ int fitted_stages(const Survey& survey, const LoopPlan& plan) {
   };
   const int asked = plan.stages;
   const int programs = occupancy(asked);
+  if (std::ranges::none_of(plan.loop->regions[0].ops, is_wgmma)) {
+    // Triton keeps one of these stages in registers, and users tune to the room that is left.
+    const bool gains =
+        asked > tuning.useful_stages
+            ? programs < tuning.enough_small_programs
+            : asked > 2 && programs * survey.function.block.warps() < tuning.enough_warps;
+    return gains && occupancy(asked - 1) > programs ? asked - 1 : asked;
+  }
   if (plan.running_at_refill == 0) {
     // Such a loop frees each stage early, so two keep it fed.
     const bool gains = asked > 2 && programs < tuning.enough_programs;
@@ -69,6 +77,18 @@ int fitted_stages(const Survey& survey, const LoopPlan& plan) {
       std::max(std::min(programs, tuning.enough_programs), survey.function.least_occupancy);
   const bool has_room = programs > 0 && occupancy(asked + 1) >= wanted;
   return !plan.crossing.empty() && has_room ? asked + 1 : asked;
+}
+
+int deepened_stages(const Survey& survey, const LoopPlan& plan) {
+  const Tuning& tuning = survey.tuning;
+  const int programs =
+      std::max(std::min(plan.occupancy, kFewPrograms), survey.function.least_occupancy);
+  const auto fits = [&](int stages) {
+    return occupancy_with(survey, plan, stages, tuning.other_shared_bytes) >= programs;
+  };
+  int stages = plan.stages;
+  while (stages < tuning.deepest_stages && fits(stages + 1)) ++stages;
+  return stages;
 }
 
 int stages_in_tile_loop(const Survey& survey, const LoopPlan& plan, Depth depth) {

@@ -30,7 +30,12 @@ bool ends_briskly(const Survey& survey, const Op& loop) {
   const auto is_large = [&](Value value) {
     return function.type(value).size() >= survey.tuning.large_epilogue_elements;
   };
+  // Products of bytes end in half the time, and nothing hides the wait for their scales.
+  const bool is_short = contains(loop.regions[0], [&](const Op& op) {
+    return is_mma(op) && byte_width(function.scalar(op.operands[0])) == 1;
+  });
   const auto is_brisk = [&](const Op& op) {
+    if (op.code == Opcode::Load && is_short && function.type(op.result()).is_tile()) return false;
     if (op.code == Opcode::Store && is_large(op.operands[2])) {
       return find_tma_tile(function, survey.definitions, survey.facts, op).tile.has_value();
     }

@@ -48,7 +48,8 @@ std::string Strategy::text() const {
   std::string text = is_persistent ? "persistent, " : "";
   if (has_producers) text += "producer warps, ";
   if (may_ping_pong) text += "ping-pong allowed, ";
-  return text + "stages " + kDepths.at(static_cast<size_t>(depth));
+  return text + "stages " + kDepths.at(static_cast<size_t>(depth)) +
+         (is_deepened ? ", deepened" : "");
 }
 
 std::vector<Strategy> rank_strategies(const Function& function, const Context& context) {

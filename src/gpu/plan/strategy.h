@@ -21,6 +21,9 @@ struct Strategy {
   bool has_producers = false;
   bool may_ping_pong = false;
   Depth depth = Depth::Fitted;
+  /// Pipes then grow into the room that a grid of few programs leaves. Nothing else changes, lest
+  /// the bits of a result depend on the grid.
+  bool is_deepened = false;
 
   std::string text() const;
 };
