@@ -6,7 +6,7 @@ import runpy
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ class Variant:
     num_warps: int = 4
     num_stages: int = 3
     persistent: bool | None = None
+    few_programs: bool | None = None
+    adjust_warps: bool = True
 
     @property
     def options(self) -> dict[str, Any]:
@@ -81,7 +83,12 @@ def variants_of(program: Program, devices: Sequence[str]) -> list[Variant]:
         )
         for name in DEVICES
     }
-    return [drawn[device] for device in devices]
+    # Most random grids are small, and most tiles so small that few warps would be left.
+    fitted = {
+        name: replace(variant, few_programs=choose([True, False]), adjust_warps=choose([True, False]))
+        for name, variant in drawn.items()
+    }
+    return [fitted[device] for device in devices]
 
 
 def load_kernel(source: str, path: Path) -> Any:
