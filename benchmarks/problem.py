@@ -23,11 +23,13 @@ class ElementType:
 
 # Keyed by Triton's names. PyTorch calls each of them what NumPy does.
 TYPES = {
+    "fp64": ElementType(np.float64, 1e-12),
     "fp32": ElementType(np.float32, 5e-5),
     "fp16": ElementType(np.float16, 4e-3),
     "bf16": ElementType(ml_dtypes.bfloat16, 3e-2),
     "fp8e4nv": ElementType(ml_dtypes.float8_e4m3fn, 0.125),
     "i8": ElementType(np.int8, 0.0),
+    "u8": ElementType(np.uint8, 0.0),
     "i32": ElementType(np.int32, 0.0),
     "i64": ElementType(np.int64, 0.0),
 }
@@ -123,7 +125,7 @@ class Problem:
 
     def expected(self, arguments: dict[str, Any]) -> dict[str, np.ndarray]:
         widened = {
-            name: arguments[name].astype(np.int64 if array.type.startswith("i") else np.float64)
+            name: arguments[name].astype(np.int64 if array.type[0] in "iu" else np.float64)
             for name, array in self.arrays.items()
         }
         results = self.reference(SimpleNamespace(**(arguments | widened)))
@@ -135,7 +137,7 @@ class Case:
     name: str
     #: "file.function" in benchmarks/kernels.
     kernel: str
-    #: "memory", "matmul", "attention", "generated", "serving" or "sizes".
+    #: "memory", "matmul", "attention", "generated", "serving", "sizes" or "awkward".
     family: str
     problem: Callable[..., Problem]
     #: Arguments for `problem`: the size that is timed, and one that a simulator can afford.

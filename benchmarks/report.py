@@ -75,7 +75,7 @@ def summary(label: str, ratios: dict[str, float], total: int) -> str:
 def speed_summary(results: dict[str, Result]) -> str:
     ratios = {name: speed_ratios(result) for name, result in results.items()}
     lines = []
-    for family in ("memory", "generated", "matmul", "attention", "serving", "sizes", "all"):
+    for family in (*dict.fromkeys(result["family"] for result in results.values()), "all"):
         names = [name for name in results if family in ("all", results[name]["family"])]
         for kind in ("same", "tuned", "library"):
             found = {name: ratios[name][kind] for name in names if kind in ratios[name]}

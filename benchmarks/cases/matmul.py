@@ -1,4 +1,5 @@
 import functools
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -116,6 +117,19 @@ def persistent_descriptors(m: int, n: int, k: int, programs: int) -> Problem:
     )
 
 
+def on_unpacked_weights() -> Callable[[SimpleNamespace], Any]:
+    """cuBLAS on the same weights as f16, which are unpacked at the first call only."""
+
+    @functools.cache
+    def unpacked(packed: Any, scales: Any, group: int) -> Any:
+        import torch
+
+        fields = torch.stack([packed >> shift & 15 for shift in range(0, 32, 4)], dim=1)
+        return (fields.flatten(0, 1) - 8).half() * scales.repeat_interleave(group, 0)
+
+    return lambda a: cublas(a.a_ptr, unpacked(a.packed_ptr, a.scale_ptr, a.GROUP))
+
+
 def int4_weights(m: int, n: int, k: int) -> Problem:
     def reference(a: SimpleNamespace) -> list[np.ndarray]:
         depth = np.arange(k)
@@ -132,7 +146,8 @@ def int4_weights(m: int, n: int, k: int) -> Problem:
         "K": k,
         "GROUP": 128,
     }
-    return Problem(arguments, lambda config: tiles(m, n, config), reference, flops=2 * m * n * k)
+    grid = functools.partial(tiles, m, n)
+    return Problem(arguments, grid, reference, on_unpacked_weights(), flops=2 * m * n * k)
 
 
 def mixture_of_experts(tokens: int, experts: int, n: int, k: int) -> Problem:
@@ -193,6 +208,7 @@ MODEST = blocks((64, 64, 32, 4, 3), (128, 64, 32, 4, 4), (128, 128, 32, 8, 3))
 BYTES = blocks((128, 256, 128, 8, 3), (256, 128, 128, 8, 4), (128, 128, 128, 4, 4))
 WORDS = blocks((128, 128, 32, 8, 3), (128, 256, 32, 8, 3), (128, 128, 32, 4, 4))
 SKINNY = blocks((16, 64, 128, 4, 4), (16, 32, 256, 4, 4), (16, 128, 64, 4, 5))
+SKINNY_INT4 = blocks((16, 64, 128, 4, 4), (16, 32, 128, 2, 4))
 
 CASES = [
     product("f16_4096", (4096, 4096, 4096), "fp16", "nn", WIDE),
@@ -217,7 +233,7 @@ CASES = [
         (144, 272, 208, 3),
         blocks((128, 256, 64, 8, 3), (128, 128, 64, 4, 4)),
     ),
-    case("matmul_int4_skinny", int4_weights, (16, 8192, 8192), (16, 128, 512), SKINNY[:1]),
+    case("matmul_int4_skinny", int4_weights, (16, 8192, 8192), (16, 128, 512), SKINNY_INT4),
     case("matmul_int4", int4_weights, (2048, 4096, 4096), (144, 256, 256), SQUARE[1:]),
     case("matmul_experts", mixture_of_experts, (4096, 8, 4096, 2048), (80, 2, 144, 336), SQUARE),
 ]
