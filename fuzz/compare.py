@@ -85,7 +85,9 @@ def variants_of(program: Program, devices: Sequence[str]) -> list[Variant]:
     }
     # Most random grids are small, and most tiles so small that few warps would be left.
     fitted = {
-        name: replace(variant, few_programs=choose([True, False]), adjust_warps=choose([True, False]))
+        name: replace(
+            variant, few_programs=choose([True, False]), adjust_warps=choose([True, False])
+        )
         for name, variant in drawn.items()
     }
     return [fitted[device] for device in devices]

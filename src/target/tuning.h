@@ -12,15 +12,15 @@ struct Tuning {
 
   /// Whether their number may differ from the user's. It has been measured on NVIDIA's GPUs only.
   bool adjusts_warps = true;
-  /// With fewer elements in each thread, too few bytes are in flight [thin_gelu].
+  /// With fewer elements in each thread, too few bytes are in flight [gelu_erf].
   int64_t fewest_thread_elements = 8;
-  /// A reduction spends less of its time between threads if each has so many [thin_norm].
+  /// A reduction spends less of its time between threads if each has so many [short_norm].
   int64_t fewest_reduced_elements = 16;
   /// Warps are halved so often at most, which bounds the loss on a grid of very few programs.
   int most_halvings = 2;
   /// Nor are they halved if each thread would then do more scalar operations than these.
   int64_t most_halved_work = 1000;
-  /// A thread that does more runs out of registers, so warps are doubled [dropout_softmax].
+  /// A thread that does more runs out of registers, so warps are doubled.
   int64_t most_thread_work = 2000;
   /// So they are if it loads this much, since it then cannot have all of it in flight.
   int64_t crowding_loaded_bytes = 384;
@@ -39,7 +39,7 @@ struct Tuning {
   int64_t fewest_carried_bytes = 64;
   /// Beyond this, the registers that carry them cost occupancy.
   int64_t most_carried_bytes = 128;
-  /// In a grid of few programs, each thread asks L2 for about so much ahead [rms_norm_backward].
+  /// In a grid of few programs, each thread asks L2 for about so much ahead.
   int64_t prefetched_bytes = 16;
 
   // ---- Registers ----

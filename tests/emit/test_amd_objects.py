@@ -97,9 +97,10 @@ def test_benchmark_kernels(name, processor):
         (*place, "global_buffer" if kind.startswith("*") else "by_value")
         for place, kind in zip(places, kinds, strict=True)
     ]
-    has_dot = CASES[name].family not in ("memory", "generated")
+    has_dot = "= dot " in kernel.asm["optimised"]
     if processor == "gfx1100":
-        assert ("v_wmma" in found.code) == (has_dot and "tf32" not in name)
+        is_wide = name.startswith(("matmul_tf32", "f64", "f32_ieee"))
+        assert ("v_wmma" in found.code) == (has_dot and not is_wide)
     else:
         assert ("v_mfma" in found.code) == has_dot
     assert has_dot or found.fields["private_segment_fixed_size"] == "0"

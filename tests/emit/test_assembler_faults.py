@@ -182,7 +182,7 @@ def test_extremes_of_loaded_numbers_stay_single_instructions():
         tl.store(out + i, tl.maximum(tl.minimum(tl.load(x + i) * 2 + i, last), 0))
 
     with despina.use_device("sm_90"):
-        ptx = clamp[(1,)](np.zeros(128, np.int32), np.zeros(128, np.int32), 7).asm["ptx"]
+        ptx = clamp[(1,)](*np.zeros((2, 128), np.int32), 7, adjust_warps=False).asm["ptx"]
     assert re.findall(r"^(min|max|selp)\.", ptx, re.MULTILINE) == ["min", "max"]
 
 

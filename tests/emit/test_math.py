@@ -123,9 +123,25 @@ def test_sigmoid(device):
 @pytest.mark.parametrize("device", ["sm_80"], indirect=True)
 def test_a_gpu_branches_around_the_reduction_of_huge_angles(device):
     x = np.zeros(256, np.float32)
-    threads = apply[(1,)](x, x, tl.sin).asm["threads"]
+    threads = apply[(1,)](x, x, tl.sin, adjust_warps=False).asm["threads"]
     assert threads.count(" = if ") == 2
     assert all(line.startswith("    ") for line in threads.splitlines() if "mulhi" in line)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_the_exact_root_of_every_f32_is_the_instructions(device):
+    @despina.jit
+    def count_differences(count):
+        x = (tl.program_id(0).to(tl.uint32) << 10 | tl.arange(0, 1024)).to(tl.float32, bitcast=True)
+        wanted = tl.inline_asm_elementwise("sqrt.rn.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+        got = tl.sqrt_rn(x)
+        is_same = got.to(tl.int32, bitcast=True) == wanted.to(tl.int32, bitcast=True)
+        is_nan = (got != got) & (wanted != wanted)  # noqa: PLR0124
+        tl.atomic_add(count, tl.sum((~(is_same | is_nan)).to(tl.int64)), sem="relaxed")
+
+    count = np.zeros(1, np.int64)
+    count_differences[(1 << 22,)](count)
+    assert count[0] == 0
 
 
 def test_log2_of_a_power_of_two_is_exact(device):

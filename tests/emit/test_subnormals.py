@@ -157,8 +157,8 @@ def test_only_the_atomic_sum_of_f32_flushes(device, dtype, count):
 def test_subnormals_cost_only_where_they_show(device, function, dtype, instructions):
     ptx = launched(function, [0], dtype)[1].asm["ptx"]
     found = re.findall(r"^((?:mul|div|ex2|rcp)\S*)\.f32", ptx, re.MULTILINE)
-    # Each thread has two elements.
-    assert found[::2] == instructions.split()
+    # Each thread has four elements.
+    assert found[::4] == instructions.split()
 
 
 @pytest.mark.parametrize("device", ["sm_90"], indirect=True)

@@ -97,7 +97,7 @@ def test_coordinates_of_a_flat_index(device, channels, wide):
 def test_neighbours_share_a_division():
     out = np.zeros((3, 1024), np.int32)
     with despina.use_device("sm_90"):
-        kernel = coordinates[(1,)](out, 48, 7, False, 1024, num_warps=8)
+        kernel = coordinates[(1,)](out, 48, 7, False, 1024, num_warps=8, adjust_warps=False)
     assert count_divisions(kernel) == 4
 
 

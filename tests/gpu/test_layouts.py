@@ -81,7 +81,7 @@ def test_many_row_sums_take_about_one_shuffle_each(device):
         tl.store(out + rows, tl.sum(tl.load(x + rows[:, None] * 128 + tl.arange(0, 128)), 1))
 
     x, out = whole_numbers(32, 128, dtype=np.float32), np.zeros(32, np.float32)
-    kernel = row_sums[(1,)](x, out, num_warps=1)
+    kernel = row_sums[(1,)](x, out, num_warps=1, adjust_warps=False)
     np.testing.assert_array_equal(out, x.sum(1))
     if kernel.target.backend == "cuda":
         assert len(operations(kernel, "shuffle")) == 31
@@ -111,7 +111,7 @@ def test_a_step_of_a_sort_within_a_thread_is_one_operation_for_each_element(devi
 
     x = np.random.default_rng(0).integers(-(2**31), 2**31, (128, 4), np.int32)
     out = np.zeros_like(x)
-    kernel = sort_fours[(1,)](x, out)
+    kernel = sort_fours[(1,)](x, out, adjust_warps=False)
     np.testing.assert_array_equal(out, np.sort(x))
     if kernel.target.backend == "cuda":
         steps = 3

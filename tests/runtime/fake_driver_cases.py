@@ -213,7 +213,7 @@ def test_the_drivers_refusals_are_explained():
     with pytest.raises(ValueError, match="65535"):
         fresh_put()[(1, 70000)](on_gpu(), 2.0)
     for switch, value, usual, error, message in (
-        ("fake_max_threads", 64, 1024, despina.OutOfResources, "threads"),
+        ("fake_max_threads", 16, 1024, despina.OutOfResources, "threads"),
         ("fake_refuses_ptx", 1, 0, PTXASError, "no such instruction"),
     ):
         ctypes.c_int.in_dll(FAKE, switch).value = value

@@ -56,7 +56,7 @@ def test_dropped_kernels_are_unloaded(stream, device):
 def test_a_kernel_that_never_ran_or_did_not_fit_is_unloaded():
     before, limit = loaded(), ctypes.c_int.in_dll(FAKE, "fake_max_threads")
     fresh_put().warmup(on_gpu(), 2.0, grid=(1,))[(1,)]
-    limit.value = 64
+    limit.value = 16
     with pytest.raises(despina.OutOfResources):
         launch_and_drop()
     limit.value = 1024

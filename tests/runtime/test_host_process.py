@@ -137,6 +137,8 @@ def interrupt_a_long_compilation(tunes):
         threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
         return interruptibly(lambda: (work(), print("finished", flush=True))[0])
 
+    # A shell starts background jobs with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     interruptibly, stages.interruptibly = stages.interruptibly, note_and_wait
     configs = [despina.Config({"STEP": step}) for step in range(2 if tunes else 1)]
     try:

@@ -31,6 +31,8 @@ def add_command(commands: Any) -> None:
     parser.add_argument("-w", "--num-warps", type=count, default=4, help="for assign_warps")
     parser.add_argument("--num-stages", type=count, default=3)
     parser.add_argument("--persistent", action=argparse.BooleanOptionalAction)
+    parser.add_argument("--adjust-warps", action="store_true")
+    parser.add_argument("--few-programs", action="store_true")
     parser.set_defaults(run=run)
 
 
@@ -43,6 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.num_warps,
         arguments.num_stages,
         arguments.persistent,
+        arguments.adjust_warps,
+        arguments.few_programs,
     )
     sys.stdout.write(passes.text(function))
     return 0
