@@ -73,6 +73,7 @@ _LAZY_MODULES = (
     "backends",
     "compiler",
     "experimental",
+    "gluon",
     "jax",
     "knobs",
     "testing",

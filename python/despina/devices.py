@@ -219,6 +219,13 @@ def engine_for(target: GPUTarget, device: int = HOST) -> Engine:
     return Engine.CPU
 
 
+def with_warps(target: GPUTarget, engine: Engine) -> tuple[GPUTarget, Engine]:
+    """For a kernel that speaks of threads. Where no GPU is to run it, the simulator does."""
+    if gpu_name(target) is None:
+        return SIMULATED["sm_90"], Engine.SIMULATOR
+    return target, engine if engine is Engine.GPU else Engine.SIMULATOR
+
+
 def device_label(device: int) -> str:
     return "the host" if device == HOST else f"cuda:{device}"
 

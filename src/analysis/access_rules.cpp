@@ -59,6 +59,7 @@ class Rules {
       case Opcode::Reshape: reshape(); break;
       case Opcode::Permute: permute(); break;
       case Opcode::Hint: hint(); break;
+      case Opcode::Pin:
       case Opcode::Convert: result_ = in(0); break;
       case Opcode::Cmp: compare(); break;
       case Opcode::Select: select(); break;

@@ -44,12 +44,16 @@ Effects effects_of(const ir::Function& function) {
   std::vector<AddressUse> uses(function.types.size());
   ir::walk(function.body, [&](const ir::Op& op) {
     const bool is_atomic = op.code == Opcode::Atomic || op.code == Opcode::AtomicCas;
-    if (is_atomic || op.code == Opcode::Load) uses[op.operands[0].id].is_read = true;
-    if (is_atomic || op.code == Opcode::Store) {
+    const bool reduces =
+        op.code == Opcode::BoxStore && op.attribute<ir::AtomicKind>(1) != ir::AtomicKind::Store;
+    const bool copies = op.code == Opcode::CopyAsync || op.code == Opcode::BoxLoad;
+    if (is_atomic || reduces || copies || op.code == Opcode::Load)
+      uses[op.operands[0].id].is_read = true;
+    if (is_atomic || op.code == Opcode::Store || op.code == Opcode::BoxStore) {
       uses[op.operands[0].id].is_written = true;
       ++effects.write_count;
     }
-    if (op.code == Opcode::For && !effects.minds_grid) {
+    if (op.code == Opcode::For && !effects.minds_grid && function.level() == ir::Level::Tile) {
       effects.minds_grid = waits_for_loads(op.regions[0]);
     }
     if (op.code == Opcode::AddPtr) uses[op.result().id].step = op.attribute(0);

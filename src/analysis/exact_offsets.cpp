@@ -40,7 +40,7 @@ bool may_grow(Opcode code) {
 
 bool accesses_memory(Opcode code) {
   return code == Opcode::Load || code == Opcode::Store || code == Opcode::Atomic ||
-         code == Opcode::AtomicCas;
+         code == Opcode::AtomicCas || code == Opcode::CopyAsync;
 }
 
 /// Whether it is a sum, a minimum or a maximum along an axis.
@@ -409,7 +409,7 @@ class OffsetFinder {
 bool rearranges(Opcode code) {
   return code == Opcode::Broadcast || code == Opcode::Reshape || code == Opcode::Permute ||
          code == Opcode::Hint || code == Opcode::Join || code == Opcode::Split ||
-         code == Opcode::Slice || code == Opcode::Concat;
+         code == Opcode::Slice || code == Opcode::Concat || code == Opcode::Pin;
 }
 
 bool picks(Opcode code) {

@@ -94,7 +94,8 @@ std::optional<bool> outcome(Predicate predicate, Exact a, Exact b) {
 bool only_moves_elements(Opcode code) {
   return code == Opcode::Broadcast || code == Opcode::Reshape || code == Opcode::Permute ||
          code == Opcode::Split || code == Opcode::Hint || code == Opcode::SExt ||
-         code == Opcode::Convert || code == Opcode::Slice || code == Opcode::Extract;
+         code == Opcode::Convert || code == Opcode::Slice || code == Opcode::Extract ||
+         code == Opcode::Pin;
 }
 
 Range any(Scalar scalar) {

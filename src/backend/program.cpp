@@ -1,5 +1,6 @@
 #include "backend/program.h"
 
+#include "despina/ir/text.h"
 #include "gpu/lower.h"
 #include "opt/optimise.h"
 #include "opt/passes.h"
@@ -47,6 +48,8 @@ support::Digest digest_of(const ir::Function& function, const Options& options) 
   for (const auto& [file, within, line, column, caller] : function.positions) {
     hasher.add(file).add(within).add(line).add(column).add(static_cast<int64_t>(caller));
   }
+  // Only the text has all that Scheduled IR adds.
+  if (function.level() != ir::Level::Tile) hasher.add(ir::print(function));
   hash_region(hasher, function, function.body);
   return hasher.finish();
 }

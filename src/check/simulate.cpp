@@ -23,6 +23,8 @@ bool target_has(const Target& target, const ir::Op& op) {
     case Opcode::Wgmma: return target.wgmma;
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
+    case Opcode::AtomicShared:
+    case Opcode::MeetRole:
     case Opcode::PrefetchGlobal: return target.capability != 0;
     case Opcode::CpAsync: return target.async_copy;
     case Opcode::MmaSync:

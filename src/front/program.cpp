@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "front/authored.h"
 #include "front/prune.h"
 #include "front/steps.h"
 
@@ -72,6 +73,7 @@ ir::Function Program::finish() {
   });
   prune_unused_results(function_);
   allow_negative_steps(function_);
+  if (function_.level() == ir::Level::Scheduled) finish_authored(function_);
   return std::move(function_);
 }
 

@@ -1,6 +1,8 @@
 #include "gpu/buffers.h"
+#include "ir/authored.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace despina::gpu {
 
@@ -16,6 +18,10 @@ Value allocate(Folder& out, const Type& type, Location location) {
 
 int alignment_of(const Type& allocated) {
   if (allocated.kind() == Kind::Mbarriers) return kMbarrierBytes;
+  if (allocated.kind() == Kind::Words) {
+    constexpr int kWidestSwizzle = 1024;
+    return std::min(kWordsBytes << std::countr_zero(unsigned(allocated.count())), kWidestSwizzle);
+  }
   if (allocated.kind() != Kind::Shared) return kVectorBytes;
   constexpr int kTmaAlignment = 128;
   if (!is_swizzled(allocated, allocated.inner_axis())) return kTmaAlignment;
@@ -32,6 +38,7 @@ int64_t bytes_of(const Type& allocated) {
   switch (allocated.kind()) {
     case Kind::Shared: return allocated.count() * stage_bytes(allocated);
     case Kind::Mbarriers: return int64_t{allocated.count()} * kMbarrierBytes;
+    case Kind::Words: return int64_t{allocated.count()} * kWordsBytes;
     default: return allocated.bytes();
   }
 }

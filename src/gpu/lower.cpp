@@ -67,6 +67,17 @@ constexpr Pass kScheduling[] = {
     {"allocate_shared_memory", allocate_shared_memory, Form::Scratch},
 };
 
+/// These take the place of all the above for a kernel that its author has scheduled.
+constexpr Pass kArranging[] = {
+    {"cheapen_exponentials", cheapen_exponentials, Form::Any},
+    {"isolate_roles", isolate_roles, Form::Waits},
+    {"keep_until_waits", keep_until_waits, Form::Waits},
+    {"assign_layouts", assign_layouts, Form::Any},
+    {"add_scratch", add_scratch, Form::Any},
+    {"allocate_shared_memory", allocate_shared_memory, Form::Any},
+    {"order_windows", order_windows, Form::Offsets},
+};
+
 /// These run once, for the strategy that is taken.
 constexpr Pass kFinalising[] = {
     {"distribute", distribute, Form::Offsets},
@@ -78,6 +89,7 @@ constexpr Pass kFinalising[] = {
     {"widen_from_words", widen_from_words, Form::Threads},
     {"remove_dead_code", remove_dead_code, Form::Any},
     {"place_barriers", place_barriers, Form::Threads},
+    {"name_role_barriers", name_role_barriers, Form::Threads},
     {"branch_around_rare_work", branch_around_rare_work, Form::Threads},
 };
 
@@ -168,6 +180,7 @@ std::vector<Pass> all_passes() {
   std::vector<Pass> passes(std::begin(kPreparing), std::end(kPreparing));
   passes.push_back({"pipeline_loops", pipeline_loops, Form::Mmas});
   std::ranges::copy(kScheduling, std::back_inserter(passes));
+  std::ranges::copy(kArranging, std::back_inserter(passes));
   std::ranges::copy(kFinalising, std::back_inserter(passes));
   return passes;
 }
@@ -185,6 +198,11 @@ void run_on_tiles(std::string_view name, Function& function) {
 
 Function schedule(Function tiles, const Target& target, const Options& options, Remarks* remarks) {
   const Context context = context_of(target, options, remarks);
+  if (tiles.level() == Level::Scheduled) {
+    require_target(tiles, target);
+    run_all(kArranging, tiles, context);
+    return tiles;
+  }
   run_all(kPreparing, tiles, context);
   return schedule_best(tiles, context);
 }

@@ -32,6 +32,7 @@ constexpr Name kCrossings[] = {"ends", "crosses"};
 constexpr Name kMaskings[] = {"whole", "tail", "stray"};
 constexpr Name kFences[] = {"unfenced", "fenced"};
 constexpr Name kTmaWaits[] = {"written", "read"};
+constexpr Name kSignals[] = {"init", "invalidate", "arrive", "expect", "wait", "track"};
 constexpr Name kScalars[] = {"i1",   "i8",  "i16",  "i32", "i64", "f8e4",
                              "f8e5", "f16", "bf16", "f32", "f64", "ptr"};
 
@@ -72,6 +73,13 @@ constexpr Row kRows[] = {
     {Opcode::CopyAsync, kAccessMasking, kMaskings},
     {Opcode::SharedStore, kStoreIsFenced, kFences},
     {Opcode::TmaWait, 1, kTmaWaits},
+    {Opcode::WordsScatter, 0, kAtomics},
+    {Opcode::Signal, 0, kSignals},
+    {Opcode::BoxStore, 1, kAtomics},
+    {Opcode::BoxWait, 1, kTmaWaits},
+    {Opcode::Multiply, 0, kInstructions},
+    {Opcode::AtomicShared, 2, std::span(kAtomics).first(10)},
+    {Opcode::TensorStore, 3, std::span(kAtomics).first(9)},
     {Opcode::Mma, kMmaInstruction, kInstructions},
     {Opcode::Mma, kMmaKeepsA, kSupplies},
     {Opcode::Mma, kMmaIsChained, kChains},

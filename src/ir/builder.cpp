@@ -13,6 +13,15 @@ void Builder::append(Op op) {
   open_.back().ops.push_back(std::move(op));
 }
 
+const Op* Builder::definition(Value value) const {
+  for (const Region& region : open_) {
+    for (const Op& op : region.ops) {
+      if (std::ranges::count(op.results, value) != 0) return &op;
+    }
+  }
+  return nullptr;
+}
+
 bool Builder::is_constant(Value value) const {
   return value.id < is_constant_.size() && is_constant_[value.id];
 }

@@ -66,6 +66,8 @@ class Parser {
     } else if (in_.accept("map")) {
       TensorMap& map = function_.tensor_maps.emplace_back();
       map = {field<int>("element"), field<int>("swizzle"), launch_value("base")};
+      if (in_.accept("format")) map.format = TensorMap::Format{in_.number_in<uint8_t>(in_.word())};
+      map.pads_with_nan = in_.accept("nan");
       while (in_.peek() != '\n') {
         const int box = field<int>("box");
         map.axes.push_back({launch_value("extent"), launch_value("stride"), box});

@@ -83,7 +83,10 @@ class Printer {
     number(index + 1);
     bits("registers", bits_of(layout.registers));
     bits("lanes", std::span(layout.thread).first(block.lane_bits));
-    bits("warps", std::span(layout.thread).subspan(block.lane_bits, block.warp_bits()));
+    // Workers may have more warps than the kernel's own.
+    int end = block.thread_bits;
+    while (layout.selected_by(end) != 0) ++end;
+    bits("warps", std::span(layout.thread).first(end).subspan(block.lane_bits));
     if (layout.fragment != Layout().fragment) bits("fragment", layout.fragment);
     text_ += '\n';
   }
@@ -93,6 +96,8 @@ class Printer {
     field("element", map.element_bytes);
     field("swizzle", map.swizzle_bytes);
     launch_value("base", map.base);
+    if (map.format != TensorMap::Format::Bits) field("format", static_cast<int>(map.format));
+    if (map.pads_with_nan) text_ += " nan";
     for (const TensorMap::Axis& axis : map.axes) {
       field("box", axis.box);
       launch_value("extent", axis.extent);

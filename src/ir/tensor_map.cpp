@@ -82,6 +82,7 @@ int TensorMap::box_bytes() const {
 bool TensorMap::is_well_formed() const {
   constexpr int64_t kLargestBox = 1 << 18;
   const bool has_element = element_bytes <= 8 && std::has_single_bit(unsigned(element_bytes));
+  if (format > Format::Tf32 || (pads_with_nan && format < Format::Float)) return false;
   if (!has_element || axes.empty() || axes.size() > kMaxRank) return false;
   int64_t bytes = element_bytes;
   for (const Axis& axis : axes) {

@@ -41,8 +41,8 @@ std::string_view name_of(Scalar scalar) {
 }
 
 std::string_view name_of(Kind kind) {
-  static constexpr std::array<std::string_view, 8> names = {
-      "plain", "pending", "shared", "view", "scratch", "mbarriers", "pipe", "cursor"};
+  static constexpr std::array<std::string_view, 9> names = {
+      "plain", "pending", "shared", "view", "scratch", "mbarriers", "words", "pipe", "cursor"};
   return names[static_cast<size_t>(kind)];
 }
 

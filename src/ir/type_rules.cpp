@@ -106,6 +106,8 @@ constexpr SignatureRow kSignatures[] = {
     {LoadShared, LoadShared, {"n", "W*"}},
     {StoreShared, StoreShared, {"nbW*", ""}},
     {AddShared, AddShared, {"nbn", ""}},
+    {AtomicShared, AtomicShared, {"nbW", "W"}},
+    {Pin, Pin, {"A", "A"}},
     {Shuffle, Shuffle, {"Wn", "W"}},
     {Printf, Printf, {"ba*", ""}},
     {CpAsync, CpAsync, {"npi", ""}},
@@ -270,7 +272,8 @@ class Rules {
       case Hint: check_hint(); break;
       case Reduce:
       case Scan: check_combination(); break;
-      case Dot: check_dot(in_[0], in_[1], in_[2], out_[0]); break;
+      case Dot:
+      case Multiply: check_dot(in_[0], in_[1], in_[2], out_[0]); break;
       case Mma:
       case MmaAsync:
         check_dot(in_[0], in_[1], in_[2].as(Kind::Plain), out_[0].as(Kind::Plain));
@@ -461,7 +464,15 @@ class Rules {
         check_buffer(3);
         check_tensor_map(2, in_.size() - 3);
         break;
-      case TensorStore: check_tensor_map(2, in_.size() - 2); break;
+      case TensorStore:
+        if (!has_attributes(3, 4)) return;
+        check_tensor_map(2, in_.size() - 2);
+        break;
+      case MbarArrive:
+      case MbarTrack:
+        if (!has_attributes(2, 3)) return;
+        break;
+      case AtomicShared: check_buffer(0); break;
       case TensorPrefetch: check_tensor_map(0, in_.size() - 1); break;
       case LoadGlobal:
         require(in_.size() == out_.size() + 2, "each word needs its other");
@@ -490,6 +501,11 @@ class Rules {
                                   CpAsync,    LoadMatrix, StoreMatrix};
     const bool is_asynchronous = op_.code >= MbarInit && op_.code <= TensorStore;
     if (is_asynchronous || std::ranges::count(kShared, op_.code) != 0) check_buffer(0);
+  }
+
+  bool has_attributes(int64_t fewest, int64_t most) {
+    return require(is_one_of(std::ssize(op_.attributes), {fewest, most}),
+                   "wrong number of attributes");
   }
 
   void check_wait(size_t own) {

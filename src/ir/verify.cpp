@@ -172,7 +172,7 @@ class Verifier {
     const std::string_view violation = type_violation(function_, op);
     require(violation.empty(), violation);
     if (level_ != Level::Scheduled) return;
-    for (const auto find : {kind_violation, layout_violation}) {
+    for (const auto find : {kind_violation, layout_violation, authored_violation}) {
       const std::string_view reason = find(function_, op);
       require(reason.empty(), reason);
     }

@@ -161,7 +161,8 @@ class ExtractionFinder final : public Rewriter {
 void find_extractions(Function& function) {
   bool reduces = false;
   walk(function.body, [&](const Op& op) { reduces |= op.code == Opcode::Reduce; });
-  if (!reduces) return;
+  // An author of Scheduled IR has chosen layouts for the sum.
+  if (!reduces || function.level() != Level::Tile) return;
   ExtractionFinder finder(function);
   if (finder.finds_work()) finder.run();
 }

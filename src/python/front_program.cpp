@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "front/authored.h"
 #include "front/control.h"
 #include "front/operations.h"
 #include "python/bindings.h"
@@ -219,6 +220,17 @@ void expose_effects(ProgramClass& type) {
   expose(type, "inline_asm", inline_asm);
 }
 
+void expose_authored(ProgramClass& type) {
+  expose(type, "set_warps", set_warps);
+  expose(type, "allocate_words", allocate_words);
+  expose(type, "view", view_of_words);
+  expose(type, "add_tensor_map", add_tensor_map);
+  expose(type, "add_scheduled", add_scheduled);
+  expose(type, "wait_for_products", wait_for_products);
+  expose(type, "place_assembly", place_assembly);
+  expose(type, "fork", fork_workers);
+}
+
 void expose_control(ProgramClass& type) {
   expose(type, "is_argument", is_argument);
   expose(type, "open_region", open_region);
@@ -253,6 +265,7 @@ void bind_front(nb::module_ module) {
   expose_values(type);
   expose_effects(type);
   expose_control(type);
+  expose_authored(type);
 }
 
 }  // namespace despina::python

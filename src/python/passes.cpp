@@ -1,14 +1,17 @@
 // The compiler's passes one at a time, on IR as text.
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
+#include <algorithm>
 
 #include "backend/program.h"
 #include "despina/ir/text.h"
 #include "despina/ir/verify.h"
 #include "emit/spirv.h"
+#include "gpu/distribute/shared_access.h"
 #include "gpu/lower.h"
 #include "python/bindings.h"
 #include "python/gil.h"
@@ -44,6 +47,22 @@ std::string scheduled(const backend::Program& program, std::string_view target, 
       gpu::schedule(program.optimised(), gpu_target(target, ptx_limit), program.options()));
 }
 
+/// Of plain accesses. `lanes` gives the flat bit of each lane bit, and `offsets` that of each flat
+/// bit in bytes; each padding is the log2 of an interval and the bytes after it.
+int bank_conflicts(int element_bits, const std::vector<int8_t>& lanes, uint32_t registers,
+                   const std::vector<uint32_t>& offsets,
+                   const std::vector<std::pair<int, int>>& paddings, uint32_t widest) {
+  ensure(lanes.size() <= ir::kMaxThreadBits && offsets.size() <= ir::kMaxFlatBits,
+         "a layout has too many bits");
+  ir::Layout layout;
+  std::ranges::copy(lanes, layout.thread.begin());
+  layout.registers = registers;
+  gpu::SharedTile tile{.element = ir::integer_of_width(element_bits), .widest = widest};
+  std::ranges::copy(offsets, tile.layout.offset.begin());
+  for (const auto& [shift, bytes] : paddings) tile.paddings.push_back({shift, bytes});
+  return gpu::bank_conflicts(tile, layout, false);
+}
+
 }  // namespace
 
 void bind_passes(nb::module_ module) {
@@ -56,6 +75,7 @@ void bind_passes(nb::module_ module) {
   module.def("text", [](const ir::Function& function) {
     return ir::print(function, ir::Locations::Print);
   });
+  module.def("bank_conflicts", bank_conflicts);
   module.def("scheduled", scheduled, CompilingCall());
 }
 

@@ -54,6 +54,7 @@ PYTHON_ORDER = """
     compiler
     runtime
     tools
+    gluon
     compat
     __init__
     export jax testing toolchain

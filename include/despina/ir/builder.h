@@ -32,6 +32,10 @@ class Builder {
   void append(Op op);
   /// Whether the value was made here from constants alone.
   bool is_constant(Value value) const;
+  /// The operation in an open region that defines the value, or null. It searches them all.
+  const Op* definition(Value value) const;
+  /// The operation that was added last, in the innermost open region.
+  Op& last() { return open_.back().ops.back(); }
 
   /// Adds an operation with one result.
   Value make(Opcode code, Type type, Values operands, Attributes attributes = {});

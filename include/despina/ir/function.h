@@ -160,7 +160,8 @@ bool is_marked(const Op& op, Arithmetic mark);
 
 /// Whether it is an operation whose regions run once at most.
 inline bool is_branch(Opcode code) {
-  return code == Opcode::If || code == Opcode::FirstWarp || code == Opcode::Specialise;
+  return code == Opcode::If || code == Opcode::FirstWarp || code == Opcode::Specialise ||
+         code == Opcode::Fork;
 }
 
 /// Whether it is an operation on tiles that reaches global memory through its first operand.

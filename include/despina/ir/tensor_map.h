@@ -48,6 +48,9 @@ struct TensorMap {
   static constexpr int kFineShift = 4;
   static constexpr int kCoarseShift = 35;
 
+  /// What the elements are, for a map that reduces, pads with NaN or rounds what it loads.
+  enum class Format : uint8_t { Bits, Signed, Float, Bfloat, Tf32 };
+
   struct Axis {
     LaunchValue extent;
     LaunchValue stride;  ///< In bytes. The first axis is contiguous, and its stride is not read.
@@ -75,6 +78,8 @@ struct TensorMap {
   int swizzle_bytes = 0;
   LaunchValue base;
   std::vector<Axis> axes;
+  Format format = Format::Bits;
+  bool pads_with_nan = false;
 
   /// Adds two axes, whose coordinates move a box to any multiple of 16 bytes, modulo 2^64.
   void span_address_space();

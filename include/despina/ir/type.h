@@ -43,6 +43,7 @@ enum class Kind : uint8_t {
   View,       ///< `view<f16[64x32]>`: the tile in one stage of a buffer.
   Scratch,    ///< `scratch<i32[256]>`: shared memory that one operation uses while it runs.
   Mbarriers,  ///< `mbarriers<6>`
+  Words,      ///< `words<512>`: so many times 8 bytes of shared memory, for an author to arrange.
   Pipe,       ///< `pipe<3>`: buffers of so many stages that are filled and read in turn.
   Cursor,     ///< `cursor<3>`: a position in such a pipe: a stage, and a lap.
 };
@@ -66,7 +67,7 @@ class Type {
       : Type(scalar, std::span(shape.begin(), shape.size())) {}
 
   static constexpr int kMaxCount = UINT16_MAX;
-  /// Mbarriers, a Pipe or a Cursor.
+  /// Mbarriers, Words, a Pipe or a Cursor.
   static Type counted(Kind kind, int count);
   /// A buffer for tiles of this type, whose elements are contiguous along `inner_axis`.
   Type shared(int stages, int inner_axis, bool is_transposed = false) const;

@@ -19,7 +19,36 @@ from despina.extensions import extensions
 SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
 """The folder that, on a process's path, makes `import triton` mean Despina."""
 
+_GLUON_HOMES = {
+    "gluon": [""],
+    "gluon.runtime": ["._runtime"],
+    "gluon.nvidia": [".nvidia", ".nvidia.hopper", ".nvidia.blackwell"],
+    "gluon.language": [
+        f".language{part}" for part in ("", "._core", "._layouts", "._math", "._standard")
+    ],
+    "language.extra": [".language.extra"],
+    "language.extra.libdevice": [".language.extra.libdevice"],
+    "gluon.language.nvidia": [".language.nvidia"],
+    "gluon.language.nvidia.ampere": [".language.nvidia.ampere"],
+    "gluon.language.nvidia.async_copy": [".language.nvidia.ampere.async_copy"],
+    "gluon.language.nvidia.hopper": [".language.nvidia.hopper", ".language.nvidia.hopper.cluster"],
+    "gluon.language.nvidia.mbarrier": [
+        f".language.nvidia.{family}.mbarrier" for family in ("ampere", "hopper", "rubin")
+    ],
+    "gluon.language.nvidia.tma": [".language.nvidia.hopper.tma", ".language.nvidia.blackwell.tma"],
+    "gluon.language.nvidia.blackwell": [
+        f".language.nvidia.{part}"
+        for part in ("blackwell", "blackwell.clc", "blackwell.float2", "rubin")
+    ],
+    "gluon.language.amd": [
+        *(".amd", ".amd.cdna5", ".amd.gfx1250", ".language.amd", ".language.amd.cdna4.async_copy"),
+        *(f".language.amd.{f}" for f in ("cdna3", "cdna4", "cdna5", "gfx1250", "rdna3", "rdna4")),
+    ],
+}
+"""The modules below `triton.experimental.gluon` that each of Despina's stands for."""
+
 _HOMES = {
+    **{f"experimental.gluon{path}": home for home, paths in _GLUON_HOMES.items() for path in paths},
     "_C": "compat.libtriton",
     "_C.libtriton": "compat.libtriton",
     "_C.libtriton.ir": "compat.libtriton",
@@ -37,16 +66,6 @@ _HOMES = {
     "compiler.compiler": "compat.compiler",
     "compiler.errors": "compat.errors",
     "experimental": "compat.experimental",
-    "experimental.gluon": "compat.gluon",
-    "experimental.gluon._runtime": "compat.gluon",
-    "experimental.gluon.language": "compat.gluon.language",
-    "experimental.gluon.language._layouts": "compat.gluon.language",
-    "experimental.gluon.language.extra": "language.extra",
-    "experimental.gluon.language.extra.libdevice": "language.extra.libdevice",
-    "experimental.gluon.language.nvidia": "compat.gluon.ampere",
-    "experimental.gluon.language.nvidia.ampere": "compat.gluon.ampere",
-    "experimental.gluon.nvidia": "compat.gluon.descriptors",
-    "experimental.gluon.nvidia.hopper": "compat.gluon.descriptors",
     "knobs": "compat.knobs",
     "profiler": "compat.profiler",
     "runtime._allocation": "runtime.allocation",
@@ -76,11 +95,6 @@ _NAMES = {
 
 _OUT_OF_SCOPE = {
     "compiler.code_generator": "Triton's own code generator",
-    "experimental.gluon.amd": "Gluon for AMD's GPUs",
-    "experimental.gluon.language.amd": "Gluon for AMD's GPUs",
-    "experimental.gluon.language.nvidia.blackwell": "Gluon for Blackwell",
-    "experimental.gluon.language.nvidia.hopper": "Gluon for Hopper",
-    "experimental.gluon.nvidia.blackwell": "Gluon for Blackwell",
     "profiler.viewer": "Proton",
     "profiler.language": "Proton",
 }

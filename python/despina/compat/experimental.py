@@ -1,5 +1,5 @@
 """`triton.experimental`."""
 
-from despina.compat import gluon
+from despina import gluon
 
 __all__ = ["gluon"]

@@ -34,7 +34,7 @@ def native_specialize_impl(
     backend: Any, arg: Any, is_const: bool, specialize_value: bool, align: bool
 ) -> tuple[Any, Any]:
     """An argument's type, and beside it "D" if it is divisible by 16, or its value if constant."""
-    if hasattr(type(arg), "signature_type"):  # One of Gluon's descriptors, which no launch takes.
+    if hasattr(type(arg), "signature_type"):  # One of Gluon's descriptors.
         return arg.signature_type, None
     owner = SimpleNamespace(__name__="a kernel")
     rule = "arg", False, specialize_value, align, False, ""

@@ -53,10 +53,12 @@ def compile(
     if target.backend == "cpu":
         # It will be launched on host arrays, which may have been sent to a simulated GPU.
         target = devices.target_of(devices.HOST)
+    engine = devices.engine_for(target)
+    if src.fn.is_gluon():
+        target, engine = devices.with_warps(target, engine)
     generated = GeneratedKernel.of(src)
     defaults = FOR_ANY_LAUNCHER | (generated.options() if generated else {})
     parsed = parse_options(defaults | dict(options or {}), target)
-    engine = devices.engine_for(target)
     lie_apart = generated is not None and generated.keeps_arguments_apart()
     kernel = CompiledKernel(src, target, parsed, engine, arguments_lie_apart=lie_apart)
     kernel._generate()

@@ -325,6 +325,11 @@ class CompiledKernel:
         without_tensor_maps: bool = False,
     ) -> CompiledKernel:
         """For arguments that overlap, are very large or suit no tensor map, or for a small grid."""
+        if without_tensor_maps and self.src.fn.is_gluon():
+            raise ValueError(
+                f"TMA cannot take a descriptor of {self.name}: its base and strides must be "
+                "multiples of 16 bytes, and its extents positive"
+            )
         if self.options.ir_override:
             if without_tensor_maps:
                 raise ValueError(f"{self.options.ir_override} cannot have its tensor maps built")

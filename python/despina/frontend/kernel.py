@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from despina.errors import InternalError
 from despina.frontend import limits
@@ -12,7 +12,7 @@ from despina.frontend.flow import Names
 from despina.frontend.source import KernelSource
 from despina.frontend.translation import Translation
 from despina.language import dtypes
-from despina.language.blocks import stride_multiple, tensor_descriptor
+from despina.language.blocks import stride_multiple
 from despina.language.core import active_translation, program, tensor
 from despina.language.values import as_constant, map_tuple
 
@@ -69,9 +69,9 @@ class _Parameters:
             part(f".strides[{axis}]", dtypes.int64, stride_multiple(element))
             for axis in range(rank - 1)
         )
-        limits = tuple(extent.to(dtypes.int64) for extent in shape)
-        treatment = ",nan" in spelling, ",tf32" in spelling
-        return tensor_descriptor(base, shape, limits, strides, declared, *treatment)
+        return cast(Translation, active_translation.get()).host_descriptor(
+            spelling, base, shape, strides, declared
+        )
 
 
 def declare_arguments(
@@ -119,7 +119,7 @@ def translate_kernel(
     attributes: Mapping[Path, Iterable[Any]],
     options: Any,
 ) -> Any:
-    translation = Translation(fn, options)
+    translation = fn.start_translation(options)
     token = active_translation.set(translation)
     try:
         return _translate(translation, fn, signature, constexprs, attributes)

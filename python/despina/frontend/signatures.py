@@ -53,4 +53,6 @@ def descriptor_type(descriptor: Any, element: str) -> str:
     block = ",".join(map(str, plain(descriptor.block_shape)))
     treatment = ",nan" if descriptor.padding == "nan" else ""
     treatment += ",tf32" if getattr(descriptor, "round_f32_to_tf32", False) else ""
+    if layout := getattr(descriptor, "layout", None):
+        treatment += f",{layout.mangle()}"
     return f"tensordesc<{element}[{block}]{treatment}>"

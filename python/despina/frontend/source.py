@@ -219,6 +219,14 @@ class KernelSource(FunctionSource):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"{self.__name__} is a jit function, so only a kernel can call it")
 
+    def is_gluon(self) -> bool:
+        return False
+
+    def start_translation(self, options: Any) -> Any:
+        from despina.frontend.translation import Translation
+
+        return Translation(self, options)
+
 
 class ConstexprFunction(FunctionSource):
     """A Python function that kernels may call; it runs during compilation."""

@@ -19,8 +19,9 @@ from despina.frontend.source import ConstexprFunction, FunctionSource, KernelSou
 from despina.frontend.statements import FunctionWalker
 from despina.frontend.trees import describe
 from despina.language import control
+from despina.language.blocks import tensor_descriptor
 from despina.language.core import Operation, is_builtin, tensor, to_tensor
-from despina.language.dtypes import int1
+from despina.language.dtypes import block_type, int1, int64
 from despina.language.values import as_constant, boxed, plain
 
 Keywords = dict[str, Any]
@@ -69,6 +70,17 @@ class Translation:
 
     def to_tensor(self, value: Any) -> Any:
         return to_tensor(value)
+
+    def type_of_tile(self, tile: tensor) -> Any:
+        return block_type(tile.dtype, tile.shape)
+
+    def host_descriptor(
+        self, spelling: str, base: tensor, shape: Any, strides: Any, declared: Any
+    ) -> Any:
+        """What the kernel sees of a descriptor's parameters."""
+        limits = tuple(extent.to(int64) for extent in shape)
+        treatment = ",nan" in spelling, ",tf32" in spelling
+        return tensor_descriptor(base, shape, limits, strides, declared, *treatment)
 
     def _assert_always(self, handle: int, message: str) -> None:
         self.program.assert_that(tensor(handle, int1.native_code), message)

@@ -13,7 +13,7 @@ from types import MethodType
 from typing import Any, Protocol, TypeVar, cast
 
 from despina import _native
-from despina.language.dtypes import block_type, from_native_code
+from despina.language.dtypes import from_native_code
 from despina.language.values import base_value, plain
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,6 +30,8 @@ class Translation(Protocol):
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
 
     def call_builtin(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
+
+    def type_of_tile(self, tile: tensor) -> Any: ...
 
     def warn(self, message: str) -> None: ...
 
@@ -161,8 +163,7 @@ class tensor(base_value):
 
     @property
     def type(self) -> Any:
-        shape = self.shape
-        return block_type(self.dtype, shape) if shape else self.dtype
+        return translation().type_of_tile(self) if self.shape else self.dtype
 
     @property
     def T(self) -> tensor:

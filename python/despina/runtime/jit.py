@@ -163,9 +163,6 @@ class JITFunction(KernelSource, KernelInterface[T]):
         """Compiles for what a `jit_cache_hook` was once told."""
         return extensions.preload(self, specialization_data)
 
-    def is_gluon(self) -> bool:
-        return False
-
     # The steps of a launch, for libraries that take them one at a time.
 
     @made_late
@@ -253,6 +250,8 @@ class JITFunction(KernelSource, KernelInterface[T]):
 
         target = devices.target_of(device)
         engine = devices.engine_for(target, device)
+        if self.is_gluon():
+            target, engine = devices.with_warps(target, engine)
         compiler.require_known_options(given, self.__name__)
         options = compiler.parse_options({"debug": self.debug} | given, target)
         return Specialisation(self.params, values, found, options, target, engine, device)

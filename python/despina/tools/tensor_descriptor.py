@@ -12,6 +12,13 @@ from despina.runtime import arrays
 from despina.settings import InvalidValue
 
 
+def strides_of(array: Any) -> Any:
+    """In elements."""
+    if hasattr(array, "stride"):
+        return array.stride()
+    return [stride // array.itemsize for stride in array.strides]
+
+
 @dataclass
 class TensorDescriptor:
     """An array that a kernel reads and writes in blocks. Strides count elements.
@@ -66,10 +73,6 @@ class TensorDescriptor:
         round_f32_to_tf32: bool = False,
     ) -> TensorDescriptor:
         """Describes the whole of an array."""
-        if hasattr(tensor, "stride"):
-            strides = tensor.stride()
-        else:
-            strides = [stride // tensor.itemsize for stride in tensor.strides]
         return TensorDescriptor(
-            tensor, tensor.shape, strides, block_shape, padding, round_f32_to_tf32
+            tensor, tensor.shape, strides_of(tensor), block_shape, padding, round_f32_to_tf32
         )

@@ -40,6 +40,8 @@ void put_tensor_map(std::string& record, const ir::TensorMap& map) {
     put_launch_value(record, stride);
     put_number(record, box);
   }
+  put_number(record, static_cast<int64_t>(map.format));
+  put_number(record, map.pads_with_nan ? 1 : 0);
 }
 
 ir::TensorMap take_tensor_map(std::string_view& record) {
@@ -48,6 +50,8 @@ ir::TensorMap take_tensor_map(std::string_view& record) {
   for (ir::TensorMap::Axis& axis : map.axes) {
     axis = {take_launch_value(record), take_launch_value(record), take_number<int>(record)};
   }
+  map.format = take_number<ir::TensorMap::Format>(record);
+  map.pads_with_nan = take_number<bool>(record);
   return map;
 }
 

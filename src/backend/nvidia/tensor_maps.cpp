@@ -19,6 +19,8 @@ struct Request {
   unsigned rank = 0;
   int element_bytes = 0;
   int swizzle_bytes = 0;
+  TensorMap::Format format = TensorMap::Format::Bits;
+  bool pads_with_nan = false;
 
   friend bool operator==(const Request&, const Request&) = default;
 };
@@ -27,7 +29,9 @@ Request request_for(const TensorMap& map, const TensorMap::Geometry& geometry) {
   Request request{.geometry = geometry,
                   .rank = static_cast<unsigned>(map.axes.size()),
                   .element_bytes = map.element_bytes,
-                  .swizzle_bytes = map.swizzle_bytes};
+                  .swizzle_bytes = map.swizzle_bytes,
+                  .format = map.format,
+                  .pads_with_nan = map.pads_with_nan};
   std::ranges::transform(map.axes, request.box.begin(), &TensorMap::Axis::box);
   return request;
 }
@@ -52,12 +56,19 @@ void forbid_overfetching(EncodedMap& encoded) {
   if (driver().version() <= kLastAffectedDriver) encoded.words[1] &= ~(uint64_t{1} << 21);
 }
 
+/// A CUtensorMapDataType.
+int data_type_of(const Request& request) {
+  // For each format, by the size of an element. Where only bits matter, any type of the size does.
+  constexpr std::array<std::array<int, 4>, 5> kDataTypes = {
+      {{0, 1, 2, 4}, {0, 1, 3, 5}, {0, 6, 7, 8}, {0, 9, 2, 4}, {0, 1, 11, 4}}};
+  const int size = std::countr_zero(static_cast<unsigned>(request.element_bytes));
+  return kDataTypes.at(static_cast<size_t>(request.format)).at(size);
+}
+
 EncodedMap encode(const Request& request) {
-  // The numbers are those of cuda.h. Elements are copied as bits, so any type of their size does.
-  constexpr std::array kDataTypes = {0, 1, 2, 4};
+  // The numbers are those of cuda.h.
   constexpr int kNoInterleave = 0;
   constexpr int kFetch128BytesToL2 = 2;
-  constexpr int kFillWithZeros = 0;
   constexpr std::array<uint32_t, TensorMap::kMaxRank> kEveryElement = {1, 1, 1, 1, 1};
 
   EncodedMap encoded{};
@@ -65,14 +76,12 @@ EncodedMap encode(const Request& request) {
   if (driver().cuda().encode_tensor_map == nullptr) {
     throw NeedsPlainKernel("tensor maps need a driver for CUDA 12.0 or later");
   }
-  const int data_type =
-      kDataTypes.at(std::countr_zero(static_cast<unsigned>(request.element_bytes)));
   const auto swizzle =
       static_cast<int>(std::bit_width(static_cast<unsigned>(request.swizzle_bytes) / 32));
   const Result result = driver().cuda().encode_tensor_map(
-      &encoded, data_type, request.rank, geometry.base, geometry.extents.data(),
+      &encoded, data_type_of(request), request.rank, geometry.base, geometry.extents.data(),
       &geometry.strides[1], request.box.data(), kEveryElement.data(), kNoInterleave, swizzle,
-      kFetch128BytesToL2, kFillWithZeros);
+      kFetch128BytesToL2, request.pads_with_nan ? 1 : 0);
   if (result != kSuccess) throw NeedsPlainKernel("the driver refuses a tensor map");
   forbid_overfetching(encoded);
   return encoded;

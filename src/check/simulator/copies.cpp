@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "check/simulator/formats.h"
 #include "check/simulator/program.h"
 
 namespace despina::check::simulator {
@@ -75,12 +76,18 @@ Mbarrier& use_mbarrier(Program& program, uint32_t address, const Access& access)
 void end_phase_if_complete(Mbarrier& mbarrier) {
   if (mbarrier.pending != 0 || mbarrier.bytes != 0) return;
   mbarrier.pending = mbarrier.arrivals;
+  mbarrier.brought = 0;
   mbarrier.gathering.add(mbarrier.agent, ++mbarrier.phase);
   mbarrier.completed = mbarrier.gathering;
 }
 
-void arrive(Mbarrier& mbarrier) {
-  if (mbarrier.pending-- == 0) throw KernelFault("bad mbarrier: too many arrivals in one phase");
+void arrive(const Program& program, Mbarrier& mbarrier, const Op& op, int count = 1) {
+  if (mbarrier.pending < count) {
+    throw KernelFault("bad mbarrier: too many arrivals in one phase\n  the mbarrier" +
+                      describe_state(program, mbarrier));
+  }
+  mbarrier.pending -= count;
+  mbarrier.last_arrival = &op;
   end_phase_if_complete(mbarrier);
 }
 
@@ -118,6 +125,9 @@ void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
     case Opcode::MbarInvalidate: return invalidate(program, mbarrier, address, access);
     case Opcode::MbarWait:
       if (warp[op.operands[2]][lane] > 1) throw KernelFault("bad mbarrier: a parity is 0 or 1");
+      warp.last_wait = &op;
+      warp.awaited = address;
+      warp.awaited_parity = static_cast<uint32_t>(warp[op.operands[2]][lane]);
       if (warp[op.operands[2]][lane] == mbarrier.phase % 2) {
         warp.state = Warp::State::Waiting;
       } else {
@@ -129,12 +139,15 @@ void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
         land(program, group.items);
         report_to(program, mbarrier, group.event);
       }
-      return arrive(mbarrier);
+      if (op.attributes.size() == 2) arrive(program, mbarrier, op);
+      return;
     default:
-      if (op.code == Opcode::MbarExpect)
+      if (op.code == Opcode::MbarExpect) {
         mbarrier.bytes += static_cast<int64_t>(warp[op.operands[2]][lane]);
+        mbarrier.last_expectation = &op;
+      }
       program.timeline.release(warp.index, mbarrier.gathering);
-      return arrive(mbarrier);
+      return arrive(program, mbarrier, op, op.attributes.size() > 2 ? op.attribute<int>(2) : 1);
   }
 }
 
@@ -215,14 +228,14 @@ void run_tensor_load(Program& program, Warp& warp, const Op& op, int lane) {
 
   const Box box(program, warp, op, lane);
   for (uint32_t offset = 0; offset < box.bytes(); offset += kChunk) {
-    Chunk chunk{};
     const std::span<uint8_t> place = box.global(offset);
     require_global_fence(program, warp, place);
-    std::ranges::copy(place, chunk.begin());
+    const Chunk chunk = as_loaded(program.function.tensor_maps[op.attribute(2)], place);
     program.shared.write_chunk_async(box.shared(offset), chunk.data(), access);
   }
   mbarrier.last_load = access;
   mbarrier.bytes -= box.bytes();
+  mbarrier.brought += box.bytes();
   end_phase_if_complete(mbarrier);
 }
 
@@ -236,6 +249,7 @@ void run_tensor_prefetch(Program& program, const Warp& warp, const Op& op) {
 
 void run_tensor_store(Program& program, Warp& warp, const Op& op, int lane) {
   auto& group = warp.stores.open(program.timeline);
+  warp.last_store = &op;
   Access access = program.access(warp, op, lane);
   access.event = group.event;
   const Box box(program, warp, op, lane);
@@ -246,7 +260,7 @@ void run_tensor_store(Program& program, Warp& warp, const Op& op, int lane) {
     if (place.size() < kChunk)
       throw KernelFault("bad tensor copy: a store's rows end within 16 bytes");
     require_global_fence(program, warp, place);
-    PendingStore store{place.data(), static_cast<uint32_t>(place.size())};
+    PendingStore store{place.data(), static_cast<uint32_t>(place.size()), {}, &op};
     std::memcpy(store.bytes.data(), program.shared.read_chunk_async(box.shared(offset), access),
                 kChunk);
     group.items.push_back(store);
@@ -254,8 +268,13 @@ void run_tensor_store(Program& program, Warp& warp, const Op& op, int lane) {
 }
 
 void land(Program& program, const std::vector<PendingStore>& stores) {
-  for (const auto& [place, size, bytes] : stores)
+  for (auto [place, size, bytes, op] : stores) {
+    if (op->attributes.size() > 3) {
+      reduce_into(bytes, program.function.tensor_maps[op->attribute(2)],
+                  op->attribute<ir::AtomicKind>(3), place);
+    }
     program.launch.global.write(place, bytes.data(), size, nullptr);
+  }
 }
 
 void run_tensor_wait(Program& program, Warp& warp, const Op& op) {
@@ -296,7 +315,8 @@ void finish_copies(Program& program) {
   for (const Warp& warp : program.warps) {
     for (const auto& group : warp.stores.queue) {
       if (!program.timeline.is_finished(group.event)) {
-        throw KernelFault("missing 'tensor.wait': a store still reads shared memory at the end");
+        throw KernelFault("missing 'tensor.wait': a store still reads shared memory at the end, " +
+                          describe(program.function, *warp.last_store));
       }
       land(program, group.items);
     }
@@ -308,7 +328,8 @@ void finish_copies(Program& program) {
     };
     if (std::ranges::any_of(program.warps, has_waited)) continue;
     throw KernelFault("missing 'mbar.wait': " + describe(program.function, *load.op) +
-                      " may still write shared memory at the end");
+                      " may still write shared memory at the end\n  its mbarrier" +
+                      describe_state(program, mbarrier));
   }
 }
 

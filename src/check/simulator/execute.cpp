@@ -169,6 +169,7 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::Elect: return run_elect(warp, op);
 
     case Opcode::Barrier:
+    case Opcode::MeetRole:
     case Opcode::Meet: return program.reach_barrier(warp, op);
     case Opcode::SetRegisters: return program.set_registers(warp, op.attribute<int>(0));
     case Opcode::SyncWarp: return run_sync_warp(program, warp);
@@ -189,6 +190,7 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::AddGlobal:
     case Opcode::LoadShared:
     case Opcode::StoreShared:
+    case Opcode::AtomicShared:
     case Opcode::AddShared: return run_memory_op(program, warp, op);
 
     case Opcode::WaveMma: return run_wave_mma(warp, op);

@@ -301,7 +301,8 @@ void run_group_mma(Program& program, Warp& warp, const Op& op) {
   multiply(warp,
            {a, b, op.attribute<Scalar>(ir::kMmaScalarA), op.attribute<Scalar>(ir::kMmaScalarB)},
            accumulates ? c : Values(), op.results);
-  for (const ir::Value result : op.results) warp.note(result) = {.product = access.event};
+  for (const ir::Value result : op.results)
+    warp.note(result) = {.product = access.event, .writer = &op};
 }
 
 void pass_through(Warp& warp, const Op& op) {
@@ -328,7 +329,8 @@ void check_registers(const Program& program, Warp& warp, const Op& op) {
   const size_t accumulators = op.code == Opcode::Wgmma ? op.results.size() : 0;
   for (const ir::Value operand : Values(op.operands).first(op.operands.size() - accumulators)) {
     if (program.timeline.is_finished(warp.note(operand).product)) continue;
-    throw KernelFault("missing 'wgmma.wait': an operand is the result of a 'wgmma' in flight");
+    throw KernelFault("missing 'wgmma.wait': an operand is the result of a 'wgmma' in flight, " +
+                      describe(program.function, *warp.note(operand).writer));
   }
   for (const ir::Value result : op.results) {
     Note& note = warp.note(result);

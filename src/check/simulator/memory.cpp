@@ -109,13 +109,25 @@ void run_load_shared(Program& program, Warp& warp, const Op& op) {
   }
 }
 
+void run_shared_atomic(Program& program, Warp& warp, const Op& op) {
+  const Row old = warp[op.result()];
+  old.fill(0);
+  for (const int lane : enabled(warp, op)) {
+    old[lane] =
+        program.shared.update(shared_address(warp, op, lane), op.attribute<ir::AtomicKind>(2),
+                              program.function.scalar(op.result()), warp[op.operands[2]][lane],
+                              program.access(warp, op, lane));
+  }
+}
+
 void run_store_shared(Program& program, Warp& warp, const Op& op) {
   Vector vector(program, warp, Values(op.operands).subspan(2));
   for (const int lane : enabled(warp, op)) {
     const uint32_t address = shared_address(warp, op, lane);
     const Access access = program.access(warp, op, lane);
     if (op.code == Opcode::AddShared) {
-      program.shared.add_atomically(address, warp[op.operands[2]][lane], access);
+      program.shared.update(address, ir::AtomicKind::Add, ir::Scalar::I32,
+                            warp[op.operands[2]][lane], access);
     } else {
       program.shared.write(address, vector.bytes_of(lane), vector.size(), access);
     }
@@ -131,6 +143,7 @@ void run_memory_op(Program& program, Warp& warp, const Op& op) {
     case Opcode::LoadShared: return run_load_shared(program, warp, op);
     case Opcode::StoreShared:
     case Opcode::AddShared: return run_store_shared(program, warp, op);
+    case Opcode::AtomicShared: return run_shared_atomic(program, warp, op);
     default: return run_atomic(program, warp, op);
   }
 }

@@ -50,6 +50,7 @@ void Program::start(Grid program_id) {
     warp.copies = {};
     warp.stores = {};
     warp.products = {};
+    warp.last_wait = nullptr;
     if (launch.has_group_mma) std::ranges::fill(warp.notes, Note{});
     for (size_t i = 0; i < function.body.arguments.size(); ++i) {
       const ir::Value argument = function.body.arguments[i];
@@ -74,14 +75,20 @@ void Program::fail(const std::string& message, const ir::Op* op) const {
 void Program::fail_with_deadlock() const {
   std::string message = "deadlock:";
   const ir::Op* culprit = nullptr;
+  std::string waits;
   for (const Warp& warp : warps) {
     if (warp.state == State::Ended) continue;
     const bool spins = warp.state == State::Spinning;
     const ir::Op* const op = spins ? warp.frames.back().owner : warp.current;
     message += "\n  warp " + std::to_string(warp.index) + (spins ? " spins in " : " waits in ") +
                describe(function, *op);
-    if (culprit == nullptr || warp.state != State::AtBarrier) culprit = op;
+    const bool is_at_barrier = warp.state == State::AtBarrier || warp.state == State::AtRoleBarrier;
+    if (culprit == nullptr || !is_at_barrier) culprit = op;
+    if (op != warp.last_wait) continue;
+    if (const std::string line = describe_last_wait(*this, warp); !waits.ends_with(line))
+      waits += line;
   }
+  message += waits;
   fail(message, culprit);
 }
 
@@ -105,7 +112,12 @@ bool Program::advance(Warp& warp) {
       if (++steps_ % kStepsBetweenPolls == 0 && launch.host.poll != nullptr) launch.host.poll();
     }
   } catch (const KernelFault& fault) {
-    fail(fault.what(), warp.current);
+    const std::string message = fault.what();
+    const bool is_of_order = message.starts_with("race") || message.starts_with("bad mbarrier") ||
+                             message.starts_with("read of unwritten");
+    fail(is_of_order ? message + describe_last_wait(*this, warp) + describe_unawaited(*this, warp)
+                     : message,
+         warp.current);
   }
   return moved;
 }
@@ -125,6 +137,10 @@ bool Program::is_producer(const Warp& warp) const {
 
 void Program::reach_barrier(Warp& warp, const ir::Op& op) const {
   require_whole_warp(warp);
+  if (op.code == ir::Opcode::MeetRole) {
+    warp.state = State::AtRoleBarrier;
+    return;
+  }
   if (is_producer(warp) && op.code != ir::Opcode::Meet) {
     throw KernelFault("a producer warp reaches a barrier that does not count it");
   }
@@ -149,13 +165,38 @@ bool Program::release_barrier() {
   const int64_t threads = std::ssize(present) * launch.warp_width;
   if (barrier->code == ir::Opcode::Meet && barrier->attribute(0) != threads) return false;
 
+  let_pass(present);
+  return true;
+}
+
+bool Program::release_role_barriers() {
+  std::map<int64_t, std::vector<int>> waiting;
+  for (const Warp& warp : warps) {
+    if (warp.state == State::AtRoleBarrier)
+      waiting[warp.current->attribute(0)].push_back(warp.index);
+  }
+  bool moved = false;
+  for (const auto& [number, present] : waiting) {
+    const ir::Op* barrier = warps[present.front()].current;
+    for (const int warp : present) {
+      if (warps[warp].current == barrier) continue;
+      fail("divergent barrier: other warps wait in " + describe(function, *barrier),
+           warps[warp].current);
+    }
+    if (std::ssize(present) * launch.warp_width != barrier->attribute(1)) continue;
+    let_pass(present);
+    moved = true;
+  }
+  return moved;
+}
+
+void Program::let_pass(const std::vector<int>& present) {
   Knowledge all;
   for (const int warp : present) timeline.release(warp, all);
   for (const int warp : present) {
     timeline.acquire(warp, all);
     warps[warp].state = State::Running;
   }
-  return true;
 }
 
 void Program::finish() {
@@ -174,6 +215,7 @@ Program::Outcome Program::run() {
     moved = false;
     for (Warp& warp : warps) moved = advance(warp) || moved;
     moved = release_barrier() || moved;
+    moved = release_role_barriers() || moved;
   }
   if (std::ranges::count(warps, State::Paused, &Warp::state) != 0) return Outcome::Paused;
   if (std::ranges::count(warps, State::Spinning, &Warp::state) != 0) return Outcome::Stalled;

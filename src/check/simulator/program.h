@@ -19,10 +19,11 @@ namespace despina::check::simulator {
 
 /// What is tracked of a value besides its bits.
 struct Note {
-  int origin = kNoOrigin;       ///< The parameter that a pointer comes from.
-  Event product = Event::None;  ///< The Wgmma that is writing it.
-  Event reader = Event::None;   ///< The Wgmma that is reading it.
-  uint32_t fences_before = 0;   ///< How many WgmmaFence came before it was computed.
+  int origin = kNoOrigin;          ///< The parameter that a pointer comes from.
+  Event product = Event::None;     ///< The Wgmma that is writing it.
+  Event reader = Event::None;      ///< The Wgmma that is reading it.
+  uint32_t fences_before = 0;      ///< How many WgmmaFence came before it was computed.
+  const ir::Op* writer = nullptr;  ///< The operation of `product`.
 };
 
 /// Asynchronous work of one kind, in the groups that a warp commits and waits for.
@@ -57,6 +58,7 @@ struct PendingStore {
   uint8_t* place;
   uint32_t size;
   std::array<uint8_t, SharedMemory::kChunk> bytes;
+  const ir::Op* op = nullptr;
 };
 
 /// A region that a warp is in.
@@ -73,7 +75,15 @@ struct Frame {
 };
 
 struct Warp {
-  enum class State : uint8_t { Running, AtBarrier, Waiting, Spinning, Paused, Ended };
+  enum class State : uint8_t {
+    Running,
+    AtBarrier,
+    AtRoleBarrier,
+    Waiting,
+    Spinning,
+    Paused,
+    Ended
+  };
 
   int index = 0;
   int width = 0;  ///< How many lanes it has.
@@ -91,6 +101,11 @@ struct Warp {
   Groups<PendingCopy> copies;
   Groups<PendingStore> stores;
   Groups<bool> products;
+  const ir::Op* last_store = nullptr;
+  /// Its last MbarWait, with that one's address and parity.
+  const ir::Op* last_wait = nullptr;
+  uint32_t awaited = 0;
+  uint32_t awaited_parity = 0;
 
   Lanes all() const { return Lanes::first(width); }
   Row operator[](ir::Value value) const { return {&cells[size_t{value.id} * width], width}; }
@@ -108,6 +123,10 @@ struct Mbarrier {
   Access initialised;
   Access last_load;
   std::vector<Access> last_uses;  ///< One for each warp.
+  // These only explain a fault.
+  const ir::Op* last_arrival = nullptr;
+  const ir::Op* last_expectation = nullptr;
+  int64_t brought = 0;  ///< Bytes, in this phase.
 };
 
 /// What all programs of a launch share.
@@ -157,6 +176,8 @@ class Program {
   bool advance(Warp& warp);
   bool is_producer(const Warp& warp) const;
   bool release_barrier();
+  bool release_role_barriers();
+  void let_pass(const std::vector<int>& present);
   void finish();
   [[noreturn]] void fail(const std::string& message, const ir::Op* op) const;
 
@@ -186,6 +207,15 @@ void run_matrix_op(Program& program, Warp& warp, const ir::Op& op);
 void run_wave_mma(Warp& warp, const ir::Op& op);
 void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
 void run_print(Program& program, Warp& warp, const ir::Op& op);
+
+/// Who set it up, and the arrivals and bytes of its present phase. It continues a sentence.
+std::string describe_state(const Program& program, const Mbarrier& mbarrier);
+
+/// A line on the warp's last wait for an mbarrier, and on how far that has come; or nothing.
+std::string describe_last_wait(const Program& program, const Warp& warp);
+
+/// Lines on the other mbarriers to which TMA reports, and for which the warp has not waited.
+std::string describe_unawaited(const Program& program, const Warp& warp);
 
 /// Throws KernelFault if `op` touches a register that a Wgmma in flight still has.
 void check_registers(const Program& program, Warp& warp, const ir::Op& op);

@@ -1,4 +1,5 @@
 #include "check/simulator/shared_memory.h"
+#include "ir/evaluate.h"
 
 #include <algorithm>
 #include <bit>
@@ -221,19 +222,21 @@ void SharedMemory::land(uint32_t address, const uint8_t* bytes, uint32_t size) {
   std::memcpy(&bytes_[address - kBase], bytes, size);
 }
 
-void SharedMemory::add_atomically(uint32_t address, uint32_t amount, const Access& access) {
-  uint32_t sum = 0;
-  const uint32_t offset = locate(address, sizeof sum, access);
-  check_reads(offset, sizeof sum, access);
-  for (uint32_t i = 0; i < sizeof sum; ++i) {
+uint64_t SharedMemory::update(uint32_t address, ir::AtomicKind kind, ir::Scalar scalar,
+                              uint64_t operand, const Access& access) {
+  const auto size = static_cast<uint32_t>(ir::byte_width(scalar));
+  const uint32_t offset = locate(address, size, access);
+  check_reads(offset, size, access);
+  for (uint32_t i = 0; i < size; ++i) {
     const ir::Op* const writer = last_write(offset + i).op;
-    if (writer == nullptr || writer->code != ir::Opcode::AddShared)
-      check_written(offset + i, access);
+    if (writer == nullptr || writer->code != access.op->code) check_written(offset + i, access);
   }
-  record_write(offset, sizeof sum, access);
-  std::memcpy(&sum, &bytes_[offset], sizeof sum);
-  sum += amount;
-  std::memcpy(&bytes_[offset], &sum, sizeof sum);
+  record_write(offset, size, access);
+  uint64_t old = 0;
+  std::memcpy(&old, &bytes_[offset], size);
+  const uint64_t next = ir::evaluate_atomic(kind, scalar, old, operand);
+  std::memcpy(&bytes_[offset], &next, size);
+  return old;
 }
 
 void SharedMemory::reserve(uint32_t address, const Access& access) {

@@ -48,7 +48,9 @@ class SharedMemory {
   void write_chunk_async(uint32_t address, const uint8_t* bytes, const Access& access);
   /// Overwrites what an unfinished copy has claimed.
   void land(uint32_t address, const uint8_t* bytes, uint32_t size);
-  void add_atomically(uint32_t address, uint32_t amount, const Access& access);
+  /// An atomic operation, which gives the old value.
+  uint64_t update(uint32_t address, ir::AtomicKind kind, ir::Scalar scalar, uint64_t operand,
+                  const Access& access);
 
   /// Makes 8 bytes an mbarrier, which no other access may touch, or frees them again.
   void reserve(uint32_t address, const Access& access);

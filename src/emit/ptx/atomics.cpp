@@ -84,6 +84,18 @@ void write_update(Kernel& kernel, const Op& op, std::string_view operation, Piec
   kernel.line("#red.#.global.# #,#", guard, semantics(op), operation, address, value);
 }
 
+void write_shared_atomic(Kernel& kernel, const Op& op) {
+  const Address address = kernel.address(op.operands[0], op.attribute(1));
+  const Operand value = kernel.in_register(op.operands[2]);
+  const Operand old = old_values(kernel, op, 1).front();
+  const std::string operation =
+      atomic_operation(op.attribute<AtomicKind>(2), kernel.scalar(op.operands[2]));
+  if (kernel.scalar(op.operands[2]) == Scalar::BF16) kernel.dialect.use(kTensorCopies);
+  if (is_false(kernel.in(op.operands[1]))) return;
+  kernel.line("#atom.shared.# #,#,#", Guard{kernel.in(op.operands[1])}, operation, old, address,
+              value);
+}
+
 /// Before sm_90 there is no atomic addition of bf16.
 void write_bf16_add_by_swapping(Kernel& kernel, const Op& op, Operand old, Address address,
                                 Operand value) {
@@ -153,6 +165,7 @@ void write_vector_add(Kernel& kernel, const Op& op, const Operands& olds, const 
 }  // namespace
 
 void write_atomic_op(Kernel& kernel, const Op& op) {
+  if (op.code == Opcode::AtomicShared) return write_shared_atomic(kernel, op);
   if (op.code == Opcode::Fence) {
     // Fences that only acquire or only release came with PTX 8.6, and cost the same.
     if (ordering_of(op) != Ordering::Relaxed) kernel.line("fence.acq_rel.#", scope_of(op));

@@ -242,6 +242,7 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::Atomic:
     case Opcode::AtomicCas:
     case Opcode::AddGlobal:
+    case Opcode::AtomicShared:
     case Opcode::Fence: return write_atomic_op(kernel, op);
 
     case Opcode::MbarInit:

@@ -166,6 +166,7 @@ void write_memory_op(Kernel& kernel, const Op& op) {
     case Opcode::Shuffle: return write_shuffle(kernel, op);
     case Opcode::Barrier: return write_barrier(kernel);
     case Opcode::Meet: return kernel.line("bar.sync 1,#", op.attribute(0));
+    case Opcode::MeetRole: return kernel.line("bar.sync #,#", op.attribute(0), op.attribute(1));
     case Opcode::SyncWarp: return kernel.line("bar.warp.sync -1");
     case Opcode::Elect: return write_election(kernel, op);
     case Opcode::FenceShared:

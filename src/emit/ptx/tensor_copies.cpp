@@ -1,5 +1,6 @@
 // TMA, and the mbarriers on which copies report.
 
+#include <array>
 #include "emit/ptx/kernel.h"
 
 namespace despina::emit::nvptx {
@@ -37,6 +38,13 @@ void write_box_copy(Kernel& kernel, const Op& op) {
   const Address box = kernel.address(op.operands[0], op.attribute(1));
   const Operand map = map_address(kernel, op.attribute(2));
   const Operands coordinates = kernel.in_registers(std::span(op.operands).subspan(loads ? 3 : 2));
+  if (!loads && op.attributes.size() > 3) {
+    static constexpr std::array<std::string_view, 9> kinds = {"add", "add", "and", "or", "xor",
+                                                              "min", "min", "max", "max"};
+    return kernel.line("#cp.reduce.async.bulk.tensor.#d.global.shared::cta.#.bulk_group [#,#],#",
+                       guard, coordinates.size(), kinds.at(op.attribute<size_t>(3)), map,
+                       coordinates, box);
+  }
   if (!loads) {
     return kernel.line("#cp.async.bulk.tensor.#d.global.shared::cta.bulk_group [#,#],#", guard,
                        coordinates.size(), map, coordinates, box);
@@ -67,12 +75,18 @@ void write_mbarrier_op(Kernel& kernel, const Op& op) {
     case Opcode::MbarInit:
       return kernel.line("#mbarrier.init.shared.b64 #,#", guard, address, op.attribute(2));
     case Opcode::MbarInvalidate: return kernel.line("#mbarrier.inval.shared.b64 #", guard, address);
-    case Opcode::MbarArrive: return kernel.line("#mbarrier.arrive.shared.b64 _,#", guard, address);
+    case Opcode::MbarArrive:
+      if (op.attributes.size() == 2) {
+        return kernel.line("#mbarrier.arrive.shared.b64 _,#", guard, address);
+      }
+      kernel.dialect.use(kTensorCopies);
+      return kernel.line("#mbarrier.arrive.shared.b64 _,#,#", guard, address, op.attribute(2));
     case Opcode::MbarExpect:
       return kernel.line("#mbarrier.arrive.expect_tx.shared.b64 _,#,#", guard, address,
                          kernel.in(op.operands[2]));
     case Opcode::MbarTrack:
-      return kernel.line("#cp.async.mbarrier.arrive.noinc.shared.b64 #", guard, address);
+      return kernel.line("#cp.async.mbarrier.arrive#.shared.b64 #", guard,
+                         op.attributes.size() == 2 ? ".noinc" : "", address);
     default: return write_wait(kernel, op, address);
   }
 }

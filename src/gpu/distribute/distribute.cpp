@@ -5,6 +5,7 @@
 #include <deque>
 #include <utility>
 
+#include "gpu/distribute/authored.h"
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
 #include "gpu/distribute/extract.h"
@@ -12,6 +13,7 @@
 #include "gpu/distribute/global_memory.h"
 #include "gpu/distribute/pipes.h"
 #include "gpu/distribute/uncommon.h"
+#include "gpu/distribute/workers.h"
 
 namespace despina::gpu {
 
@@ -29,21 +31,25 @@ bool is_symmetric(const Region& combiner) {
 
 class Distributor {
  public:
-  Distributor(const Function& scheduled, ThreadBuilder& out)
+  Distributor(const Function& scheduled, ThreadBuilder& out, const Context& context)
       : scheduled_(scheduled),
         facts_(scheduled),
         uses_(use_counts(scheduled)),
         out_(out),
         values_(scheduled, out),
         elements_(out, values_, facts_),
-        footprints_(out, values_, facts_) {}
+        footprints_(out, values_, facts_),
+        authored_(out, values_, context),
+        workers_(out, values_) {}
 
   void run() {
     values_.define_flattened(scheduled_.body.arguments, out_.function().body.arguments);
     walk(scheduled_.body, [&](const Op& op) {
       if (op.code == Opcode::Alloc) values_.declare(op);
     });
+    workers_.start([&](const Region& region) { lower_all(region); });
     lower_all(scheduled_.body);
+    workers_.dismiss();
     out_.finish();
   }
 
@@ -89,6 +95,7 @@ class Distributor {
   }
 
   void lower(const Op& op, Operands in) {
+    if (authored_.write(op) || workers_.write(op)) return;
     if (is_access(op.code)) return lower_access(op, in);
     switch (op.code) {
       case Opcode::For:
@@ -188,7 +195,9 @@ class Distributor {
     const bool is_used = !op.results.empty() && uses_[op.result().id] != 0;
     footprints_.mark(op, is_used);
     switch (op.code) {
-      case Opcode::CopyAsync: return copy_to_shared(out_, access, values_.stage_of(op));
+      case Opcode::CopyAsync:
+        authored_.fit_copy(op, access);
+        return copy_to_shared(out_, access, values_.stage_of(op));
       case Opcode::Store: return store_global(out_, access, registers(in[2]));
       case Opcode::Load:
         return values_.define(op.result(), load_global(out_, access, registers(in[2])));
@@ -292,6 +301,8 @@ class Distributor {
   ValueTable values_;
   ElementWriter elements_;
   FootprintMarker footprints_;
+  AuthoredWriter authored_;
+  WorkerWriter workers_;
 };
 
 }  // namespace
@@ -311,7 +322,7 @@ void distribute(Function& function, const Context& context) {
     threads.add_parameter(function.parameters[i], function.scalar(function.body.arguments[i]));
   }
   ThreadBuilder out(threads, function, context.target);
-  Distributor(function, out).run();
+  Distributor(function, out, context).run();
   function = std::move(threads);
 }
 

@@ -113,10 +113,13 @@ class Descriptors {
 
   Value at(uint32_t index) const {
     // Offsets count 16 bytes. The leading one leads to the next panel, the other eight rows down.
-    const int64_t leading = is_transposed_ ? matrix_.panel_bytes >> 4 & 0x3FFF : 1;
+    const bool is_usual = matrix_.stride_bytes == 0;
+    const int usual_leading = is_transposed_ ? matrix_.panel_bytes : kVectorBytes;
+    const int64_t leading = (is_usual ? usual_leading : matrix_.leading_bytes) >> 4 & 0x3FFF;
+    const int64_t stride = (is_usual ? 8 * matrix_.row_bytes : matrix_.stride_bytes) >> 4;
     const int64_t low = matrix_.tile.layout.offset_of(index) >> 4 | leading << 16;
     const int64_t swizzle = 8 - log2_of(matrix_.row_bytes);
-    const int64_t high = 8 * matrix_.row_bytes >> 4 | swizzle << 30;
+    const int64_t high = stride | swizzle << 30;
     return out_.make(Opcode::Pack, Scalar::I64,
                      {out_.binary(Opcode::Add, start_, low), out_.i32(high)});
   }
@@ -140,8 +143,8 @@ class GroupProduct {
         b_(out, b, product.layouts.b, product.shape.b_index(0, 1, 0)) {
     const uint32_t split =
         product.layouts.c.selected_by(out.block.lane_bits) & (product.shape.n - 1);
-    columns_ = std::min(product.shape.n >> std::popcount(split),
-                        widest_wgmma(out.function(), out.target.tuning()));
+    columns_ = std::min({1U << std::countr_zero(split | product.shape.n), product.most_columns,
+                         widest_wgmma(out.function(), out.target.tuning())});
     if (a) a_.emplace(out, *a, product.layouts.a, 1);
     attributes_ = {a ? a->tile.buffer : -1,
                    b.tile.buffer,
@@ -176,7 +179,8 @@ class GroupProduct {
       for (uint32_t k = first; k < end; k += fragments_.depth()) {
         Op mma{.code = Opcode::Wgmma, .operands = *next_left++, .attributes = attributes_};
         mma.operands.push_back(b_.at(product_.shape.b_index(0, k, column)));
-        mma.operands.push_back(out_.boolean(!from_zero || k != first));
+        const bool is_chosen = product_.adds && !from_zero && k == first;
+        mma.operands.push_back(is_chosen ? product_.adds : out_.boolean(!from_zero || k != first));
         append(mma.operands, running);
         running = out_.add(std::move(mma), out_.types_of(running));
       }
@@ -286,6 +290,10 @@ Values multiply_by_threads(ThreadBuilder& out, const Product& product, const Sha
   part.c.assign(arguments.begin() + 1, arguments.end());
   loop.regions.push_back(out.close_region(add_products(out, part, depth)));
   return out.add(std::move(loop), sums);
+}
+
+Values multiply_in_registers(ThreadBuilder& out, const Product& product) {
+  return add_products(out, product, product.shape.k);
 }
 
 Values multiply_by_warps(ThreadBuilder& out, const Product& product) {

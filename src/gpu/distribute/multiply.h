@@ -16,12 +16,17 @@ struct Product {
   ir::Values a;
   ir::Values b;
   ir::Values c;
+  ir::Value adds;                      ///< For a wgmma: whether c counts. None means that it does.
+  uint32_t most_columns = UINT32_MAX;  ///< Of one wgmma.
 };
 
 /// With multiply-adds, in a loop over K that reads its operands a few steps at a time. Unrolled, a
 /// tile that was sized for tensor cores would be thousands of instructions, and would spill.
 ir::Values multiply_by_threads(ThreadBuilder& out, const Product& product, const SharedTile& a,
                                const SharedTile& b);
+/// With multiply-adds, from operands that have all of K in each thread.
+ir::Values multiply_in_registers(ThreadBuilder& out, const Product& product);
+
 ir::Values multiply_by_warps(ThreadBuilder& out, const Product& product);
 /// With instructions of `size` rows and columns.
 ir::Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size);
@@ -31,6 +36,9 @@ struct SharedMatrix {
   SharedTile tile;
   int row_bytes;
   int panel_bytes;
+  /// If not zero, the offsets of a descriptor for any other arrangement that wgmma reads.
+  int leading_bytes = 0;
+  int stride_bytes = 0;
 };
 
 /// Starts the product; only WgmmaWait makes the result usable. A `coarse_limit` other than zero

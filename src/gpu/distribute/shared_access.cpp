@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 namespace despina::gpu {
 
@@ -21,14 +22,17 @@ struct AccessPlan {
 class AccessPlanner {
  public:
   AccessPlanner(const SharedTile& tile, const Layout& layout)
-      : shared_(tile.layout), layout_(layout), element_bytes_(byte_width(tile.element)) {}
+      : shared_(tile.layout),
+        layout_(layout),
+        element_bytes_(byte_width(tile.element)),
+        widest_(tile.widest) {}
 
   AccessPlan plan(bool may_use_matrices) const {
-    if (may_use_matrices) {
+    if (may_use_matrices && widest_ == kVectorBytes) {
       if (auto matrix = plain_matrices()) return *matrix;
       if (auto matrix = transposed_matrices()) return *matrix;
     }
-    return {.group = vector(kVectorBytes), .addressed = layout_.thread};
+    return {.group = vector(widest_), .addressed = layout_.thread};
   }
 
  private:
@@ -89,6 +93,7 @@ class AccessPlanner {
   const SharedLayout& shared_;
   const Layout& layout_;
   const uint32_t element_bytes_;
+  const uint32_t widest_;
 };
 
 }  // namespace
@@ -119,7 +124,12 @@ Address SharedAddresses::at(uint32_t index) const {
   // Where no thread's offset has a bit, exclusive or is addition, which the instruction does.
   const uint32_t offset = tile_.layout.offset_of(index);
   const Value mixed = out_.binary(Opcode::Xor, thread_offset_, offset & thread_span_);
-  return {out_.binary(Opcode::Add, tile_.base, mixed), offset & ~thread_span_};
+  Value address = out_.binary(Opcode::Add, tile_.base, mixed);
+  for (const auto& [shift, bytes] : tile_.paddings) {
+    const Value intervals = out_.binary(Opcode::ShrU, mixed, shift);
+    address = out_.binary(Opcode::Add, address, out_.binary(Opcode::Mul, intervals, bytes));
+  }
+  return {address, padded(offset & ~thread_span_, tile_.paddings)};
 }
 
 Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout) {
@@ -138,6 +148,30 @@ Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& lay
     plan.group.scatter(layout, registers, start, out.from_words(loaded, tile.element));
   }
   return registers;
+}
+
+int bank_conflicts(const SharedTile& tile, const Layout& layout, bool may_use_matrices) {
+  constexpr int kBanks = 32;
+  constexpr int kBankBytes = 4;
+  const AccessPlan plan = AccessPlanner(tile, layout).plan(may_use_matrices);
+  const int bytes = plan.is_matrix ? kVectorBytes
+                                   : static_cast<int>(plan.group.size()) * byte_width(tile.element);
+  // The lanes that are served together. Each starts in a bank of its own or in the same.
+  const int lanes = kBanks * kBankBytes / std::max(bytes, kBankBytes);
+  std::array<std::set<int64_t>, kBanks> words;
+  for (int lane = 0; lane < lanes; ++lane) {
+    uint32_t index = 0;
+    for (const int t : bits_of(lane)) index ^= mask_of(plan.addressed[t]);
+    const int64_t word = padded(tile.layout.offset_of(index), tile.paddings) / kBankBytes;
+    words[word % kBanks].insert(word);
+  }
+  return static_cast<int>(std::ranges::max_element(words, {}, &std::set<int64_t>::size)->size());
+}
+
+Group adjacent_part(const SharedTile& tile, const Layout& layout, const Group& wanted) {
+  Group part = AccessPlanner(tile, layout).plan(false).group;
+  part.bits.erase(std::ranges::mismatch(part.bits, wanted.bits).in1, part.bits.end());
+  return part;
 }
 
 void store_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout,

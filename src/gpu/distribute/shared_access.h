@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpu/distribute/threads.h"
+#include "ir/authored.h"
 
 // Moves tiles between registers and shared memory, with the widest instructions that fit.
 
@@ -14,6 +15,8 @@ struct SharedTile {
   /// Of a slice that is chosen at run time: its offset, and the bits that this may have.
   ir::Value slice;
   uint32_t slice_span = 0;
+  std::vector<ir::Padding> paddings;
+  uint32_t widest = kVectorBytes;  ///< The most bytes that its slice and paddings keep together.
 };
 
 /// The slice of a tile whose flat bits in `chosen` spell `number`.
@@ -42,6 +45,12 @@ class SharedAddresses {
 };
 
 ir::Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout);
+
+/// How many times as long as its bytes need one instruction takes, for conflicts between banks.
+int bank_conflicts(const SharedTile& tile, const Layout& layout, bool may_use_matrices);
+
+/// The elements of `wanted`, from the first, that lie side by side in the tile.
+Group adjacent_part(const SharedTile& tile, const Layout& layout, const Group& wanted);
 
 /// All threads that hold a copy store it, unless a predicate is given.
 void store_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout,

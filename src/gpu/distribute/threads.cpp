@@ -8,8 +8,19 @@ namespace despina::gpu {
 
 using namespace ir;
 
+void ThreadBuilder::serve(Block role, int first_thread) {
+  block = role;
+  exchanges.serve(role);
+  first_thread_ = first_thread;
+  uniform_thread_id_ = {};
+}
+
 Value ThreadBuilder::thread_id() {
-  return make(Opcode::ThreadId, Scalar::I32, {});
+  const Value in_program = make(Opcode::ThreadId, Scalar::I32, {});
+  if (first_thread_ == 0) return in_program;
+  // The mask keeps true the range that is deduced from the count of the role's threads.
+  const int last = block.threads() - 1;
+  return binary(Opcode::And, binary(Opcode::Add, in_program, -first_thread_ & last), last);
 }
 
 Value ThreadBuilder::sum_of_bits(Value number, int limit, std::span<const uint32_t> terms) {

@@ -16,10 +16,15 @@ class ThreadBuilder : public ir::Folder {
       : Folder(threads), target(target), block(scheduled.block), exchanges(scheduled, target) {}
 
   const Target& target;
-  const Block block;
-  const ExchangePlanner exchanges;
+  Block block;  ///< Of the role whose code is being written.
+  ExchangePlanner exchanges;
   /// The buffers that the current operation has yet to take.
   std::deque<int> scratch;
+
+  /// From now on code is for these warps, whose threads are numbered from `first_thread`.
+  void serve(Block role, int first_thread);
+  /// This thread's number within its role.
+  ir::Value thread_id();
 
   /// The exclusive or of `terms[t]` over the set bits t of this thread's number.
   ir::Value thread_sum(std::span<const uint32_t> terms);
@@ -47,7 +52,7 @@ class ThreadBuilder : public ir::Folder {
   ir::Value buffer_base(int buffer);
 
  private:
-  ir::Value thread_id();
+  int first_thread_ = 0;
 
   ir::Value uniform_thread_id_;
 };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "gpu/buffers.h"
+#include "ir/authored.h"
 
 namespace despina::gpu {
 
@@ -71,6 +72,8 @@ void ValueTable::declare(const Op& alloc) {
   buffers_[alloc.result().id] = static_cast<int>(buffers.size());
   buffers.push_back({purpose_of(alloc, type), alloc.location, static_cast<int>(bytes_of(type)),
                      alignment_of(type), alloc.attribute<int>(0)});
+  // Scheduled IR has the barriers for these.
+  buffers.back().is_piped = type.kind() == Kind::Words;
 }
 
 Attributes ValueTable::with_buffers(const Op& wait) const {
@@ -83,12 +86,28 @@ Attributes ValueTable::with_buffers(const Op& wait) const {
 
 SharedTile ValueTable::stage_of(const Op& op) {
   const auto named = buffer_operand(scheduled, op);
+  if (const Op* window = definitions[named->id]; window->code == Opcode::Window) {
+    return window_at(*window, scalar(named[1]));
+  }
   const Type& type = scheduled.type(*named);
   const int number = buffer(*named);
   const Value offset = out_.binary(Opcode::Mul, scalar(named[1]), stage_bytes(type));
   const auto arrange = type.is_transposed() ? twice_swizzled_layout : swizzled_layout;
   return {number, out_.binary(Opcode::Add, out_.buffer_base(number), offset),
           arrange(type, type.inner_axis()), type.scalar()};
+}
+
+SharedTile ValueTable::window_at(const Op& window, Value offset) {
+  const int number = buffer(window.operands[0]);
+  SharedTile tile{.buffer = number,
+                  .base = out_.binary(Opcode::Add, out_.buffer_base(number), offset),
+                  .element = scheduled.scalar(window.result()),
+                  .slice_span = window.attribute<uint32_t>(kWindowSlice),
+                  .paddings = paddings_of(scheduled, window),
+                  .widest = window.attribute<uint32_t>(kWindowWidest)};
+  tile.slice = out_.i32(tile.slice_span);
+  std::ranges::copy(offsets_of(scheduled, window), tile.layout.offset.begin());
+  return tile;
 }
 
 SharedMatrix ValueTable::matrix_of(Value view) {

@@ -44,6 +44,7 @@ class ValueTable {
 
  private:
   size_t register_count(ir::Value value) const;
+  SharedTile window_at(const ir::Op& window, ir::Value offset);
 
   ThreadBuilder& out_;
   std::vector<ir::Values> registers_;

@@ -38,6 +38,7 @@ std::vector<SharedUse> shared_uses(const Op& op) {
     case Opcode::TensorLoad:
     case Opcode::MbarInit:
     case Opcode::MbarInvalidate: add(Kind::Write, 0, 1); break;
+    case Opcode::AtomicShared:
     case Opcode::AddShared: add(Kind::Add, 0, 1); break;
     case Opcode::Wgmma: add(Kind::Read, kMmaBufferA, kMmaBufferB + 1); break;
     case Opcode::WgmmaWait: add(Kind::Read, 1, op.attributes.size()); break;

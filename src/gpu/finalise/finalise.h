@@ -29,6 +29,9 @@ void widen_from_words(ir::Function& threads, const Context& context);
 /// writes, and removes the marks that told of them.
 void place_barriers(ir::Function& threads, const Context& context);
 
+/// Makes each Barrier that follows a MeetRole in its region, at any depth, one for that role.
+void name_role_barriers(ir::Function& threads, const Context& context);
+
 /// Turns a Select into an If where much arithmetic serves its true side alone. The math functions
 /// compute their rare cases that way, such as the sine of a huge angle.
 void branch_around_rare_work(ir::Function& threads, const Context& context);

@@ -6,6 +6,7 @@
 #include "gpu/buffers.h"
 #include "gpu/layout/layout.h"
 #include "gpu/plan/model.h"
+#include "ir/authored.h"
 
 namespace despina::gpu {
 
@@ -27,12 +28,29 @@ struct Allocation {
   int alignment;
   Lifetime lifetime;
   int64_t offset = 0;
+  /// The workers' region that alone uses it, if one does, and its lifetime there.
+  const Region* role = nullptr;
+  Lifetime in_role;
+
+  bool overlaps(const Allocation& other) const {
+    return role != nullptr && role == other.role ? in_role.overlaps(other.in_role)
+                                                 : lifetime.overlaps(other.lifetime);
+  }
+};
+
+/// The region of some worker warps. They run it at any time from their Fork to the next Rejoin.
+struct Worker {
+  const Region* region;
+  Lifetime text;
+  Lifetime running;
 };
 
 class Liveness {
  public:
   explicit Liveness(Function& function) : function_(function), definitions_(definitions(function)) {
     visit(function.body);
+    // An author's mbarrier may never be invalidated, and then keeps its bytes.
+    for (const size_t number : mbarriers_) allocations_[number].lifetime.last = position_;
     // What one iteration leaves in a buffer for after the loop must outlast the later iterations.
     for (const Lifetime& loop : loops_) {
       for (Allocation& each : allocations_) {
@@ -41,15 +59,40 @@ class Liveness {
         }
       }
     }
+    for (Allocation& each : allocations_) spread_over_workers(each);
   }
 
   std::vector<Allocation> allocations() && { return std::move(allocations_); }
 
  private:
+  void spread_over_workers(Allocation& allocation) const {
+    const Lifetime own = allocation.in_role = allocation.lifetime;
+    for (const auto& [region, text, running] : workers_) {
+      if (!own.overlaps(text)) continue;
+      if (own.first >= text.first && own.last <= text.last) allocation.role = region;
+      allocation.lifetime = {std::min(allocation.lifetime.first, running.first),
+                             std::max(allocation.lifetime.last, running.last)};
+    }
+  }
+
+  void visit_regions(Op& op, int start) {
+    for (Region& inner : op.regions) {
+      const int first = position_ + 1;
+      visit(inner);
+      if (op.code == Opcode::Fork) workers_.push_back({&inner, {first, position_}, {start}});
+    }
+    if (op.code != Opcode::Rejoin) return;
+    for (Worker& worker : workers_) {
+      if (worker.running.last < 0) worker.running.last = position_;
+    }
+  }
+
   void touch(Value value) {
     if (function_.type(value).kind() == Kind::View) {
       value = *buffer_operand(function_, *view_source(function_, definitions_, value));
     }
+    const Op* window = definitions_[value.id];
+    if (window != nullptr && window->code == Opcode::Window) value = window->operands[0];
     const auto number = numbers_.find(value.id);
     if (number == numbers_.end()) return;
     Lifetime& lifetime = allocations_[number->second].lifetime;
@@ -58,6 +101,8 @@ class Liveness {
 
   void touch_all_of(const Op& op) {
     if (op.code == Opcode::PipeCreate || op.code == Opcode::Stage || is_view(op.code)) return;
+    if (op.code == Opcode::Window) return;
+    if (op.code == Opcode::Signal) mbarriers_.push_back(numbers_.at(op.operands[0].id));
     // A producer stands early in the text, but writes until the last wait, even if nothing reads.
     const Op& user = op.code == Opcode::PipeWait ? *definitions_[op.operands[0].id] : op;
     const size_t own = own_operands(function_, op).size();
@@ -77,7 +122,7 @@ class Liveness {
         allocations_.push_back({&op, bytes_of(type), alignment_of(type)});
       }
       touch_all_of(op);
-      for (Region& inner : op.regions) visit(inner);
+      visit_regions(op, start);
       if (op.code != Opcode::For && op.code != Opcode::While) continue;
       loops_.push_back({start, position_});
       // What a loop finds in a buffer must last for all of its iterations.
@@ -93,6 +138,8 @@ class Liveness {
   std::vector<Allocation> allocations_;
   std::unordered_map<uint32_t, size_t> numbers_;
   std::vector<Lifetime> loops_;
+  std::vector<Worker> workers_;
+  std::vector<size_t> mbarriers_;
   int position_ = 0;
 };
 
@@ -113,8 +160,7 @@ int64_t pack(std::vector<Allocation>& allocations) {
       });
     }
     for (const Allocation* taken : placed) {
-      if (!next.lifetime.overlaps(taken->lifetime) || taken->offset >= next.offset + next.bytes)
-        continue;
+      if (!next.overlaps(*taken) || taken->offset >= next.offset + next.bytes) continue;
       const int64_t end = std::max(next.offset, taken->offset + taken->bytes);
       next.offset = (end + next.alignment - 1) / next.alignment * next.alignment;
     }

@@ -7,6 +7,8 @@
 #include "gpu/layout/layout.h"
 #include "gpu/layout/tile_versions.h"
 #include "gpu/mma/mma.h"
+#include "gpu/roles.h"
+#include "ir/authored.h"
 
 namespace despina::gpu {
 
@@ -78,6 +80,10 @@ class LayoutWriter {
 
   void write(const Op& op) {
     if (has(op.code, Elementwise) || is_view(op.code)) return tiles_.evaluate(op, layout_of(op));
+    if (op.code == Opcode::Pin) {
+      const Layout layout = pinned_layout(op, function_.type(op.result()));
+      return tiles_.define_as(op.result(), layout, tiles_.get(op.operands[0], layout));
+    }
     // No analysis reads a promise about a tile.
     if (op.code == Opcode::Assume && function_.type(op.operands[0]).is_tile()) return;
     Op fresh{
@@ -86,6 +92,8 @@ class LayoutWriter {
       write_control(op, fresh);
     } else if (is_mma(op)) {
       write_mma(op, fresh);
+    } else if (op.code == Opcode::Multiply) {
+      write_multiply(op, fresh);
     } else if (op.code == Opcode::MmaWait) {
       write_wait(op, fresh);
     } else {
@@ -109,6 +117,15 @@ class LayoutWriter {
     const Value a = tiles_.get(op.operands[0], layouts.a);
     fresh.operands = {a, tiles_.get(op.operands[1], layouts.b), sums};
     fresh.results = {tiles_.define(op.result(), layouts.c)};
+  }
+
+  /// Each of its tiles comes from a Pin.
+  void write_multiply(const Op& op, Op& fresh) {
+    for (const Value operand : op.operands) {
+      const bool is_tile = function_.type(operand).is_in_registers();
+      fresh.operands.push_back(is_tile ? tiles_.get(operand, tiles_.home_of(operand)) : operand);
+    }
+    fresh.results = {tiles_.define(op.result(), tiles_.home_of(op.operands[2]))};
   }
 
   void write_wait(const Op& op, Op& fresh) {
@@ -179,7 +196,7 @@ class LayoutWriter {
 }  // namespace
 
 void assign_layouts(Function& function, const Context& context) {
-  LayoutWriter(function, context).run();
+  for_each_role(function, [&] { LayoutWriter(function, context).run(); });
 }
 
 }  // namespace despina::gpu

@@ -13,6 +13,7 @@
 #include "gpu/layout/traffic.h"
 #include "gpu/mma/mma.h"
 #include "gpu/plan/masked_tails.h"
+#include "ir/authored.h"
 
 namespace despina::gpu {
 
@@ -80,6 +81,7 @@ class Assigner {
     walk(function_.body, [&](const Op& op) { relate(op); });
     walk(function_.body, [&](const Op& op) { describe(op); });
     anchor_mmas();
+    anchor_pins();
     anchor_the_rest();
     return collect();
   }
@@ -111,7 +113,7 @@ class Assigner {
     from_formulas |= from_outside && from_held && !is_float(type(op.results[0]).scalar());
     const bool is_cheap = (has(op.code, Elementwise) && !has(op.code, Costly)) || is_view(op.code);
     Role role = Role::Held;
-    if (op.code == Opcode::SharedLoad) {
+    if (op.code == Opcode::SharedLoad && window_of(definitions_, op.operands[0]) == nullptr) {
       role = Role::Shared;
     } else if (depth > kDeepestFormula || returns_to_pairs(op)) {
       role = Role::Held;
@@ -173,6 +175,10 @@ class Assigner {
     const bool takes_tiles = !op.operands.empty() && type(op.operands[0]).is_in_registers();
     if (op.code == Opcode::MmaWait) {
       for (size_t i = 0; i < op.results.size(); ++i) join(op.results[i].id, op.operands[i]);
+    } else if (op.code == Opcode::Pin) {
+      pins_.push_back(&op);
+    } else if (op.code == Opcode::Multiply) {
+      join(op.result().id, op.operands[2]);
     } else if (is_mma(op) || op.code == Opcode::Gather) {
       join(op.result().id, op.operands.back());
     } else if (takes_tiles && works_apart(op.code)) {
@@ -354,6 +360,21 @@ class Assigner {
     flood();
   }
 
+  /// A tile takes the layout in which it is used before one to which it is converted.
+  void anchor_pins() {
+    obeys_author_ = true;
+    for (const Op* pin : pins_)
+      offer(family(pin->result()), pinned_layout(*pin, type(pin->result())));
+    for (const bool converts : {false, true}) {
+      for (const Op* pin : pins_) {
+        if (pin->attribute<bool>(kPinConverts) == converts)
+          want(pin->operands[0], pinned_layout(*pin, type(pin->result())));
+      }
+      flood();
+    }
+    obeys_author_ = false;
+  }
+
   void anchor_the_rest() {
     std::vector<std::pair<std::pair<int64_t, int64_t>, Family*>> ranked;
     for (Family* each : order_) {
@@ -497,6 +518,7 @@ class Assigner {
   /// The family's layout, unless the access would waste so much that converting costs less.
   Layout layout_for(const Op& access, const Layout& family_layout) {
     constexpr int64_t kSectorBytes = 32;
+    if (obeys_author_) return family_layout;
     const Type tile = type(access.operands[0]);
     const AccessShape shape = shape_of(access);
     int64_t vector = std::min(shape.vector, share_of(tile));
@@ -554,6 +576,8 @@ class Assigner {
   std::unordered_map<Node, Family> families_;
   std::vector<Family*> order_;
   std::vector<const Op*> mmas_;
+  std::vector<const Op*> pins_;
+  bool obeys_author_ = false;
   std::deque<Family*> fresh_;
   TrafficModel traffic_;
   Assignment result_;

@@ -136,6 +136,11 @@ ExchangePlanner::ExchangePlanner(const Function& scheduled, const Target& target
       limit_(exchange_limit(scheduled, target)),
       indexes_(contains(scheduled.body, Opcode::Extract)) {}
 
+void ExchangePlanner::serve(Block role) {
+  block_ = role;
+  limit_ = exchange_limit(Function{.block = role}, target_);
+}
+
 std::optional<WarpExchange> ExchangePlanner::within_warps(const Layout& from,
                                                           const Layout& to) const {
   WarpExchange exchange;

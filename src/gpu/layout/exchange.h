@@ -28,6 +28,9 @@ class ExchangePlanner {
  public:
   ExchangePlanner(const ir::Function& scheduled, const Target& target);
 
+  /// Plans for the warps of another role from now on.
+  void serve(Block role);
+
   /// Nothing if that cannot be done, or would cost more than shared memory.
   std::optional<WarpExchange> within_warps(const Layout& from, const Layout& to) const;
   SharedExchange through_shared(const Layout& from, const Layout& to, ir::Scalar element) const;
@@ -37,8 +40,8 @@ class ExchangePlanner {
 
  private:
   const Target& target_;
-  const Block block_;
-  const int limit_;
+  Block block_;
+  int limit_;
   const bool indexes_;  ///< Then threads hold long runs along an axis; see indexed.h.
 };
 

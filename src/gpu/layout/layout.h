@@ -17,4 +17,8 @@ void add_scratch(ir::Function& function, const Context& context);
 /// it keeps small ones apart, which saves barriers.
 void allocate_shared_memory(ir::Function& function, const Context& context);
 
+/// Places the barriers and proxy fences that order one role's uses of an author's words. What
+/// orders two roles, and every wait, is the author's to write.
+void order_windows(ir::Function& function, const Context& context);
+
 }  // namespace despina::gpu

@@ -3,6 +3,7 @@
 
 #include "gpu/layout/exchange.h"
 #include "gpu/layout/layout.h"
+#include "gpu/roles.h"
 
 namespace despina::gpu {
 
@@ -49,6 +50,7 @@ class ScratchAdder {
       case Opcode::Histogram: return to_hold(op.result());
       case Opcode::Clock: return to_share(op.result());
       case Opcode::Load: return has_effects(op) ? to_share(op.result()) : Types{};
+      case Opcode::WordsScatter:
       case Opcode::Atomic:
       case Opcode::AtomicCas: return uses_[op.result().id] != 0 ? to_share(op.result()) : Types{};
       default: return {};
@@ -120,7 +122,7 @@ class ScratchAdder {
 }  // namespace
 
 void add_scratch(Function& function, const Context& context) {
-  ScratchAdder(function, context.target).visit(function.body);
+  for_each_role(function, [&] { ScratchAdder(function, context.target).visit(function.body); });
 }
 
 }  // namespace despina::gpu

@@ -34,7 +34,8 @@ std::vector<Op> TileVersions::close_region() {
 /// All loads of one view share their versions.
 Value TileVersions::owner_of(Value old) const {
   const Op* op = definitions_[old.id];
-  return op != nullptr && op->code == Opcode::SharedLoad ? op->operands[0] : old;
+  const bool is_repeated = op != nullptr && assignment_.on_demand[old.id];
+  return is_repeated && op->code == Opcode::SharedLoad ? op->operands[0] : old;
 }
 
 Value TileVersions::new_tile(Value old, const Layout& layout) {
@@ -55,6 +56,11 @@ Value TileVersions::remember(Value old, const Layout& layout, size_t depth) {
 
 Value TileVersions::define(Value old, const Layout& layout) {
   return function_.type(old).is_in_registers() ? remember(old, layout, scopes_.size() - 1) : old;
+}
+
+void TileVersions::define_as(Value old, const Layout& layout, Value fresh) {
+  scopes_.back().versioned.push_back(old);
+  versions_[old.id].push_back({layout, scopes_.size() - 1, fresh});
 }
 
 Value TileVersions::get(Value old, const Layout& layout) {

@@ -16,6 +16,8 @@ class TileVersions {
 
   /// The new value that a held one starts as.
   ir::Value define(ir::Value old, const Layout& layout);
+  /// The same, for one that is another name for `fresh`.
+  void define_as(ir::Value old, const Layout& layout, ir::Value fresh);
   ir::Value get(ir::Value old, const Layout& layout);
   /// The layout in which the value was defined, or for one that is not held, a fair one.
   Layout home_of(ir::Value old) const;

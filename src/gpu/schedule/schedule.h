@@ -33,4 +33,11 @@ void copy_directly(ir::Function& function, const Context& context);
 /// Makes each wgmma asynchronous, and waits for it as late as its uses allow.
 void place_waits(ir::Function& function, const Context& context);
 
+/// Makes each region of a Fork compute for itself what it can and capture the rest, and counts the
+/// kernel's worker warps and registers.
+void isolate_roles(ir::Function& function, const Context& context);
+
+/// Keeps the words that a copy or a wgmma uses until the next wait for all such.
+void keep_until_waits(ir::Function& function, const Context& context);
+
 }  // namespace despina::gpu

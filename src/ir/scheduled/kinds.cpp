@@ -11,7 +11,8 @@ using enum Opcode;
 /// One letter for each operand and result; "*" after a letter allows any number of them.
 ///
 ///   t tile in registers   p pending sums   s either   o t or v   n i32   b i1
-///   B buffer   v view   m mbarriers   P pipe   c cursor   g c or n   a B, m or scratch
+///   B buffer   v view   m mbarriers   P pipe   c cursor   g c or n   a B, m, w or scratch
+///   w words   r pointer
 struct KindRow {
   Opcode code;
   std::string_view operands;
@@ -48,6 +49,15 @@ constexpr KindRow kKindRows[] = {
     {CursorAhead, "c", "c"},
     {WarpId, "", "n"},
     {FirstWarp, "nb", ""},
+    {Pin, "t", "t"},
+    {Window, "w", "B"},
+    {Keep, "w", ""},
+    {WordsGather, "tw", "t"},
+    {WordsScatter, "tttw", "t"},
+    {Signal, "wnbn", ""},
+    {BoxLoad, "rbvwnn*", ""},
+    {BoxStore, "rbvn*", ""},
+    {Multiply, "ootb", "t"},
 };
 
 bool is_of_class(char letter, const Type& type) {
@@ -65,7 +75,9 @@ bool is_of_class(char letter, const Type& type) {
     case 'P': return kind == Kind::Pipe;
     case 'c': return kind == Kind::Cursor;
     case 'g': return kind == Kind::Cursor || type == Scalar::I32;
-    default: return kind == Kind::Shared || kind == Kind::Mbarriers || kind == Kind::Scratch;
+    case 'w': return kind == Kind::Words;
+    case 'r': return type == Scalar::Ptr;
+    default: return kind == Kind::Shared || (kind >= Kind::Scratch && kind <= Kind::Words);
   }
 }
 
@@ -84,8 +96,8 @@ bool are_of_classes(std::string_view letters, std::span<const Type> types) {
 }
 
 bool may_take_scratch(Opcode code) {
-  constexpr Opcode kTakers[] = {Convert,   Reduce, Extract, Scan,   Gather,
-                                Histogram, Clock,  Load,    Atomic, AtomicCas};
+  constexpr Opcode kTakers[] = {Convert, Reduce, Extract, Scan,      Gather,      Histogram,
+                                Clock,   Load,   Atomic,  AtomicCas, WordsScatter};
   return std::ranges::count(kTakers, code) != 0;
 }
 
@@ -106,6 +118,7 @@ class KindRules {
     const auto* row = std::ranges::find(kKindRows, op_.code, &KindRow::code);
     if (op_.code == InlineAsm && !has_sound_pack())
       return "the pack names bits that its tiles lack";
+    if (op_.code == Fork) return {};
     if (row == std::end(kKindRows)) return of_ordinary();
     if (!are_of_classes(row->operands, in_)) return "the operands have the wrong types";
     if (!are_of_classes(row->results, out_)) return "the results have the wrong types";
@@ -140,7 +153,7 @@ class KindRules {
   }
 
   bool stages_agree() const {
-    if (op_.code == CopyWait || op_.code == MmaWait) return true;
+    if (op_.code == CopyWait || op_.code == MmaWait || op_.code == Window) return true;
     int stages = 0;
     const auto agrees = [&](const Type& type) {
       if (type.count() == 0 || type.kind() == Kind::Mbarriers) return true;

@@ -37,7 +37,12 @@ class LayoutRules {
     const auto selectors = kMaxThreadBits - std::ranges::count(layout.thread, kNoBit);
     return (layout.registers | layout.selected_by()) == type.size() - 1 &&
            std::popcount(layout.registers) + selectors == type.index_bits() &&
-           layout.selected_by(function_.block.thread_bits) == 0;
+           layout.selected_by(widest_role_bits()) == 0;
+  }
+
+  int widest_role_bits() const {
+    const auto workers = std::bit_floor(static_cast<unsigned>(function_.producer_threads) | 1U);
+    return std::max(function_.block.thread_bits, log2_of(workers));
   }
 
   bool are_alike(Value a, Value b) const { return function_.layout(a) == function_.layout(b); }
@@ -67,6 +72,7 @@ class LayoutRules {
       case Opcode::Mma:
       case Opcode::MmaAsync:
       case Opcode::Gather: return are_alike(in_.back(), op_.result());
+      case Opcode::Multiply: return are_alike(in_[2], op_.result());
       case Opcode::Reduce: return are_like(in_, in_[0]) && are_like(op_.results, op_.result());
       case Opcode::Extract:
         return function_.layout(op_.result()) ==

@@ -15,6 +15,9 @@ std::string_view kind_violation(const Function& function, const Op& op);
 /// If the function has layouts, each covers its tile, and only Convert changes one.
 std::string_view layout_violation(const Function& function, const Op& op);
 
+/// The attributes of what an author arranges make sense.
+std::string_view authored_violation(const Function& function, const Op& op);
+
 struct Violation {
   std::string_view reason;
   const Op* op = nullptr;

@@ -1,0 +1,7 @@
+"""Gluon's operations for each family of NVIDIA's GPUs."""
+
+from despina.gluon.language.nvidia import ampere, blackwell, hopper
+
+rubin = blackwell
+
+__all__ = ["ampere", "blackwell", "hopper", "rubin"]

@@ -1,0 +1,123 @@
+"""Layouts as linear maps: each bit of a register's, lane's, warp's or offset's number has a basis,
+and an element's coordinates are the exclusive or of the bases of the bits that are set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+Shape = tuple[int, ...]
+Basis = tuple[int, ...]
+
+NO_BIT = -1
+
+
+def log2(number: int, what: str = "every extent in Gluon") -> int:
+    if not isinstance(number, int) or number <= 0 or number.bit_count() != 1:
+        raise ValueError(f"{what} must be a power of 2, not {number!r}")
+    return number.bit_length() - 1
+
+
+def lowest_bit(number: int) -> int:
+    return number & -number
+
+
+def flat_index(basis: Sequence[int], shape: Sequence[int]) -> int:
+    """In row-major order."""
+    index = 0
+    for coordinate, extent in zip(basis, shape, strict=True):
+        index = index * extent + coordinate
+    return index
+
+
+def coordinates(index: int, shape: Sequence[int]) -> Basis:
+    found = []
+    for extent in reversed(shape):
+        index, coordinate = divmod(index, extent)
+        found.append(coordinate)
+    return tuple(reversed(found))
+
+
+def combined(number: int, terms: Iterable[int]) -> int:
+    """The exclusive or of the terms whose bits are set in the number."""
+    total = 0
+    for bit, term in enumerate(terms):
+        total ^= term if number >> bit & 1 else 0
+    return total
+
+
+def inverse(images: Sequence[int], bits: int) -> list[int] | None:
+    """For each of so many bits, a number that `images` map to it; None if one has no such."""
+    rows: dict[int, tuple[int, int]] = {}
+
+    def reduced(image: int, source: int) -> tuple[int, int]:
+        while image and image.bit_length() in rows:
+            other_image, other_source = rows[image.bit_length()]
+            image, source = image ^ other_image, source ^ other_source
+        return image, source
+
+    for bit, image in enumerate(images):
+        row = reduced(image, 1 << bit)
+        if row[0]:
+            rows[row[0].bit_length()] = row
+    solved = [reduced(1 << bit, 0) for bit in range(bits)]
+    return None if any(rest for rest, _ in solved) else [source for _, source in solved]
+
+
+class Spread(NamedTuple):
+    """A tile's elements over registers, lanes and warps, as flat indices."""
+
+    registers: tuple[int, ...]
+    lanes: tuple[int, ...]
+    warps: tuple[int, ...]
+
+    @property
+    def threads(self) -> tuple[int, ...]:
+        return self.lanes + self.warps
+
+    def thread_bits(self) -> list[int]:
+        """The one flat bit that each thread bit selects in the nearest layout that the IR has."""
+        taken = 0
+        bits = []
+        for basis in self.threads:
+            bits.append((basis & ~taken).bit_length() - 1)
+            taken |= 0 if bits[-1] == NO_BIT else 1 << bits[-1]
+        return bits
+
+    @property
+    def only_moves_bits(self) -> bool:
+        """Whether the IR has this very layout."""
+        used = [basis for basis in self.registers + self.threads if basis]
+        return len(set(used)) == len(used) and all(basis.bit_count() == 1 for basis in used)
+
+
+class Tiling:
+    """Lays bases down one after another, each past all earlier ones along its axis."""
+
+    def __init__(self, rank: int) -> None:
+        self.extents = [1] * rank
+        self.registers: list[Basis] = []
+        self.lanes: list[Basis] = []
+        self.warps: list[Basis] = []
+
+    def spread(self, level: list[Basis], axis: int, count: int) -> None:
+        for _ in range(log2(count, "every figure of a layout")):
+            level.append(tuple(e if at == axis else 0 for at, e in enumerate(self.extents)))
+            self.extents[axis] *= 2
+
+    def copy(self, level: list[Basis], count: int) -> None:
+        level += [(0,) * len(self.extents)] * log2(count, "every figure of a layout")
+
+    def fill(self, level: list[Basis], shape: Sequence[int], order: Iterable[int]) -> None:
+        for axis in order:
+            self.spread(level, axis, max(shape[axis] // self.extents[axis], 1))
+
+    def fitted(self, shape: Shape, order: Iterable[int]) -> Spread:
+        """More registers cover a larger tile, and a smaller one is held in copies."""
+        self.fill(self.registers, shape, order)
+
+        def flat(level: list[Basis]) -> tuple[int, ...]:
+            wrapped = ([c % e for c, e in zip(basis, shape, strict=True)] for basis in level)
+            return tuple(flat_index(basis, shape) for basis in wrapped)
+
+        return Spread(flat(self.registers), flat(self.lanes), flat(self.warps))

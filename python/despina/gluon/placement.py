@@ -1,0 +1,206 @@
+"""Where a view's elements lie within an allocation, and what hardware makes of that."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from despina.gluon.linear import Shape, combined, log2, lowest_bit
+from despina.gluon.shared_layouts import Paddings, SharedLayout
+
+VECTOR_BYTES = 16
+WIDEST_ALIGNMENT = 1024
+
+
+@dataclass(frozen=True)
+class Placement:
+    """All but the offset that is known only at run time. Everything counts bytes."""
+
+    element_bytes: int
+    shape: Shape
+    strides: tuple[int, ...]
+    """Of the first axes, which count tiles and may have any extent."""
+    offsets: tuple[int, ...]
+    """Of each bit of the flat index within a tile. They combine by exclusive or."""
+    paddings: Paddings
+    alignment: int
+    """Of the allocation plus the run-time offset."""
+    slice: int = 0
+    """It combines with the offsets too."""
+
+    @staticmethod
+    def of(shape: Shape, element_bytes: int, layout: SharedLayout) -> tuple[Placement, int]:
+        """A whole allocation, and its size before padding."""
+        leading = len(shape) - layout.tile_rank
+        if leading < 0 or not all(type(extent) is int and extent > 0 for extent in shape):
+            raise ValueError(f"{layout} cannot hold the shape {list(shape)}")
+        tile = shape[leading:]
+        offsets = tuple(offset * element_bytes for offset in layout.offsets(tile))
+        size = element_bytes << len(layout.offset_bases_for(tile))
+        strides = tuple(size * math.prod(shape[axis + 1 : leading]) for axis in range(leading))
+        paddings = layout.paddings(element_bytes)
+        placement = Placement(element_bytes, shape, strides, offsets, paddings, WIDEST_ALIGNMENT)
+        return placement, size * math.prod(shape[:leading])
+
+    def at_multiple_of(self, step: int) -> Placement:
+        return replace(self, alignment=min(self.alignment, lowest_bit(step) or self.alignment))
+
+    def as_tile(self) -> Placement:
+        """With the first axes as bits like any others."""
+        offsets = list(self.offsets)
+        for extent, stride in reversed(list(zip(self.shape, self.strides, strict=False))):
+            bits = log2(extent, "every extent of a tile that is used as a whole")
+            if bits and stride.bit_count() != 1:
+                raise ValueError(f"the tiles of this view of {list(self.shape)} do not form one")
+            offsets += [stride << bit for bit in range(bits)]
+        return replace(self, strides=(), offsets=tuple(offsets))
+
+    def along(self, axis: int) -> tuple[int, ...]:
+        """The offsets of the bits of an axis within the tile."""
+        first = log2(math.prod(self.shape[axis + 1 :]))
+        return self.offsets[first : first + log2(self.shape[axis])]
+
+    def _with_axes(self, shape: Sequence[int], axes: Sequence[tuple[int, ...]]) -> Placement:
+        return replace(self, shape=tuple(shape), offsets=sum(reversed(axes), ()))
+
+    def _tile_axes(self) -> list[tuple[int, ...]]:
+        return [self.along(axis) for axis in range(len(self.strides), len(self.shape))]
+
+    def indexed(self) -> tuple[Placement, int]:
+        """Without the first axis, and that axis's stride."""
+        if self.strides:
+            rest = replace(self, shape=self.shape[1:], strides=self.strides[1:])
+            return rest.at_multiple_of(self.strides[0]), self.strides[0]
+        first, *others = self._tile_axes()
+        rest = self._with_axes(self.shape[1:], others)
+        stride = first[0] if first else 0
+        touched = functools.reduce(operator.or_, (*rest.offsets, self.slice))
+        if any(
+            o != stride << bit or o <= touched or o.bit_count() != 1 for bit, o in enumerate(first)
+        ):
+            raise ValueError(
+                "index takes a first axis along which whole tiles follow each other; "
+                "allocate with one axis more than the layout has, or use slice"
+            )
+        return rest.at_multiple_of(stride), stride
+
+    def sliced(self, axis: int, start: int, length: int) -> tuple[Placement, int]:
+        """The slice, and what to add to the offset."""
+        if not 0 <= axis < len(self.shape) or not 0 <= start < start + length <= self.shape[axis]:
+            raise ValueError(
+                f"a view of {list(self.shape)} has no {length} elements from {start} on axis {axis}"
+            )
+        shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+        if axis < len(self.strides):
+            stride = self.strides[axis]
+            return replace(self, shape=shape).at_multiple_of(stride), start * stride
+        kept = log2(length, "the length of a slice within a tile")
+        if start % length:
+            raise ValueError(f"a slice of {length} starts at a multiple of that, not at {start}")
+        axes = self._tile_axes()
+        whole = axes[axis - len(self.strides)]
+        axes[axis - len(self.strides)] = whole[:kept]
+        moved = replace(self, slice=self.slice ^ combined(start, whole))
+        return moved._with_axes(shape, axes), 0
+
+    def permuted(self, order: Sequence[int]) -> Placement:
+        if sorted(order) != list(range(len(self.shape))):
+            raise ValueError(f"{list(order)} is no order of the axes of {list(self.shape)}")
+        leading = len(self.strides)
+        if list(order[:leading]) != list(range(leading)):
+            return self.as_tile().permuted(order)
+        axes = [self.along(axis) for axis in order[leading:]]
+        return self._with_axes([self.shape[axis] for axis in order], axes)
+
+    def reshaped(self, shape: Shape) -> Placement:
+        if math.prod(shape) != math.prod(self.shape):
+            raise ValueError(f"cannot reshape a view of {list(self.shape)} to {list(shape)}")
+        leading = len(self.strides)
+        return replace(
+            self if shape[:leading] == self.shape[:leading] else self.as_tile(), shape=shape
+        )
+
+    @property
+    def widest_access(self) -> int:
+        limits = [self.slice, self.alignment]
+        for shift, size in self.paddings:
+            limits += [1 << shift, size]
+        return min(VECTOR_BYTES, *(lowest_bit(limit) for limit in limits if limit))
+
+    # ---- For TMA and tensor cores, which swizzle addresses themselves ----
+
+    def _unswizzled(self, row_bytes: int) -> Placement | None:
+        """What hardware must be told, if its swizzle of such rows gives this placement."""
+
+        def plain(offset: int) -> int:
+            return offset ^ (offset >> 3 & row_bytes - VECTOR_BYTES)
+
+        offsets = tuple(map(plain, self.offsets))
+        is_aligned = self.alignment >= (8 * row_bytes if row_bytes > VECTOR_BYTES else VECTOR_BYTES)
+        is_plain = all(offset.bit_count() == 1 for offset in offsets)
+        if self.paddings or not is_aligned or not is_plain or plain(self.slice) != self.slice:
+            return None
+        return replace(self, offsets=offsets) if self.slice % VECTOR_BYTES == 0 else None
+
+    def suits_boxes(self, box: Sequence[int], swizzle_bytes: int) -> bool:
+        """Whether TMA's dense boxes put each element in its place."""
+        plain = self._unswizzled(max(swizzle_bytes, VECTOR_BYTES))
+        if plain is None:
+            return False
+        inside: list[int] = []
+        starts = [self.alignment, self.slice]
+        for axis in reversed(range(len(box))):
+            inside += plain.along(axis)[: log2(box[axis])]
+            starts += plain.along(axis)[log2(box[axis]) :]
+        is_dense = _doubling(inside, self.element_bytes) == len(inside)
+        return is_dense and all(start % 128 == 0 for start in starts)
+
+    def for_tensor_cores(self, depth_axis: int) -> Matrix | None:
+        """The description of a matrix under which one wgmma reads the most of it."""
+        described = []
+        for row_bytes in (128, 64, 32, VECTOR_BYTES):
+            if plain := self._unswizzled(row_bytes):
+                deep, across = plain.along(depth_axis), plain.along(1 - depth_axis)
+                describe = _along_depth if deep[0] == self.element_bytes else _across_depth
+                described.append(describe(deep, across, self.element_bytes, row_bytes))
+        return max(filter(None, described), default=None)
+
+
+class Matrix(NamedTuple):
+    lines: int
+    """How many rows of A, or columns of B, one descriptor reaches."""
+    row_bytes: int
+    leading_bytes: int
+    stride_bytes: int
+
+
+def _doubling(offsets: Sequence[int], first: int) -> int:
+    """How many of the offsets, from the start, are `first`, twice that, and so on."""
+    wrong = (bit for bit, offset in enumerate(offsets) if offset != first << bit)
+    return next(wrong, len(offsets))
+
+
+def _along_depth(deep: Shape, across: Shape, element_bytes: int, row_bytes: int) -> Matrix | None:
+    """A wgmma reads two times 16 bytes of K from each row, and its rows in sets of eight."""
+    half = log2(VECTOR_BYTES // element_bytes)
+    in_row = half + (row_bytes > VECTOR_BYTES)
+    if _doubling(deep, element_bytes) < in_row or _doubling(across, row_bytes) < 3:
+        return None
+    stride = across[3] if len(across) > 3 else 8 * row_bytes
+    return Matrix(8 << _doubling(across[3:], stride), row_bytes, deep[half], stride)
+
+
+def _across_depth(deep: Shape, across: Shape, element_bytes: int, row_bytes: int) -> Matrix | None:
+    """Only of 16-bit elements: each row has one step of K, and a wgmma reads two sets of eight."""
+    in_row = min(log2(row_bytes // 2), len(across))
+    if element_bytes != 2 or _doubling(across, 2) < in_row or _doubling(deep, row_bytes) < 3:
+        return None
+    next_panel = across[in_row] if len(across) > in_row else VECTOR_BYTES
+    lines = 1 << in_row + _doubling(across[in_row:], next_panel)
+    if row_bytes == VECTOR_BYTES:
+        return Matrix(lines, row_bytes, deep[3], next_panel)
+    return Matrix(lines, row_bytes, next_panel, deep[3])

@@ -1,0 +1,218 @@
+#include "gpu/distribute/authored.h"
+
+#include <string>
+
+#include "despina/error.h"
+#include "gpu/distribute/multiply.h"
+#include "ir/authored.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+std::string describe_conflicts(int ways) {
+  if (ways == 1) return "no bank conflicts";
+  return std::to_string(ways) + "-way bank conflicts; another swizzle or padding may avoid them";
+}
+
+/// The rows of A and the columns of B that the warps of a wgmma read follow from their sums.
+void follow_sums(const MmaShape& shape, const Layout& sums, Layout& operand, bool is_left) {
+  for (size_t t = 0; t < sums.thread.size(); ++t) {
+    const auto [batch, row, column] = shape.position_of(mask_of(sums.thread[t]));
+    const uint32_t index = is_left ? shape.a_index(0, row, 0) : shape.b_index(0, 0, column);
+    operand.thread[t] = index == 0 ? kNoBit : static_cast<int8_t>(log2_of(index));
+  }
+}
+
+}  // namespace
+
+bool AuthoredWriter::write(const Op& op) {
+  switch (op.code) {
+    case Opcode::SharedLoad:
+    case Opcode::SharedStore: report_conflicts(op); return false;
+    case Opcode::Window:
+    case Opcode::Keep: break;
+    case Opcode::WordsGather: gather(op); break;
+    case Opcode::WordsScatter: scatter(op); break;
+    case Opcode::Signal: signal(op); break;
+    case Opcode::BoxLoad:
+    case Opcode::BoxStore: copy_boxes(op); break;
+    case Opcode::BoxWait:
+      out_.effect(Opcode::TensorWait, {}, op.attributes);
+      // Other threads may go on to read what was written.
+      if (!op.attribute<bool>(1)) out_.effect(Opcode::Barrier, {});
+      break;
+    case Opcode::Multiply: values_.define(op.result(), multiply(op)); break;
+    default: return false;
+  }
+  return true;
+}
+
+void AuthoredWriter::fit_copy(const Op& copy, TileAccess& access) const {
+  constexpr size_t kNarrowestCopy = 4;
+  if (values_.definitions[copy.operands[2].id]->code != Opcode::Window) return;
+  const SharedTile tile = values_.stage_of(copy);
+  access.vector = adjacent_part(tile, access.layout, access.vector);
+  const size_t bytes = access.vector.size() * byte_width(tile.element);
+  if (bytes >= kNarrowestCopy) return;
+  throw CompileError(
+      "an asynchronous copy moves 4, 8 or 16 bytes at a time, but here only " +
+          std::to_string(bytes) +
+          " are known to be neighbours in a thread, in global and in shared memory, and aligned "
+          "and masked as one; give each thread a longer run, or use load and store",
+      scheduled_.frames(copy.location));
+}
+
+Value AuthoredWriter::address(Value words, Value offset) const {
+  return out_.binary(Opcode::Add, out_.buffer_base(values_.buffer(words)), offset);
+}
+
+void AuthoredWriter::by_leader(Value condition, const std::function<void(Value)>& emit) const {
+  std::array<uint32_t, kMaxThreadBits> terms{};
+  for (int t = out_.block.lane_bits; t < out_.block.thread_bits; ++t) terms[t] = mask_of(t);
+  const Value is_first = out_.compare(Predicate::Eq, out_.warp_sum(terms), 0);
+  const Value leads = out_.binary(Opcode::And, is_first, condition);
+  const auto elect = [&] { emit(out_.make(Opcode::Elect, Scalar::I1, {})); };
+  if (out_.constant_of(leads).value_or(0) != 0) return elect();
+  out_.when(leads, elect);
+}
+
+SharedTile AuthoredWriter::tile_for_hardware(Value view) const {
+  SharedTile tile = values_.matrix_of(view).tile;
+  tile.base = out_.binary(Opcode::Add, tile.base, tile.slice);
+  return tile;
+}
+
+void AuthoredWriter::report_conflicts(const Op& op) const {
+  if (context_.remarks == nullptr) return;
+  const bool loads = op.code == Opcode::SharedLoad;
+  const Op& place = loads ? *values_.definitions[op.operands[0].id] : op;
+  const bool is_windowed = loads ? window_of(values_.definitions, op.operands[0]) != nullptr
+                                 : values_.definitions[op.operands[1].id]->code == Opcode::Window;
+  if (!is_windowed) return;
+  const Value tile = loads ? op.result() : op.operands[0];
+  const int ways = bank_conflicts(values_.stage_of(place), scheduled_.layout(tile),
+                                  loads ? out_.target.load_matrix : out_.target.store_matrix);
+  context_.remark(op.location, std::string(loads ? "shared load" : "shared store") + " of " +
+                                   scheduled_.type(tile).as(Kind::Plain).text() + ": " +
+                                   describe_conflicts(ways));
+}
+
+void AuthoredWriter::gather(const Op& op) const {
+  const Value words = op.operands[1];
+  Values elements;
+  for (const Value offset : values_.registers(op.operands[0])) {
+    elements.push_back(out_.make(Opcode::LoadShared, scheduled_.scalar(op.result()),
+                                 {address(words, offset)}, {values_.buffer(words), 0}));
+  }
+  values_.define(op.result(), std::move(elements));
+}
+
+void AuthoredWriter::scatter(const Op& op) const {
+  const Value words = op.operands[3];
+  const Bundle tiles = values_.bundle(std::span(op.operands).first(3));
+  const Layout layout = scheduled_.layout(op.result());
+  Values old;
+  for (size_t r = 0; r < tiles[0].size(); ++r) {
+    const Value is_live = out_.binary(Opcode::And, tiles[1][r], out_.is_owner(layout));
+    const Values operands = {address(words, tiles[0][r]), is_live, tiles[2][r]};
+    if (op.attribute<AtomicKind>(0) == AtomicKind::Store) {
+      out_.effect(Opcode::StoreShared, operands, {values_.buffer(words), 0});
+    } else {
+      old.push_back(out_.make(Opcode::AtomicShared, out_.type(tiles[2][r]), operands,
+                              {values_.buffer(words), 0, op.attribute(0)}));
+    }
+  }
+  values_.define(op.result(), out_.scratch.empty() ? old : share_from_owner(out_, old, layout));
+}
+
+void AuthoredWriter::signal(const Op& op) const {
+  const Value at = address(op.operands[0], scalar(op, 1));
+  const int64_t count = op.attribute(1);
+  const auto emit = [&](Opcode code, Value predicate, const Values& more, const Attributes& notes) {
+    Op fresh{.code = code,
+             .operands = {at, predicate},
+             .attributes = {values_.buffer(op.operands[0]), 0}};
+    append(fresh.operands, more);
+    append(fresh.attributes, notes);
+    out_.add(std::move(fresh), {});
+  };
+  const auto lead = [&](Opcode code, const Values& more, const Attributes& notes) {
+    by_leader(scalar(op, 2), [&](Value elected) { emit(code, elected, more, notes); });
+  };
+  switch (op.attribute<SignalKind>(0)) {
+    case SignalKind::Init: return lead(Opcode::MbarInit, {}, {count});
+    case SignalKind::Invalidate: return lead(Opcode::MbarInvalidate, {}, {});
+    case SignalKind::Arrive:
+      return lead(Opcode::MbarArrive, {}, count == 1 ? Attributes{} : Attributes{count});
+    case SignalKind::Expect: return lead(Opcode::MbarExpect, {out_.i32(count)}, {});
+    case SignalKind::Wait: return emit(Opcode::MbarWait, scalar(op, 2), {scalar(op, 3)}, {});
+    case SignalKind::Track:
+      return emit(Opcode::MbarTrack, scalar(op, 2), {}, count == 0 ? Attributes{} : Attributes{1});
+  }
+}
+
+void AuthoredWriter::copy_boxes(const Op& op) const {
+  const TensorMap& map = scheduled_.tensor_maps[op.attribute(0)];
+  const Type& block = scheduled_.type(op.operands[2]);
+  const SharedTile tile = tile_for_hardware(op.operands[2]);
+  const Values corner = values_.flattened(std::span(op.operands).last(map.axes.size()));
+  const int last = block.rank() - 1;
+  uint32_t box_bits = 0;  // The flat bits that tell the boxes apart.
+  for (int axis = 0; axis <= last; ++axis) {
+    const auto within = static_cast<uint32_t>(map.axes[last - axis].box - 1);
+    box_bits |= block.axis_mask(axis) & ~(within << block.axis_shift(axis));
+  }
+  const bool loads = op.code == Opcode::BoxLoad;
+  const auto copy = [&](Value elected, uint32_t start) {
+    Op box{.code = loads ? Opcode::TensorLoad : Opcode::TensorStore,
+           .operands = {tile.base, elected},
+           .attributes = {tile.buffer, tile.layout.offset_of(start), op.attribute(0)}};
+    if (loads) {
+      box.operands.push_back(address(op.operands[3], scalar(op, 4)));
+      append(box.attributes, {values_.buffer(op.operands[3]), 0});
+    } else if (op.attribute<AtomicKind>(1) != AtomicKind::Store) {
+      box.attributes.push_back(op.attribute(1));
+    }
+    for (int axis = last; axis >= 0; --axis) {
+      const uint32_t step = extract(start, block.axis_mask(axis));
+      box.operands.push_back(out_.binary(Opcode::Add, corner[axis], step));
+    }
+    out_.add(std::move(box), {});
+  };
+  by_leader(scalar(op, 1), [&](Value elected) {
+    for (uint32_t i = 0; i < 1U << std::popcount(box_bits); ++i)
+      copy(elected, deposit(i, box_bits));
+    if (!loads) out_.effect(Opcode::TensorCommit, {});
+  });
+}
+
+Values AuthoredWriter::multiply(const Op& op) const {
+  const auto [a, b, c] = std::array{op.operands[0], op.operands[1], op.operands[2]};
+  Product product{MmaShape(scheduled_, op),
+                  {scheduled_.layout(a), scheduled_.layout(b), scheduled_.layout(c)},
+                  values_.registers(a),
+                  values_.registers(b),
+                  values_.registers(c),
+                  scalar(op, 3),
+                  op.attribute<uint32_t>(kMultiplyMostColumns)};
+  const auto instruction = op.attribute<Instruction>(kMultiplyInstruction);
+  if (instruction == Instruction::Fma) return multiply_in_registers(out_, product);
+  if (instruction == Instruction::MmaSync) return multiply_by_warps(out_, product);
+  const auto matrix = [&](Value view, size_t first) {
+    return SharedMatrix{tile_for_hardware(view), op.attribute<int>(first), 0,
+                        op.attribute<int>(first + 1), op.attribute<int>(first + 2)};
+  };
+  std::optional<SharedMatrix> left;
+  if (product.a.empty()) {
+    left = matrix(a, kMultiplyA);
+    follow_sums(product.shape, product.layouts.c, product.layouts.a, true);
+  }
+  follow_sums(product.shape, product.layouts.c, product.layouts.b, false);
+  return multiply_by_groups(out_, product, left, matrix(b, kMultiplyB),
+                            op.attribute(kMultiplyCoarseLimit));
+}
+
+}  // namespace despina::gpu

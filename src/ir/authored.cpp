@@ -1,0 +1,47 @@
+#include "ir/authored.h"
+
+namespace despina::ir {
+
+int64_t padded(int64_t offset, std::span<const Padding> paddings) {
+  int64_t sum = offset;
+  for (const auto& [shift, bytes] : paddings) sum += (offset >> shift) * bytes;
+  return sum;
+}
+
+Layout pinned_layout(const Op& pin, const Type& tile) {
+  Layout layout;
+  for (size_t t = 0; t < layout.thread.size(); ++t) {
+    layout.thread[t] = pin.attribute<int8_t>(kPinThreads + t);
+  }
+  layout.fragment = {pin.attribute<int8_t>(kPinFragment), pin.attribute<int8_t>(kPinFragment + 1)};
+  layout.fill_registers(tile.index_bits());
+  return layout;
+}
+
+std::span<const int64_t> offsets_of(const Function& function, const Op& window) {
+  return std::span(window.attributes)
+      .subspan(kWindowOffsets, function.type(window.result()).index_bits());
+}
+
+std::vector<Padding> paddings_of(const Function& function, const Op& window) {
+  std::vector<Padding> paddings;
+  const size_t first = kWindowOffsets + offsets_of(function, window).size();
+  for (size_t i = first; i < window.attributes.size(); i += 2) {
+    paddings.push_back({window.attribute<int>(i), window.attribute<int>(i + 1)});
+  }
+  return paddings;
+}
+
+const Op* window_of(const std::vector<const Op*>& definitions, Value view) {
+  const Op* stage = definitions[view.id];
+  if (stage == nullptr || stage->code != Opcode::Stage) return nullptr;
+  const Op* buffer = definitions[stage->operands[0].id];
+  return buffer != nullptr && buffer->code == Opcode::Window ? buffer : nullptr;
+}
+
+bool is_by_leader(const Op& op) {
+  if (op.code == Opcode::Signal) return op.attribute<SignalKind>(0) < SignalKind::Wait;
+  return op.code == Opcode::BoxLoad || op.code == Opcode::BoxStore || op.code == Opcode::BoxWait;
+}
+
+}  // namespace despina::ir
