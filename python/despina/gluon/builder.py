@@ -264,7 +264,7 @@ class LayoutBuilder:
                 f"Despina holds a tile of {layout} in other threads, which this assembly could "
                 "tell; give each basis one bit of its own"
             )
-        packed = [log2(basis) for basis in list(filter(None, spread.registers))[: log2(pack)]]
+        packed = list(map(log2, spread.without_spare_registers().registers[: log2(pack)]))
         self.native.place_assembly([len(packed), *packed, *self._thread_bits(spread)])
         return tuple(self.held(result, layout) for result in results)
 

@@ -162,7 +162,8 @@ class BlockedLayout(DistributedLayout):
         ):
             for axis in self.order:
                 tiling.spread(level, axis, counts[axis])
-        return tiling.fitted(shape, self.order)
+        spread = tiling.fitted(shape, self.order)
+        return spread.without_spare_registers() if whole_axis is None else spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +190,7 @@ class SliceLayout(DistributedLayout):
         if not 0 <= self.dim <= len(shape):
             raise ValueError(f"{self.parent} has no axis {self.dim} to slice")
         whole = self.parent.spread((*shape[: self.dim], 1, *shape[self.dim :]))
-        return whole._replace(registers=tuple(filter(None, whole.registers)))
+        return whole.without_spare_registers()
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,6 +75,9 @@ class Spread(NamedTuple):
     def threads(self) -> tuple[int, ...]:
         return self.lanes + self.warps
 
+    def without_spare_registers(self) -> Spread:
+        return self._replace(registers=tuple(filter(None, self.registers)))
+
     def thread_bits(self) -> list[int]:
         """The one flat bit that each thread bit selects in the nearest layout that the IR has."""
         taken = 0

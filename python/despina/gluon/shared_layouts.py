@@ -170,8 +170,10 @@ class NVMMASharedLayout(SharedLayout):
     def _bases(self, shape: Shape) -> Sequence[Sequence[int]]:
         if self.fp4_padded:
             raise NotImplementedError("fp4_padded is Blackwell's, for which Despina has no Gluon")
+        if self.transposed and self.rank > 2:
+            raise NotImplementedError(f"Despina transposes only matrices, unlike {self}")
         axes = list(range(self.rank))
-        order = [0, *axes[:0:-1]] if self.transposed else axes[::-1]
+        order = axes if self.transposed else axes[::-1]
         tiling = Tiling(self.rank)
         tiling.fill(tiling.registers, self.box(shape), order)
         in_box = [flat_index(basis, shape) for basis in tiling.registers]
