@@ -250,11 +250,28 @@ Value rounded_from_f32(const Folder& folder, Value value) {
   return matches ? op->operands[0] : Value{};
 }
 
+/// The word of which these are the low and the high half.
+Value whole_of(const Folder& folder, const Values& halves, Type type) {
+  if (halves.size() != 2 || type.scalar() != Scalar::I32) return {};
+  Values sources;
+  for (Value half : halves) {
+    if (const Op* cast = folder.match(half, Opcode::Bitcast)) half = cast->operands[0];
+    const Op* const cut = folder.match(half, Opcode::Trunc);
+    if (cut == nullptr) return {};
+    sources.push_back(cut->operands[0]);
+  }
+  const Op* const shift = folder.match(sources[1], Opcode::ShrU);
+  const bool fits = shift != nullptr && shift->operands[0] == sources[0] &&
+                    folder.constant_of(shift->operands[1]) == 16 && folder.type(sources[0]) == type;
+  return fits ? sources[0] : Value{};
+}
+
 Value fold_pack(Folder& folder, const Op& op, Type type) {
   const Values& parts = op.operands;
   const Scalar part = folder.scalar(parts[0]);
   const Op* unpack = folder.match(parts[0], Opcode::Unpack);
   if (unpack != nullptr && unpack->results == parts) return unpack->operands[0];
+  if (const Value whole = whole_of(folder, parts, type)) return whole;
 
   if (std::ranges::all_of(parts, [&](Value v) { return folder.constant_of(v).has_value(); })) {
     uint64_t bits = 0;

@@ -110,13 +110,20 @@ def dot(
 _FORMATS = {"e4m3": dtypes.float8e4nv, "e5m2": dtypes.float8e5, "bf16": bfloat16, "fp16": float16}
 
 
-def _decode_e2m1(nibbles: tensor) -> tensor:
-    """Its three bits of size, placed across fp16's exponent and mantissa, read 2**14 too small."""
-    bits = nibbles.to(uint16)
-    return (((bits & 7) << 9) | ((bits & 8) << 12)).to(float16, bitcast=True) * 2.0**14
+def _decode_e2m1(pairs: tensor, dtype: Any) -> tensor:
+    """Three bits of size, placed across a wider exponent and mantissa, read too small by the
+    difference of the biases. Both nibbles of a byte are placed at once, in the halves of a word."""
+    # 0.5 starts out subnormal. As a bf16 it is so in f32 too, which other processors may flush.
+    if getattr(translation().options, "backend_name", None) != "cuda":
+        dtype = float16
+    nibbles = pairs.to(uint32) * 0x1001 & 0x000F000F
+    shift = dtype.fp_mantissa_width - 1
+    word = (nibbles << shift | nibbles << 12) & (0x8000 | 7 << shift) * 0x10001
+    low, high = (half.to(uint16).to(dtype, bitcast=True) for half in (word, word >> 16))
+    return interleave(low, high) * 2.0 ** (dtype.exponent_bias - 1)
 
 
-def _decode(x: tensor, format: str, packed_along_last: bool) -> tensor:
+def _decode(x: tensor, format: str, packed_along_last: bool, dtype: Any) -> tensor:
     if format != "e2m1":
         if format not in _FORMATS:
             raise ValueError(f"a format is e2m1, {', '.join(_FORMATS)}, not {format!r}")
@@ -126,8 +133,8 @@ def _decode(x: tensor, format: str, packed_along_last: bool) -> tensor:
     if x.dtype is not uint8:
         raise TypeError(f"e2m1 is packed in pairs in uint8, not in {x.dtype}")
     if not packed_along_last:
-        return trans(_decode(trans(x), format, True))
-    return interleave(_decode_e2m1(x), _decode_e2m1(x >> 4))
+        return trans(_decode(trans(x), format, True, dtype))
+    return _decode_e2m1(x, dtype)
 
 
 def _scale_factors(scale: tensor, dtype: Any) -> tensor:
@@ -183,6 +190,6 @@ def dot_scaled(
     if out_dtype != float32:
         raise ValueError(f"dot_scaled gives float32, not {out_dtype}; convert its result")
     dtype = float16 if "fp16" in (lhs_format, rhs_format) else bfloat16
-    a = _scaled("lhs", _decode(lhs, lhs_format, lhs_k_pack), lhs_scale, dtype)
-    b = _scaled("rhs", _decode(rhs, rhs_format, not rhs_k_pack), rhs_scale, dtype)
+    a = _scaled("lhs", _decode(lhs, lhs_format, lhs_k_pack, dtype), lhs_scale, dtype)
+    b = _scaled("rhs", _decode(rhs, rhs_format, not rhs_k_pack, dtype), rhs_scale, dtype)
     return program().dot(a, b, acc, float32, False, 0)
