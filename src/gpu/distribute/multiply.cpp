@@ -63,8 +63,10 @@ class Fragments {
   }
 
  private:
-  /// Any order along K gives the same sum if both operands have it, so f64 interleaves its halves.
-  uint32_t second_half() const { return is_double_ ? 1 : depth() / 2; }
+  /// Any order along K gives the same sum if both operands have it, so halves may be interleaved.
+  uint32_t second_half() const {
+    return in_word_ == 1 && (product_.layouts.a.registers & 1) != 0 ? 1 : depth() / 2;
+  }
 
   template <typename IndexOf>
   Value word(const Values& tile, const Layout& layout, IndexOf index_of) const {

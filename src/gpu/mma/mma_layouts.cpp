@@ -64,6 +64,12 @@ Steps fma_steps(const MmaShape& shape, Block block, bool b_is_along_k) {
       steps[t].batch = std::exchange(batch, batch * 2);
     }
   }
+  // Wide reads take half the cycles if lanes that differ in bit 0, or else in bit 1, agree.
+  const auto first_row = std::find_if(steps.begin() + 1, steps.begin() + block.lane_bits,
+                                      [](const Position& step) { return step.row != 0; });
+  if (block.lanes() == 32 && first_row != steps.begin() + block.lane_bits) {
+    std::rotate(steps.begin() + 1, first_row, first_row + 1);
+  }
   return steps;
 }
 
@@ -113,9 +119,11 @@ Steps patch_steps(const MmaShape& shape, Block block, const Patch& patch, bool p
 }
 
 /// In an operand's fragment, four lanes take a word of K each and the other lane bits pick a row of
-/// A or a column of B. Of f64 they take two neighbours, which one access reads.
-void shape_fragments(MmaLayouts& layouts, const MmaShape& shape, uint32_t element_bytes) {
-  const uint32_t word = element_bytes == 8 ? 2 : 4 / element_bytes;
+/// A or a column of B. With `in_pairs` they take two neighbours instead, one for each half of K.
+void shape_fragments(MmaLayouts& layouts, const MmaShape& shape, uint32_t element_bytes,
+                     bool in_pairs) {
+  const uint32_t word = in_pairs ? 2 : 4 / element_bytes;
+  const uint32_t second_half = in_pairs && element_bytes == 4 ? 1 : 4 * word;
   for (uint32_t lane = 0; lane < 2; ++lane) {
     layouts.a.thread[lane] = bit_of(shape.a_index(0, 0, word << lane));
     layouts.b.thread[lane] = bit_of(shape.b_index(0, word << lane, 0));
@@ -123,8 +131,8 @@ void shape_fragments(MmaLayouts& layouts, const MmaShape& shape, uint32_t elemen
   for (uint32_t lane = 2; lane < 5; ++lane) {
     layouts.b.thread[lane] = bit_of(shape.b_index(0, 0, 1U << (lane - 2)));
   }
-  layouts.a.fragment = {bit_of(shape.a_index(0, 8, 0)), bit_of(shape.a_index(0, 0, 4 * word))};
-  layouts.b.fragment = {bit_of(shape.b_index(0, 4 * word, 0)), bit_of(shape.b_index(0, 0, 8))};
+  layouts.a.fragment = {bit_of(shape.a_index(0, 8, 0)), bit_of(shape.a_index(0, 0, second_half))};
+  layouts.b.fragment = {bit_of(shape.b_index(0, second_half, 0)), bit_of(shape.b_index(0, 0, 8))};
 }
 
 /// The low lane bits pick a row of A or a column of B, and the others a run along K. Any length of
@@ -205,7 +213,11 @@ MmaLayouts mma_layouts(const Function& function, const Op& mma) {
     shape_wave_operands(layouts, shape, block, wave_size(function, mma),
                         takes_sums ? kWaveSums : kVectorBytes / element_bytes);
   } else if (instruction != Instruction::Fma) {
-    shape_fragments(layouts, shape, element_bytes);
+    // One access reads a pair of f64, and a product leaves its sums in pairs.
+    const bool takes_sums = instruction == Instruction::MmaSync &&
+                            mma.attribute<bool>(kMmaIsChained) && mma.attribute<bool>(kMmaKeepsA);
+    shape_fragments(layouts, shape, element_bytes,
+                    element_bytes == 8 || (element_bytes == 4 && takes_sums));
   }
   layouts.a.fill_registers(function.type(mma.operands[0]).index_bits());
   layouts.b.fill_registers(function.type(mma.operands[1]).index_bits());

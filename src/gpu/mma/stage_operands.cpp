@@ -48,9 +48,13 @@ class OperandStager final : public Rewriter {
       if (!inner) return std::nullopt;
       return static_cast<int>(std::ranges::find(op->attributes, *inner) - op->attributes.begin());
     }
-    if (!has(op->code, Elementwise)) return std::nullopt;
-    for (const Value operand : op->operands) {
-      if (const std::optional<int> axis = loaded_axis(operand, depth - 1)) return axis;
+    Values sources = has(op->code, Elementwise) ? op->operands : Values{};
+    if (op->code == Opcode::If) {
+      const auto index = std::ranges::find(op->results, tile) - op->results.begin();
+      for (const Region& branch : op->regions) sources.push_back(branch.yielded()[index]);
+    }
+    for (const Value source : sources) {
+      if (const std::optional<int> axis = loaded_axis(source, depth - 1)) return axis;
     }
     return std::nullopt;
   }
