@@ -72,23 +72,33 @@ class Reduction : CombiningSteps {
       tuples = std::move(combined);
       layout = halved;
     }
+    uint32_t unordered = 0;
     for (const int bit : bits_of(layout.selected_by(0, out.block.lane_bits) & axis_bits)) {
       const int lane_bit = layout.selector_of(bit);
       if (goal_.thread[lane_bit] != kNoBit) {
         tuples = trade_halves(tuples, layout, lane_bit);
         continue;
       }
-      for (Values& own : tuples) {
-        own = combine_partners(own, from_partner(own, lane_bit), out.thread_bit(lane_bit));
-      }
+      for (Values& own : tuples) own = combiner.apply(own, from_partner(own, lane_bit));
+      if (!combiner.is_symmetric) unordered |= mask_of(lane_bit);
       layout = layout.without(mask_of(bit));
     }
+    if (unordered != 0) take_from_first_lanes(tuples, unordered);
     if ((layout.selected_by() & axis_bits) == 0) return tuples;
     const Layout together = out.exchanges.gathered(layout, axis_bits);
     return run(converted(tuples, layout, together), together, axis_bits);
   }
 
  private:
+  /// Only the lanes that have none of these bits put their operands in the right order.
+  void take_from_first_lanes(Tuples& tuples, uint32_t lane_bits) const {
+    const Value thread = out.make(Opcode::ThreadId, Scalar::I32, {});
+    const Value first = out.binary(Opcode::And, thread, (out.block.lanes() - 1) & ~lane_bits);
+    for (Values& tuple : tuples) {
+      for (Value& value : tuple) value = out.shuffle(ShuffleKind::Index, value, first);
+    }
+  }
+
   /// Sums runs of registers in turn. Each product then fuses with its addition; in a tree, half do.
   Tuples chained(const Tuples& tuples, Layout& layout, uint32_t axis_bits) const {
     const Group run = lowest_bits(layout.registers & axis_bits, out.target.tuning().chain_bits);
