@@ -106,6 +106,18 @@ bool may_step_past(Operand stop, Operand step, Scalar scalar) {
          beyond == ir::sign_extended(ir::truncated(beyond, scalar), scalar);
 }
 
+/// Unrolling such a loop gains nothing, and can double the time that the assembler takes.
+bool only_fills_pipe(const ir::Region& body) {
+  bool copies = false;
+  bool works = false;
+  ir::walk(body, [&](const Op& op) {
+    copies |= op.code == Opcode::CpAsync || op.code == Opcode::TensorLoad;
+    works |=
+        op.code == Opcode::MmaSync || op.code == Opcode::Wgmma || op.code == Opcode::LoadShared;
+  });
+  return copies && !works;
+}
+
 void write_for(Kernel& kernel, const Op& op) {
   const ir::Region& body = op.regions.front();
   const Scalar scalar = kernel.scalar(op.operands[0]);
@@ -130,6 +142,7 @@ void write_for(Kernel& kernel, const Op& op) {
   kernel.line("setp.#.# #,#,#", comparison, type, more, index, stop);
   branch_unless(kernel, op, more, end);
   kernel.place(top);
+  if (stop.is_integer() && only_fills_pipe(body)) kernel.line(".pragma \"nounroll\"");
   write_region(kernel, body);
   move_all(kernel, carried, body.yielded());
   kernel.locate(op.location);
