@@ -419,6 +419,7 @@ class Assigner {
         vector = std::min(vector, shape.vector);
       }
     }
+    vector = std::min(vector, run_for_wide_loads(family, axis));
     const uint32_t busy_bits = family.combined_bits | family.packed_bits;
     if (const auto own = indexed_.choose(family.extractions, busy_bits, axis, vector)) return *own;
     vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
@@ -429,6 +430,20 @@ class Assigner {
     const Layout layout = blocked_layout(block_, tile, axis, vector, family.combined_bits, kept);
     const bool fits_packs = std::popcount(family.packed_bits) <= std::popcount(layout.registers);
     return fits_packs ? layout.with_registers(family.packed_bits) : layout;
+  }
+
+  /// In long runs of 64-bit elements, each load would take a little from very many lines. Narrower
+  /// loads beside them get a compromise.
+  int64_t run_for_wide_loads(const Family& family, int axis) const {
+    bool has_wide = false;
+    bool has_narrow = false;
+    for (const Op* access : family.accesses) {
+      const AccessShape shape = shape_of(*access);
+      if (access->code != Opcode::Load || shape.axis != axis || shape.vector == 1) continue;
+      (shape.element_bytes == 8 ? has_wide : has_narrow) = true;
+    }
+    if (!has_wide) return kVectorBytes;
+    return has_narrow ? 4 : 2;
   }
 
   /// Narrow accesses seldom end on a sector's edge. A warp takes several in a row, so that few
@@ -504,11 +519,12 @@ class Assigner {
       return blocked_layout(block_, tile, shape.axis,
                             std::max<int64_t>(vector, 4 / shape.element_bytes));
     }
-    if (share_of(tile) <= 2) return family_layout;
+    const bool is_thin = share_of(tile) <= 2;
+    if (share_of(tile) == 1 || (is_thin && access.code != Opcode::Load)) return family_layout;
     const uint32_t kept = has_tile_loop_ ? piece_bits(tile, shape, vector, family_layout) : 0;
     const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
-    if (span_bytes(access, shape, family_layout) < enough) return own;
+    if (!is_thin && span_bytes(access, shape, family_layout) < enough) return own;
     // Pointers that are held would have to change their layout too.
     if (has_tile_loop_ || has_family(access.operands[0])) return family_layout;
     if (traffic_.repeats_within_threads(access, family_layout)) return family_layout;

@@ -32,6 +32,13 @@ int64_t blocks_touched(std::span<const uint64_t> addresses, uint64_t bytes) {
   return count;
 }
 
+/// Lines that are a large power of two apart compete for the same part of each cache.
+bool share_a_set(std::span<const uint64_t> addresses) {
+  constexpr uint64_t kPeriod = 4096;
+  const auto is_alike = [&](uint64_t address) { return (address - addresses[0]) % kPeriod == 0; };
+  return addresses.front() != addresses.back() && std::ranges::all_of(addresses, is_alike);
+}
+
 }  // namespace
 
 TrafficModel::TrafficModel(const Function& function, const Definitions& definitions)
@@ -114,7 +121,9 @@ int64_t TrafficModel::cost_of(const Op& access, const AccessShape& shape, const 
   }
   std::ranges::sort(addresses);
   const int64_t instructions = layout.register_count() / vector;
-  if (access.code == Opcode::Load) return instructions * blocks_touched(addresses, kLineBytes);
+  if (access.code == Opcode::Load) {
+    return instructions * blocks_touched(addresses, kLineBytes) * (share_a_set(addresses) ? 2 : 1);
+  }
   const int64_t sectors = blocks_touched(addresses, kSectorBytes);
   const int64_t filled = blocks_touched(addresses, 1) * vector * shape.element_bytes / kSectorBytes;
   return instructions * (sectors + kPartialSectorCost * std::max<int64_t>(sectors - filled, 0));
