@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 from thread_ir import Kernel, assemble, assemblers, simulate
 
+import despina
+import despina.language as tl
 from despina.errors import CompilationError, ToolError
 from despina.language.extra import libdevice
 
@@ -119,3 +121,26 @@ def test_libnvvm_stands_in_for_nvrtc(tmp_path, assembles):
     assert done.returncode == 0, done.stderr
     assembles(SimpleNamespace(text=done.stdout, architecture="sm_80", version=70))
     assert len([path for path in tmp_path.rglob("*") if path.is_file()]) >= len(FUNCTIONS)
+
+
+@pytest.mark.parametrize("is_maximum", [False, True])
+def test_two_exponentials_about_a_choice_are_one_with_the_same_bits(device, is_maximum):
+    @despina.jit
+    def about_peak(x, y, peaks, out, IS_MAXIMUM: tl.constexpr, IS_GIVEN: tl.constexpr):
+        i = tl.arange(0, 128)
+        a, b = tl.load(x + i), tl.load(y + i)
+        peak = tl.where(a > b if IS_MAXIMUM else i % 3 == 0, a, b)
+        if IS_GIVEN:
+            peak = tl.load(peaks + i)
+        tl.store(peaks + i, peak)
+        tl.store(out + i, libdevice.exp(b - peak))
+        tl.store(out + 128 + i, libdevice.exp(a - peak))
+
+    values = [0.0, -0.0, 1e-40, 0.3, -7, 95, -3e38, 3e38, np.inf, -np.inf, np.nan]
+    x, y = (np.resize(each, 128).astype(np.float32) for each in np.meshgrid(values, values))
+    peaks, shared, plain = (np.zeros(size, np.float32) for size in (128, 256, 256))
+    kernel = about_peak[(1,)](x, y, peaks, shared, is_maximum, False, adjust_warps=False)
+    about_peak[(1,)](x, y, peaks, plain, is_maximum, True)
+    np.testing.assert_array_equal(shared, plain)
+    if kernel.target.backend == "cuda":
+        assert kernel.asm["scheduled"].count("expf") == 1

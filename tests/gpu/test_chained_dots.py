@@ -206,3 +206,34 @@ def test_an_unrolled_loop_reuses_its_shared_memory(device, size, depth, steps):
     out = untouched(size, size)
     unrolled[(1,)](a, b, out, size, depth, steps)
     np.testing.assert_array_equal(out, product(a, b).sum(0))
+
+
+@pytest.mark.parametrize("transposes", [False, True])
+@pytest.mark.parametrize("size", [16, 32])
+def test_tf32_sums_are_the_next_operand_where_they_lie(device, warps, size, transposes):
+    @despina.jit
+    def chain(a, b, c, out, SIZE: tl.constexpr, TRANSPOSES: tl.constexpr):
+        i = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
+        last = tl.load(c + i)
+        first = tl.dot(tl.load(a + i), tl.load(b + i))
+        tl.store(out + i, tl.dot(first, last.T if TRANSPOSES else last))
+
+    a, b, c = (whole_numbers(size, size, dtype=np.float32, seed=seed) for seed in range(3))
+    out = untouched(size, size)
+    kernel = chain[(1,)](a, b, c, out, size, transposes, num_warps=warps)
+    np.testing.assert_array_equal(out, a @ b @ (c.T if transposes else c))
+    if kernel.target.backend == "cuda" and warps == 1:
+        assert kernel.asm["scheduled"].count("= convert") <= 1
+
+
+def test_an_operand_from_a_branch_is_staged_as_it_was_loaded(device):
+    @despina.jit
+    def maybe_product(a, b, out, is_wanted):
+        i = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+        right = tl.load(b + i.T) if is_wanted else tl.zeros((32, 32), tl.float16)
+        tl.store(out + i, tl.dot(tl.load(a + i), right))
+
+    a, b, out = whole_numbers(32, 32), whole_numbers(32, 32, seed=1), untouched(32, 32)
+    kernel = maybe_product[(1,)](a, b, out, 2, num_warps=2)
+    np.testing.assert_array_equal(out, product(a, b.T))
+    assert kernel.target.backend != "cuda" or "f16[32x32] inner 0" in kernel.asm["scheduled"]

@@ -32,8 +32,10 @@ def test_only_large_tiles_go_by_tma(device, chunks, depth, by_tma):
     np.testing.assert_array_equal(states, expected)
     assert_tma(kernel, loads=by_tma)
     if kernel.target.backend == "cuda":
-        # The first decay is loaded before the loop, and each later one an iteration early.
-        assert len(operations(kernel, "load.global")) == 2
+        # Beside TMA, the first decay is loaded before the loop and each later one an iteration
+        # early. Otherwise they are copied with the tiles.
+        has_tma = bool(operations(kernel, "tensor.load"))
+        assert len(operations(kernel, "load.global")) == (2 if has_tma else 0)
 
 
 def test_a_scalar_that_the_loop_writes_is_not_loaded_early(device):

@@ -17,6 +17,9 @@ void choose_packs(ir::Function& function, const Context& context);
 /// Gives `exp` and sigmoids the cheapest instructions that keep what their uses can see.
 void cheapen_exponentials(ir::Function& function, const Context& context);
 
+/// Takes one exponential for `exp(a - m)` and `exp(b - m)`, where `m` is a choice of `a` or `b`.
+void share_exponentials(ir::Function& function, const Context& context);
+
 /// Rewrites `index % bound` and its like where it reaches an address, so that the address can be
 /// seen to be contiguous. If the wrapped elements affect nothing, it masks them instead of
 /// wrapping.
@@ -39,6 +42,9 @@ void fuse_shared_products(ir::Function& function, const Context& context);
 
 /// Takes the maximum of a dot's scaled result before scaling it.
 void sink_scales(ir::Function& function, const Context& context);
+
+/// Loads a scalar as a tile of one element, in loops of products whose threads copy their tiles.
+void make_scalars_tiles(ir::Function& function, const Context& context);
 
 /// Unrolls loops that only load and accumulate, where each thread loads little in an iteration.
 void unroll_thin_loops(ir::Function& function, const Context& context);

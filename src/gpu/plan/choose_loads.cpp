@@ -172,8 +172,10 @@ LoopPlan plan_scalars(const Survey& survey, const Op& loop) {
   const auto is_wanted = [&](const Op& op) {
     if (op.code != Opcode::Load || !may_run_early(survey, loop, op)) return false;
     const Type type = survey.function.type(op.result());
-    return !type.is_tile() ||
-           (of_all.ops.contains(&op) && type.size() <= survey.tuning.most_carried_indices);
+    if (!type.is_tile()) return true;
+    const bool suits_no_copy = access_shape(survey.function, survey.facts, op).vector_bytes() < 4;
+    return (of_all.ops.contains(&op) || suits_no_copy) &&
+           type.size() <= survey.tuning.most_carried_indices;
   };
   Slice of_wanted;
   for (const Op& op : body.ops) {
