@@ -15,6 +15,7 @@ void bind_runtime(nanobind::module_ module);
 void bind_threads(nanobind::module_ module);
 void bind_passes(nanobind::module_ module);
 void bind_opencl(nanobind::module_ module);
+void bind_tensor_maps(nanobind::module_ module);
 void bind_nvidia(nanobind::module_ module);
 void bind_amd(nanobind::module_ module);
 void bind_toolchain(nanobind::module_ module);

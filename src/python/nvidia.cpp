@@ -35,6 +35,7 @@ std::shared_ptr<backend::GpuKernel> nvidia_kernel(const nvidia::Code& code, bool
 void bind_nvidia(nb::module_ module) {
   using nvidia::Code;
   nb::register_exception_translator(translate_assembly_error);
+  bind_tensor_maps(module);
   nb::class_<Code>(module, "Code")
       .def(nb::init<const Code&>())
       .def_rw("ptx", &Code::ptx)

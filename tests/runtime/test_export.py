@@ -197,3 +197,74 @@ def test_a_kernel_so_long_that_it_is_in_pieces(export, tmp_path):
     x = np.arange(256, dtype="i4")
     assert library(tmp_path).ops_count(address(x)) == 0
     np.testing.assert_array_equal(x[:128], x[128:] + 599)
+
+
+MATMUL = f"{HERE.parents[1]}/benchmarks/kernels/matmul.py:matmul"
+MATMUL_SIGNATURE = (
+    "*fp16:16, *fp16:16, *fp16:16, i32:16, i32:16, i32:16, i32:16, i32:1, i32:16, i32:1, i32:16, "
+    "128, 256, 64, num_warps=8"
+)
+MATMUL_GRID = "cdiv(M, BLOCK_M) * cdiv(N, BLOCK_N)"
+MATMUL_CALLER = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include "out/ops.h"
+extern uint64_t fake_state[];
+extern int fake_refuses_maps, fake_map_trials;
+int cuCtxPushCurrent_v2(intptr_t context);
+int main(int count, char** words) {
+  (void)count;
+  cuCtxPushCurrent_v2(atoi(words[1]) + 1);
+  fake_refuses_maps = atoi(words[2]);
+  int status = 0;
+  for (int i = 0; i < 2; ++i) {
+    status |= ops_matmul(0, (void*)256, (void*)512, (void*)768, 4096, 4096, 64, atoi(words[3]), 1,
+                         4096, 1, 4096);
+  }
+  printf("%d %d %d %d", status, fake_map_trials, (int)fake_state[0], (int)fake_state[12]);
+}
+"""
+
+
+def test_an_export_uses_tensor_maps_where_they_work(export, tmp_path):
+    export(MATMUL, "-s", MATMUL_SIGNATURE, "-g", MATMUL_GRID)
+    (tmp_path / "main.c").write_text(MATMUL_CALLER)
+    driver = ["-shared", "-fPIC", "-w", HERE / "fake_cuda.c", "-Wl,-soname,libcuda.so.1"]
+    compile_c(tmp_path, *driver, "-o", "libcuda.so.1")
+    compile_c(tmp_path, "main.c", "out/ops.c", "libcuda.so.1")
+
+    def launched(device=0, refuses_maps=0, stride=64):
+        """The status, and how many trials, programs and parameters there were."""
+        command = [tmp_path / "a.out", *map(str, (device, refuses_maps, stride))]
+        printed = subprocess.check_output(command, env={"LD_LIBRARY_PATH": tmp_path})
+        return tuple(map(int, printed.split()))
+
+    own, anchor_and_grid, maps = 9, 4, 3
+    assert launched() == (0, 1, 256, own + anchor_and_grid + maps)
+    assert launched(device=1) == (0, 1, 512, own)
+    assert launched(refuses_maps=1) == (0, 0, 512, own)
+    assert launched(stride=-64) == (0, 0, 512, own)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_an_exported_product_on_a_gpu(device, export, tmp_path):
+    torch = pytest.importorskip("torch")
+    export(MATMUL, "-s", MATMUL_SIGNATURE, "-g", MATMUL_GRID)
+    ops = library(tmp_path)
+    m, n, k = 3008, 2064, 208
+    a, b = (torch.randint(-2, 3, shape, device="cuda").half() for shape in ((m, k), (k, n)))
+
+    def multiply(first_row, stride):
+        c = torch.zeros(m, n, dtype=torch.half, device="cuda")
+        stream = torch.cuda.current_stream().cuda_stream
+        pointers = map(ctypes.c_void_p, (stream, first_row.data_ptr(), b.data_ptr(), c.data_ptr()))
+        assert ops.ops_matmul(*pointers, m, n, k, stride, 1, n, 1, n) == 0
+        return c
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = multiply(a, k)
+    graph.replay()
+    assert torch.equal(captured, a @ b)
+    assert torch.equal(multiply(a, k), a @ b)
+    assert torch.equal(multiply(a[-1], -k), a.flip(0) @ b)

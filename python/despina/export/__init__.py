@@ -8,7 +8,7 @@ from pathlib import Path
 
 import despina
 from despina.devices import GPUTarget
-from despina.export import cpu, gpu
+from despina.export import cpu, gpu, tensor_maps
 from despina.export.functions import Function, functions_of
 from despina.export.text import comment, identifier
 from despina.export.variants import ExportError, Variant
@@ -38,12 +38,16 @@ def export(
     prefix = identifier(stem.name)
     functions = functions_of(variants, prefix, grids, takes_stream=platform is gpu)
     header = _header(functions, prefix, platform.NEEDS)
+    definitions = [function.definition(platform, targets) for function in functions]
+    support = [_support(platform.SUPPORT)]
+    if any("despina_launch_with_maps(" in definition for definition in definitions):
+        support += [_support("support_maps.c"), tensor_maps.trial()]
     parts = [
         comment(f"Written by Despina {despina.release}. Its header declares what it offers."),
-        _support(platform.SUPPORT),
+        *support,
         _undefining(functions),
         header,
-        *(function.definition(platform, targets) for function in functions),
+        *definitions,
     ]
     stem.parent.mkdir(parents=True, exist_ok=True)
     Path(f"{stem}.h").write_text(header, encoding="utf-8")

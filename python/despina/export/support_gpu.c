@@ -5,11 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { despina_no_device = -2, despina_out_of_memory = -4 };
+enum { despina_no_device = -2, despina_out_of_memory = -4, despina_needs_plain_code = -100 };
 
 /* A kernel as one context has loaded it. */
 struct despina_loaded {
   void* context;
+  int is_plain; /* Whether rows with tensor maps were passed over. */
+  int device;
   void* function;
   const struct despina_code* code;
   struct despina_loaded* next;
@@ -22,6 +24,9 @@ struct despina_code {
   struct despina_loaded* loaded; /* In the first row, for the whole table. */
   const char* entry;
   const char* ptx;
+  /* For code with tensor maps, which a row without them follows. */
+  int (*launch)(const struct despina_loaded*, const int64_t* grid, const uint64_t* words,
+                void* stream);
 };
 
 static struct {
@@ -36,6 +41,7 @@ static struct {
   int (*configure)(void*, int, int);
   int (*launch)(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*,
                 void**, void**);
+  void* library;
   int status;
 } despina_driver;
 
@@ -63,6 +69,7 @@ static void despina_open_driver(void) {
     despina_driver.status = despina_no_device;
     return;
   }
+  despina_driver.library = library;
   despina_resolve(library, "cuInit", &despina_driver.init);
   despina_resolve(library, "cuCtxGetCurrent", &despina_driver.current_context);
   despina_resolve(library, "cuCtxPushCurrent_v2", &despina_driver.set_context);
@@ -87,27 +94,33 @@ static int despina_enter_context(void** context) {
 
 static int despina_load(const struct despina_code* code, struct despina_loaded* loaded) {
   enum { capability_major = 75, capability_minor = 76, max_dynamic_shared = 8 };
-  int device = 0, major = 0, minor = 0;
-  int status = despina_driver.context_device(&device);
-  if (status == 0) status = despina_driver.attribute(&major, capability_major, device);
-  if (status == 0) status = despina_driver.attribute(&minor, capability_minor, device);
+  int major = 0, minor = 0;
+  int status = despina_driver.context_device(&loaded->device);
+  if (status == 0) status = despina_driver.attribute(&major, capability_major, loaded->device);
+  if (status == 0) status = despina_driver.attribute(&minor, capability_minor, loaded->device);
   if (status != 0) return status;
   const int capability = major * 10 + minor;
   while (code->ptx != NULL && (capability < code->oldest || capability > code->newest)) ++code;
   if (code->ptx == NULL) return despina_no_device;
-  loaded->code = code;
+  if (code->launch != NULL && loaded->is_plain) ++code;
   void* module = NULL;
   status = despina_driver.load_module(&module, code->ptx, 0, NULL, NULL);
+  /* An older driver may still read the plain code. */
+  if (status != 0 && code->launch != NULL) {
+    status = despina_driver.load_module(&module, (++code)->ptx, 0, NULL, NULL);
+  }
+  loaded->code = code;
   if (status == 0) status = despina_driver.find_function(&loaded->function, module, code->entry);
   if (status != 0 || code->shared_bytes <= 48 * 1024) return status;
   return despina_driver.configure(loaded->function, max_dynamic_shared, (int)code->shared_bytes);
 }
 
-static int despina_find(struct despina_code* table, void* context, struct despina_loaded** found) {
+static int despina_find(struct despina_code* table, void* context, int is_plain,
+                        struct despina_loaded** found) {
   for (*found = table->loaded; *found != NULL; *found = (*found)->next) {
-    if ((*found)->context == context) return 0;
+    if ((*found)->context == context && (*found)->is_plain == is_plain) return 0;
   }
-  struct despina_loaded fresh = {context, NULL, NULL, table->loaded};
+  struct despina_loaded fresh = {context, is_plain, 0, NULL, NULL, table->loaded};
   const int status = despina_load(table, &fresh);
   if (status != 0) return status;
   *found = malloc(sizeof fresh);
@@ -117,19 +130,29 @@ static int despina_find(struct despina_code* table, void* context, struct despin
   return 0;
 }
 
+static int despina_start(const struct despina_loaded* loaded, const int64_t* grid,
+                         void** parameters, void* stream) {
+  return despina_driver.launch(loaded->function, (unsigned)grid[0], (unsigned)grid[1],
+                               (unsigned)grid[2], loaded->code->threads, 1, 1,
+                               loaded->code->shared_bytes, stream, parameters, NULL);
+}
+
 static int despina_launch(struct despina_code* table, const int64_t* grid, uint64_t* words,
                           int count, void* stream) {
   void* context = NULL;
   int status = despina_enter_context(&context);
   if (status != 0) return status;
   struct despina_loaded* loaded = NULL;
-  pthread_mutex_lock(&despina_lock);
-  status = despina_find(table, context, &loaded);
-  pthread_mutex_unlock(&despina_lock);
-  if (status != 0) return status;
+  for (int is_plain = 0; is_plain < 2; ++is_plain) {
+    pthread_mutex_lock(&despina_lock);
+    status = despina_find(table, context, is_plain, &loaded);
+    pthread_mutex_unlock(&despina_lock);
+    if (status != 0) return status;
+    if (loaded->code->launch == NULL) break;
+    status = loaded->code->launch(loaded, grid, words, stream);
+    if (status != despina_needs_plain_code) return status;
+  }
   void* parameters[count + 1];
   for (int i = 0; i <= count; ++i) parameters[i] = &words[i];
-  return despina_driver.launch(loaded->function, (unsigned)grid[0], (unsigned)grid[1],
-                               (unsigned)grid[2], loaded->code->threads, 1, 1,
-                               loaded->code->shared_bytes, stream, parameters, NULL);
+  return despina_start(loaded, grid, parameters, stream);
 }

@@ -9,6 +9,7 @@ from despina.compiler import ASTSource, CompiledKernel, GPUTarget, parse_options
 from despina.devices import Engine
 from despina.errors import DespinaError
 from despina.language.values import plain
+from despina.runtime.specialisation import ATTRIBUTES, NON_NEGATIVE
 
 
 class ExportError(DespinaError):
@@ -43,8 +44,19 @@ class Variant:
         source = ASTSource(self.source.fn, self.source.complete()[0] | ones, constants)
         return replace(self, source=source, tuned_for={})
 
-    def compile(self, target: GPUTarget) -> CompiledKernel:
-        fixed = {"arch": f"sm{target.arch}", "line_info": False, "tensor_maps": False}
+    def without_negatives(self) -> tuple[Variant, list[int]]:
+        """The same for integers that are not negative, and their places among the words."""
+        signature, constants = self.source.complete()
+        attrs, places = dict(self.source.attrs), []
+        passed = [(at, kind) for at, kind in enumerate(signature.values()) if kind != "constexpr"]
+        for place, (position, kind) in enumerate(passed):
+            if kind in ("i32", "i64"):
+                attrs[position,] = [*attrs.get((position,), ()), ATTRIBUTES[NON_NEGATIVE]]
+                places.append(place)
+        return replace(self, source=ASTSource(self.source.fn, signature, constants, attrs)), places
+
+    def compile(self, target: GPUTarget, tensor_maps: bool = False) -> CompiledKernel:
+        fixed = {"arch": f"sm{target.arch}", "line_info": False, "tensor_maps": tensor_maps}
         engine = Engine.GPU if target.backend == "cuda" else Engine.CPU
         options = parse_options(self.options | fixed, target)
         return CompiledKernel(self.source, target, options, engine)

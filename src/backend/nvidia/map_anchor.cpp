@@ -1,6 +1,5 @@
 #include "backend/nvidia/map_anchor.h"
 
-#include <array>
 #include <map>
 #include <mutex>
 #include <numeric>
@@ -18,8 +17,6 @@ constexpr int kAnchorWord = kTrialWords / 2;
 constexpr int kTrialRows = 8;
 constexpr int kTrialColumns = 4;
 constexpr int kTrialRowWords = 16;
-
-using TrialMemory = std::array<uint32_t, kTrialWords>;
 
 /// One thread loads two TMA tiles, and stores each elsewhere. It gives up if they never arrive.
 constexpr std::string_view kTrialPtx = R"(.version 8.0
@@ -98,39 +95,26 @@ class PrivateStream {
   Stream handle = nullptr;
 };
 
-/// The first tile lies below the anchor and has its last rows cut off. The second is wholly
-/// outside.
 bool passes_trial(Address memory, int device) {
-  constexpr int kFrom = 12;
-  constexpr int kCutRows = 3;
-  constexpr int kTo = kAnchorWord + 4;
-  constexpr int kNext = kTo + kTrialRows * kTrialRowWords;
-  TrialMemory words{};
+  const MapTrial trial = map_trial();
+  std::vector<uint32_t> words(trial.expected.size());
   std::iota(words.begin(), words.end(), 1);
-  TrialMemory expected = words;
-  for (int row = 0; row < kTrialRows; ++row) {
-    for (int column = 0; column < kTrialColumns; ++column) {
-      const int at = row * kTrialRowWords + column;
-      expected.at(kTo + at) = row < kTrialRows - kCutRows ? words.at(kFrom + at) : 0;
-      expected.at(kNext + at) = 0;
-    }
-  }
-  const std::array<uint64_t, 5> arguments = {memory + kAnchorWord * sizeof(uint32_t),
-                                             trial_place(kFrom - kCutRows * kTrialRowWords),
-                                             kCutRows, trial_place(kTo), trial_place(kNext)};
+  const size_t bytes = std::span(words).size_bytes();
+  std::vector<uint64_t> arguments = trial.arguments;
+  arguments[0] += memory;
   const Gpu gpu{driver(), device};
   const PrivateStream stream;
   const auto host = reinterpret_cast<Address>(words.data());
-  const CudaKernel kernel(trial_code());
-  gpu.copy_on(stream.handle, memory, host, sizeof words);
+  const CudaKernel kernel(trial.code);
+  gpu.copy_on(stream.handle, memory, host, bytes);
   try {
     kernel.launch({{.arguments = arguments}, device, stream.handle});
   } catch (const NeedsPlainKernel&) {
     return false;
   }
-  gpu.copy_on(stream.handle, host, memory, sizeof words);
+  gpu.copy_on(stream.handle, host, memory, bytes);
   driver().check(driver().cuda().await_stream(stream.handle), "try out a tensor map");
-  return words == expected;
+  return words == trial.expected;
 }
 
 bool maps_work(Address memory, int device) {
@@ -149,6 +133,28 @@ uint64_t allocation_number(Address address) {
 
 }  // namespace
 
+/// The first tile lies below the anchor and has its last rows cut off. The second is wholly
+/// outside.
+MapTrial map_trial() {
+  constexpr int kFrom = 12;
+  constexpr int kCutRows = 3;
+  constexpr int kTo = kAnchorWord + 4;
+  constexpr int kNext = kTo + kTrialRows * kTrialRowWords;
+  std::vector<uint32_t> expected(kTrialWords);
+  std::iota(expected.begin(), expected.end(), 1);
+  for (int row = 0; row < kTrialRows; ++row) {
+    for (int column = 0; column < kTrialColumns; ++column) {
+      const int at = row * kTrialRowWords + column;
+      expected.at(kTo + at) = row < kTrialRows - kCutRows ? expected.at(kFrom + at) : 0;
+      expected.at(kNext + at) = 0;
+    }
+  }
+  return {trial_code(),
+          {kAnchorWord * sizeof(uint32_t), trial_place(kFrom - kCutRows * kTrialRowWords), kCutRows,
+           trial_place(kTo), trial_place(kNext)},
+          expected};
+}
+
 Address map_anchor(Context context, int device) {
   struct Anchor {
     Address memory = 0;  ///< Never freed, since graphs may use it for good.
@@ -163,7 +169,8 @@ Address map_anchor(Context context, int device) {
   if (known.memory == 0 || allocation_number(known.memory) != known.allocation) {
     const RelaxedCapture relaxed(driver());
     Address memory = 0;
-    driver().check(driver().calls().allocate(&memory, sizeof(TrialMemory)), "allocate on the GPU");
+    driver().check(driver().calls().allocate(&memory, kTrialWords * sizeof(uint32_t)),
+                   "allocate on the GPU");
     known = {memory, allocation_number(memory), maps_work(memory, device)};
   }
   return known.works ? known.memory + kAnchorWord * sizeof(uint32_t) : 0;
