@@ -15,12 +15,12 @@ from pathlib import Path
 
 from benchmarks.__main__ import machine
 from benchmarks.isolation import Failure, run_isolated
-from benchmarks.real import libraries, models, report, servers
+from benchmarks.real import libraries, models, report, servers, templates
 
 #: Each makes its inputs, and returns the step that is recorded.
 WORKLOADS = {
     f"{module.__name__.rpartition('.')[2]}/{name}": workload
-    for module in (models, libraries, servers)
+    for module in (models, templates, libraries, servers)
     for name, workload in module.WORKLOADS.items()
 }
 

@@ -115,6 +115,27 @@ def test_flex_attention():
 
 
 @needs_gpu
+@pytest.mark.parametrize("keeps_binary", [False, True])
+def test_a_template_has_tensor_maps_unless_its_binary_is_kept(keeps_binary, monkeypatch):
+    from torch.nn.attention.flex_attention import flex_attention
+
+    kernels, compile_kernel = [], triton.compile
+
+    def noting(*arguments, **keywords):
+        kernels.append(compile_kernel(*arguments, **keywords))
+        return kernels[-1]
+
+    monkeypatch.setattr(triton, "compile", noting)
+    inputs = [random(2, 3, 384, 128, dtype=torch.half) for _ in range(3)]
+    with config.patch({"triton.store_cubin": keeps_binary}):
+        result = torch.compile(flex_attention)(*inputs)
+    expected = torch.nn.functional.scaled_dot_product_attention(*inputs)
+    torch.testing.assert_close(result, expected, rtol=2e-2, atol=2e-2)
+    has_maps = torch.cuda.get_device_capability()[0] >= 9 and not keeps_binary
+    assert any(not kernel.has_plain_interface for kernel in kernels) == has_maps
+
+
+@needs_gpu
 def test_the_static_launcher_takes_our_binaries():
     x = random(1000)
     with config.patch(strict_static_cuda_launcher=True):

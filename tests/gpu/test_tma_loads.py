@@ -1,5 +1,7 @@
 """Loads that TMA takes over, and those that it must leave alone."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gpu_support import assert_tma, is_hopper, operations, product, untouched, whole_numbers
@@ -217,3 +219,38 @@ def test_every_pointer_may_be_null(device):
             return 0
 
     assert_tma(strided_product[(1,)](Empty(), Empty(), Empty(), 0, 0, 128, 128), loads=2)
+
+
+def template(**_):
+    return lambda function: function
+
+
+triton_heuristics = SimpleNamespace(template=template)
+
+
+@pytest.mark.parametrize("device", ["sm_90"], indirect=True)
+def test_inductors_templates_get_tma_unless_it_keeps_their_binary(device):
+    @triton_heuristics.template(inductor_meta={'store_cubin': False})  # fmt: skip
+    @despina.jit
+    def square(a, out):
+        rows, depth = tl.arange(0, 128), tl.arange(0, 64)
+        total = tl.zeros((128, 128), tl.float32)
+        for start in range(0, 256, 64):
+            tile = tl.load(a + rows[:, None] * 256 + start + depth[None, :])
+            total += tl.dot(tile, tile.T)
+        tl.store(out + rows[:, None] * 128 + rows[None, :], total)
+
+    def compiled():
+        aligned = {(index,): [["tt.divisibility", 16]] for index in range(2)}
+        source = despina.compiler.ASTSource(square, {"a": "*fp16", "out": "*fp32"}, {}, aligned)
+        return despina.compile(source)
+
+    assert compiled().has_plain_interface
+    square.__module__ = "torch._inductor.runtime.compile_tasks.abc"
+    kernel = compiled()
+    assert not kernel.has_plain_interface
+    a, out = whole_numbers(128, 256), untouched(128, 128)
+    kernel[(1, 1, 1)](a, out)
+    np.testing.assert_array_equal(out, product(a, a.T))
+    square.raw_src[0] = square.raw_src[0].replace("False", "True")
+    assert compiled().has_plain_interface

@@ -219,12 +219,14 @@ class SharedTimings:
 
 def offer_to_inductor(kernel: CompiledKernel) -> None:
     """Leaves the cubin where Inductor's own launcher looks. Finding none, it uses ours."""
-    is_wanted = os.environ.get("TRITON_CACHE_DIR") and kernel.has_plain_interface
-    if not is_wanted or not kernel.asm.gpu_code().has_ptxas():
+    if not os.environ.get("TRITON_CACHE_DIR") or not kernel.asm.gpu_code().has_ptxas():
         return
     name = kernel.src.name[:150]
     with contextlib.suppress(ToolError, OSError):
+        # Either way the assembling is done here, in one of Inductor's many workers.
         files = {f"{name}.cubin": kernel.asm["cubin"]}
+        if not kernel.has_plain_interface:
+            return
         metadata = kernel.metadata._asdict() | {"target": kernel.target._asdict()}
         files[f"{name}.json"] = json.dumps(metadata)
         manager = FileCacheManager(_base32(kernel.hash))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from despina import devices
-from despina.compiler.generated import GeneratedKernel
+from despina.compiler.generated import GeneratedKernel, may_use_own_launcher
 from despina.compiler.kernel import CompiledKernel, LazyDict
 from despina.compiler.options import (
     FOR_ANY_LAUNCHER,
@@ -53,17 +53,32 @@ def compile(
     if target.backend == "cpu":
         # It will be launched on host arrays, which may have been sent to a simulated GPU.
         target = devices.target_of(devices.HOST)
-    generated = GeneratedKernel.of(src)
-    defaults = FOR_ANY_LAUNCHER | (generated.options() if generated else {})
-    parsed = parse_options(defaults | dict(options or {}), target)
-    engine = devices.engine_for(target)
-    lie_apart = generated is not None and generated.keeps_arguments_apart()
-    kernel = CompiledKernel(src, target, parsed, engine, arguments_lie_apart=lie_apart)
+    given = dict(options or {})
+    kernel = _for_own_launcher(src, target, given) or _for_any_launcher(src, target, given)
     kernel._generate()
     is_nvidia = kernel.engine is devices.Engine.GPU and target.backend == "cuda"
     if is_nvidia and "torch._inductor" in sys.modules:
         extensions.offer_to_inductor(kernel)
     return kernel
+
+
+def _for_own_launcher(
+    src: ASTSource, target: GPUTarget, options: dict[str, Any]
+) -> CompiledKernel | None:
+    """One of Inductor's kernels as a launch would compile it, if that gives it tensor maps."""
+    if target.backend != "cuda" or not may_use_own_launcher(src):
+        return None
+    parsed, engine = parse_options(options, target), devices.engine_for(target)
+    kernel = CompiledKernel(src, target, parsed, engine, arguments_lie_apart=True)
+    return kernel if kernel.asm.gpu_code().tensor_map_count else None
+
+
+def _for_any_launcher(src: ASTSource, target: GPUTarget, options: dict[str, Any]) -> CompiledKernel:
+    generated = GeneratedKernel.of(src)
+    defaults = FOR_ANY_LAUNCHER | (generated.options() if generated else {})
+    parsed, engine = parse_options(defaults | options, target), devices.engine_for(target)
+    lie_apart = generated is not None and generated.keeps_arguments_apart()
+    return CompiledKernel(src, target, parsed, engine, arguments_lie_apart=lie_apart)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,20 @@ from despina._native import runtime as native
 from despina.compiler.source import ASTSource
 
 
+def _decorators_of(src: ASTSource) -> str:
+    """Empty unless the kernel is in one of Inductor's modules."""
+    is_inductors = str(src.fn.__module__).startswith("torch._inductor.")
+    return "".join(src.fn.raw_src).partition("def ")[0] if is_inductors else ""
+
+
+def may_use_own_launcher(src: ASTSource) -> bool:
+    """Whether it is a template or a user's kernel, whose binary Inductor is not going to keep for a
+    launcher in C++. Finding no binary on disk, Inductor then calls Despina's launcher."""
+    decorators = _decorators_of(src)
+    may_multiply = "triton_heuristics.template(" in decorators or "user_autotune(" in decorators
+    return may_multiply and "'store_cubin': False" in decorators
+
+
 @dataclass(frozen=True)
 class GeneratedKernel:
     decorators: str
@@ -19,10 +33,8 @@ class GeneratedKernel:
     @classmethod
     def of(cls, src: ASTSource) -> GeneratedKernel | None:
         """None for any other kernel, such as a user's that Inductor copied into its module."""
-        if not str(src.fn.__module__).startswith("torch._inductor."):
-            return None
-        decorators = "".join(src.fn.raw_src).partition("def ")[0]
-        if "user_autotune" in decorators:
+        decorators = _decorators_of(src)
+        if not decorators or "user_autotune" in decorators:
             return None
         names = src.fn.arg_names
         return cls(decorators, {names[path[0]]: value for path, value in src.constants.items()})

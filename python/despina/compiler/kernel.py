@@ -355,9 +355,11 @@ class CompiledKernel:
                 log.say(f"compiling {self.name} again: {variant._differences_from(self)}")
         return variants[key]
 
-    def _variants_for_any_grid(self, *need: Any) -> list[CompiledKernel]:
-        usual = self._variant(*need)
-        return [usual, self._variant(*need, True)] if self._multiprocessors() else [usual]
+    def _variants_for_any_grid(
+        self, overlapping: Sequence[int], wide_offsets: bool
+    ) -> list[CompiledKernel]:
+        kinds = (False, True) if self._multiprocessors() else (False,)
+        return [self._variant(overlapping, wide_offsets, few_programs) for few_programs in kinds]
 
     def _needs_of(self, kernels: Iterable[CompiledKernel]) -> list[tuple[tuple[int, ...], bool]]:
         """The overlaps and sizes that these kernels of its function have met."""
