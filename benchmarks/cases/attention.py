@@ -1,4 +1,6 @@
+import functools
 import math
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -101,7 +103,23 @@ def backward_queries(heads: int, length: int, dim: int, causal: bool) -> Problem
     )
 
 
-def paged_decode(sequences: int, kv_heads: int, longest: int) -> Problem:
+def on_unpaged_keys() -> Callable[[SimpleNamespace], Any]:
+    """PyTorch's attention, on keys and values that are gathered at the first call only."""
+    from_pages = functools.cache(
+        lambda cache, pages: cache[pages.long()].flatten(1, 2).transpose(1, 2).contiguous()
+    )
+
+    def attend(a: SimpleNamespace) -> Any:
+        from torch.nn.functional import scaled_dot_product_attention
+
+        return scaled_dot_product_attention(
+            a.Q, from_pages(a.KCache, a.Pages), from_pages(a.VCache, a.Pages)
+        )
+
+    return attend
+
+
+def paged_decode(sequences: int, kv_heads: int, longest: int, is_ragged: bool = True) -> Problem:
     page, group, dim = 16, 16, 128
     pages = np.random.default_rng(0).permutation(sequences * longest // page).reshape(sequences, -1)
 
@@ -129,7 +147,10 @@ def paged_decode(sequences: int, kv_heads: int, longest: int) -> Problem:
         "DIM": dim,
         "PAGE": page,
     }
-    return Problem(arguments, lambda _: (sequences, kv_heads), reference)
+    if not is_ragged:
+        arguments["Lengths"] = given(np.full(sequences, longest), "i32")
+    library = None if is_ragged else on_unpaged_keys()
+    return Problem(arguments, lambda _: (sequences, kv_heads), reference, library)
 
 
 def chunked_linear(heads: int, length: int, dim: int) -> Problem:

@@ -92,6 +92,6 @@ CASES = [
     ),
     Case(
         "few_sequences", "attention.paged_decode", "serving", paged_decode,
-        (8, 8, 8192), (1, 2, 256), [{"BLOCK_N": 64}, {"BLOCK_N": 64, "num_stages": 7}],
+        (8, 8, 8192, False), (1, 2, 256), [{"BLOCK_N": 64}, {"BLOCK_N": 64, "num_stages": 7}],
     ),
 ]  # fmt: skip
