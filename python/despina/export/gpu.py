@@ -27,6 +27,8 @@ def _plain_code(variant: Variant, target: GPUTarget) -> Any:
     code = kernel.asm.gpu_code()
     if kernel.options.launch_cooperative_grid:
         raise ExportError(f"{kernel.name} needs a cooperative launch, which exports do not make")
+    if code.tensor_map_count:
+        raise ExportError(f"{kernel.name} cannot do without TMA, and an export needs a way without")
     if not _fits(code, target):
         limit = native.shared_limit(f"sm_{target.arch}")
         detail = f"{kernel.name} does not fit sm_{target.arch}; leave that target out."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any
 
 
 class Absent:
@@ -17,10 +17,10 @@ class Absent:
             raise AttributeError(name)
         return Absent(f"{self._name}.{name}", self._belongs_to)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"`{self._name}` is part of {self._belongs_to}, which Despina does not support"
-        )
+    def __call__(self, *args: Any, **kwargs: Any) -> Absent:
+        """Modules make layouts as they are imported, so those fail only when they are used."""
+        refuse_if_absent(None if self._name.endswith("Layout") else self)
+        return self
 
     def __or__(self, other: Any) -> Absent:
         """For annotations."""
@@ -30,6 +30,13 @@ class Absent:
 
     def __instancecheck__(self, instance: Any) -> bool:
         return False
+
+
+def refuse_if_absent(value: Any) -> None:
+    if isinstance(value, Absent):
+        raise NotImplementedError(
+            f"`{value._name}` is part of {value._belongs_to}, which Despina does not support"
+        )
 
 
 def absent_member(name: str, belongs_to: str) -> Absent:

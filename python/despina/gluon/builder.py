@@ -19,6 +19,7 @@ from despina.gluon.layouts import (
     DotOperandLayout,
     SliceLayout,
     hold_alike,
+    require_distributed,
 )
 from despina.gluon.linear import NO_BIT, Spread, log2
 from despina.language.core import program, tensor
@@ -78,10 +79,7 @@ class LayoutBuilder:
 
     def spread_of(self, layout: Any, shape: Sequence[int]) -> Spread | None:
         """Checks a layout that the author gave. None if it is the compiler's to choose."""
-        if not isinstance(layout, DistributedLayout):
-            raise TypeError(
-                f"expected a layout over threads, such as BlockedLayout, not {layout!r}"
-            )
+        require_distributed(layout)
         if not layout.is_named:
             log2(math.prod(shape))
             return None

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from despina.gluon import drawing
+from despina.gluon.absent import refuse_if_absent
 from despina.gluon.linear import Basis, Shape, Spread, Tiling, coordinates, inverse, log2
 from despina.language.dtypes import block_type, dtype
 from despina.language.values import constexpr_type, plain
@@ -312,6 +313,14 @@ class DotOperandLayout(DistributedLayout):
         return tiling.fitted(shape, [depth, across, *range(self.rank - 2)])
 
 
+def require_distributed(layout: Any) -> None:
+    refuse_if_absent(layout)
+    if not isinstance(layout, DistributedLayout):
+        raise TypeError(f"expected a layout over threads, such as BlockedLayout, not {layout!r}")
+    if isinstance(layout, (SliceLayout, DotOperandLayout)):
+        require_distributed(layout.parent)
+
+
 def hold_alike(a: DistributedLayout, b: DistributedLayout, shape: Sequence[int]) -> bool:
     """Whether no element is in another thread; a layout that is not named suits any."""
     if a is b or not a.is_named or not b.is_named:
@@ -335,8 +344,7 @@ class distributed_type(block_type):
     def __init__(self, element_ty: dtype, shape: Iterable[int], layout: Any) -> None:
         super().__init__(element_ty, shape)
         self.layout = plain(layout)
-        if not isinstance(self.layout, DistributedLayout):
-            raise TypeError(f"a tile needs a layout over threads, not {self.layout!r}")
+        require_distributed(self.layout)
 
     def with_element_ty(self, element_ty: dtype) -> dtype:
         return distributed_type(element_ty, self.shape, self.layout)

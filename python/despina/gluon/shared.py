@@ -10,6 +10,7 @@ from typing import Any
 
 from despina._native import passes
 from despina.errors import OutOfResources
+from despina.gluon.absent import refuse_if_absent
 from despina.gluon.builder import builder
 from despina.gluon.layouts import distributed_type
 from despina.gluon.linear import coordinates, inverse, log2
@@ -58,6 +59,7 @@ class shared_memory_descriptor_type(base_type):
         """The allocation's handle, and the place in it. No branch or loop can change them."""
         if not isinstance(self.element_ty, dtype):
             raise TypeError(f"shared memory holds a dtype such as gl.float32, not {element_ty!r}")
+        refuse_if_absent(self.layout)
         if not isinstance(self.layout, SharedLayout):
             raise TypeError(f"expected a shared layout, such as NVMMASharedLayout, not {layout!r}")
 

@@ -1,0 +1,35 @@
+"""Small pieces that the tests' kernels share."""
+
+import numpy as np
+
+from despina.experimental import gluon
+from despina.experimental.gluon import language as gl
+from despina.experimental.gluon.nvidia.hopper import TensorDescriptor
+
+ROWS = gl.constexpr(gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0]))
+COLUMNS = gl.constexpr(gl.BlockedLayout([4, 1], [8, 4], [1, 4], [0, 1]))
+PLAIN = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+
+
+@gluon.jit
+def places(M: gl.constexpr, N: gl.constexpr, layout: gl.constexpr):
+    """Of a dense matrix's elements."""
+    rows = gl.arange(0, M, gl.SliceLayout(1, layout))
+    columns = gl.arange(0, N, gl.SliceLayout(0, layout))
+    return rows[:, None] * N + columns[None, :]
+
+
+def numbers(*shape, dtype="f4", seed=0):
+    """Small and whole, so that sums of products are exact."""
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(dtype)
+
+
+def counting(*shape, dtype="i4"):
+    return np.arange(np.prod(shape)).reshape(shape).astype(dtype)
+
+
+def described(array, block, swizzle=None, **choices):
+    bits = 8 * array.itemsize
+    swizzle = min(128, block[-1] * array.itemsize) if swizzle is None else swizzle
+    layout = gl.NVMMASharedLayout(swizzle, bits, len(block))
+    return TensorDescriptor.from_tensor(array, block, layout, **choices)

@@ -1,0 +1,101 @@
+"""Products by each instruction, on whole numbers, so that they must be exact."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from gluon_support import ROWS, numbers, places
+
+from despina.errors import CompilationError
+from despina.experimental import gluon
+from despina.experimental.gluon import language as gl
+from despina.experimental.gluon.language.nvidia.ampere import mma_v2
+from despina.experimental.gluon.language.nvidia.hopper import warpgroup_mma, warpgroup_mma_wait
+
+MMA = gl.NVMMADistributedLayout([2, 0], [2, 2], [16, 8])
+
+
+def factors(m, n, k, dtype):
+    a, b = numbers(m, k, dtype=dtype), numbers(k, n, dtype=dtype, seed=1)
+    wide = "i4" if dtype == "i1" else "f4"
+    return a, b, a.astype(wide) @ b.astype(wide)
+
+
+@gluon.jit
+def from_registers(c, a, b, layout: gl.constexpr, WIDTH: gl.constexpr):
+    left = gl.load(a + places(32, 64, gl.DotOperandLayout(0, layout, WIDTH)))
+    right = gl.load(b + places(64, 32, gl.DotOperandLayout(1, layout, WIDTH)))
+    ones = gl.full([32, 32], 1, c.dtype.element_ty, layout)
+    sums = mma_v2(left, right, ones) if WIDTH else gl.dot_fma(left, right, ones)
+    gl.store(c + places(32, 32, layout), sums)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "width"), [("f2", 2), ("f2", 8), (ml_dtypes.bfloat16, 4), ("f4", 1), ("i1", 4)]
+)
+def test_mma_v2(ampere, dtype, width):
+    a, b, expected = factors(32, 32, 64, dtype)
+    c = np.zeros_like(expected)
+    kernel = from_registers[(1,)](c, a, b, MMA, width)
+    assert (c == expected + 1).all()
+    assert "mma.sync" in kernel.asm["ptx"] and kernel.metadata.shared == 0
+
+
+def test_dot_fma(ampere):
+    a, b, expected = factors(32, 32, 64, "f4")
+    c = np.zeros_like(expected)
+    from_registers[(1,)](c, a, b, ROWS, 0)
+    assert (c == expected + 1).all()
+
+
+@gluon.jit
+def staged(pointer, M: gl.constexpr, N: gl.constexpr, SWIZZLE: gl.constexpr, FLIP: gl.constexpr):
+    rows: gl.constexpr = gl.BlockedLayout([1, 4], [4, 8], [gl.num_warps(), 1], [1, 0])
+    tile = gl.load(pointer + places(M, N, rows))
+    layout: gl.constexpr = gl.NVMMASharedLayout(SWIZZLE, tile.dtype.primitive_bitwidth, 2, FLIP)
+    return gl.allocate_shared_memory(tile.dtype, [M, N], layout, tile)
+
+
+@gluon.jit
+def by_warpgroups(
+    c, a, b, n, WARPS: gl.constexpr, SWIZZLE: gl.constexpr, FLIPS: gl.constexpr, HELD: gl.constexpr
+):
+    bits: gl.constexpr = a.dtype.element_ty.primitive_bitwidth
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], WARPS, [16, 32, 256 // bits])
+    left, right = staged(a, 128, 128, SWIZZLE, FLIPS[0]), staged(b, 128, 64, SWIZZLE, FLIPS[1])
+    if HELD:
+        left = left.load(gl.DotOperandLayout(0, layout, 32 // bits))
+    sums = gl.full([128, 64], 7, c.dtype.element_ty, layout)
+    for step in range(n):
+        sums = warpgroup_mma(left, right, sums, use_acc=step > 0, is_async=True)
+        sums = warpgroup_mma_wait(1, (sums,))
+    gl.store(c + places(128, 64, layout), warpgroup_mma_wait(0, (sums,)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "warps_along", "swizzle", "flips", "held"),
+    [
+        *(("f2", (4, 1), swizzle, (False, False), False) for swizzle in (32, 64, 128)),
+        *(("f2", (4, 2), swizzle, (True, True), False) for swizzle in (32, 64, 128)),
+        (ml_dtypes.bfloat16, (8, 1), 128, (False, False), True),
+        ("f4", (8, 1), 128, (False, True), False),
+        ("i1", (4, 1), 64, (False, True), True),
+        (ml_dtypes.float8_e4m3fn, (4, 1), 128, (False, True), False),
+    ],
+)
+def test_warpgroup_mma(hopper, dtype, warps_along, swizzle, flips, held):
+    a, b, expected = factors(128, 64, 128, dtype)
+    c = np.zeros_like(expected)
+    count = int(np.prod(warps_along))
+    by_warpgroups[(1,)](c, a, b, 2, warps_along, swizzle, flips, held, num_warps=count)
+    assert (c == 2 * expected).all()
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "message"),
+    [("sm_80", "f2", "needs NVIDIA's sm_90"), ("sm_90", "f4", "with K contiguous")],
+    indirect=["device"],
+)
+def test_what_tensor_cores_cannot_do_is_refused(device, dtype, message):
+    a, b, c = factors(128, 64, 128, dtype)
+    with pytest.raises(CompilationError, match=message):
+        by_warpgroups[(1,)](c, a, b, 2, (4, 1), 128, (False, False), False)
