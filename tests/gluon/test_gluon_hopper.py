@@ -136,8 +136,11 @@ def multiply_in_roles(c, totals, a, b, REGISTERS: gl.constexpr):
         mbarrier.init(ring.full.index(slot), 1)
         mbarrier.init(ring.empty.index(slot), 2)
     steps = a.shape[1] // 32
-    consumers = [(consume, (ring, c, steps, 0)), (consume, (ring, c, steps, 1))]
-    total = gl.warp_specialize([*consumers, (produce, (ring, a, b))], [4, 1], REGISTERS)
+    total = gl.warp_specialize(
+        [(consume, (ring, c, steps, 0)), (consume, (ring, c, steps, 1)), (produce, (ring, a, b))],
+        [4, 1],
+        REGISTERS,
+    )
     gl.store(totals + gl.program_id(0), total)
 
 

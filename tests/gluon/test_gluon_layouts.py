@@ -29,17 +29,29 @@ MATRIX_LAYOUTS = [
 @pytest.mark.parametrize(
     ("layout", "shape", "bases"),
     [
-(BLOCKED,[32, 64],[[64, 1, 1024, 32], [128, 256, 2, 4, 8], [512, 16]]),
-(BLOCKED,[4, 1],[[1], [2, 0, 0, 0, 0], [0, 0]]),
-(gl.SliceLayout(0, BLOCKED),[64],[[1, 32], [0, 0, 2, 4, 8], [0, 16]]),
-(MMA,[64, 32],[[1, 256, 16, 1024], [2, 4, 32, 64, 128], [8, 512]]),
-(MMA,[8, 8],[[1, 0], [2, 4, 8, 16, 32], [0, 0]]),
-(WGMMA,[128, 64],[[1, 512, 8, 16, 32, 4096], [2, 4, 64, 128, 256], [1024, 2048]]),
-(LINEAR,[64, 32],[[8, 512, 1, 1024], [32, 2, 256, 16, 64], [4, 128]]),
-(gl.DotOperandLayout(0, MMA, 2),[32, 32],[[1, 256, 8, 16], [2, 4, 32, 64, 128], [0, 512]]),
-(gl.DotOperandLayout(1, MMA, 4),[64, 32],[[32, 64, 512, 1024, 16], [128, 256, 1, 2, 4], [8, 0]]),
-(gl.DotOperandLayout(0, WGMMA, 2),[64, 32],[[1, 256, 8, 16], [2, 4, 32, 64, 128], [512, 1024]]),
-(gl.DotOperandLayout(1, BLOCKED, 0),[4, 32],[[32, 64, 1], [0, 0, 2, 4, 8], [0, 16]]),
+        (BLOCKED, [32, 64], [[64, 1, 1024, 32], [128, 256, 2, 4, 8], [512, 16]]),
+        (BLOCKED, [4, 1], [[1], [2, 0, 0, 0, 0], [0, 0]]),
+        (gl.SliceLayout(0, BLOCKED), [64], [[1, 32], [0, 0, 2, 4, 8], [0, 16]]),
+        (MMA, [64, 32], [[1, 256, 16, 1024], [2, 4, 32, 64, 128], [8, 512]]),
+        (MMA, [8, 8], [[1, 0], [2, 4, 8, 16, 32], [0, 0]]),
+        (WGMMA, [128, 64], [[1, 512, 8, 16, 32, 4096], [2, 4, 64, 128, 256], [1024, 2048]]),
+        (LINEAR, [64, 32], [[8, 512, 1, 1024], [32, 2, 256, 16, 64], [4, 128]]),
+        (
+            gl.DotOperandLayout(0, MMA, 2),
+            [32, 32],
+            [[1, 256, 8, 16], [2, 4, 32, 64, 128], [0, 512]],
+        ),
+        (
+            gl.DotOperandLayout(1, MMA, 4),
+            [64, 32],
+            [[32, 64, 512, 1024, 16], [128, 256, 1, 2, 4], [8, 0]],
+        ),
+        (
+            gl.DotOperandLayout(0, WGMMA, 2),
+            [64, 32],
+            [[1, 256, 8, 16], [2, 4, 32, 64, 128], [512, 1024]],
+        ),
+        (gl.DotOperandLayout(1, BLOCKED, 0), [4, 32], [[32, 64, 1], [0, 0, 2, 4, 8], [0, 16]]),
     ],
 )
 def test_the_bases_of_registers_lanes_and_warps(layout, shape, bases):
@@ -49,12 +61,12 @@ def test_the_bases_of_registers_lanes_and_warps(layout, shape, bases):
 @pytest.mark.parametrize(
     ("layout", "shape", "bases"),
     [
-(gl.SwizzledSharedLayout(4, 2, 4, [1, 0]),[8, 16],[1, 2, 4, 8, 16, 36, 72]),
-(gl.SwizzledSharedLayout(2, 1, 8, [0, 1]),[8, 8],[8, 16, 32, 17, 34, 4]),
-(gl.NVMMASharedLayout(128, 32),[8, 64],[1, 2, 4, 8, 16, 68, 136, 272, 32]),
-(gl.NVMMASharedLayout(64, 32, transposed=True),[32, 8],[8, 16, 32, 64, 1, 34, 68, 128]),
-(gl.NVMMASharedLayout(32, 64, 3),[2, 8, 8],[1, 2, 8, 16, 34, 64, 4]),
-(gl.NVMMASharedLayout(0, 32),[2, 512],[1, 2, 4, 8, 16, 32, 64, 128, 512, 256]),
+        (gl.SwizzledSharedLayout(4, 2, 4, [1, 0]), [8, 16], [1, 2, 4, 8, 16, 36, 72]),
+        (gl.SwizzledSharedLayout(2, 1, 8, [0, 1]), [8, 8], [8, 16, 32, 17, 34, 4]),
+        (gl.NVMMASharedLayout(128, 32), [8, 64], [1, 2, 4, 8, 16, 68, 136, 272, 32]),
+        (gl.NVMMASharedLayout(64, 32, transposed=True), [32, 8], [8, 16, 32, 64, 1, 34, 68, 128]),
+        (gl.NVMMASharedLayout(32, 64, 3), [2, 8, 8], [1, 2, 8, 16, 34, 64, 4]),
+        (gl.NVMMASharedLayout(0, 32), [2, 512], [1, 2, 4, 8, 16, 32, 64, 128, 512, 256]),
     ],
 )
 def test_the_bases_of_offsets(layout, shape, bases):
@@ -151,4 +163,9 @@ def test_a_layout_that_cannot_serve_is_refused(layout, message):
 
 def test_layouts_are_drawn():
     layout = gl.BlockedLayout([1, 2], [8, 4], [1, 1], [1, 0])
-    assert layout.format_tensor_view([8, 8]).split()[1:4] == ["T0:0,", "T0:1,", "T1:0,"]
+    drawn = layout.draw([8, 8])
+    assert drawn.text().splitlines()[2].split()[:3] == ["T4:0", "T4:1", "T5:0"]
+    assert "\x1b[" in drawn.text(colour=True) and "\x1b[" not in drawn.text()
+    assert drawn._repr_html_().count("<td") == 64
+    swizzled = gl.SwizzledSharedLayout(2, 1, 2, [1, 0]).draw([2, 4], gl.float16)
+    assert swizzled.text().splitlines()[2].split() == ["12", "14", "8", "10"]

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gluon_support import COLUMNS, PLAIN, ROWS, described, numbers, places
-from runtime_support import python
 
 from despina.errors import KernelFault
 from despina.experimental import gluon
 from despina.experimental.gluon import language as gl
 from despina.experimental.gluon.language.nvidia import hopper
 from despina.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier, tma
+from tests.runtime.runtime_support import python
 
 pytestmark = pytest.mark.parametrize("device", ["sm_90"], indirect=True)
 
@@ -40,7 +40,7 @@ def loading(out, x, BUG: gl.constexpr):
     result = gl.allocate_shared_memory(gl.float16, [64, 64], out.layout)
     landed = mbarrier.allocate_mbarrier()
     mbarrier.init(landed, 2 if BUG == "high count" else 1)  # init
-    size: gl.constexpr = {"few bytes": 4096, "many bytes": 16384}.get(BUG, 8192)
+    size: gl.constexpr = 4096 if BUG == "few bytes" else 16384 if BUG == "many bytes" else 8192
     for step in range(STEPS):
         if BUG != "no expect":
             mbarrier.expect(landed, size)  # expect
@@ -136,8 +136,8 @@ def test_the_kernels_are_right_without_a_mistake(device, kernel):
         (copying, "no wait", "race", {"copy", "read copy"}),
         (copying, "short wait", "race", {"copy", "read copy"}),
         (loading, "no wait", "race", {"load", "read load"}),
-        (loading, "wrong phase", "parity 1", {"load", "read load", "wait"}),
-        (loading, "stuck phase", "parity 0", {"load", "read load", "wait"}),
+        (loading, "wrong phase", "parity 1", {"expect", "wait"}),
+        (loading, "stuck phase", "parity 0", {"expect", "wait"}),
         (loading, "few bytes", "expects 4096 bytes.*bring 8192", {"expect", "load"}),
         (loading, "many bytes", "expects 16384 bytes.*bring 8192", {"expect", "load"}),
         (loading, "no expect", "expects 0 bytes", {"load", "wait"}),

@@ -71,9 +71,9 @@ from triton.runtime.driver import driver as same
 assert driver is same and driver.active.get_current_target().backend in ("cpu", "cuda")
 assert sum(backend.driver.is_active() for backend in triton.backends.backends.values()) == 1
 assert despina.language.core.__spec__.name == "despina.language.core"
-import triton.experimental.gluon.language.nvidia.hopper
+import triton.profiler.viewer
 """
-    assert "Gluon" in despina("run", "-c", program, status=1).stderr
+    assert "Proton" in despina("run", "-c", program, status=1).stderr
 
 
 def test_a_worker_that_cannot_start_the_driver_still_compiles_for_the_gpu():

@@ -137,6 +137,10 @@ bool Program::is_producer(const Warp& warp) const {
 
 void Program::reach_barrier(Warp& warp, const ir::Op& op) const {
   require_whole_warp(warp);
+  // Workers that are given task after task are not spinning, though they carry no value.
+  if (op.code == ir::Opcode::Meet) {
+    for (Frame& frame : warp.frames) frame.idle_turns = 0;
+  }
   if (op.code == ir::Opcode::MeetRole) {
     warp.state = State::AtRoleBarrier;
     return;
