@@ -21,7 +21,8 @@ def _mapped(spread: Spread, move: Callable[[int], int]) -> Spread:
 def _expanded(layout: DistributedLayout, shape: Shape, wanted: Shape) -> DistributedLayout | None:
     """The layout that this one was sliced from, if `wanted` only puts those axes back."""
     while len(shape) < len(wanted) and isinstance(layout, SliceLayout):
-        layout, shape = layout.parent, (*shape[: layout.dim], 1, *shape[layout.dim :])
+        shape = (*shape[: layout.dim], 1, *shape[layout.dim :])
+        layout = layout.parent
     return layout if shape == wanted else None
 
 

@@ -14,7 +14,7 @@ from despina.gluon.linear import coordinates, log2
 from despina.gluon.shared_layouts import SharedLayout, SharedLinearLayout
 from despina.language import elementwise, memory, reductions, shapes
 from despina.language.core import operation, tensor, to_tensor, translation
-from despina.language.dtypes import uint8
+from despina.language.dtypes import float16, uint8
 from despina.language.matmul import _decode_e2m1
 
 _MOST_PARTITIONS = 14
@@ -123,8 +123,8 @@ def fp4_to_fp(src: tensor, elem_type: Any, axis: int) -> tensor:
     _require_tile(src, "fp4_to_fp")
     rank = len(src.shape)
     axis = shapes.checked_axis(axis, rank)
-    packed = src.to(uint8, bitcast=True)
-    pairs = shapes.join(_decode_e2m1(packed), _decode_e2m1(packed >> 4))
+    decoded = _decode_e2m1(src.to(uint8, bitcast=True), float16)
+    pairs = shapes.reshape(decoded, (*src.shape, 2))
     beside = shapes.permute(pairs, *range(axis + 1), rank, *range(axis + 1, rank))
     shape = (*src.shape[:axis], 2 * src.shape[axis], *src.shape[axis + 1 :])
     return shapes.reshape(beside, shape).to(elem_type)

@@ -26,7 +26,7 @@ class WordKeeper {
   void visit(Region& region) {
     std::vector<Op> ops;
     for (Op& op : region.ops) {
-      for (Region& inner : op.regions) visit(inner);
+      for (Region& inner : op.regions) visit_optional(inner);
       note_start(op);
       const Location location = op.location;
       const std::set<Value> ended = words_ended_by(op);
@@ -37,6 +37,13 @@ class WordKeeper {
   }
 
  private:
+  /// A wait in a branch or a loop may never run.
+  void visit_optional(Region& region) {
+    auto before = in_flight_;
+    visit(region);
+    for (auto& [wait, words] : before) in_flight_[wait].merge(words);
+  }
+
   void note_start(const Op& op) {
     static const std::map<Opcode, Opcode> kWaits = {{Opcode::CopyAsync, Opcode::CopyWait},
                                                     {Opcode::BoxStore, Opcode::BoxWait},

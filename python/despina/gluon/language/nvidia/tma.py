@@ -134,10 +134,12 @@ def from_parameters(
     if not spelling.replace(" ", "").endswith("cga_layout=[])>"):
         raise NotImplementedError("Despina runs Gluon with num_ctas=1 only, so with no cga_layout")
     layout = NVMMASharedLayout(
-        *(int(figures[name]) for name in ("swizzle_byte_width", "element_bitwidth", "rank")),
-        transposed=figures["transposed"] == "True",
-        fp4_padded=figures["fp4_padded"] == "True",
-    )  # type: ignore[misc]
+        int(figures["swizzle_byte_width"]),
+        int(figures["element_bitwidth"]),
+        int(figures["rank"]),
+        figures["transposed"] == "True",
+        figures["fp4_padded"] == "True",
+    )
     parts = base, shape, (*strides, builder().full((), 1, dtypes.int64))
     return _described(parts, block_shape, layout, ",nan" in spelling, ",tf32" in spelling)
 
