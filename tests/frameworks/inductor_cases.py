@@ -241,3 +241,25 @@ def test_ranks_share_one_cache(tmp_path):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4", *address]
     variables = {"DESPINA_CACHE_DIR": str(tmp_path / "cache"), "GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run([*command, tmp_path / "rank.py"], env=os.environ | variables, check=True)
+
+
+def test_a_gluon_kernel_within_a_custom_operator():
+    from triton.experimental import gluon
+    from triton.experimental.gluon import language as gl
+
+    @gluon.jit
+    def reverse(out, x):
+        at = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))
+        gl.store(out + at, gl.load(x + 127 - at))
+
+    @torch.library.custom_op("cases::reverse", mutates_args=["out"])
+    def launch(out: torch.Tensor, x: torch.Tensor) -> None:
+        reverse[(1,)](out, x)
+
+    def model(x):
+        out = torch.empty_like(x)
+        launch(out, x + 1)
+        return out * 2
+
+    x = random(128)
+    torch.testing.assert_close(torch.compile(model, fullgraph=True)(x), (x.flip(0) + 1) * 2)

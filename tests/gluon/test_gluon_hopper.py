@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gluon_support import PLAIN, ROWS, counting, described, numbers, places
+from gluon_support import COLUMNS, PLAIN, ROWS, counting, described, numbers, places
 
 from despina.errors import CompilationError
 from despina.experimental import gluon
@@ -87,6 +87,52 @@ def test_a_kernel_describes_its_arguments(hopper):
     assert (x == expected).all()
     with pytest.raises(CompilationError, match="sums and products of the kernel's arguments"):
         double_in_place[(1,)](x, 20, 48, True)
+
+
+@gluon.jit
+def add_by_turns(array, x, n):
+    at = places(32, 32, COLUMNS)
+    for _ in range(n):
+        gl.store(x + at, gl.load(x + at) + 1)
+        block = fetched(array, [0, 0])
+        block.store(block.load(ROWS) * 2)
+        tma.async_store(array, [0, 0], block)
+        tma.store_wait(0, read_only=False)
+
+
+def test_threads_and_tma_take_turns_at_global_memory(hopper):
+    x = counting(32, 32)
+    add_by_turns[(1,)](described(x, [32, 32]), x, 2)
+    assert (x == 4 * counting(32, 32) + 6).all()
+
+
+@gluon.jit
+def convert_while_storing(out, copy, x, waits_early):
+    tile = gl.load(x + places(32, 32, ROWS))
+    tma.async_store(copy, [0, 0], gl.allocate_shared_memory(gl.int32, [32, 32], copy.layout, tile))
+    if waits_early:
+        tma.store_wait(0)
+    gl.store(out + places(32, 32, COLUMNS), gl.convert_layout(tile + 1, COLUMNS))
+    tma.store_wait(0)
+
+
+def test_a_block_outlives_a_wait_that_may_not_run(hopper):
+    x, out, copy = counting(32, 32), np.zeros((32, 32), "i4"), np.zeros((32, 32), "i4")
+    convert_while_storing[(1,)](out, described(copy, [32, 32]), x, 0)
+    assert (copy == x).all() and (out == x + 1).all()
+
+
+@gluon.jit
+def fetched_in_turn(out, source):
+    total = fetched(source, [0, 0]).load(ROWS) + fetched(source, [32, 0]).load(ROWS)
+    gl.store(out + places(32, 32, ROWS), total)
+
+
+def test_tma_reuses_the_bytes_of_a_dead_block(hopper):
+    x, out = numbers(64, 32), np.zeros((32, 32), "f4")
+    kernel = fetched_in_turn[(1,)](out, described(x, [32, 32]))
+    assert (out == x[:32] + x[32:]).all()
+    assert kernel.metadata.shared < x.nbytes and "async.global" not in kernel.asm["ptx"]
 
 
 @gluon.aggregate

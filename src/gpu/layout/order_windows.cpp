@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "analysis/memory_order.h"
 #include "gpu/buffers.h"
 #include "gpu/layout/layout.h"
 #include "ir/authored.h"
@@ -12,6 +13,7 @@
 namespace despina::gpu {
 
 using namespace ir;
+using analysis::Accesses;
 
 namespace {
 
@@ -44,11 +46,13 @@ struct History {
   Touches unfenced;   ///< By threads, since the last proxy fence.
   /// Since the last barrier, other threads than the leader have done what an arrival vouches for.
   bool has_acted = false;
+  Accesses global;  ///< By threads, since the last proxy fence for global memory.
 
   void merge(const History& other) {
     unordered.insert(other.unordered.begin(), other.unordered.end());
     unfenced.insert(other.unfenced.begin(), other.unfenced.end());
     has_acted |= other.has_acted;
+    global |= other.global;
   }
 
   void pass_barrier() {
@@ -70,7 +74,7 @@ struct Effect {
 class WindowOrderer {
  public:
   explicit WindowOrderer(const Function& function)
-      : function_(function), definitions_(definitions(function)) {
+      : function_(function), definitions_(definitions(function)), order_(function) {
     walk(function_.body, [&](const Op& op) {
       const Touches touches = effect_of(op).starts;
       started_[op.code].insert(touches.begin(), touches.end());
@@ -84,6 +88,13 @@ class WindowOrderer {
     for (Op& op : region.ops) {
       const Effect effect = effect_of(op);
       const Location location = op.location;
+      if (!analysis::may_pass(by_tma(op), history.global)) {
+        ops.push_back({Opcode::SyncShared, location});
+        ops.push_back({Opcode::FenceGlobal, location});
+        history.pass_barrier();
+        history.global = {};
+      }
+      history.global |= by_threads(op);
       if (effect.is_async_proxy && any_conflict(history.unfenced, effect.starts)) {
         ops.push_back({Opcode::FenceShared, location});
         history.unfenced.clear();
@@ -100,9 +111,38 @@ class WindowOrderer {
   }
 
  private:
+  /// A loop's count too, so that one fence before it may serve for all its iterations.
+  Accesses by_tma(const Op& op) const {
+    if (op.code == Opcode::BoxLoad) return {.reads = order_.places(op.operands[0])};
+    if (op.code == Opcode::BoxStore) return {.writes = order_.places(op.operands[0])};
+    Accesses all;
+    if (op.code != Opcode::For && op.code != Opcode::While) return all;
+    for (const Region& region : op.regions) {
+      for (const Op& inner : region.ops) all |= by_tma(inner);
+    }
+    return all;
+  }
+
+  /// What an acquire learns of counts as written.
+  Accesses by_threads(const Op& op) const {
+    const auto reached = [&] { return order_.places(op.operands[0]); };
+    switch (op.code) {
+      case Opcode::Load: return {reached(), has_effects(op) ? analysis::kAnywhere : 0};
+      case Opcode::CopyAsync: return {.reads = reached()};
+      case Opcode::Store: return {.writes = reached()};
+      case Opcode::Atomic:
+      case Opcode::AtomicCas: {
+        const bool acquires = analysis::acquires(analysis::ordering_of(op));
+        return {.writes = acquires ? analysis::kAnywhere : reached()};
+      }
+      default: return {};
+    }
+  }
+
   void follow(Op& op, History& history) {
     switch (op.code) {
       case Opcode::FenceShared: history.unfenced.clear(); break;
+      case Opcode::FenceGlobal: history.global = {}; break;
       case Opcode::Barrier:
       case Opcode::SyncShared: history.pass_barrier(); break;
       case Opcode::If: history = after_either(op, history); break;
@@ -227,6 +267,7 @@ class WindowOrderer {
       case Opcode::BoxWait: return {.leaves = {started_by(Opcode::BoxStore)}};
       case Opcode::Barrier:
       case Opcode::SyncShared:
+      case Opcode::FenceGlobal:
       case Opcode::Keep:
       case Opcode::Alloc:
       case Opcode::Fork:
@@ -242,6 +283,7 @@ class WindowOrderer {
 
   const Function& function_;
   const Definitions definitions_;
+  const analysis::MemoryOrder order_;
   std::map<Opcode, Touches> started_;  ///< Anywhere in the kernel.
   bool tracks_ = false;
   std::map<const Region*, History> at_tops_;
