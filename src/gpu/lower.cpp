@@ -186,7 +186,8 @@ void run_on_tiles(std::string_view name, Function& function) {
 }  // namespace
 
 Function schedule(Function tiles, const Target& target, const Options& options, Remarks* remarks) {
-  const Context context = context_of(target, options, remarks);
+  Context context = context_of(target, options, remarks);
+  if (options.num_stages == 1 && runs_alone(tiles, context)) context.options.num_stages = 2;
   run_all(kPreparing, tiles, context);
   return schedule_best(tiles, context);
 }

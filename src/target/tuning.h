@@ -67,6 +67,8 @@ struct Tuning {
   int enough_small_programs = 8;
   /// With so many warps on a multiprocessor, a third stage beats another program [attention_paged].
   int enough_warps = 8;
+  /// With so many sums in a loop, two programs of 8 warps or more never share a multiprocessor.
+  int64_t crowding_sums = 24 << 10;
   /// A second program hides more than a stage beyond these does [matmul_f16_1024].
   int useful_stages = 3;
   /// A program that is alone has only its pipe to hide latency with, and so takes at least these.

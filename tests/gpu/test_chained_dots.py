@@ -237,3 +237,24 @@ def test_an_operand_from_a_branch_is_staged_as_it_was_loaded(device):
     kernel = maybe_product[(1,)](a, b, out, 2, num_warps=2)
     np.testing.assert_array_equal(out, product(a, b.T))
     assert kernel.target.backend != "cuda" or "f16[32x32] inner 0" in kernel.asm["scheduled"]
+
+
+@pytest.mark.parametrize("device", ["sm_90", "cuda"], indirect=True)
+@pytest.mark.parametrize(
+    ("columns", "depth", "own", "is_piped"),
+    [(256, 64, None, True), (256, 64, 1, False), (128, 64, None, False), (256, 256, None, False)],
+)
+def test_a_program_that_is_alone_gets_a_second_stage(device, columns, depth, own, is_piped):
+    @despina.jit
+    def multiply(a, b, out, steps, N: tl.constexpr, K: tl.constexpr, OWN: tl.constexpr):
+        total = tl.zeros((128, N), tl.float32)
+        for step in tl.range(steps, num_stages=OWN):
+            left = tl.load(tile_at(a, step * 128, 128, K))
+            total += tl.dot(left, tl.load(tile_at(b, step * K, K, N)))
+        tl.store(tile_at(out, 0, 128, N), total)
+
+    a, b = whole_numbers(3, 128, depth), whole_numbers(3, depth, columns)
+    out = untouched(128, columns)
+    kernel = multiply[(1,)](a, b, out, 3, columns, depth, own, num_warps=8, num_stages=1)
+    np.testing.assert_array_equal(out, product(a, b).sum(0))
+    assert not is_hopper(kernel) or ("pipe.create" in kernel.asm["scheduled"]) == is_piped

@@ -60,12 +60,25 @@ class OverlapPlanner {
         mma.attribute(kMmaCoarseLimit) != 0) {
       return false;
     }
+    if (starts_from_plain_sums(mma)) return false;
     // Otherwise the next iteration waits for all just after starting its first. That is free only
     // if its second needs the first anyway, and if it takes no further barrier.
     const bool is_second = products_.size() == 2 && std::ranges::count(products_[1], &mma) != 0;
     if (!only_accumulates(mma) && (plan_.has_copies() || !is_second)) return false;
     return std::ranges::all_of(along_k(mma),
                                [&](const Op* piece) { return reads_steadily(*piece); });
+  }
+
+  /// ptxas makes every wgmma of a kernel wait for the one before, if sums that cross iterations
+  /// come from an earlier loop that did not get them from the tensor cores.
+  bool starts_from_plain_sums(const Op& mma) const {
+    const auto place = std::ranges::find(body_.yielded(), mma.result()) - body_.yielded().begin();
+    const Value initial = plan_.loop->operands[kLoopBounds + place];
+    const Op* const earlier = in_.definitions[initial.id];
+    if (earlier == nullptr || earlier->code != Opcode::For) return false;
+    const auto index = std::ranges::find(earlier->results, initial) - earlier->results.begin();
+    const Op* const last = in_.definitions[earlier->regions[0].yielded()[index].id];
+    return last == nullptr || !is_mma(*last);
   }
 
   bool reads_steadily(const Op& mma) const {

@@ -48,6 +48,10 @@ int occupancy_with(const Survey& survey, const LoopPlan& plan, int stages, int64
 /// The stages for Depth::Fitted, given a plan that has those asked for.
 int fitted_stages(const Survey& survey, const LoopPlan& plan);
 
+/// Whether the sums of a loop in this Tile IR leave no registers for a second program, so that its
+/// loads are hidden by a pipe or not at all.
+bool runs_alone(const ir::Function& tiles, const Context& context);
+
 /// For a grid of few programs, given a plan that has its usual stages.
 int deepened_stages(const Survey& survey, const LoopPlan& plan);
 

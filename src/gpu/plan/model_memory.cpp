@@ -79,6 +79,19 @@ int fitted_stages(const Survey& survey, const LoopPlan& plan) {
   return !plan.crossing.empty() && has_room ? asked + 1 : asked;
 }
 
+bool runs_alone(const Function& tiles, const Context& context) {
+  const auto has_many_sums = [&](const Op& loop) {
+    if (loop.code != Opcode::For) return false;
+    int64_t sums = 0;
+    for (const Op& op : loop.regions[0].ops) {
+      if (op.code == Opcode::Dot) sums += tiles.type(op.result()).size();
+    }
+    return sums >= context.tuning().crowding_sums;
+  };
+  return context.target.wgmma && context.options.num_warps >= 8 &&
+         context.options.max_registers == 0 && contains(tiles.body, has_many_sums);
+}
+
 int deepened_stages(const Survey& survey, const LoopPlan& plan) {
   const Tuning& tuning = survey.tuning;
   const int programs =
