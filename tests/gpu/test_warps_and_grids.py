@@ -164,3 +164,37 @@ def test_every_half_survives_a_choice_made_on_whole_words(device, dtype):
     with np.errstate(invalid="ignore"):
         expected = np.where(np.arange(1 << 16) % 7 < 3, x, y).astype(np.float32)
     np.testing.assert_array_equal(out, expected)
+
+
+@on_nvidia
+def test_asking_ahead_leaves_a_product_fused(device):
+    @despina.jit
+    def resample(x, out, rows, step):
+        columns = tl.arange(0, 512)
+        for row in range(rows):
+            source = tl.load(x + (row * step).to(tl.int32) * 512 + columns)
+            tl.store(out + row * 512 + columns, source * ((row + 1) * step - 0.5))
+
+    x, out = np.ones((2, 4, 512), np.float32)
+    kernels = [resample[(1,)](x, out, 4, 0.3, few_programs=few) for few in (False, True)]
+    assert [kernel.asm["ptx"].count("fma.rn.f32") for kernel in kernels] == [1, 1]
+
+
+@pytest.mark.parametrize("device", ["sm_90"], indirect=True)
+@pytest.mark.parametrize("steps", range(0, 32, 2))
+def test_the_warps_of_a_sum_do_not_follow_the_sizes(device, steps):
+    @despina.jit
+    def row_sums(x, out, rows, stride, STEPS: tl.constexpr):
+        offsets = tl.program_id(0) * stride + tl.arange(0, 4096)
+        values = tl.load(x + offsets, offsets < rows * stride, 0.0) / rows
+        for _ in tl.static_range(STEPS // 2):
+            values = values * 1.01 + 0.5
+        tl.store(out + tl.program_id(0), tl.sum(values))
+
+    x = np.zeros(4096, np.float32)
+    kernels = [
+        row_sums.warmup(x, x, rows, 4096, steps, grid=(1,), num_warps=2, wide_offsets=is_wide)
+        for rows in (1, 2)
+        for is_wide in (False, True)
+    ]
+    assert len({kernel.metadata.num_warps for kernel in kernels}) == 1

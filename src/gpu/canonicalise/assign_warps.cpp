@@ -26,15 +26,33 @@ struct Work {
   bool combines = false;  ///< It has a reduction or a scan.
 };
 
+/// How many operations typically come with this one. A launch's sizes decide which of the cheap
+/// ones fold away or are widened, so those cannot be counted where the warps decide the order of
+/// sums.
+int64_t steady_weight(const Op& op) {
+  switch (op.code) {
+    case Opcode::Load: return 8;
+    case Opcode::MulHiU: return 6;
+    case Opcode::Exp2:
+    case Opcode::Exp2Gradual:
+    case Opcode::LibCall: return 4;
+    default: return 0;
+  }
+}
+
 Work work_of(const Function& function) {
   Work work;
+  work.combines = contains(function.body, Opcode::Reduce) || contains(function.body, Opcode::Scan);
   walk(function.body, [&](const Op& op) {
-    work.combines |= op.code == Opcode::Reduce || op.code == Opcode::Scan;
     if (op.results.empty()) return;
     const int64_t size = function.type(op.results[0]).size();
     work.largest_tile = std::max(work.largest_tile, size);
     if (op.code == Opcode::Load) work.loaded_bytes += function.type(op.result()).bytes();
-    if (!is_view(op.code) && op.code != Opcode::Constant) work.operations += size;
+    if (work.combines) {
+      work.operations += size * steady_weight(op);
+    } else if (!is_view(op.code) && op.code != Opcode::Constant) {
+      work.operations += size;
+    }
   });
   return work;
 }

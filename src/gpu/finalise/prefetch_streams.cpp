@@ -51,7 +51,7 @@ class Forecast {
         definitions_(definitions),
         present_(std::move(present)) {}
 
-  /// None if it depends on memory.
+  /// None if it depends on memory or on floats.
   Value of(Value old, int ahead, int depth = 0) {
     constexpr int kDeepest = 200;
     if (depth == kDeepest) return {};
@@ -74,6 +74,8 @@ class Forecast {
     const Op* const op = definitions_[old.id];
     if (!is_in(body_, op)) return present_(old);
     if (!has(op->code, Elementwise) || op->code == Opcode::LibCall) return {};
+    // A product that gained a use would no longer be fused, and so would round differently.
+    if (is_float(out_.scalar(old))) return {};
     Values operands;
     for (const Value operand : op->operands) {
       if (!operands.emplace_back(of(operand, ahead, depth))) return {};
