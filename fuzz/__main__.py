@@ -22,6 +22,7 @@ from fuzz.compare import (
 from fuzz.generator import ALL, COPYABLE, FAMILIES, family_of, generate
 from fuzz.jobs import Campaign, Report, shrunk
 from fuzz.tally import Tally
+from tests.executor.library import replace_the_driver
 
 
 def names_among(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -51,11 +52,15 @@ def parse_arguments() -> argparse.Namespace:
         default=FAMILIES,
         help=f"pass over all seeds but those of these: {', '.join(FAMILIES)}",
     )
+    add("--executor", metavar="GPU", help="run the PTX for such a GPU in the executor, as `cuda`")
     add("--workers", type=int, default=len(os.sched_getaffinity(0)))
     add("--timeout", type=float, default=30, help="the seconds that one seed may take")
     add("--shrink", type=int, default=3, help="how many failures to shrink")
     add("--show", action="store_true", help="print the first kernel and stop")
     arguments = parser.parse_args()
+    if arguments.executor:
+        replace_the_driver(arguments.executor)
+        arguments.devices = ["cuda"]
     if "opencl" in arguments.devices:
         arguments.families = COPYABLE.intersection(arguments.families)
     if not arguments.families or arguments.count < 1 or arguments.workers < 1:

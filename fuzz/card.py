@@ -5,6 +5,7 @@ The buffers of a launch share one allocation, and of a huge one only the rows in
 
 import ctypes
 import functools
+import os
 import time
 from typing import Any
 
@@ -24,6 +25,11 @@ ALIGNMENT = 256
 TICK = PATIENCE >> 21
 #: How long a kernel has to read too early what another stream delivers.
 HEAD_START_SECONDS = 0.002
+
+
+def is_executor() -> bool:
+    """Its launches are over when they return, and it checks the bounds of each allocation."""
+    return "DESPINA_EXECUTOR_GPU" in os.environ
 
 
 @functools.cache
@@ -60,7 +66,8 @@ class CardLaunch:
             offsets[name] = end + self.buffers[name].misalignment * array.itemsize
             end = -(-(offsets[name] + array.nbytes + 1) // ALIGNMENT) * ALIGNMENT
         # A huge allocation ends with its launch, so that all workers fit on the card.
-        self.memory = pool() if end <= POOL_BYTES else despina.DeviceArray(end, np.uint8, GPU)
+        is_pooled = end <= POOL_BYTES and not is_executor()
+        self.memory = pool() if is_pooled else despina.DeviceArray(end, np.uint8, GPU)
         self.addresses = {name: self.memory.data_ptr() + at for name, at in offsets.items()}
 
     def pointer(self, name: str, start: int, size: int) -> Pointer:
@@ -82,7 +89,7 @@ class CardLaunch:
 
     def late_buffers(self) -> list[str]:
         """Those that the second stream fills, in its order."""
-        if native.cuda.target(GPU).startswith("gfx"):
+        if native.cuda.target(GPU).startswith("gfx") or is_executor():
             return []
         pairs = [(delivery.mailbox, delivery.flags) for delivery in self.program.deliveries]
         return [name for pair in pairs if set(pair) <= self.host.keys() for name in pair]

@@ -33,6 +33,19 @@ def pytest_addoption(parser):
         action="store_true",
         help="on AMD's devices, run the LLVM IR on this processor in the simulator's place",
     )
+    parser.addoption(
+        "--executor",
+        metavar="GPU",
+        help='make the executor of PTX, as a GPU such as sm_100, the device "cuda" and the only one',
+    )
+
+
+def pytest_configure(config):
+    if gpu := config.getoption("--executor"):
+        from tests.executor.library import replace_the_driver
+
+        replace_the_driver(gpu)
+        config.option.devices = "cuda"
 
 
 def pytest_generate_tests(metafunc):

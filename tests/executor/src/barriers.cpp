@@ -13,6 +13,15 @@ void synchronise_warp(Step& step) {
   step.warp.publish_own(step.warp.knowledge.seen);
 }
 
+/// Returns false, and blocks, if the barrier has not opened.
+bool pass(Step& step, Ticket& ticket) {
+  step.is_blocked = ticket.state == Ticket::State::Waiting;
+  if (step.is_blocked) return false;
+  ticket.state = Ticket::State::Unused;
+  step.warp.knowledge.merge(ticket.knowledge);
+  return true;
+}
+
 /// `bar.sync`, `bar.arrive` or `bar.red`.
 Behaviour block_barrier(Mnemonic& mnemonic) {
   mnemonic.take("cta");
@@ -33,58 +42,49 @@ Behaviour block_barrier(Mnemonic& mnemonic) {
       fail("divergent barrier: warps meet at it with different counts");
     }
     barrier.expected = threads / kLanes;
-    barrier.voters += std::popcount(step.active);
-    if (reduces) barrier.votes += std::popcount(step.truth(step.operands.back()) & step.active);
-    step.warp.release(barrier.gathered);
+    barrier.gathered.voters += std::popcount(step.active);
+    if (reduces)
+      barrier.gathered.votes += std::popcount(step.truth(step.operands.back()) & step.active);
+    step.warp.release(barrier.gathered.knowledge);
     ++barrier.arrived;
     barrier.open_if_complete(step.block.live_warps);
     step.has_arrived = true;
   };
   const auto run = [=](Step& step) {
-    Warp& warp = step.warp;
     Barrier& barrier = step.block.barriers.at(step.uniform(reduces ? 1 : 0));
     if (kind == "arrive") return arrive(step, barrier);
-    if (warp.barrier_round < 0) {
-      warp.barrier_round = barrier.round;
+    Ticket& ticket = step.warp.block_ticket;
+    if (ticket.state == Ticket::State::Unused) {
+      barrier.enrol(ticket);
       arrive(step, barrier);
     }
-    step.is_blocked = barrier.round == warp.barrier_round;
-    if (step.is_blocked) return;
-    if (barrier.round != warp.barrier_round + 1) {
-      fail("divergent barrier: more warps use it at once than it counts");
-    }
-    warp.barrier_round = -1;
-    warp.knowledge.merge(barrier.published);
-    const uint32_t votes = barrier.published_votes;
-    for (const int lane : Each{reduces ? step.active : 0}) {
-      step.out(0)[lane] = how == "popc" ? votes
-                          : how == "or" ? votes != 0
-                                        : votes == barrier.published_voters;
-    }
+    if (!pass(step, ticket) || !reduces) return;
+    const uint32_t votes = ticket.votes;
+    step.out(0).fill(how == "popc" ? votes : how == "or" ? votes != 0 : votes == ticket.voters);
   };
   return {run, 1, Meeting::WholeWarp};
 }
 
 void arrive_in_cluster(Step& step, bool is_relaxed) {
   Barrier& barrier = step.cluster.barrier;
-  if (step.warp.cluster_round >= 0) fail("bad barrier: the warp arrives twice without waiting");
-  step.warp.cluster_round = barrier.round;
+  Ticket& ticket = step.warp.cluster_ticket;
+  if (ticket.state != Ticket::State::Unused)
+    fail("bad barrier: the warp arrives twice without waiting");
+  barrier.enrol(ticket);
   if (is_relaxed) {
-    step.warp.release_relaxed(barrier.gathered);
+    step.warp.release_relaxed(barrier.gathered.knowledge);
   } else {
-    step.warp.release(barrier.gathered);
+    step.warp.release(barrier.gathered.knowledge);
   }
   ++barrier.arrived;
   barrier.open_if_complete(step.cluster.live_warps);
 }
 
 void wait_in_cluster(Step& step) {
-  const Barrier& barrier = step.cluster.barrier;
-  if (step.warp.cluster_round < 0) fail("bad barrier: the warp waits without having arrived");
-  step.is_blocked = barrier.round == step.warp.cluster_round;
-  if (step.is_blocked) return;
-  step.warp.cluster_round = -1;
-  step.warp.knowledge.merge(barrier.published);
+  Ticket& ticket = step.warp.cluster_ticket;
+  if (ticket.state == Ticket::State::Unused)
+    fail("bad barrier: the warp waits without having arrived");
+  pass(step, ticket);
 }
 
 Behaviour cluster_barrier(Mnemonic& mnemonic) {

@@ -179,11 +179,14 @@ void Mbarrier::end_phase_if_complete() {
 
 void Barrier::open_if_complete(uint32_t live_warps) {
   if (arrived == 0 || arrived < (expected != 0 ? expected : live_warps)) return;
-  published = std::exchange(gathered, {});
-  published_votes = std::exchange(votes, 0);
-  published_voters = std::exchange(voters, 0);
-  arrived = 0;
-  ++round;
+  gathered.state = Ticket::State::Open;
+  for (Ticket* const ticket : tickets) *ticket = gathered;
+  *this = {};
+}
+
+void Barrier::enrol(Ticket& ticket) {
+  ticket.state = Ticket::State::Waiting;
+  tickets.push_back(&ticket);
 }
 
 void Warp::publish_own(Clock& clock) {

@@ -146,19 +146,25 @@ struct Mbarrier {
   void end_phase_if_complete();
 };
 
+/// A warp's part in one round of a barrier.
+struct Ticket {
+  enum class State : uint8_t { Unused, Waiting, Open };
+
+  State state = State::Unused;
+  uint32_t votes = 0;
+  uint32_t voters = 0;
+  Knowledge knowledge;
+};
+
 /// A barrier of a block, or that of a cluster.
 struct Barrier {
   uint32_t arrived = 0;   ///< Warps.
   uint32_t expected = 0;  ///< Zero for all that have not exited.
-  uint32_t round = 0;
-  uint32_t votes = 0;
-  uint32_t voters = 0;
-  Knowledge gathered;
-  /// Of the last round.
-  Knowledge published;
-  uint32_t published_votes = 0;
-  uint32_t published_voters = 0;
+  /// What each of the tickets will get.
+  Ticket gathered;
+  std::vector<Ticket*> tickets;
 
+  void enrol(Ticket& ticket);
   void open_if_complete(uint32_t live_warps);
 };
 
@@ -234,9 +240,8 @@ struct Warp {
   /// The lane whose work is in the tensor core's queue.
   int tensor_lane = -1;
 
-  /// The round in which it has arrived at a barrier, while it has yet to wait for it.
-  int64_t barrier_round = -1;
-  int64_t cluster_round = -1;
+  Ticket block_ticket;
+  Ticket cluster_ticket;
   /// How often it may poll before it lets others run, and the changes that memory had seen then.
   uint32_t polls_left = 256;
   uint64_t changes_at_pause = 0;

@@ -37,7 +37,7 @@ void end_warp(Cluster& cluster, Warp& warp) {
   block.spare_registers += warp.register_limit;
   for (Barrier& barrier : block.barriers) barrier.open_if_complete(block.live_warps);
   // One that has arrived and exits must not count twice.
-  if (warp.cluster_round == cluster.barrier.round) --cluster.barrier.arrived;
+  if (warp.cluster_ticket.state == Ticket::State::Waiting) --cluster.barrier.arrived;
   cluster.barrier.open_if_complete(cluster.live_warps);
   if (block.live_warps == 0) end_block(cluster, block);
 }
