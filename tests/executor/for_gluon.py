@@ -88,3 +88,17 @@ def copied_to_tensor_memory(x, out, N: gl.constexpr):
     blackwell.tcgen05_commit(done)
     mbarrier.wait(done, 1, deps=[tile])
     gl.store(out + offsets(128, N, held.get_reg_layout()), held.load())
+
+
+@gluon.jit
+def through_shared_memory(x, out, STORED: gl.constexpr, LOADED: gl.constexpr):
+    """The fragments of a product's operand, into and out of a buffer that lies across them."""
+    mma: gl.constexpr = gl.NVMMADistributedLayout([2, 0], [4, 1], [16, 8])
+    plain: gl.constexpr = gl.BlockedLayout([1, 1], [1, 32], [4, 1], [1, 0])
+    source: gl.constexpr = mma if STORED else plain
+    target: gl.constexpr = gl.DotOperandLayout(0, mma, 4) if LOADED else plain
+    layout: gl.constexpr = gl.NVMMASharedLayout(64, 8, transposed=True)
+    tile = gl.allocate_shared_memory(
+        gl.int8, [64, 64], layout, gl.load(x + offsets(64, 64, source))
+    )
+    gl.store(out + offsets(64, 64, target), tile.load(target))

@@ -41,13 +41,19 @@ def described_product(
 
 
 @triton.jit
-def load_scales(scales, step, K, LINES: tl.constexpr, GROUPS: tl.constexpr, TILED: tl.constexpr):
+def load_scales(
+    scales, step, K: tl.constexpr, LINES: tl.constexpr, GROUPS: tl.constexpr, TILED: tl.constexpr
+):
     """Tiled scales lie as the tensor cores want them, so that `tcgen05.cp` can copy them."""
     if TILED:
-        tiles = step * (GROUPS // 4) + tl.arange(0, GROUPS // 4)[None, :, None, None]
-        tiles += tl.arange(0, LINES // 128)[:, None, None, None] * (K // 4)
-        within = tl.arange(0, 32)[None, None, :, None] * 16 + tl.arange(0, 16)[None, None, None, :]
-        found = tl.load(scales + tiles * 512 + within).reshape(LINES // 128, GROUPS // 4, 32, 4, 4)
+        described = tl.make_tensor_descriptor(
+            scales,
+            [1, LINES // 128, K // 4, 2, 256],
+            [LINES * K, K * 128, 512, 256, 1],
+            [1, LINES // 128, GROUPS // 4, 2, 256],
+        )
+        found = described.load([0, 0, step * (GROUPS // 4), 0, 0])
+        found = found.reshape(LINES // 128, GROUPS // 4, 32, 4, 4)
         return found.trans(0, 3, 2, 1, 4).reshape(LINES, GROUPS)
     else:
         groups = step * GROUPS + tl.arange(0, GROUPS)
@@ -89,7 +95,9 @@ def scaled_product(
 def attention(q, k, v, out, L, M: tl.constexpr, D: tl.constexpr, SPLIT: tl.constexpr):
     keys = tl.make_tensor_descriptor(k, [L, D], [D, 1], [64, D])
     values = tl.make_tensor_descriptor(v, [L, D], [D, 1], [64, D])
-    queries = tl.make_tensor_descriptor(q, [M, D], [D, 1], [M, D]).load([0, 0])
+    result = tl.make_tensor_descriptor(out, [M, D], [D, 1], [M, D])
+    first = tl.program_id(0) * M
+    queries = tl.make_tensor_descriptor(q, [M, D], [D, 1], [M, D]).load([first, 0])
     top, weight = tl.full((M,), -1e9, tl.float32), tl.zeros((M,), tl.float32)
     total = tl.zeros((M, D), tl.float32)
     for start in tl.range(0, L, 64, warp_specialize=SPLIT):
@@ -98,8 +106,7 @@ def attention(q, k, v, out, L, M: tl.constexpr, D: tl.constexpr, SPLIT: tl.const
         shares, decay = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
         top, weight = new_top, weight * decay + tl.sum(shares, 1)
         total = tl.dot(shares.to(tl.float16), values.load([start, 0]), total * decay[:, None])
-    result = tl.make_tensor_descriptor(out, [M, D], [D, 1], [M, D])
-    result.store([0, 0], total / weight[:, None])
+    result.store([first, 0], total / weight[:, None])
 
 
 @triton.jit

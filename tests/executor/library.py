@@ -10,7 +10,15 @@ from pathlib import Path
 
 SOURCES = Path(__file__).with_name("src")
 BUILD = Path(__file__).parents[2] / "build" / "executor"
-FLAGS = ["-std=c++20", "-O2", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"]
+FLAGS = [
+    "-std=c++20",
+    "-O2",
+    "-Wall",
+    "-Wextra",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-ffp-contract=off",
+]
 # So that it can be carried to another machine, and loaded beside the real driver.
 LINK_FLAGS = ["-shared", "-static-libstdc++", "-Wl,--exclude-libs,ALL", "-Wl,-Bsymbolic"]
 

@@ -41,7 +41,9 @@ def tensor(kind, values):
 
 def numbers(*shape, most=6):
     generator = np.random.default_rng(shape + (most,))
-    return generator.choice(MAGNITUDES[MAGNITUDES <= most], shape) * generator.choice([-1, 1], shape)
+    return generator.choice(MAGNITUDES[MAGNITUDES <= most], shape) * generator.choice(
+        [-1, 1], shape
+    )
 
 
 @dataclass
@@ -90,7 +92,10 @@ def product(kind, m=128, n=128, bk=64, major="kn", sums="fp32", **options):
     k = 4 * bk
     factor, most = (2 if kind == "i8" else 1), (1 if sums == "fp16" else 6)
     a, b = numbers(m, k, most=most) * factor, numbers(k, n, most=most) * factor
-    stored = tensor(kind, a if major[0] == "k" else a.T), tensor(kind, b if major[1] == "n" else b.T)
+    stored = (
+        tensor(kind, a if major[0] == "k" else a.T),
+        tensor(kind, b if major[1] == "n" else b.T),
+    )
     sizes = {"M": m, "N": n, "BK": bk, "A_BY_ROWS": major[0] == "k", "B_BY_ROWS": major[1] == "n"}
     return Launch(for_triton.product, [*stored, result_for(a @ b, sums), k], sizes | options, a @ b)
 
@@ -172,7 +177,7 @@ def paired_product(m, blocks=2):
 
 
 def copy(kernel, shape, kind="fp32", **keywords):
-    x = numbers(*shape)
+    x = np.random.default_rng(0).integers(-99, 99, shape)
     return Launch(getattr(for_gluon, kernel), [tensor(kind, x), result_for(x, kind)], keywords, x)
 
 

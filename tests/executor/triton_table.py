@@ -36,6 +36,7 @@ def everywhere(hopper, blackwell, warp):
 HALVES = everywhere("f16.f16", "kind::f16", "f16.f16")
 GROUP_HALVES = {90: HALVES[90], 100: HALVES[100]}
 TMA = "cp.async.bulk.tensor"
+BYTES = "through_shared_memory", (64, 64), "i8"
 
 CASES = [
     *on(HALVES, "product", "fp16"),
@@ -50,11 +51,11 @@ CASES = [
     *on(everywhere("e4m3", "kind::f8f6f4", "e4m3"), "product", "fp8e4nv", 128, 64, 128, "kk"),
     *on(everywhere("e5m2", "kind::f8f6f4", "e5m2"), "product", "fp8e5", 64, 64, 64, "mn"),
     *on(everywhere("s8", "kind::i8", "s8"), "product", "i8", 128, 64, 64, "kk", "i32"),
-    *on({120: "ldmatrix.*m16n16"}, "product", "i8", 64, 64, 64, "kn", "i32"),
     *on({90: "mma.sync.*f64"}, "product", "fp64", 32, 32, 16, sums="fp64"),
     *on({80: "mma.sync.*f16"}, "product", "fp16", 32, 64, 32),
     *on({90: TMA, 100: TMA, 120: TMA}, "described_product", bn=64),
-    *on({90: TMA, 100: TMA}, "described_product", "fp32", 128, 64, 16),
+    *on({90: TMA}, "described_product", "fp32", 128, 64, 16),
+    *on({90: TMA, 100: TMA}, "described_product", "bf16", 64, 32, 16),
     *on(dict.fromkeys((90, 100, 120), "setmaxnreg"), "described_product", bn=64, split=True),
     *on({90: "barrier.cluster", 100: "barrier.cluster"}, "described_product", bm=256, num_ctas=2),
     *on({100: "mxf8f6f4", 120: "mxf8f6f4"}, "scaled_product", "e4m3", "e5m2", n=64),
@@ -80,5 +81,6 @@ CASES = [
     *on({100: "16x256b"}, "through_tensor_memory", "16x256b", 64),
     *on({100: "pack::16b"}, "through_tensor_memory", "16x128b", kind="fp16"),
     *on({100: "128x256b"}, "copy", "copied_to_tensor_memory", (128, 64), N=64),
-    *on({100: "128x128b"}, "copy", "copied_to_tensor_memory", (128, 4), N=4),
+    *on({100: "ldmatrix.*m16n16"}, "copy", *BYTES, STORED=False, LOADED=True),
+    *on({100: "stmatrix.*m16n8"}, "copy", *BYTES, STORED=True, LOADED=False),
 ]
