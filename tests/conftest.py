@@ -36,7 +36,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--executor",
         metavar="GPU",
-        help='make the executor of PTX, as a GPU such as sm_100, the device "cuda" and the only one',
+        help='run only on "cuda", and make that the executor of PTX as a GPU such as sm_100',
     )
 
 

@@ -20,7 +20,7 @@ uint64_t largest_finite(Format format) {
   return format.specials == Specials::OneNan ? all - 1 : all;
 }
 
-double decode(Format format, uint64_t word) {
+double number_in(Format format, uint64_t word) {
   const uint64_t magnitude = word & (format.sign() - 1);
   const uint64_t one = uint64_t{1} << format.fraction_bits;
   const auto exponent = static_cast<int>(magnitude >> format.fraction_bits);
@@ -66,7 +66,7 @@ double Type::value_of(uint64_t word) const {
   if (!is_float()) return static_cast<double>(extend(word));
   if (format == kF32) return std::bit_cast<float>(static_cast<uint32_t>(word));
   if (format == kF64) return std::bit_cast<double>(word);
-  return decode(format, format == kTf32 ? word >> (bits - format.bits()) : word);
+  return number_in(format, format == kTf32 ? word >> (bits - format.bits()) : word);
 }
 
 uint64_t Type::bits_of(double value, Rounding rounding, bool saturates) const {

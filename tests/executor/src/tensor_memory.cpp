@@ -78,9 +78,9 @@ void deallocate(Step& step) {
 }
 
 /// `tcgen05.ld` or `tcgen05.st`.
-class Transfer {
+class TensorTransfer {
  public:
-  Transfer(Mnemonic& mnemonic, bool loads)
+  TensorTransfer(Mnemonic& mnemonic, bool loads)
       : loads_(loads),
         shape_(mnemonic.take_any({"32x32b", "16x64b", "16x128b", "16x256b", "16x32bx2"})),
         packs_(mnemonic.take(loads ? "pack::16b" : "unpack::16b")),
@@ -276,8 +276,8 @@ Decoded decode_tcgen05(Mnemonic& mnemonic) {
   if (mnemonic.take("cp")) return copy(mnemonic, blocks);
   if (mnemonic.take("commit")) return commit(mnemonic);
   mnemonic.require({"sync", "aligned"});
-  if (mnemonic.take("ld")) return Behaviour{Transfer(mnemonic, true), 2, Meeting::WholeWarp};
-  if (mnemonic.take("st")) return Behaviour{Transfer(mnemonic, false), 2, Meeting::WholeWarp};
+  if (mnemonic.take("ld")) return Behaviour{TensorTransfer(mnemonic, true), 2, Meeting::WholeWarp};
+  if (mnemonic.take("st")) return Behaviour{TensorTransfer(mnemonic, false), 2, Meeting::WholeWarp};
   if (mnemonic.take("wait::ld")) return wait_for(Queue::TensorLoads);
   if (mnemonic.take("wait::st")) return wait_for(Queue::TensorStores);
   if (mnemonic.take("relinquish_alloc_permit")) {

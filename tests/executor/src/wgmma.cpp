@@ -27,7 +27,7 @@ void claim(Step& step, const Operand& registers, bool are_sums, bool are_read) {
   }
 }
 
-Behaviour product(Mnemonic& mnemonic) {
+Behaviour group_product(Mnemonic& mnemonic) {
   const std::array<int, 3> shape = mnemonic.take_shape();
   const bool saturates = mnemonic.take("satfinite");
   const Type d = mnemonic.take_type();
@@ -77,7 +77,7 @@ Decoded decode_wgmma(Mnemonic& mnemonic) {
   constexpr auto kWholeWarp = Behaviour::Meeting::WholeWarp;
   if (mnemonic.name() != "wgmma") return std::nullopt;
   mnemonic.require({"sync", "aligned"});
-  if (mnemonic.take("mma_async")) return product(mnemonic);
+  if (mnemonic.take("mma_async")) return group_product(mnemonic);
   if (mnemonic.take("wait_group")) return Behaviour{wait, 1, kWholeWarp};
   if (mnemonic.take("fence"))
     return Behaviour{[](Step& step) { ++step.warp.wgmma_fences; }, 0, kWholeWarp};
