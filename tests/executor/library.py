@@ -19,8 +19,8 @@ FLAGS = [
     "-fvisibility=hidden",
     "-ffp-contract=off",
 ]
-# So that it can be carried to another machine, and loaded beside the real driver.
-LINK_FLAGS = ["-shared", "-static-libstdc++", "-Wl,--exclude-libs,ALL", "-Wl,-Bsymbolic"]
+# So that it calls its own functions when it is loaded beside the real driver.
+LINK_FLAGS = ["-shared", "-Wl,-Bsymbolic"]
 
 
 def path_for_sources():
@@ -30,7 +30,7 @@ def path_for_sources():
 
 @functools.cache
 def library():
-    """Its path. The first call after a change of the source takes about a minute."""
+    """Its path. The first call after a change of the source takes about 15 seconds."""
     path = path_for_sources()
     if path.exists():
         return path
