@@ -11,13 +11,18 @@ OUTSIDE_THE_BUILD = $(shell git ls-files '*.cpp' ':!src' ':!tests/cpp/*_test.cpp
 PUBLIC_HEADERS := "--extra-arg=-I$(CURDIR)/include"
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test setup wheel lint clean
+.PHONY: run test report setup wheel lint clean
 
 run: setup
 	$(BIN)/python examples/tour.py
 
 test: setup
 	$(BIN)/python -m pytest -n auto --dist worksteal
+
+# PyTorch brings Triton, and the benchmarks compare with both.
+report: setup
+	$(BIN)/pip install --quiet torch
+	$(BIN)/python -m benchmarks.card_report
 
 setup: $(VENV)/installed
 

@@ -41,11 +41,27 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "sized_for_a_card: too much work for the executor")
     if gpu := config.getoption("--executor"):
         from tests.executor.library import replace_the_driver
 
         replace_the_driver(gpu)
         config.option.devices = "cuda"
+
+
+def runs_on_a_gpu(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return "gpu" in item.fixturenames or any(isinstance(it, str) and it == "cuda" for it in values)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--executor"):
+        return
+    config.hook.pytest_deselected(items=[item for item in items if not runs_on_a_gpu(item)])
+    items[:] = filter(runs_on_a_gpu, items)
+    for item in items:
+        if item.get_closest_marker("sized_for_a_card"):
+            item.add_marker(pytest.mark.skip("it is too much work for the executor"))
 
 
 def pytest_generate_tests(metafunc):
@@ -110,6 +126,12 @@ def device(request, monkeypatch):
         emulate_when_loading(monkeypatch)
     with devices.use_device(request.param):
         yield request.param
+
+
+@pytest.fixture
+def is_card(request, device):
+    """Whether the device is a real GPU, which can take far more work than the others."""
+    return device == "cuda" and not request.config.getoption("--executor")
 
 
 @pytest.fixture

@@ -128,6 +128,7 @@ def test_a_gpu_branches_around_the_reduction_of_huge_angles(device):
     assert all(line.startswith("    ") for line in threads.splitlines() if "mulhi" in line)
 
 
+@pytest.mark.sized_for_a_card
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_the_exact_root_of_every_f32_is_the_instructions(device):
     @despina.jit

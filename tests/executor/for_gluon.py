@@ -50,6 +50,46 @@ def paired_product(
 
 
 @gluon.jit
+def scales_in_tensor_memory(scales, LINES: gl.constexpr, CGA: gl.constexpr):
+    held = blackwell.allocate_tensor_memory(
+        gl.uint8, [LINES, 4], blackwell.TensorMemoryScalesLayout(CGA)
+    )
+    held.store(gl.load(scales + offsets(LINES, 4, held.get_reg_layout())))
+    return held
+
+
+@gluon.jit
+def paired_scaled_product(a, a_scales, b, b_scales, c, N: gl.constexpr):
+    left, x = buffer_for(a, 256, 128, [[1, 0]])
+    right, y = buffer_for(b, N, 128, [[1, 0]])
+    loaded, multiplied = mbarrier.allocate_mbarrier(two_ctas=True), mbarrier.allocate_mbarrier()
+    mbarrier.init(loaded, 1)
+    mbarrier.init(multiplied, 1)
+    x_scales = scales_in_tensor_memory(a_scales, 256, [[1, 0]])
+    y_scales = scales_in_tensor_memory(b_scales, N, [[0, 0]])
+    mbarrier.expect(loaded, left.nbytes_per_cta + right.nbytes_per_cta)
+    tma.async_load(left, [0, 0], loaded, x)
+    tma.async_load(right, [0, 0], loaded, y)
+    mbarrier.wait(loaded, 0, deps=[x, y])
+    layout: gl.constexpr = blackwell.TensorMemoryLayout([128, N], 1, [[1, 0]], two_ctas=True)
+    sums = blackwell.allocate_tensor_memory(gl.float32, [256, N], layout)
+    gl.barrier(cluster=True)
+    blackwell.tcgen05_mma_scaled(
+        x,
+        y.permute([1, 0]),
+        sums,
+        x_scales,
+        y_scales,
+        "e4m3",
+        "e4m3",
+        use_acc=False,
+        mbarriers=[multiplied],
+    )
+    mbarrier.wait(multiplied, 0, deps=[x, y])
+    gl.store(c + offsets(256, N, sums.get_reg_layout()), sums.load())
+
+
+@gluon.jit
 def multicast(x, out):
     """Both blocks get the whole tile, and each stores half of it."""
     source, tile = buffer_for(x, 64, 128, [[0, 0]])
@@ -70,6 +110,16 @@ def through_tensor_memory(x, out, M: gl.constexpr, STRIDE: gl.constexpr, SHAPE: 
     held.store(gl.load(x + offsets(M, 64, held.get_reg_layout())))
     registers: gl.constexpr = held.get_reg_layout(instr_variant=SHAPE)
     gl.store(out + offsets(M, 64, registers), held.load(registers))
+
+
+@gluon.jit
+def row_maxima(x, out):
+    layout: gl.constexpr = blackwell.TensorMemoryLayout([128, 64], 1)
+    held = blackwell.allocate_tensor_memory(gl.float32, [128, 64], layout)
+    places = offsets(128, 64, held.get_reg_layout())
+    held.store(gl.load(x + places))
+    tile, maxima = held.load_max(abs=True)
+    gl.store(out + places, tile + maxima[:, None])
 
 
 @gluon.jit

@@ -61,6 +61,11 @@ def load_scales(
 
 
 @triton.jit
+def load_box(lines, step, LINES: tl.constexpr, K: tl.constexpr, BK: tl.constexpr):
+    return tl.make_tensor_descriptor(lines, [LINES, K], [K, 1], [LINES, BK]).load([0, step * BK])
+
+
+@triton.jit
 def scaled_product(
     a,
     a_scales,
@@ -83,8 +88,12 @@ def scaled_product(
     for step in range(K // BK):
         along_a = step * (BK // IN_A) + tl.arange(0, BK // IN_A)
         along_b = step * (BK // IN_B) + tl.arange(0, BK // IN_B)
-        x = tl.load(a + m * (K // IN_A) + along_a[None, :])
-        y = tl.load(b + n * (K // IN_B) + along_b[:, None])
+        if TILED:
+            x = load_box(a, step, M, K // IN_A, BK // IN_A)
+            y = load_box(b, step, N, K // IN_B, BK // IN_B).T
+        else:
+            x = tl.load(a + m * (K // IN_A) + along_a[None, :])
+            y = tl.load(b + n * (K // IN_B) + along_b[:, None])
         x_scales = load_scales(a_scales, step, K // GROUP, M, BK // GROUP, TILED)
         y_scales = load_scales(b_scales, step, K // GROUP, N, BK // GROUP, TILED)
         total = tl.dot_scaled(x, x_scales, A, y, y_scales, B, total)

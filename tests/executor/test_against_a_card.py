@@ -7,10 +7,10 @@ import pytest
 from despina import devices
 
 
-def test_the_executor_gives_what_an_sm_90_card_does(request):
+def test_the_executor_gives_what_an_sm_90_card_does():
     if reason := devices.why_unavailable("cuda"):
         pytest.skip(reason.splitlines()[0])
-    if request.config.getoption("--executor") or devices.gpu_target(0).arch != 90:
+    if devices.gpu_target(0).arch != 90:
         pytest.skip("needs a card of sm_90")
     command = [sys.executable, "-m", "tests.executor.on_card"]
     root = Path(__file__).parents[2]

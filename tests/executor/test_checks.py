@@ -133,7 +133,7 @@ PROGRAMS = {
         @first tcgen05.mma.cta_group::1.kind::f16 [tensor], matrix, matrix, 0x08020010, 1;
         @first tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [full];
         {WAIT}
-        @!zero tcgen05.fence::after_thread_sync;
+        @done tcgen05.fence::after_thread_sync;
         tcgen05.ld.sync.aligned.32x32b.x1.b32 {{d0}}, [other];
         tcgen05.wait::ld.sync.aligned;
         cvt.rzi.u32.f32 value, d0;
@@ -206,7 +206,7 @@ MISTAKES = [
     ("tcgen05", "tcgen05.wait::st.sync.aligned;", "", "race in tensor memory.*tcgen05.st"),
     ("tcgen05", "tcgen05.fence::before_thread_sync;", "", "missing tcgen05.fence::before"),
     ("tcgen05", "@first tcgen05.fence::after_thread_sync;", "", "missing tcgen05.fence::after"),
-    ("tcgen05", "@!zero tcgen05.fence::after_thread_sync;", "", "missing tcgen05.fence::after"),
+    ("tcgen05", "@done tcgen05.fence::after_thread_sync;", "", "missing tcgen05.fence::after"),
     ("tcgen05", WAIT, "bar.sync 3;", "race in tensor memory.*tcgen05.mma"),
     ("tcgen05", "tcgen05.wait::ld.sync.aligned;", "", "race in tensor memory: it is freed"),
     ("tcgen05", "thread, 96", "thread, 0", "out of bounds: this warp cannot reach"),
@@ -214,7 +214,7 @@ MISTAKES = [
     ("tcgen05", "0x08020010", "0x08040010", "read of unwritten tensor memory"),
     ("tcgen05", "0x08020010", "0x06020010", "bad instruction descriptor"),
     ("tcgen05", "0xc0004010", "0xc0000010", "bad matrix descriptor"),
-    ("tcgen05", "@first_warp tcgen05.dealloc", "@zero tcgen05.dealloc", "without freeing"),
+    ("tcgen05", "@first_warp tcgen05.dealloc", "@!done tcgen05.dealloc", "without freeing"),
     ("cluster", "arrive; barrier", "arrive.relaxed; barrier", "race in shared memory"),
     ("cluster", "own, 1", "own, 2", "no block of rank 2"),
     ("polling", "[place], 500", "[place], 501", "deadlock"),
@@ -255,11 +255,13 @@ def test_a_bulk_store_reaches_global_memory_as_late_as_it_may():
     body, _ = PROGRAMS["bulk store"]
     hasty = body.replace("wait_group 0", "wait_group.read 0")
     hasty += "add.u32 value, value, 100; bar.sync 2;"
-    # The last warp reads the old numbers, and stores after the first one's exit has ended the copy.
-    assert (result_of("bulk store", hasty, "late")[32:] != THREADS[32:] + 107).all()
+    # No thread has read what was copied.
+    assert (result_of("bulk store", hasty, "late") != THREADS + 107).all()
 
 
 def test_a_copy_whose_source_changes_in_flight_is_spoilt():
     body, _ = PROGRAMS["cp.async"]
-    hasty = body.replace("cp.async.commit_group;", "cp.async.commit_group; st.global.b32 [place], -5;")
+    hasty = body.replace(
+        "cp.async.commit_group;", "cp.async.commit_group; st.global.b32 [place], -5;"
+    )
     assert (result_of("cp.async", hasty, "late") == 0xFFFFFFFF).all()

@@ -57,7 +57,7 @@ class Launch:
     grid: tuple = (1,)
     tolerance: float = 0
 
-    def compile(self, capability, **more):
+    def compile(self, capability):
         names = self.kernel.arg_names
         kinds = ["*" + it.kind if isinstance(it, Tensor) else "i32" for it in self.arguments]
         constants = {name: value for name, value in self.keywords.items() if name in names}
@@ -66,7 +66,7 @@ class Launch:
         hints = {(position,): [["tt.divisibility", 16]] for position in range(len(kinds))}
         make_source = GluonASTSource if self.kernel.is_gluon() else ASTSource
         source = make_source(self.kernel, signature, constants, hints)
-        options |= {"enable_fp_fusion": True, **more}
+        options["enable_fp_fusion"] = True
         with mock.patch.object(CUDABackend, "make_cubin", return_value=b""):
             return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
@@ -176,9 +176,22 @@ def paired_product(m, blocks=2):
     return Launch(for_gluon.paired_product, arguments, keywords, a @ b)
 
 
+def paired_scaled_product(n):
+    stored_a, a = scaled_operand("e4m3", 256, 128, 32, False, 1)
+    stored_b, b = scaled_operand("e4m3", n, 128, 32, False, 2)
+    arguments = [*stored_a, *stored_b, result_for(a @ b.T)]
+    return Launch(for_gluon.paired_scaled_product, arguments, {"N": n, "num_ctas": 2}, a @ b.T)
+
+
 def copy(kernel, shape, kind="fp32", **keywords):
     x = np.random.default_rng(0).integers(-99, 99, shape)
     return Launch(getattr(for_gluon, kernel), [tensor(kind, x), result_for(x, kind)], keywords, x)
+
+
+def row_maxima():
+    launch = copy("row_maxima", (128, 64))
+    launch.expected = launch.expected + abs(launch.expected).max(1, keepdims=True)
+    return launch
 
 
 def through_tensor_memory(shape, m=128, kind="fp32"):

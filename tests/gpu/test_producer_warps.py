@@ -57,8 +57,8 @@ def test_every_program_of_a_grid_is_run_once(device, k, stages):
     assert_tma(kernel, loads=2, stores=1)
 
 
-def test_more_programs_than_a_gpu_holds(device):
-    check_batched(3000 if device == "cuda" else 5, 64, 64, 80, persistent=True)
+def test_more_programs_than_a_gpu_holds(device, is_card):
+    check_batched(3000 if is_card else 5, 64, 64, 80, persistent=True)
 
 
 def test_fewer_programs_than_multiprocessors(device):

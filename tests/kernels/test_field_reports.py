@@ -96,7 +96,7 @@ def test_flipping_an_infinity(device, warps):
     check({"tl.flip(a.reshape(8, 2), 1).reshape(16)": a.reshape(8, 2)[:, ::-1].ravel()}, warps, a=a)
 
 
-def test_a_pipelined_load_stays_behind_the_store_before_it(device, warps):
+def test_a_pipelined_load_stays_behind_the_store_before_it(device, warps, is_card):
     """Report 8259."""
 
     @despina.jit
@@ -108,7 +108,7 @@ def test_a_pipelined_load_stays_behind_the_store_before_it(device, warps):
                 tl.store(scratch + offsets, value)
                 tl.store(out + offsets, tl.load(scratch + offsets) - value)
 
-    programs = 4096 if device == "cuda" else 16
+    programs = 4096 if is_card else 16
     x = np.arange(programs * 1024, dtype=np.float32)
     out = np.ones_like(x)
     kernel[(programs,)](x, np.full_like(x, -1), out, num_warps=warps)

@@ -95,7 +95,7 @@ Behaviour reduction(Mnemonic& mnemonic) {
     Lanes results{};
     for (const int lane : step.lanes()) {
       const LaneMask group = members(step, lane);
-      const int first = std::countr_zero(group);
+      const int first = std::countr_zero(group | LaneMask{1} << lane);
       results[lane] = lane == first ? values[lane] : results[first];
       if (lane != first) continue;
       for (const int other : Each{group & (group - 1)}) {

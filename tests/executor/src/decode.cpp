@@ -113,9 +113,10 @@ void Mnemonic::refuse() const {
 
 Behaviour decode(std::string_view text) {
   Mnemonic mnemonic(text);
-  for (const auto family : {decode_move, decode_control, decode_collective, decode_memory,
-                            decode_barrier, decode_copy, decode_tensor_map, decode_warp_matrix,
-                            decode_wgmma, decode_tcgen05, decode_float, decode_integer}) {
+  for (const auto family :
+       {decode_move, decode_control, decode_launch_control, decode_collective, decode_memory,
+        decode_barrier, decode_copy, decode_tensor_map, decode_warp_matrix, decode_wgmma,
+        decode_tcgen05, decode_float, decode_integer}) {
     const Decoded behaviour = family(mnemonic);
     if (behaviour && mnemonic.is_used_up()) return *behaviour;
     if (behaviour) break;

@@ -56,6 +56,7 @@ Decoded decode_integer(Mnemonic& mnemonic);
 Decoded decode_float(Mnemonic& mnemonic);
 Decoded decode_move(Mnemonic& mnemonic);
 Decoded decode_control(Mnemonic& mnemonic);
+Decoded decode_launch_control(Mnemonic& mnemonic);
 Decoded decode_collective(Mnemonic& mnemonic);
 Decoded decode_memory(Mnemonic& mnemonic);
 Decoded decode_barrier(Mnemonic& mnemonic);

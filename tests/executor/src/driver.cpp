@@ -184,7 +184,8 @@ int cuEventCreate(void** event, unsigned) { return give(event, &allocations); }
 int cuEventRecord(void*, void*) { return 0; }
 int cuEventQuery(void*) { return 0; }
 int cuEventSynchronize(void*) { return 0; }
-int cuEventElapsedTime(float* milliseconds, void*, void*) { return give(milliseconds, 1.0F); }
+// A second, so that whatever times a kernel repeats it little.
+int cuEventElapsedTime(float* milliseconds, void*, void*) { return give(milliseconds, 1000.0F); }
 int cuEventDestroy_v2(void*) { return 0; }
 int cuModuleUnload(Loaded* loaded) { delete loaded; return 0; }
 int cuLinkCreate_v2() { return reporting(kInvalidValue, [] { fail("the executor makes no cubins"); }); }

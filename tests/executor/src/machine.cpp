@@ -25,8 +25,7 @@ Extent special_vector(const Cluster& cluster, const Warp& warp, int lane, std::s
   if (name == "%cluster_ctaid") return warp.block->id_in_cluster;
   if (name == "%cluster_nctaid") return launch.cluster;
   if (name != "%nclusterid") fail("unknown register '", name, "'");
-  const auto& [x, y, z] = launch.cluster;
-  return {launch.grid[0] / x, launch.grid[1] / y, launch.grid[2] / z};
+  return launch.clusters();
 }
 
 uint64_t special(const Cluster& cluster, const Warp& warp, int lane, std::string_view name) {
@@ -121,6 +120,12 @@ int64_t GlobalMemory::writer_since(const uint8_t* place, size_t size, uint64_t c
     if (changed >= address && changed < address + size) return found->second.instruction;
   }
   return -1;
+}
+
+std::optional<Extent> Launch::take_cluster() {
+  const Extent counts = clusters();
+  if (started_clusters == uint64_t{counts[0]} * counts[1] * counts[2]) return std::nullopt;
+  return coordinates_of(static_cast<uint32_t>(started_clusters++), counts);
 }
 
 void CopyQueue::add(int lane, std::function<void()> land) {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <list>
 #include <map>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -72,7 +73,13 @@ struct Launch {
   bool is_eager;
   uint32_t multiprocessors;
   uint64_t nanoseconds = 0;
+  uint64_t started_clusters = 0;
 
+  /// The id of the next cluster, which counts as started from now on.
+  std::optional<Extent> take_cluster();
+  Extent clusters() const {
+    return {grid[0] / cluster[0], grid[1] / cluster[1], grid[2] / cluster[2]};
+  }
   uint32_t threads() const { return block[0] * block[1] * block[2]; }
   uint32_t dynamic_shared_offset() const {
     return aligned(kSharedBase + module.static_shared_bytes, module.dynamic_shared_alignment);

@@ -38,6 +38,8 @@ struct Operand {
   std::vector<Operand> items = {};
 
   bool is_list() const { return kind == Kind::List; }
+  /// Of a register of 128 bits.
+  Operand half(uint32_t which) const { return {.kind = kind, .index = index + which}; }
 };
 
 class Step;

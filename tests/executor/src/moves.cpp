@@ -43,6 +43,17 @@ Behaviour move(const Type& type) {
   return {.run = run, .least_operands = 2, .role = Behaviour::Role::Move};
 }
 
+void move_wide(Step& step) {
+  const auto half = [&](size_t operand, uint32_t which) {
+    const Operand& whole = step.operands[operand];
+    return whole.is_list() ? step.elements(operand, 2)[which] : whole.half(which);
+  };
+  for (const uint32_t which : {0, 1}) {
+    for (const int lane : step.lanes())
+      step.out(half(0, which))[lane] = step.in(half(1, which))[lane];
+  }
+}
+
 struct Conversion {
   explicit Conversion(Mnemonic& mnemonic)
       : to_integer(mnemonic.take_rounding("i")),
@@ -131,6 +142,7 @@ Behaviour address_conversion(Mnemonic& mnemonic) {
 
 Decoded decode_move(Mnemonic& mnemonic) {
   const std::string_view name = mnemonic.name();
+  if (name == "mov" && mnemonic.take("b128")) return Behaviour{move_wide, 2};
   if (name == "mov") return move(mnemonic.take_type());
   if (name == "cvt") return conversion(mnemonic);
   if (name == "cvta") return address_conversion(mnemonic);

@@ -40,9 +40,9 @@ struct Variable {
 
 struct Scope {
   struct Range {
-    uint32_t first;
+    Operand first;
     uint32_t count;
-    bool is_predicate;
+    uint32_t words;
   };
 
   int parent = -1;
@@ -76,12 +76,6 @@ class Parser {
  private:
   uint32_t number() { return static_cast<uint32_t>(literal(tokens_.take())); }
 
-  Operand new_register(bool is_predicate = false) {
-    return {.kind = Operand::Kind::Register,
-            .is_predicate = is_predicate,
-            .index = module_.registers++};
-  }
-
   Operand constant(uint64_t bits) {
     const auto [entry, is_new] = constants_.try_emplace(bits, module_.constants.size());
     if (is_new) module_.constants.emplace_back().fill(bits);
@@ -89,7 +83,7 @@ class Parser {
   }
 
   Operand preset(Preset::Kind kind, std::string_view name, uint32_t offset = 0) {
-    Operand made = new_register();
+    Operand made{.kind = Operand::Kind::Register, .index = module_.registers++};
     module_.presets.push_back({kind, made.index, name, offset});
     return made;
   }
@@ -186,19 +180,27 @@ class Parser {
     tokens_.expect(";");
   }
 
+  /// One of 128 bits is kept as two that follow each other.
   void registers() {
     const std::string_view kind = tokens_.take();
-    if (!kind.starts_with('.') || !type_named(kind.substr(1))) fail("unknown type '", kind, "'");
+    const uint32_t words = kind == ".b128" ? 2 : 1;
+    if (!kind.starts_with('.') || (words == 1 && !type_named(kind.substr(1)))) {
+      fail("unknown type '", kind, "'");
+    }
     do {
       const std::string_view name = tokens_.take();
-      if (!tokens_.accept("<")) {
-        scopes_[scope_].names[name] = new_register(kind == ".pred");
-        continue;
+      const Operand first{.kind = Operand::Kind::Register,
+                          .is_predicate = kind == ".pred",
+                          .index = module_.registers};
+      uint32_t count = 1;
+      if (tokens_.accept("<")) {
+        count = number();
+        scopes_[scope_].ranges[name] = {first, count, words};
+        tokens_.expect(">");
+      } else {
+        scopes_[scope_].names[name] = first;
       }
-      const uint32_t count = number();
-      scopes_[scope_].ranges[name] = {module_.registers, count, kind == ".pred"};
-      module_.registers += count;
-      tokens_.expect(">");
+      module_.registers += count * words;
     } while (tokens_.accept(","));
     tokens_.expect(";");
   }
@@ -284,6 +286,7 @@ class Parser {
     if (tokens_.accept(":")) return label(word);
     if (word != "@") return instruction(word, {});
     Operand guard = term(false);
+    if (!guard.is_predicate) fail("a guard is not a predicate");
     instruction(tokens_.take(), std::move(guard));
   }
 
@@ -383,11 +386,10 @@ class Parser {
       const auto range = scope.ranges.find(stem);
       if (stem == name || range == scope.ranges.end()) continue;
       const auto index = static_cast<uint32_t>(literal(name.substr(stem.size())));
-      if (index < range->second.count) {
-        return {.kind = Operand::Kind::Register,
-                .is_predicate = range->second.is_predicate,
-                .index = range->second.first + index};
-      }
+      if (index >= range->second.count) continue;
+      Operand found = range->second.first;
+      found.index += index * range->second.words;
+      return found;
     }
     if (name == "%clock" || name == "%clock64" || name == "%globaltimer") {
       return {.kind = Operand::Kind::Register, .index = module_.clock};

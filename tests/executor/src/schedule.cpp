@@ -215,11 +215,7 @@ class Scheduler {
 
 void run(Launch& launch) {
   Scheduler scheduler(launch);
-  for (uint32_t z = 0; z < launch.grid[2] / launch.cluster[2]; ++z) {
-    for (uint32_t y = 0; y < launch.grid[1] / launch.cluster[1]; ++y) {
-      for (uint32_t x = 0; x < launch.grid[0] / launch.cluster[0]; ++x) scheduler.start({x, y, z});
-    }
-  }
+  while (const std::optional<Extent> id = launch.take_cluster()) scheduler.start(*id);
   scheduler.finish();
 }
 

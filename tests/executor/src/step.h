@@ -48,7 +48,7 @@ class Step {
   std::vector<Warp::Path> jumps;
 
   Each lanes() const { return {active}; }
-  int first_lane() const { return std::countr_zero(active) % kLanes; }
+  int first_lane() const { return std::countr_zero(active); }
   void jump(LaneMask lanes, uint32_t place);
 
   const Lanes& in(const Operand& operand);

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "atomics.h"
 #include "matrices.h"
 
 namespace executor {
@@ -86,13 +87,22 @@ class TensorTransfer {
         packs_(mnemonic.take(loads ? "pack::16b" : "unpack::16b")),
         repeats_(mnemonic.take_count('x', 0)) {
     if (shape_.empty() || repeats_ == 0) mnemonic.refuse();
-    mnemonic.require({"b32"});
+    if (loads && mnemonic.take("red")) {
+      reduction_.name = Update::take_name(mnemonic);
+      keeps_nan_ = mnemonic.take("NaN");
+      is_of_magnitudes_ = mnemonic.take("abs");
+      reduction_.type = mnemonic.take_type();
+    } else {
+      mnemonic.require({"b32"});
+    }
   }
 
   void operator()(Step& step) const {
     const bool is_split = shape_ == "16x32bx2";
-    const TensorPlace base(step.uniform(loads_ ? 1 : 0));
-    const uint32_t split = is_split ? step.uniform(loads_ ? 2 : 1) : 0;
+    const bool reduces = !reduction_.name.empty();
+    const size_t address = reduces ? 2 : loads_ ? 1 : 0;
+    const TensorPlace base(step.uniform(address));
+    const uint32_t split = is_split ? step.uniform(address + 1) : 0;
     const uint32_t rows = shape_ == "32x32b" ? 32 : 16;
     if (base.row / kQuarter != step.warp.index % 4 || base.row % rows != 0) {
       fail("out of bounds: this warp cannot reach ", rows, " lanes of tensor memory from ",
@@ -126,9 +136,25 @@ class TensorTransfer {
       }
       ++index;
     }
+    if (reduces) reduce(step);
   }
 
  private:
+  void reduce(Step& step) const {
+    const uint64_t kept = is_of_magnitudes_ ? kF32.sign() - 1 : UINT32_MAX;
+    for (const int lane : step.lanes()) {
+      uint64_t result = step.in(step.elements(0)[0])[lane] & kept;
+      bool has_nan = false;
+      for (const Operand& each : step.elements(0)) {
+        const uint64_t word = step.in(each)[lane] & kept;
+        has_nan = has_nan || std::isnan(reduction_.type.value_of(word));
+        result = reduction_(result, word);
+      }
+      step.out(step.elements(1, 1)[0])[lane] =
+          has_nan && keeps_nan_ ? reduction_.type.bits_of(NAN) : result;
+    }
+  }
+
   TensorPlace place_of(uint32_t lane, uint32_t index) const {
     if (shape_ == "32x32b") return {lane, index};
     if (shape_ == "16x32bx2") return {lane % 16, index};
@@ -151,6 +177,9 @@ class TensorTransfer {
   std::string_view shape_;
   bool packs_;
   int repeats_;
+  Update reduction_;
+  bool keeps_nan_ = false;
+  bool is_of_magnitudes_ = false;
 };
 
 /// `tcgen05.cp`. With a pair, each block copies from its own shared memory.
