@@ -81,6 +81,7 @@ size_t position_of_callee(const Instruction& call) {
 void call(Step& step) {
   const size_t position = position_of_callee(step.instruction);
   const Function& callee = step.launch.module.functions[step.operands[position].index];
+  if (step.at >= callee.start && step.at < callee.end) fail("the function calls itself");
   for (const int lane : step.lanes()) {
     for (size_t i = 0; i < callee.parameters.size(); ++i) {
       const auto [offset, bytes] = callee.parameters[i];

@@ -80,8 +80,7 @@ Waivers waivers() {
   const auto has = [list = setting("DESPINA_EXECUTOR_WAIVE")](std::string_view name) {
     return list.find(name) != std::string_view::npos;
   };
-  return {has("tensor_fences"), has("proxy_fences"), has("unwritten_reads"),
-          has("wgmma_registers")};
+  return {has("tensor_fences"), has("proxy_fences")};
 }
 
 template <typename Work>

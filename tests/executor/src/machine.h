@@ -23,8 +23,6 @@ namespace executor {
 struct Waivers {
   bool tensor_fences = false;
   bool proxy_fences = false;
-  bool unwritten_reads = false;
-  bool wgmma_registers = false;
 };
 
 /// The ends of the stretches of memory that kernels may reach, by their beginnings.

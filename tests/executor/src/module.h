@@ -77,6 +77,7 @@ struct Function {
   std::string_view name;
   bool is_defined = false;
   uint32_t start = 0;
+  uint32_t end = 0;
   uint32_t return_register = 0;
   std::vector<Parameter> parameters;
   std::vector<Parameter> results;

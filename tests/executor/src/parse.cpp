@@ -258,10 +258,12 @@ class Parser {
     if (is_new) module_.functions.emplace_back();
     // A return names the function that it leaves, unless that ends the thread.
     returning_ = is_entry ? Operand{} : entry->second;
-    module_.functions.at(entry->second.index) = made;
+    const uint32_t index = entry->second.index;
+    module_.functions.at(index) = made;
     if (made.is_defined) {
       block();
       add_instruction("ret", {});
+      module_.functions[index].end = static_cast<uint32_t>(module_.instructions.size());
     }
     scope_ = 0;
   }

@@ -12,7 +12,7 @@ void Step::jump(LaneMask lanes, uint32_t place) {
 
 void Step::check_wgmma_registers(uint32_t index, bool writes) const {
   const Behaviour::Role role = instruction.behaviour->role;
-  if (role != Behaviour::Role::Plain || launch.waivers.wgmma_registers) return;
+  if (role != Behaviour::Role::Plain) return;
   const Warp::RegisterState& state = warp.states[index];
   const uint32_t group = std::max(state.summing_group, writes ? state.reading_group : 0);
   if (group > warp.finished(Queue::Wgmma)) {
@@ -170,7 +170,7 @@ void Step::check_cell(SharedPlace place, const Access& access, bool is_duplicate
     }
   }
   const bool reads = access.kind == Kind::Read || access.kind == Kind::Atomic;
-  if (reads && (access.parts & ~written) != 0 && !launch.waivers.unwritten_reads) {
+  if (reads && (access.parts & ~written) != 0) {
     fail("read of unwritten shared memory: at byte ", byte);
   }
 }

@@ -269,7 +269,7 @@ uint32_t* touch_column(Step& step, Block& block, TensorPlace place, uint32_t row
     if (earlier.writes()) written |= earlier.parts;
     if (earlier.writes() || access.writes()) check_order(step, earlier, access, place);
   }
-  if (!access.writes() && (access.parts & ~written) != 0 && !step.launch.waivers.unwritten_reads) {
+  if (!access.writes() && (access.parts & ~written) != 0) {
     fail("read of unwritten tensor memory: at lane ", place.row, ", column ", place.column);
   }
   record(history, access, step.warp.knowledge.seen);

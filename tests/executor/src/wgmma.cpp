@@ -15,7 +15,7 @@ void claim(Step& step, const Operand& registers, bool are_sums, bool are_read) {
   for (const Operand& each : registers.items) {
     if (each.kind != Operand::Kind::Register) continue;
     Warp::RegisterState& state = warp.states[each.index];
-    if (are_read && !step.launch.waivers.wgmma_registers) {
+    if (are_read) {
       if (state.fences_before_write == warp.wgmma_fences) {
         fail("missing wgmma.fence: a register was computed since the last one");
       }
