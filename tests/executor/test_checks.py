@@ -265,3 +265,9 @@ def test_a_copy_whose_source_changes_in_flight_is_spoilt():
         "cp.async.commit_group;", "cp.async.commit_group; st.global.b32 [place], -5;"
     )
     assert (result_of("cp.async", hasty, "late") == 0xFFFFFFFF).all()
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_103", "sm_90f"])
+def test_text_for_another_gpu_is_refused(target):
+    with settings("sm_100"), pytest.raises(GpuError, match=f"cannot run text for '{target}'"):
+        executor().run(f".version 8.8\n.target {target}\n.entry nothing() {{}}")

@@ -76,6 +76,16 @@ int shared_limit() {
   return (number >= 90 && number < 120 ? 227 : 99) << 10;
 }
 
+/// Text for `sm_90a` suits that GPU alone, and for `sm_100f` the later ones of its family.
+void require_suitable(std::string_view target) {
+  const int wanted = target.starts_with("sm_") ? std::atoi(target.data() + 3) : 0;
+  const int present = capability();
+  if (wanted == 0 || wanted > present || (target.ends_with('a') && wanted != present) ||
+      (target.ends_with('f') && wanted / 10 != present / 10)) {
+    fail("sm_", present, " cannot run text for '", target, "'");
+  }
+}
+
 Waivers waivers() {
   const auto has = [list = setting("DESPINA_EXECUTOR_WAIVE")](std::string_view name) {
     return list.find(name) != std::string_view::npos;
@@ -252,7 +262,9 @@ int cuPointerGetAttribute(void* value, int attribute, uint64_t address) {
 int cuModuleLoadDataEx(Loaded** loaded, const char* image, unsigned, int*, void**) {
   return reporting(kInvalidPtx, [&] {
     if (std::string_view(image).starts_with("\177ELF")) fail("the executor runs PTX, not cubins");
-    *loaded = new Loaded{parse(image), {}};
+    std::unique_ptr<Module> module = parse(image);
+    require_suitable(module->target);
+    *loaded = new Loaded{std::move(module), {}};
   });
 }
 

@@ -100,6 +100,7 @@ struct Preset {
 
 struct Module {
   std::string text;
+  std::string_view target;  ///< Such as "sm_90a".
   std::map<std::string_view, Behaviour> behaviours;
   std::vector<Instruction> instructions;
   std::vector<Lanes> constants;

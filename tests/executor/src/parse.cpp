@@ -95,10 +95,12 @@ class Parser {
 
   void directive() {
     const std::string_view word = tokens_.peek();
-    if (word == ".version" || word == ".target" || word == ".address_size") {
+    if (word == ".version" || word == ".address_size") return tokens_.skip_line();
+    tokens_.take();
+    if (word == ".target") {
+      module_.target = tokens_.peek();
       return tokens_.skip_line();
     }
-    tokens_.take();
     if (word == ".visible" || word == ".extern" || word == ".weak") return;
     if (word == ".entry" || word == ".func") return function(word == ".entry");
     if (word == ".section") return tokens_.skip_past("}");
