@@ -39,6 +39,7 @@ def test_the_report_names_the_card_and_holds_doctors_findings(tmp_path):
     text = (tmp_path / "report.md").read_text()
     assert "on PTX executor as sm_120 (sm_120)" in text.splitlines()[0]
     assert "`python -m despina doctor`\n\n    " in text
+    assert "missing-driver" not in text
 
 
 def test_there_is_no_report_without_a_gpu(tmp_path):
