@@ -178,8 +178,8 @@ int cuGetErrorName(int, const char** name) { return give(name, "EXECUTOR_FAULT")
 int cuGetErrorString(int, const char** text) { return give(text, last_fault.c_str()); }
 int cuDeviceGetCount(int* count) { return give(count, 1); }
 int cuDeviceGet(int* device, int ordinal) { return ordinal == 0 ? give(device, 0) : kInvalidValue; }
-int cuCtxCreate_v2(void** context, unsigned, int) { return give(context, contexts.emplace_back(&mutex)); }
-int cuCtxDestroy_v2(void* context) { std::erase(contexts, context); return 0; }
+int cuCtxCreate_v2(void** context, unsigned, int) { return give(context, contexts.emplace_back(new char)); }
+int cuCtxDestroy_v2(void* context) { std::erase(contexts, context); delete static_cast<char*>(context); return 0; }
 int cuDevicePrimaryCtxRetain(void** context, int) { return give(context, &mutex); }
 int cuCtxGetCurrent(void** context) { return give(context, contexts.empty() ? nullptr : contexts.back()); }
 int cuCtxGetDevice(int* device) { return contexts.empty() ? kInvalidContext : give(device, 0); }
