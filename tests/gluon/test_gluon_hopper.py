@@ -37,7 +37,9 @@ def read_block(out, source, row, column):
 @pytest.mark.parametrize(
     ("block", "swizzle"), [((16, 64), 0), ((16, 64), 32), ((16, 64), 128), ((512, 16), 64)]
 )
-def test_a_block_is_padded_beyond_its_array(hopper, block, swizzle, padding):
+def test_a_block_is_padded_beyond_its_array(hopper, block, swizzle, padding, request):
+    if padding == "nan" and hopper == "cuda" and request.config.getoption("--executor"):
+        pytest.skip("the executor does not pad with NaN")
     x, out = counting(300, 40, dtype="f4"), np.zeros(block, "f4")
     read_block[(1,)](out, described(x, block, swizzle, padding=padding), -2, 4)
     wide = np.pad(x, ((2, 512), (0, 64)), constant_values=np.nan if padding == "nan" else 0)

@@ -320,16 +320,6 @@ void run_group_wait(Program& program, Warp& warp, const Op& op) {
   pass_through(warp, op);
 }
 
-/// As when a loop's constant operand is made to seem to change; see `GroupProduct::left_operand`.
-bool rewrites_same_bits(Warp& warp, const Op& op) {
-  if (op.code != Opcode::Xor) return false;
-  for (const int lane : warp.active) {
-    const uint64_t bits = warp[op.operands[0]][lane] ^ warp[op.operands[1]][lane];
-    if (bits != warp[op.result()][lane]) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 void check_registers(const Program& program, Warp& warp, const Op& op) {
@@ -344,7 +334,7 @@ void check_registers(const Program& program, Warp& warp, const Op& op) {
   }
   for (const ir::Value result : op.results) {
     Note& note = warp.note(result);
-    if (!program.timeline.is_finished(note.reader) && !rewrites_same_bits(warp, op)) {
+    if (!program.timeline.is_finished(note.reader)) {
       throw KernelFault(
           "missing 'wgmma.wait': a 'wgmma' in flight still reads the result's register");
     }

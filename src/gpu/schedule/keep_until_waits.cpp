@@ -7,6 +7,7 @@
 
 #include "gpu/roles.h"
 #include "gpu/schedule/schedule.h"
+#include "ir/authored.h"
 
 namespace despina::gpu {
 
@@ -65,10 +66,44 @@ class WordKeeper {
   std::map<Opcode, std::set<Value>> in_flight_;
 };
 
+bool is_wgmma(const Op& op) {
+  return op.code == Opcode::Multiply &&
+         op.attribute<Instruction>(kMultiplyInstruction) == Instruction::Wgmma;
+}
+
+/// Whether a wait within so many operations after this product, going round, must end it.
+bool is_awaited(const std::vector<Op>& ops, size_t product, size_t reach) {
+  int64_t later = 0;
+  for (size_t step = 1; step <= reach; ++step) {
+    const Op& op = ops[(product + step) % ops.size()];
+    if (op.code == Opcode::MmaWait && op.attribute(0) <= later) return true;
+    later += is_wgmma(op) ? 1 : 0;
+  }
+  return false;
+}
+
+/// A wgmma's left factor is written to its registers anew each time, so its last run must be over.
+void keep_registers(const Function& function, Region& region, const Op* owner, bool is_in_loop) {
+  const bool goes_round = owner != nullptr && owner->code == Opcode::For;
+  std::vector<Op>& ops = region.ops;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    const Op& op = ops[i];
+    const bool repeats = is_in_loop || op.code == Opcode::For || op.code == Opcode::While;
+    for (Region& inner : ops[i].regions) keep_registers(function, inner, &op, repeats);
+    if (!is_in_loop || !is_wgmma(op) || !function.type(op.operands[0]).is_in_registers()) continue;
+    if (is_awaited(ops, i, ops.size() - 1 - (goes_round ? 0 : i))) continue;
+    const Op wait{.code = Opcode::MmaWait, .location = op.location, .attributes = {0}};
+    ops.insert(ops.begin() + static_cast<ptrdiff_t>(i++), wait);
+  }
+}
+
 }  // namespace
 
 void keep_until_waits(Function& function, const Context& /*context*/) {
-  for_each_role(function, [&] { WordKeeper(function).visit(function.body); });
+  for_each_role(function, [&] {
+    WordKeeper(function).visit(function.body);
+    keep_registers(function, function.body, nullptr, false);
+  });
 }
 
 }  // namespace despina::gpu

@@ -37,7 +37,8 @@ void place_waits(ir::Function& function, const Context& context);
 /// kernel's worker warps and registers.
 void isolate_roles(ir::Function& function, const Context& context);
 
-/// Keeps the words that a copy or a wgmma uses until the next wait for all such.
+/// Keeps the words that a copy or a wgmma uses until the next wait for all such, and the
+/// registers that a wgmma reads until it is over.
 void keep_until_waits(ir::Function& function, const Context& context);
 
 }  // namespace despina::gpu
