@@ -69,6 +69,24 @@ def test_gathers_and_atomics(ampere):
 
 
 @gluon.jit
+def roll(out, x, n, layout: gl.constexpr, AXIS: gl.constexpr):
+    at = places(32, 32, ROWS)
+    tile = gl.allocate_shared_memory(gl.int32, [32, 32], layout, gl.load(x + at))
+    line = gl.expand_dims(gl.arange(0, 32, gl.SliceLayout(1 - AXIS, ROWS)), 1 - AXIS)
+    gl.store(out + at, tile.gather((line + n) % 32 + gl.zeros_like(at), AXIS))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("layout", [*UNPADDED, PADDED, gl.SwizzledSharedLayout(2, 1, 8, [1, 0])])
+def test_whole_rows_are_gathered_in_vectors(ampere, layout, axis):
+    x, out = counting(32, 32), np.zeros((32, 32), "i4")
+    kernel = roll[(1,)](out, x, 1, layout, axis)
+    assert (out == np.roll(x, -1, axis)).all()
+    if axis == 0 and layout in (PLAIN.value, SWIZZLED):
+        assert kernel.asm["ptx"].count("ld.shared") == 2
+
+
+@gluon.jit
 def sum_in_stages(out, x, n, layout: gl.constexpr):
     at = places(32, 32, ROWS)
     tiles = gl.allocate_shared_memory(gl.float32, [2, 32, 32], layout)

@@ -131,6 +131,15 @@ class Placement:
             limits += [1 << shift, size]
         return min(VECTOR_BYTES, *(lowest_bit(limit) for limit in limits if limit))
 
+    def run_along_last_axis(self) -> int:
+        """How many elements always lie side by side, in order and aligned, within one access."""
+        last = self.along(len(self.shape) - 1)
+        most = log2(max(self.widest_access // self.element_bytes, 1))
+        bits = min(_doubling(last, self.element_bytes), most)
+        while any(offset % (self.element_bytes << bits) for offset in self.offsets[bits:]):
+            bits -= 1
+        return 1 << bits
+
     # ---- For TMA and tensor cores, which swizzle addresses themselves ----
 
     def _unswizzled(self, row_bytes: int) -> Placement | None:

@@ -281,13 +281,21 @@ class shared_memory_descriptor(Composite):
             raise ValueError(f"cannot index axis {axis} of {self} by {indices!r}")
         build, at = builder(), self.placement.as_tile()
         within = build.full(shape, at.slice, int32)
+        # A run along the last axis is added apart, so that the lowering sees its neighbours.
+        run = min(at.run_along_last_axis(), shape[-1]) if axis != self.rank - 1 else 1
+        in_runs = (*shape[:-1], shape[-1] // run, run)
+        in_run = build.reshape(build.broadcast_to(build.arange(0, run), in_runs), shape)
         for each, extent in enumerate(shape):
             if each != axis and extent > self.shape[each]:
                 raise ValueError(f"{indices!r} is longer than {self} along axis {each}")
-            line = [extent if other == each else 1 for other in range(self.rank)]
-            place = indices if each == axis else build.reshape(build.arange(0, extent), line)
-            within ^= _bit_sum(place.to(int32), at.along(each))
-        return padded(within + self.offset, at.paddings)
+            if each == axis:
+                within ^= _bit_sum(indices.to(int32), at.along(each))
+                continue
+            line = [in_runs[each] if other == each else 1 for other in range(self.rank + 1)]
+            place = build.broadcast_to(build.reshape(build.arange(0, in_runs[each]), line), in_runs)
+            terms = at.along(each)[log2(extent // in_runs[each]) :]
+            within ^= _bit_sum(build.reshape(place, shape), terms)
+        return padded(within + self.offset, at.paddings) + in_run * at.element_bytes
 
     @operation
     def gather(self, indices: tensor, axis: int) -> tensor:

@@ -1,5 +1,7 @@
 #include "gpu/distribute/authored.h"
 
+#include <algorithm>
+#include <bit>
 #include <string>
 
 #include "despina/error.h"
@@ -24,6 +26,42 @@ void follow_sums(const MmaShape& shape, const Layout& sums, Layout& operand, boo
     const uint32_t index = is_left ? shape.a_index(0, row, 0) : shape.b_index(0, 0, column);
     operand.thread[t] = index == 0 ? kNoBit : static_cast<int8_t>(log2_of(index));
   }
+}
+
+/// How many of an i32's lowest bits are surely clear, as far as a short search shows.
+int clear_bits(const Folder& out, Value value, int depth = 10) {
+  if (const auto constant = out.constant_of(value)) {
+    return std::countr_zero(static_cast<uint32_t>(*constant));
+  }
+  const Op* op = out.definition(value);
+  if (op == nullptr || depth == 0) return 0;
+  const auto of = [&](size_t i) { return clear_bits(out, op->operands[i], depth - 1); };
+  const auto distance = [&] { return out.constant_of(op->operands[1]); };
+  switch (op->code) {
+    case Opcode::Add:
+    case Opcode::Or:
+    case Opcode::Xor: return std::min(of(0), of(1));
+    case Opcode::And: return std::max(of(0), of(1));
+    case Opcode::Mul: return of(0) + of(1);
+    case Opcode::Shl: return of(0) + static_cast<int>(distance().value_or(0) & 31);
+    case Opcode::ShrS:
+    case Opcode::ShrU: return std::max(of(0) - static_cast<int>(distance().value_or(31) & 31), 0);
+    default: return 0;
+  }
+}
+
+/// How many of these offsets, from the first, one aligned load can serve.
+size_t vector_at(const Folder& out, std::span<const Value> offsets, int64_t element_bytes) {
+  const auto [rest, first] = split_sum(out, offsets[0]);
+  size_t count = 1;
+  for (; count < offsets.size(); ++count) {
+    const Sum next = split_sum(out, offsets[count]);
+    const int64_t step = static_cast<int64_t>(count) * element_bytes;
+    if (step >= kVectorBytes || next.rest != rest || next.constant != first + step) break;
+  }
+  if (count == 1) return 1;
+  const int aligned = std::min({clear_bits(out, rest), std::countr_zero<uint64_t>(first), 8});
+  return std::clamp<size_t>((1 << aligned) / element_bytes, 1, std::bit_floor(count));
 }
 
 }  // namespace
@@ -69,11 +107,15 @@ Value AuthoredWriter::address(Value words, Value offset) const {
   return out_.binary(Opcode::Add, out_.buffer_base(values_.buffer(words)), offset);
 }
 
-void AuthoredWriter::by_leader(Value condition, const std::function<void(Value)>& emit) const {
+Value AuthoredWriter::in_first_warp(Value condition) const {
   std::array<uint32_t, kMaxThreadBits> terms{};
   for (int t = out_.block.lane_bits; t < out_.block.thread_bits; ++t) terms[t] = mask_of(t);
   const Value is_first = out_.compare(Predicate::Eq, out_.warp_sum(terms), 0);
-  const Value leads = out_.binary(Opcode::And, is_first, condition);
+  return out_.binary(Opcode::And, is_first, condition);
+}
+
+void AuthoredWriter::by_leader(Value condition, const std::function<void(Value)>& emit) const {
+  const Value leads = in_first_warp(condition);
   const auto elect = [&] { emit(out_.make(Opcode::Elect, Scalar::I1, {})); };
   if (out_.constant_of(leads).value_or(0) != 0) return elect();
   out_.when(leads, elect);
@@ -102,10 +144,17 @@ void AuthoredWriter::report_conflicts(const Op& op) const {
 
 void AuthoredWriter::gather(const Op& op) const {
   const Value words = op.operands[1];
+  const Scalar element = scheduled_.scalar(op.result());
+  const Values offsets = values_.registers(op.operands[0]);
   Values elements;
-  for (const Value offset : values_.registers(op.operands[0])) {
-    elements.push_back(out_.make(Opcode::LoadShared, scheduled_.scalar(op.result()),
-                                 {address(words, offset)}, {values_.buffer(words), 0}));
+  while (elements.size() < offsets.size()) {
+    const std::span<const Value> left = std::span(offsets).subspan(elements.size());
+    const size_t count = vector_at(out_, left, byte_width(element));
+    Op load{.code = Opcode::LoadShared,
+            .operands = {address(words, left[0])},
+            .attributes = {values_.buffer(words), 0}};
+    const Values loaded = out_.add(std::move(load), ThreadBuilder::word_types(element, count));
+    append(elements, out_.from_words(loaded, element));
   }
   values_.define(op.result(), std::move(elements));
 }
@@ -140,7 +189,9 @@ void AuthoredWriter::signal(const Op& op) const {
     out_.add(std::move(fresh), {});
   };
   const auto lead = [&](Opcode code, const Values& more, const Attributes& notes) {
-    by_leader(scalar(op, 2), [&](Value elected) { emit(code, elected, more, notes); });
+    // One instruction is not worth a branch.
+    const Value elected = out_.make(Opcode::Elect, Scalar::I1, {});
+    emit(code, out_.binary(Opcode::And, in_first_warp(scalar(op, 2)), elected), more, notes);
   };
   switch (op.attribute<SignalKind>(0)) {
     case SignalKind::Init: return lead(Opcode::MbarInit, {}, {count});

@@ -25,6 +25,7 @@ class AuthoredWriter {
   ir::Value address(ir::Value words, ir::Value offset) const;
   /// One thread of the role, always the same, runs what `emit` writes under the given predicate.
   void by_leader(ir::Value condition, const std::function<void(ir::Value)>& emit) const;
+  ir::Value in_first_warp(ir::Value condition) const;
   /// Hardware swizzles the address that it is given, so a slice is added to it.
   SharedTile tile_for_hardware(ir::Value view) const;
 
