@@ -132,3 +132,17 @@ def test_an_exchange_of_which_half_is_never_read(device, half):
     a, b, out = whole_numbers(128, 32), whole_numbers(32, 128), untouched(128, 64)
     every_other_column[(1,)](a, b, out, half, num_warps=8)
     np.testing.assert_array_equal(out, product(a, b)[:, half::2])
+
+
+def test_a_thin_tile_is_exchanged_before_a_transposing_store(device):
+    @despina.jit
+    def transposed(x, out):
+        rows, columns = tl.arange(0, 4)[:, None], tl.arange(0, 64)[None, :]
+        values = tl.load(x + rows * 64 + columns)
+        tl.store(out + rows + columns * 512, values - tl.max(values, 1)[:, None])
+
+    x, out = whole_numbers(4, 64, dtype=np.float32), np.zeros((64, 512), np.float32)
+    kernel = transposed[(1,)](x, out, adjust_warps=False)
+    np.testing.assert_array_equal(out[:, :4], (x - x.max(1, keepdims=True)).T)
+    if kernel.target.backend == "cuda":
+        assert len(operations(kernel, "store.global")) == 1

@@ -31,7 +31,7 @@ struct Work {
 /// sums.
 int64_t steady_weight(const Op& op) {
   switch (op.code) {
-    case Opcode::Load: return 8;
+    case Opcode::Load: return 5;
     case Opcode::MulHiU: return 6;
     case Opcode::Exp2:
     case Opcode::Exp2Gradual:

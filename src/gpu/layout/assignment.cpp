@@ -520,7 +520,9 @@ class Assigner {
                             std::max<int64_t>(vector, 4 / shape.element_bytes));
     }
     const bool is_thin = share_of(tile) <= 2;
-    if (share_of(tile) == 1 || (is_thin && access.code != Opcode::Load)) return family_layout;
+    const bool may_gain =
+        access.code == Opcode::Store || (access.code == Opcode::Load && share_of(tile) > 1);
+    if (is_thin && !may_gain) return family_layout;
     const uint32_t kept = has_tile_loop_ ? piece_bits(tile, shape, vector, family_layout) : 0;
     const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
