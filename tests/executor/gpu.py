@@ -45,11 +45,10 @@ class Gpu:
             raise GpuError(text.value.decode())
 
     @property
-    def capability(self):
-        major, minor = ctypes.c_int(), ctypes.c_int()
-        self.call("cuDeviceGetAttribute", byref(major), 75, 0)
-        self.call("cuDeviceGetAttribute", byref(minor), 76, 0)
-        return major.value * 10 + minor.value
+    def name(self):
+        text = ctypes.create_string_buffer(256)
+        self.call("cuDeviceGetName", text, len(text), 0)
+        return text.value.decode()
 
     def copy(self, target, source, size):
         self.call("cuMemcpyAsync", c_uint64(target), c_uint64(source), c_size_t(size), None)

@@ -1,6 +1,6 @@
 """Runs the same PTX on an sm_90 card and in the executor, and lists what differs.
 
-`python -m tests.executor.on_card` needs NumPy, and takes whichever Triton is installed, if any.
+`python -m tests.executor.on_card` needs NumPy, and takes Triton's kernels too if 3.9 is installed.
 """
 
 import functools
@@ -15,10 +15,12 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from tests.executor import layout_probes, scalar_probes
-from tests.executor.gpu import Gpu, executor, settings
+from tests.executor.gpu import Gpu, executor
 from tests.executor.triton_table import CASES
 
 PROBES_IN_KERNEL = 40
+#: Triton would ask for a newer driver than most machines have.
+PTX_VERSION = 87
 
 
 @functools.cache
@@ -48,18 +50,17 @@ def compare_layout(name):
 def compare_tritons(index):
     case = CASES[index]
     launch = case.launch()
-    compiled = launch.compile(case.capability)
-    real = launch.run(card(), compiled)
-    # Releases before 3.9 leave out fences, which is not what is being compared.
-    with settings(waive="proxy_fences"):
-        modelled = launch.run(executor(), compiled)
+    compiled = launch.compile(case.capability, ptx_version=PTX_VERSION)
+    real, modelled = (launch.run(gpu, compiled) for gpu in (card(), executor()))
     apart = np.abs(real.astype("f8") - modelled).max()
     yield str(case), not apart <= launch.tolerance and f"they are {apart} apart"
 
 
 def comparisons():
     """Each is a function and its arguments. It yields names, each with what differs or nothing."""
-    if importlib.util.find_spec("triton"):
+    if importlib.util.find_spec("triton") and importlib.import_module(
+        "triton"
+    ).__version__.startswith("3.9."):
         for index, case in enumerate(CASES):
             if case.capability <= 90:
                 yield compare_tritons, index
@@ -79,7 +80,7 @@ def outcomes_of(comparison):
 
 
 def main():
-    executor()
+    print(f"{card().name} against {executor().name}", flush=True)
     listed, agreed, differed = list(comparisons()), Counter(), Counter()
     workers = min(len(os.sched_getaffinity(0)), 8)
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:

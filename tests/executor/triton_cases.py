@@ -57,7 +57,7 @@ class Launch:
     grid: tuple = (1,)
     tolerance: float = 0
 
-    def compile(self, capability):
+    def compile(self, capability, **more):
         names = self.kernel.arg_names
         kinds = ["*" + it.kind if isinstance(it, Tensor) else "i32" for it in self.arguments]
         constants = {name: value for name, value in self.keywords.items() if name in names}
@@ -66,7 +66,7 @@ class Launch:
         hints = {(position,): [["tt.divisibility", 16]] for position in range(len(kinds))}
         make_source = GluonASTSource if self.kernel.is_gluon() else ASTSource
         source = make_source(self.kernel, signature, constants, hints)
-        options["enable_fp_fusion"] = True
+        options |= {"enable_fp_fusion": True, **more}
         with mock.patch.object(CUDABackend, "make_cubin", return_value=b""):
             return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 

@@ -162,7 +162,7 @@ class BulkCopy {
     uint8_t* const bytes = global.reach(piece.global, piece.inside);
     const int64_t writer =
         global.writer_since(bytes, piece.inside, step.warp.knowledge.fenced_changes);
-    if (writer >= 0 && !step.launch.waivers.proxy_fences) {
+    if (writer >= 0) {
       fail("missing proxy fence: in global memory, after ", step.launch.module.describe(writer));
     }
     return bytes;

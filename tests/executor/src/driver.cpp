@@ -86,13 +86,6 @@ void require_suitable(std::string_view target) {
   }
 }
 
-Waivers waivers() {
-  const auto has = [list = setting("DESPINA_EXECUTOR_WAIVE")](std::string_view name) {
-    return list.find(name) != std::string_view::npos;
-  };
-  return {has("tensor_fences"), has("proxy_fences")};
-}
-
 template <typename Work>
 int reporting(int failure, Work work) {
   try {
@@ -154,7 +147,7 @@ void launch(const LaunchConfig& config, const Kernel& kernel, void** arguments) 
                .dynamic_shared_bytes = config.shared_bytes,
                .parameters = parameters,
                .global = {std::move(reachable), kernel.module.has_bulk_copies},
-               .waivers = waivers(),
+               .waives_tensor_fences = setting("DESPINA_EXECUTOR_WAIVE") == "tensor_fences",
                .is_eager = setting("DESPINA_EXECUTOR_SCHEDULE") == "eager",
                .multiprocessors = kMultiprocessors};
   run(state);

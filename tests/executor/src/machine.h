@@ -19,12 +19,6 @@
 
 namespace executor {
 
-/// Checks that a launch may do without, for text that is known to break the manual's letter.
-struct Waivers {
-  bool tensor_fences = false;
-  bool proxy_fences = false;
-};
-
 /// The ends of the stretches of memory that kernels may reach, by their beginnings.
 using Allocations = std::map<uint64_t, uint64_t>;
 
@@ -66,7 +60,8 @@ struct Launch {
   uint32_t dynamic_shared_bytes;
   uint64_t parameters;
   GlobalMemory global;
-  Waivers waivers;
+  /// For text that is known to leave out `tcgen05.fence`.
+  bool waives_tensor_fences;
   /// Asynchronous work ends at once and the last warp runs first, where both are otherwise late.
   bool is_eager;
   uint32_t multiprocessors;

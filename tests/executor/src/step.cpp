@@ -164,7 +164,7 @@ void Step::check_cell(SharedPlace place, const Access& access, bool is_duplicate
       fail("race in shared memory: at byte ", byte, ", with no barrier or wait after ",
            describe(earlier));
     }
-    if (access.is_async_proxy && !earlier.is_async_proxy && !launch.waivers.proxy_fences &&
+    if (access.is_async_proxy && !earlier.is_async_proxy &&
         earlier.epoch > warp.knowledge.fenced[earlier.agent]) {
       fail("missing proxy fence: at byte ", byte, " of shared memory, after ", describe(earlier));
     }

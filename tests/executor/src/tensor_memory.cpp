@@ -26,8 +26,7 @@ void check_order(Step& step, const Access& earlier, const Access& access, Tensor
     fail("race in tensor memory: with no wait and barrier ", where());
   }
   const bool is_own = earlier.warp == warp.number && earlier.agent != warp.agent(Queue::TensorCore);
-  if (is_own || step.launch.waivers.tensor_fences ||
-      earlier.epoch <= warp.taken_over[earlier.agent])
+  if (is_own || step.launch.waives_tensor_fences || earlier.epoch <= warp.taken_over[earlier.agent])
     return;
   const bool is_handed = earlier.epoch <= warp.knowledge.handed[earlier.agent];
   fail("missing tcgen05.fence::", is_handed ? "after" : "before", "_thread_sync: ", where());
