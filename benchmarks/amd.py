@@ -23,7 +23,7 @@ from benchmarks.loading import COMPILERS, empty_caches, load_kernel
 from benchmarks.problem import Array
 from despina import devices
 
-PROCESSORS = ("gfx90a", "gfx942", "gfx1100")
+PROCESSORS = tuple(name for name in devices.SIMULATED if name.startswith("gfx"))
 #: The target of each emitter, and the stage that it writes.
 EMITTERS = {
     "sm_90": (devices.GPUTarget("cuda", 90, 32), "ptx"),

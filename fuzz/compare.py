@@ -14,6 +14,7 @@ import numpy as np
 
 import despina
 from despina import _native
+from despina.devices import SIMULATED
 from despina.errors import KernelFault
 from fuzz.arrays import Arrays, Pointer, difference, host_arguments, new_arrays
 from fuzz.card import CardLaunch
@@ -23,7 +24,7 @@ from fuzz.program import Program
 ANALYSIS = "analysis"
 #: Nor is this: the PTX for one of the simulated targets must assemble.
 PTXAS = "ptxas"
-AMD = ("gfx90a", "gfx942", "gfx1100")
+AMD = tuple(name for name in SIMULATED if name.startswith("gfx"))
 DEVICES = (ANALYSIS, "cpu", "sm_80", "sm_90", "cuda", PTXAS, "opencl", *AMD)
 #: A wait gives up after seconds, since the thread that it waits for may not be scheduled for long.
 CPU_TICK = 2

@@ -6,6 +6,7 @@
 
 #include "check/simulator/program.h"
 #include "ir/hidden_arguments.h"
+#include "ir/wave_mma.h"
 
 namespace despina::check {
 namespace {
@@ -17,7 +18,7 @@ using simulator::Program;
 /// As many programs as may wait for each other: more than any GPU holds at once is a deadlock.
 constexpr size_t kMostResidentPrograms = 4096;
 
-bool target_has(const Target& target, const ir::Op& op) {
+bool target_has(const ir::Function& function, const Target& target, const ir::Op& op) {
   switch (op.code) {
     case Opcode::SetRegisters:
     case Opcode::Wgmma: return target.wgmma;
@@ -28,11 +29,8 @@ bool target_has(const Target& target, const ir::Op& op) {
     case Opcode::MmaSync:
       return target.warp_mma && (target.fp8_mma || !ir::is_float(op.attribute<ir::Scalar>(0)) ||
                                  ir::bit_width(op.attribute<ir::Scalar>(0)) > 8);
-    case Opcode::WaveMma: {
-      const int size = op.results.size() == 16 ? 32 : 16;
-      const int depth = target.wave_run(op.attribute<ir::Scalar>(0)) * target.wave_groups(size);
-      return op.attribute(1) == depth && std::ssize(op.results) == size * size / target.lanes();
-    }
+    case Opcode::WaveMma: return target.has_instruction({function, op});
+    case Opcode::LoadTransposed: return target.amd.transposes_reads;
     case Opcode::GlobalAccess: return false;
     case Opcode::FenceShared:
     case Opcode::FenceGlobal:
@@ -49,7 +47,7 @@ void check_supported(const ir::Function& function, const Target& target, const i
     throw CompileError("inline PTX runs on an NVIDIA GPU only, not in the simulator",
                        function.frames(op.location));
   }
-  if (target_has(target, op)) return;
+  if (target_has(function, target, op)) return;
   throw CompileError(target.name() + " cannot run " + simulator::describe(function, op),
                      function.frames(op.location));
 }

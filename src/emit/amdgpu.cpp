@@ -47,17 +47,22 @@ std::string attributes_of(const Kernel& kernel) {
   text.add(R"( "amdgpu-unsafe-fp-atomics"="true")");
   if (kernel.options.max_registers != 0) {
     const int most_waves = target.lanes() == 64 ? 8 : 16;
-    const int waves = amd_register_file(target) / kernel.options.max_registers;
+    const int waves = amd_processor(target.processor).register_file / kernel.options.max_registers;
     text.add(R"( "amdgpu-waves-per-eu"="#")", std::clamp(waves, 1, most_waves));
   }
   return text.take();
 }
 
-}  // namespace
-
-int amd_register_file(const Target& target) {
-  return target.lanes() == 64 ? 512 : 1536;
+Hardware hardware_of(const Target& target) {
+  Hardware hardware{.lanes = target.lanes(), .has_f16 = true, .adds_floats = true};
+  for (const Scalar each : {Scalar::F8E4, Scalar::F8E5, Scalar::F8E4B8, Scalar::F8E5B16}) {
+    if (target.amd.has_fp8(each)) hardware.converts.push_back(each);
+  }
+  if (target.amd.rounds_to_bf16) hardware.converts.push_back(Scalar::BF16);
+  return hardware;
 }
+
+}  // namespace
 
 bool calls_amd_device_library(std::string_view module) {
   return module.find("@__ocml_") != std::string_view::npos ||
@@ -87,7 +92,7 @@ std::string amd_device_library_settings(const Target& target) {
 
 Amdgpu amdgpu(ir::Function threads, const Target& target, const Options& options) {
   ensure(threads.threads > 0, "LLVM IR for a GPU is written from Thread IR");
-  expand_to_portable(threads, {.lanes = target.lanes(), .has_f16 = true, .adds_floats = true});
+  expand_to_portable(threads, hardware_of(target));
   const std::string entry = amd_entry_name(threads.name);
   Kernel kernel(threads, target, options);
   const std::string parameters = take_parameters(kernel);

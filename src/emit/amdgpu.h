@@ -18,9 +18,6 @@ struct Amdgpu {
   std::string entry;
 };
 
-/// The 32-bit registers that each lane of one SIMD has, for all of its waves together.
-int amd_register_file(const Target& target);
-
 /// Each parameter has its type's width, an i1 one byte. `options.max_registers` is met by asking
 /// for as many waves on a SIMD as leave each that many.
 ///

@@ -221,6 +221,9 @@ Tensor absolute(Program& program, Tensor input) {
     const Tensor bits = bitcast(program, input, Element::UInt8);
     return bitcast(program, binary(program, "&", bits, Literal::of(0x7f)), dtype);
   }
+  if (ir::is_fnuz(dtype.scalar())) {
+    return cast(program, absolute(program, cast(program, input, Element::Fp32)), dtype);
+  }
   return {program.builder().unary(dtype.is_float() ? Opcode::FAbs : Opcode::Abs, input.value),
           dtype};
 }
@@ -230,6 +233,9 @@ Tensor negated_float(Program& program, Tensor input) {
   if (input.dtype == Element::Fp8E4B15) {
     const Tensor bits = bitcast(program, input, Element::UInt8);
     return bitcast(program, binary(program, "^", bits, Literal::of(0x80)), input.dtype);
+  }
+  if (ir::is_fnuz(input.dtype.scalar())) {
+    return cast(program, negated_float(program, cast(program, input, Element::Fp32)), input.dtype);
   }
   return {program.builder().unary(Opcode::FNeg, input.value), input.dtype};
 }

@@ -17,7 +17,7 @@ struct ElementInfo {
   Scalar scalar;
 };
 
-constexpr std::array<ElementInfo, 16> kElements = {{
+constexpr std::array<ElementInfo, 18> kElements = {{
     {"int1", Scalar::I1},
     {"uint8", Scalar::I8},
     {"uint16", Scalar::I16},
@@ -30,6 +30,8 @@ constexpr std::array<ElementInfo, 16> kElements = {{
     {"fp8e4b15", Scalar::I8},
     {"fp8e4nv", Scalar::F8E4},
     {"fp8e5", Scalar::F8E5},
+    {"fp8e4b8", Scalar::F8E4B8},
+    {"fp8e5b16", Scalar::F8E5B16},
     {"fp16", Scalar::F16},
     {"bf16", Scalar::BF16},
     {"fp32", Scalar::F32},

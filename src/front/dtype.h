@@ -23,6 +23,8 @@ enum class Element : uint8_t {
   Fp8E4B15,
   Fp8E4,
   Fp8E5,
+  Fp8E4B8,
+  Fp8E5B16,
   Fp16,
   Bf16,
   Fp32,
@@ -32,8 +34,8 @@ enum class Element : uint8_t {
 /// A literal adopts the type of a tensor whose kind is no lower than its own.
 enum class Kind : uint8_t { Bool, Integer, Float };
 
-/// An element, or a pointer to a DType. The low four bits of the code hold the outermost level:
-/// each pointer shifts its pointee up by five bits and sets bit 4, with bit 0 for "read-only".
+/// An element, or a pointer to a DType. The low six bits of the code hold the outermost level:
+/// each pointer shifts its pointee up by six bits and sets bit 5, with bit 0 for "read-only".
 class DType {
  public:
   constexpr DType(Element element)  // NOLINT(google-explicit-constructor)
@@ -51,7 +53,7 @@ class DType {
   bool is_signed() const { return within(Element::Int8, Element::Int64); }
   bool is_integer() const { return within(Element::Int1, Element::Int64); }
   bool is_float() const { return within(Element::Fp8E4B15, Element::Fp64); }
-  bool is_fp8() const { return within(Element::Fp8E4B15, Element::Fp8E5); }
+  bool is_fp8() const { return within(Element::Fp8E4B15, Element::Fp8E5B16); }
   bool is_half() const { return within(Element::Fp16, Element::Bf16); }
 
   Kind kind() const;
@@ -63,8 +65,8 @@ class DType {
   friend bool operator==(DType, DType) = default;
 
  private:
-  static constexpr uint32_t kPointerBit = 16;
-  static constexpr uint32_t kPointeeShift = 5;
+  static constexpr uint32_t kPointerBit = 32;
+  static constexpr uint32_t kPointeeShift = 6;
 
   bool within(Element first, Element last) const {
     return code_ >= static_cast<uint32_t>(first) && code_ <= static_cast<uint32_t>(last);

@@ -68,6 +68,22 @@ void require_form(std::string_view pass, const Function& function, Form form) {
   if (!wanted.empty()) throw CompileError(std::string(pass) + " takes " + std::string(wanted));
 }
 
+void require_types(const Function& function, const Target& target) {
+  if (target.capability == 0) return;
+  const auto refuse = [&](const Values& values, Location location) {
+    for (const Value value : values) {
+      if (!is_fnuz(function.scalar(value))) continue;
+      const std::string name = function.scalar(value) == Scalar::F8E4B8 ? "fp8e4b8" : "fp8e5b16";
+      throw CompileError("type " + name +
+                             " is not supported in this architecture: it is AMD's, and " +
+                             target.name() + " has fp8e4nv and fp8e5",
+                         function.frames(location));
+    }
+  };
+  refuse(function.body.arguments, Location::Unknown);
+  walk(function.body, [&](const Op& op) { refuse(op.results, op.location); });
+}
+
 void require_target(const Function& function, const Target& target) {
   if (function.level() != Level::Scheduled) return;
   if (function.block.lane_bits != target.lane_bits) {
@@ -78,7 +94,9 @@ void require_target(const Function& function, const Target& target) {
     switch (op.attribute<Instruction>(kMmaInstruction)) {
       case Instruction::MmaSync: return !target.warp_mma;
       case Instruction::Wgmma: return !target.wgmma || function.block.warps() < 4;
-      case Instruction::MatrixCore: return !target.wave_mma;
+      case Instruction::MatrixCore:
+        return !target.amd.has_matrix_core() || target.amd.repeats_operands;
+      case Instruction::Wmma3: return !target.amd.repeats_operands;
       default: return false;
     }
   };

@@ -27,4 +27,7 @@ void require_form(std::string_view pass, const ir::Function& function, Form form
 /// Likewise unless what Scheduled IR has chosen so far suits the target.
 void require_target(const ir::Function& function, const Target& target);
 
+/// Likewise if the function has a type that the target lacks.
+void require_types(const ir::Function& function, const Target& target);
+
 }  // namespace despina::gpu

@@ -138,4 +138,38 @@ SharedLayout twice_swizzled_layout(Type type, int inner_axis) {
   return layout;
 }
 
+SharedLayout widely_swizzled_layout(Type type, int inner_axis) {
+  constexpr uint32_t kAllBanks = 256;
+  SharedLayout layout = swizzled_layout(type, inner_axis);
+  if (!is_swizzled(type, inner_axis)) return layout;
+  const auto half_row = static_cast<uint32_t>(swizzled_row_bytes(type, inner_axis) / 2);
+  const auto below_half = [&](uint32_t piece) { return piece < half_row ? piece : 0; };
+  for (uint32_t& offset : layout.offset) {
+    offset = std::bit_floor(offset);
+    if (offset == kAllBanks) offset |= half_row;
+    if (offset == 2 * kAllBanks) offset |= below_half(kVectorBytes);
+    if (offset == 4 * kAllBanks) offset |= below_half(2 * kVectorBytes);
+  }
+  return layout;
+}
+
+int wave_copy_bytes(Block block, Type type, int64_t widest) {
+  for (const int bytes : {kVectorBytes, 4}) {
+    const bool fills_wave = type.bytes() >= int64_t{bytes} * block.lanes();
+    if (widest >= bytes && fills_wave && byte_width(type.scalar()) <= bytes) return bytes;
+  }
+  return 0;
+}
+
+Layout wave_copy_layout(Block block, Type type, int inner_axis, int bytes) {
+  const SharedLayout shared = swizzled_layout(type, inner_axis);
+  Layout layout;
+  for (int bit = 0; bit < type.index_bits(); ++bit) {
+    const int t = log2_of(std::bit_floor(shared.offset[bit])) - log2_of(bytes);
+    if (t >= 0 && t < block.thread_bits) layout.thread[t] = static_cast<int8_t>(bit);
+  }
+  layout.fill_registers(type.index_bits());
+  return layout;
+}
+
 }  // namespace despina::gpu

@@ -72,4 +72,15 @@ SharedLayout swizzled_layout(ir::Type type, int inner_axis);
 /// A `swizzled_layout` in which rows that are eight apart differ in their banks too.
 SharedLayout twice_swizzled_layout(ir::Type type, int inner_axis);
 
+/// As `swizzled_layout`, for 64 banks: two rows of 128 bytes fill them, so it takes the next three
+/// bits of a row's number, in the order that also parts the rows of a transposing read.
+SharedLayout widely_swizzled_layout(ir::Type type, int inner_axis);
+
+/// How many bytes each lane moves, if waves copy the tile to shared memory and `widest` would be
+/// possible otherwise. Zero if they cannot.
+int wave_copy_bytes(Block block, ir::Type type, int64_t widest);
+
+/// Threads take runs of so many bytes in the order of a `swizzled_layout` with no swizzle.
+Layout wave_copy_layout(Block block, ir::Type type, int inner_axis, int bytes);
+
 }  // namespace despina::gpu

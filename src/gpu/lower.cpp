@@ -185,8 +185,16 @@ void run_on_tiles(std::string_view name, Function& function) {
 
 Function schedule(Function tiles, const Target& target, const Options& options, Remarks* remarks) {
   const Context context = context_of(target, options, remarks);
+  require_types(tiles, target);
   run_all(kPreparing, tiles, context);
-  return schedule_best(tiles, context);
+  const size_t earlier_remarks = remarks != nullptr ? remarks->size() : 0;
+  Function best = schedule_best(tiles, context);
+  if (!target.amd.copies_by_waves || shared_bytes(best) <= target.shared_limit) return best;
+  // Tiles that wait in registers need no stages.
+  if (remarks != nullptr) remarks->resize(earlier_remarks);
+  Context frugal = context;
+  frugal.target.async_copy = false;
+  return schedule_best(tiles, frugal);
 }
 
 Function lower(Function tiles, const Target& target, const Options& options, Remarks* remarks) {

@@ -24,16 +24,16 @@ constexpr Name kSigns[] = {"signed", "unsigned", "bounded"};
 constexpr Name kDirections[] = {"up", "down"};
 constexpr Name kLoopRoles[] = {"plain", "grid", "tiles", "pipelined", "ping_pong"};
 constexpr Name kExactness[] = {"may_wrap", "exact"};
-constexpr Name kInstructions[] = {"fma", "mma.sync", "wgmma", "matrix_core"};
+constexpr Name kInstructions[] = {"fma", "mma.sync", "wgmma", "matrix_core", "wmma3"};
 constexpr Name kSupplies[] = {"stages_a", "keeps_a"};
-constexpr Name kChains[] = {"alone", "chained"};
+constexpr Name kChains[] = {"alone", "chained", "takes_sums"};
 constexpr Name kOrientations[] = {"b_across_k", "b_along_k"};
 constexpr Name kCrossings[] = {"ends", "crosses"};
 constexpr Name kMaskings[] = {"whole", "tail", "stray"};
 constexpr Name kFences[] = {"unfenced", "fenced"};
 constexpr Name kTmaWaits[] = {"written", "read"};
-constexpr Name kScalars[] = {"i1",   "i8",  "i16",  "i32", "i64", "f8e4",
-                             "f8e5", "f16", "bf16", "f32", "f64", "ptr"};
+constexpr Name kScalars[] = {"i1",     "i8",      "i16", "i32",  "i64", "f8e4", "f8e5",
+                             "f8e4b8", "f8e5b16", "f16", "bf16", "f32", "f64",  "ptr"};
 
 struct Row {
   Opcode code;
@@ -94,6 +94,7 @@ constexpr Row kRows[] = {
     {Opcode::MmaSync, 0, kScalars},
     {Opcode::MmaSync, 1, kScalars},
     {Opcode::WaveMma, 0, kScalars},
+    {Opcode::WaveMma, 1, kScalars},
     {Opcode::Wgmma, kMmaScalarA, kScalars},
     {Opcode::Wgmma, kMmaScalarB, kScalars},
 };

@@ -152,12 +152,15 @@ struct NarrowFormat {
   int fraction_bits;
   Bits largest;
   Bits overflow;
+  int extra_bias = 0;
 };
 
 NarrowFormat narrow_format(Scalar scalar) {
   switch (scalar) {
     case Scalar::F8E4: return {4, 3, 0x7E, 0x7E};
     case Scalar::F8E5: return {5, 2, 0x7B, 0x7B};
+    case Scalar::F8E4B8: return {4, 3, 0x7F, 0x7F, 1};
+    case Scalar::F8E5B16: return {5, 2, 0x7F, 0x7F, 1};
     case Scalar::F16: return {5, 10, 0x7BFF, 0x7C00};
     case Scalar::BF16: return {8, 7, 0x7F7F, 0x7F80};
     default: return {8, 23, 0x7F7FFFFF, 0x7F800000};
@@ -171,7 +174,7 @@ Bits narrow(double value, const NarrowFormat& format, Rounding rounding) {
   const Bits sign = bits >> 63 << magnitude_bits;
   if (std::isinf(value)) return sign | format.overflow;
 
-  const int lowest_exponent = 2 - (1 << (format.exponent_bits - 1));
+  const int lowest_exponent = 2 - (1 << (format.exponent_bits - 1)) - format.extra_bias;
   const int above_lowest = static_cast<int>(bits >> 52 & 0x7FF) - 1023 - lowest_exponent;
   const int dropped = 52 - format.fraction_bits + std::max(-above_lowest, 0);
   if (dropped > 54) return sign;
@@ -416,6 +419,8 @@ double float_value(uint64_t bits, Scalar scalar) {
   switch (scalar) {
     case Scalar::F8E4: return decode_e4m3(bits);
     case Scalar::F8E5: return decode_e5m2(bits);
+    case Scalar::F8E4B8: return decode_fnuz<3>(bits);
+    case Scalar::F8E5B16: return decode_fnuz<2>(bits);
     case Scalar::F16: return Half::decode(bits);
     case Scalar::BF16: return Brain::decode(bits);
     case Scalar::F32: return Single::decode(bits);
@@ -428,7 +433,11 @@ uint64_t float_bits(double value, Scalar scalar, Rounding rounding) {
   if (scalar == Scalar::F32 && rounding == Rounding::NearestEven) {
     return Single::encode(static_cast<float>(value));
   }
-  return narrow(value, narrow_format(scalar), rounding);
+  const Bits bits = narrow(value, narrow_format(scalar), rounding);
+  if (!is_fnuz(scalar)) return bits;
+  constexpr Bits kSignAlone = 0x80;
+  if (!std::isfinite(value)) return kSignAlone;
+  return bits == kSignAlone ? 0 : bits;
 }
 
 uint64_t clock_now() {

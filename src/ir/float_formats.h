@@ -72,4 +72,17 @@ inline float decode_e4m3(uint64_t bits) {
   return Half::decode((bits & 0x80) << 8 | (magnitude == 0x7F ? 0x7FFF : magnitude << 7)) * 256;
 }
 
+/// A fnuz float with so many bits of fraction.
+template <int kFractionBits>
+float decode_fnuz(uint64_t bits) {
+  constexpr uint32_t kBias = 64 >> kFractionBits;
+  constexpr float kLastPlace = 2.0F / (1 << kBias << kFractionBits);
+  const auto magnitude = static_cast<uint32_t>(bits & 0x7F);
+  const uint32_t normal = (magnitude << (23 - kFractionBits)) + ((127 - kBias) << 23);
+  const auto subnormal = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * kLastPlace);
+  const uint32_t size = magnitude < 1U << kFractionBits ? subnormal : normal;
+  const auto sign = static_cast<uint32_t>(bits & 0x80) << 24;
+  return std::bit_cast<float>(bits == 0x80 ? 0x7FFFFFFF : sign | size);
+}
+
 }  // namespace despina::ir

@@ -35,8 +35,9 @@ Scalar integer_of_width(int bits) {
 }
 
 std::string_view name_of(Scalar scalar) {
-  static constexpr std::array<std::string_view, 12> names = {
-      "i1", "i8", "i16", "i32", "i64", "f8e4", "f8e5", "f16", "bf16", "f32", "f64", "ptr"};
+  static constexpr std::array<std::string_view, 14> names = {
+      "i1",     "i8",      "i16", "i32",  "i64", "f8e4", "f8e5",
+      "f8e4b8", "f8e5b16", "f16", "bf16", "f32", "f64",  "ptr"};
   return names[static_cast<size_t>(scalar)];
 }
 

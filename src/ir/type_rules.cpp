@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "despina/ir/builder.h"
+#include "ir/wave_mma.h"
 
 namespace despina::ir {
 namespace {
@@ -111,6 +112,7 @@ constexpr SignatureRow kSignatures[] = {
     {CpAsync, CpAsync, {"npi", ""}},
     {LoadMatrix, LoadMatrix, {"n", "n*"}},
     {StoreMatrix, StoreMatrix, {"nn*", ""}},
+    {LoadTransposed, LoadTransposed, {"n", "nn"}},
     {MmaSync, MmaSync, {"wwwwwwWWWW", "WWWW"}},
 };
 
@@ -202,6 +204,8 @@ class Rules {
       case Add:
       case Sub:
       case Mul: require(op_.attributes.size() <= 1, "it has at most one attribute"); break;
+      case FAbs:
+      case FNeg: require(!is_fnuz(out_[0].scalar()), "this type has no -0"); break;
       case SExt:
       case ZExt: require(from < to, "it must widen"); break;
       case Trunc: require(from > to, "it must narrow"); break;
@@ -477,6 +481,10 @@ class Rules {
         break;
       case LoadMatrix: check_vector(out_); break;
       case StoreMatrix: check_vector(TypeSpan(in_).subspan(1)); break;
+      case LoadTransposed:
+        check_buffer(0);
+        require(is_one_of(op_.attribute(2), {1, 2}), "no such size");
+        break;
       case MmaSync: check_mma(); break;
       case WaveMma: check_wave_mma(); break;
       case Wgmma: check_wgmma(); break;
@@ -537,24 +545,23 @@ class Rules {
   }
 
   void check_wave_mma() {
-    if (out_.size() == 8) return check_wmma();
-    if (!require(is_one_of(std::ssize(out_), {4, 16}), "it gives 4, 8 or 16 values")) return;
-    const auto element = op_.attribute<Scalar>(0);
-    const int64_t bits = op_.attribute(1) * bit_width(element) / (out_.size() == 4 ? 4 : 2);
-    if (!require(bits == 32 || (bits == 64 && element != Scalar::F32), "wrong K")) return;
-    const Types sums(out_.size(), is_float(element) ? Scalar::F32 : Scalar::I32);
-    Types expected(2, element == Scalar::F32 ? element : integer_of_width(static_cast<int>(bits)));
+    if (!require(is_one_of(std::ssize(out_), {4, 8, 16}), "it gives 4, 8 or 16 values")) return;
+    const auto a = op_.attribute<Scalar>(0);
+    const auto b = op_.attribute<Scalar>(1);
+    const int64_t run = op_.attribute(2);
+    const bool has_scales = !in_.empty() && in_.back() == Scalar::I8;
+    const bool are_bytes = bit_width(a) == 8 && bit_width(b) == 8;
+    require(
+        has_scales ? are_bytes && run == 32 : a == b || (are_bytes && is_float(a) && is_float(b)),
+        "these element types cannot be multiplied");
+    if (!require(is_one_of(run, {1, 4, 8, 16, 32}) && run * bit_width(a) >= 32, "wrong run"))
+      return;
+    const int bits =
+        WaveProduct::factor_bits(a, has_scales) + WaveProduct::factor_bits(b, has_scales);
+    const Types sums(out_.size(), is_float(a) || has_scales ? Scalar::F32 : Scalar::I32);
+    Types expected(run * bits / 32, Scalar::I32);
     expected.insert(expected.end(), sums.begin(), sums.end());
-    require(in_ == expected && out_ == sums, "the operands have the wrong types");
-  }
-
-  void check_wmma() {
-    constexpr int kDepth = 16;
-    const auto element = op_.attribute<Scalar>(0);
-    if (!require(op_.attribute(1) == kDepth && bit_width(element) <= 16, "wrong K")) return;
-    const Types sums(out_.size(), is_float(element) ? Scalar::F32 : Scalar::I32);
-    Types expected(2 * kDepth * bit_width(element) / 32, Scalar::I32);
-    expected.insert(expected.end(), sums.begin(), sums.end());
+    expected.insert(expected.end(), has_scales ? 2 : 0, Scalar::I8);
     require(in_ == expected && out_ == sums, "the operands have the wrong types");
   }
 

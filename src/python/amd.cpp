@@ -6,7 +6,6 @@
 
 #include "backend/amd/kernel.h"
 #include "despina/ir/text.h"
-#include "emit/amdgpu.h"
 #include "python/bindings.h"
 #include "python/bytes.h"
 #include "python/gil.h"
@@ -68,9 +67,11 @@ void bind_amd(nb::module_ module) {
   });
   module.def("source", backend::amd::code_of, CompilingCall());
   module.def("source", source_of_threads, "threads"_a, "processor"_a, "fp_fusion"_a = true);
-  module.def("register_file", [](std::string_view processor) {
-    return emit::amd_register_file(amd_target(processor));
-  });
+  module.def("register_file",
+             [](std::string_view processor) { return amd_processor(processor).register_file; });
+  nb::list names;
+  for (const AmdProcessor& each : amd_processors()) names.append(each.name);
+  module.attr("PROCESSORS") = nb::tuple(names);
   module.def("device_library", [] {
     const toolchain::Search search = toolchain::find_ocml();
     return search.winner() == nullptr ? "" : search.winner()->path;

@@ -143,13 +143,15 @@ KnownType type_of(nb::handle value) {
 
 ScalarType ScalarType::named(std::string_view name) {
   if (name.starts_with('*')) return {Scalar::Ptr, false};
-  constexpr std::array<std::pair<std::string_view, Scalar>, 6> kFloats = {{
+  constexpr std::array<std::pair<std::string_view, Scalar>, 8> kFloats = {{
       {"fp32", Scalar::F32},
       {"fp64", Scalar::F64},
       {"fp16", Scalar::F16},
       {"bf16", Scalar::BF16},
       {"fp8e4nv", Scalar::F8E4},
       {"fp8e5", Scalar::F8E5},
+      {"fp8e4b8", Scalar::F8E4B8},
+      {"fp8e5b16", Scalar::F8E5B16},
   }};
   for (const auto& [known, scalar] : kFloats) {
     if (name == known) return {scalar};

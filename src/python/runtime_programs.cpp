@@ -64,11 +64,12 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
 }
 
 /// The lowering's remarks, and one for each buffer in shared memory.
-nb::list remarks_on(const Program& program, int capability, int ptx_limit) {
+nb::list remarks_on(const Program& program, std::string_view name, int ptx_limit) {
+  const Target named = target_named(name);
+  const Target target = named.capability != 0 ? nvidia_target(named.capability, ptx_limit) : named;
   gpu::Remarks remarks;
   const ir::Function optimised = program.optimised();
-  const ir::Function threads =
-      gpu::lower(optimised, nvidia_target(capability, ptx_limit), program.options(), &remarks);
+  const ir::Function threads = gpu::lower(optimised, target, program.options(), &remarks);
   std::ranges::copy(gpu::describe_indexing(program.tiles(), optimised, threads),
                     std::back_inserter(remarks));
   for (const ir::SharedBuffer& buffer : threads.buffers) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "despina/error.h"
+#include "ir/wave_mma.h"
 
 namespace despina {
 namespace {
@@ -20,34 +21,23 @@ int shared_limit(int capability) {
 /// What each of NVIDIA's programs takes of shared memory beside its own.
 constexpr int kReservedBytes = 1024;
 
-struct AmdProcessor {
-  std::string_view name;
-  int lane_bits;
-  int wave_i8_bytes;
-};
-
-constexpr AmdProcessor kAmdProcessors[] = {{"gfx90a", 6, 4}, {"gfx942", 6, 8}, {"gfx1100", 5, 16}};
-
 }  // namespace
 
 std::string Target::name() const {
   return processor.empty() ? "sm_" + std::to_string(capability) : std::string(processor);
 }
 
-int Target::wave_run(ir::Scalar element) const {
-  if (!wave_mma) return 0;
-  const bool is_wmma = lanes() == 32;
-  switch (element) {
-    case ir::Scalar::I8: return wave_i8_bytes;
-    case ir::Scalar::F16:
-    case ir::Scalar::BF16: return is_wmma ? 16 : 4;
-    case ir::Scalar::F32: return is_wmma ? 0 : 1;
-    default: return 0;
-  }
+int Target::wave_groups(int size) const {
+  return amd.repeats_operands ? 1 : lanes() / size;
 }
 
-int Target::wave_groups(int size) const {
-  return lanes() == 32 ? 1 : lanes() / size;
+bool Target::has_instruction(const ir::WaveProduct& product) const {
+  const auto takes = [&](const ir::WaveProduct::Factor& factor) {
+    if (factor.scale && !amd.scales_products) return false;
+    return factor.bits == 4 || amd.longest_run(factor.element, product.run) == product.run;
+  };
+  return takes(product.a) && takes(product.b) &&
+         std::ssize(product.sums) == product.size * product.size / lanes();
 }
 
 int Target::shared_budget(int programs) const {
@@ -81,21 +71,15 @@ Target nvidia_target(int capability, int ptx_limit) {
 }
 
 Target amd_target(std::string_view processor) {
-  constexpr int kLocalDataShare = 64 * 1024;
-  const auto* known = std::ranges::find(kAmdProcessors, processor, &AmdProcessor::name);
-  if (known == std::end(kAmdProcessors)) {
-    throw CompileError("Despina supports the AMD GPUs gfx90a, gfx942 and gfx1100, not " +
-                       std::string(processor));
-  }
+  const AmdProcessor& known = amd_processor(processor);
   return {.capability = 0,
-          .processor = known->name,
-          .lane_bits = known->lane_bits,
-          .shared_limit = kLocalDataShare,
+          .processor = known.name,
+          .lane_bits = known.lanes == 64 ? 6 : 5,
+          .shared_limit = known.shared_kibibytes * 1024,
           .warp_mma = false,
           .load_matrix = false,
-          .async_copy = false,
-          .wave_mma = true,
-          .wave_i8_bytes = known->wave_i8_bytes};
+          .async_copy = known.features.copies_by_waves,
+          .amd = known.features};
 }
 
 Target target_named(std::string_view name) {

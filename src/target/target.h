@@ -5,9 +5,14 @@
 #include <string_view>
 
 #include "despina/ir/type.h"
+#include "target/amd.h"
 #include "target/tuning.h"
 
 namespace despina {
+
+namespace ir {
+struct WaveProduct;
+}
 
 /// NVIDIA's registers: those of a multiprocessor, and the most that one thread can have.
 constexpr int kRegisterFile = 65536;
@@ -27,8 +32,7 @@ struct Target {
   bool wgmma = false;  ///< Four warps multiply together, from shared memory.
   bool store_matrix = false;
   bool fp8_mma = false;
-  bool wave_mma = false;  ///< Each warp has a matrix core: v_mfma for 64 lanes, v_wmma for 32.
-  int wave_i8_bytes = 0;  ///< How many 8-bit integers of an operand each lane gives that core.
+  AmdFeatures amd;
 
   const Tuning& tuning() const;
   /// The shared memory that each program may take, if so many must fit on a multiprocessor.
@@ -36,10 +40,10 @@ struct Target {
   /// How many programs fit on a multiprocessor.
   int occupancy(int threads, int64_t registers, int64_t shared_bytes) const;
 
-  /// How many elements of an operand each lane gives one WaveMma; zero if it takes no such type.
-  int wave_run(ir::Scalar element) const;
   /// How many groups of lanes share out K in a WaveMma of `size` rows. Any others hold copies.
   int wave_groups(int size) const;
+  /// Whether its matrix core has the instruction that this WaveMma asks for.
+  bool has_instruction(const ir::WaveProduct& product) const;
   /// Such as "sm_90" or "gfx90a".
   std::string name() const;
   int lanes() const { return 1 << lane_bits; }
@@ -49,7 +53,7 @@ struct Target {
 /// Throws CompileError for a GPU older than sm_80.
 Target nvidia_target(int capability, int ptx_limit = 0);
 
-/// Throws CompileError for a processor other than gfx90a, gfx942 and gfx1100.
+/// Throws CompileError for a processor that is not among `amd_processors`.
 Target amd_target(std::string_view processor);
 
 /// Either vendor's target, by its `name`. Throws CompileError for any other text.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "target/amd.h"
 #include "toolchain/contest.h"
 #include "toolchain/judges.h"
 #include "toolchain/paths.h"
@@ -89,10 +90,9 @@ Search find_comgr(const Environment& environment) {
 }
 
 Search find_amd_llvm(std::string_view processor, const Environment& environment) {
-  // LLVM only warns of a processor that it does not know, and later ends the process. LLVM 15
-  // knows gfx1100, but writes illegal instructions around its v_wmma.
+  // LLVM only warns of a processor that it does not know, and later ends the process.
   const LlvmNeeds needs{
-      .lowest_major = processor == "gfx90a" ? 15 : 17,
+      .lowest_major = amd_processor(processor).oldest_llvm,
       .symbols = {"LLVMInitializeAMDGPUTarget", "LLVMLinkModules2", "LLVMRunPasses"}};
   Search search = find_llvm(needs, environment);
   search.tool = concat({"LLVM for ", processor});

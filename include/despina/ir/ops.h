@@ -98,6 +98,7 @@ enum class Instruction : uint8_t {
   MmaSync,     ///< Each warp uses a tensor core, with operands in registers.
   Wgmma,       ///< Four warps use tensor cores together, from shared memory.
   MatrixCore,  ///< Each of AMD's warps uses a matrix core, with operands in registers.
+  Wmma3,       ///< The same on RDNA 3, where both halves of a warp hold all of K.
 };
 /// What an access's mask may do to its vectors.
 enum class Masking : uint8_t {
@@ -119,11 +120,12 @@ enum MmaAttribute : uint8_t {
   kMmaInstruction,
   kMmaCoarseLimit,  ///< As Dot's.
   kMmaKeepsA,       ///< The left operand does not pass through shared memory for its sake.
-  kMmaIsChained,    ///< It feeds another's left operand, or is so fed.
+  kMmaIsChained,    ///< It feeds another's left operand, or is so fed: kTakesSums, on AMD's GPUs.
   kMmaBAlongK,      ///< The right operand lies in shared memory with K contiguous.
   kMmaCrosses,      ///< It may still be running when its loop's next iteration starts.
   kMmaAttributeCount,
 };
+constexpr int64_t kTakesSums = 2;
 /// The last attributes of an access that has a layout: each instruction moves so many neighbours
 /// along the axis.
 enum AccessAttribute : uint8_t {

@@ -10,8 +10,23 @@
 namespace despina::ir {
 
 /// Integers carry no sign; operations do. Pointers carry no pointee; accesses do.
-/// F8E4 is e4m3 with no infinity, F8E5 is e5m2.
-enum class Scalar : uint8_t { I1, I8, I16, I32, I64, F8E4, F8E5, F16, BF16, F32, F64, Ptr };
+/// F8E4 is e4m3 with no infinity, F8E5 is e5m2. The two after them are AMD's "fnuz" forms.
+enum class Scalar : uint8_t {
+  I1,
+  I8,
+  I16,
+  I32,
+  I64,
+  F8E4,
+  F8E5,
+  F8E4B8,
+  F8E5B16,
+  F16,
+  BF16,
+  F32,
+  F64,
+  Ptr
+};
 
 constexpr bool is_integer(Scalar scalar) {
   return scalar <= Scalar::I64;
@@ -21,8 +36,13 @@ constexpr bool is_float(Scalar scalar) {
   return scalar >= Scalar::F8E4 && scalar <= Scalar::F64;
 }
 
+/// Whether its bias is one more than usual, it has no infinity, and the bits of -0 are its NaN.
+constexpr bool is_fnuz(Scalar scalar) {
+  return scalar == Scalar::F8E4B8 || scalar == Scalar::F8E5B16;
+}
+
 constexpr int bit_width(Scalar scalar) {
-  constexpr std::array<int, 12> widths = {1, 8, 16, 32, 64, 8, 8, 16, 16, 32, 64, 64};
+  constexpr std::array<int, 14> widths = {1, 8, 16, 32, 64, 8, 8, 8, 8, 16, 16, 32, 64, 64};
   return widths[static_cast<size_t>(scalar)];
 }
 

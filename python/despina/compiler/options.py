@@ -15,6 +15,8 @@ from despina.devices import GPUTarget
 from despina.language.values import plain
 
 FP8_TYPES = ("fp8e4b15", "fp8e4nv", "fp8e5")
+AMD_FP8_TYPES = ("fp8e4b8", "fp8e5b16")
+"""Every target has these too, but NVIDIA's."""
 
 FOR_ANY_LAUNCHER = {"tensor_maps": False, "adjust_warps": False, "few_programs": False}
 """The defaults where others may load the binary."""
@@ -185,6 +187,8 @@ def parse_options(given: Mapping[str, Any], target: GPUTarget) -> KernelOptions:
     }
     chosen["arch"] = _architecture(target, chosen.get("arch"))
     chosen["backend_name"] = target.backend
+    if target.backend != "cuda":
+        chosen.setdefault("supported_fp8_dtypes", FP8_TYPES + AMD_FP8_TYPES)
     if target.backend == "hip":
         chosen = {"num_stages": 2, "default_dot_input_precision": "ieee"} | chosen
         chosen["warp_size"] = devices.amd_target(str(chosen["arch"])).warp_size

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from despina._native import runtime as native
-from despina.compiler.options import FP8_TYPES
+from despina.compiler.options import AMD_FP8_TYPES, FP8_TYPES
 from despina.errors import CompilationError
 from despina.extensions import extensions
 from despina.frontend import KernelSource, build_ir
@@ -17,8 +17,8 @@ from despina.frontend.signatures import DIVISIBLE, NON_NEGATIVE, Path
 
 def _require_supported_fp8(function: Any, signature: Any, supported: Collection[str]) -> None:
     # The IR holds fp8e4b15 as bytes, so only the signature shows it.
-    in_ir = {"f8e4": "fp8e4nv", "f8e5": "fp8e5"}
-    used = {in_ir[name] for name in re.findall(r"\bf8e[45]\b", str(function))}
+    in_ir = {"f8e4": "fp8e4nv", "f8e5": "fp8e5", "f8e4b8": "fp8e4b8", "f8e5b16": "fp8e5b16"}
+    used = {in_ir[name] for name in re.findall(r"\bf8e(?:4|5|4b8|5b16)\b", str(function))}
     used.update(re.findall(r"\bfp8e\w+", repr(list(signature.values()))))
     if refused := sorted(used.difference(supported)):
         raise CompilationError(
@@ -90,7 +90,9 @@ class ASTSource:
         """The kernel in Tile IR."""
         signature, constants = self.complete()
         function = build_ir(self.fn, signature, constants, self.attrs, options)
-        if options.supported_fp8_dtypes != FP8_TYPES:
+        # For NVIDIA's GPUs, the lowering itself refuses AMD's types.
+        usual = FP8_TYPES if options.backend_name == "cuda" else FP8_TYPES + AMD_FP8_TYPES
+        if options.supported_fp8_dtypes != usual:
             _require_supported_fp8(function, signature, options.supported_fp8_dtypes)
         named = {self.fn.arg_names[path[0]]: v for path, v in constants.items() if len(path) == 1}
         function.name = self.fn.repr(SimpleNamespace(signature=signature, constants=named))

@@ -102,7 +102,9 @@ class Stages(Mapping[str, Any]):
 
     def remarks(self) -> Any:
         """(frames, text) for each, where a frame is (file, line) and the innermost comes first."""
-        return self.program.remarks(self._options.capability, self._ptx_limit)
+        if self._options.backend_name == "hip":
+            return self.program.remarks(self._options.arch, 0)
+        return self.program.remarks(f"sm_{self._options.capability}", self._ptx_limit)
 
     def made(self, stage: str) -> Any:
         """The stage if it exists already, or else None."""

@@ -14,10 +14,10 @@ TRITON_MAX_TENSOR_NUMEL = 1 << 20
 # In the order of `Element` in src/front/dtype.h, which also explains the codes of pointers.
 _ELEMENTS = (
     *("int1", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"),
-    *("fp8e4b15", "fp8e4nv", "fp8e5", "fp16", "bf16", "fp32", "fp64"),
+    *("fp8e4b15", "fp8e4nv", "fp8e5", "fp8e4b8", "fp8e5b16", "fp16", "bf16", "fp32", "fp64"),
 )
-_POINTER_BIT = 16
-_POINTEE_SHIFT = 5
+_POINTER_BIT = 32
+_POINTEE_SHIFT = 6
 
 # name: (bits, bits of mantissa, bias of the exponent)
 _FLOAT_FORMATS = {

@@ -18,7 +18,8 @@ UNBACKED = -3
 """The device of a stand-in that has no memory."""
 
 _DLPACK_FAMILIES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
-_DLPACK_FAMILIES |= {10: "float8_e4m3fn", 11: "float8_e4m3fnuz", 12: "float8_e5m2"}
+_DLPACK_FAMILIES |= {10: "float8_e4m3fn", 11: "float8_e4m3fnuz"}
+_DLPACK_FAMILIES |= {12: "float8_e5m2", 13: "float8_e5m2fnuz"}
 _DLPACK_HOST = (1, 3, 11)
 _DLPACK_NVIDIA = (2, 13)
 _DLPACK_AMD = 10

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "despina/error.h"
+#include "target/amd.h"
 
 namespace despina::backend::amd {
 namespace {
@@ -67,7 +68,8 @@ class Comgr {
     numbers_ = major < 3 ? kVersion2 : kVersion3;
     if (!knows_isa()) {
       throw ToolError(path + " (comgr " + std::to_string(major) + "." + std::to_string(minor) +
-                      ") does not know " + std::string(processor));
+                      ") does not know " + std::string(processor) + ", which needs ROCm " +
+                      std::string(amd_processor(processor).oldest_rocm) + " or later");
     }
   }
 

@@ -89,6 +89,8 @@ DESPINA_VECTORISED void decode_singles(Scalar scalar, ConstElements bits, float*
   switch (scalar) {
     case Scalar::F8E4: std::transform(bits.begin(), bits.end(), values, ir::decode_e4m3); break;
     case Scalar::F8E5: std::transform(bits.begin(), bits.end(), values, ir::decode_e5m2); break;
+    case Scalar::F8E4B8: std::ranges::transform(bits, values, ir::decode_fnuz<3>); break;
+    case Scalar::F8E5B16: std::ranges::transform(bits, values, ir::decode_fnuz<2>); break;
     case Scalar::F16: std::transform(bits.begin(), bits.end(), values, ir::Half::decode); break;
     case Scalar::BF16: std::transform(bits.begin(), bits.end(), values, ir::Brain::decode); break;
     default: std::transform(bits.begin(), bits.end(), values, ir::Single::decode); break;

@@ -20,9 +20,20 @@ using Chunk = std::array<uint8_t, kChunk>;
 
 // ---- Copies by single threads ----
 
+/// The instruction takes one address for all of its lanes.
+void require_wave_in_order(const Warp& warp, const Op& op, uint32_t size) {
+  require_whole_warp(warp);
+  for (const int lane : warp.active) {
+    if (size != 8 && shared_address(warp, op, lane) == shared_address(warp, op, 0) + lane * size)
+      continue;
+    throw KernelFault("a wave copies 4 or 16 bytes for each lane, to consecutive addresses");
+  }
+}
+
 void run_copy(Program& program, Warp& warp, const Op& op) {
   const auto size = op.attribute<uint32_t>(3);
   const bool is_all_or_none = program.function.scalar(op.operands[2]) == ir::Scalar::I1;
+  if (warp.width == kMostLanes) require_wave_in_order(warp, op, size);
   auto& group = warp.copies.open(program.timeline);
   for (const int lane : warp.active) {
     const uint32_t address = shared_address(warp, op, lane);

@@ -191,7 +191,8 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::StoreShared:
     case Opcode::AddShared: return run_memory_op(program, warp, op);
 
-    case Opcode::WaveMma: return run_wave_mma(warp, op);
+    case Opcode::WaveMma: return run_wave_mma(program, warp, op);
+    case Opcode::LoadTransposed: return run_load_transposed(program, warp, op);
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::MmaSync:

@@ -183,7 +183,8 @@ void execute(Program& program, Warp& warp, const ir::Op& op);
 void run_control_op(Program& program, Warp& warp, const ir::Op& op);
 void run_memory_op(Program& program, Warp& warp, const ir::Op& op);
 void run_matrix_op(Program& program, Warp& warp, const ir::Op& op);
-void run_wave_mma(Warp& warp, const ir::Op& op);
+void run_wave_mma(const Program& program, Warp& warp, const ir::Op& op);
+void run_load_transposed(Program& program, Warp& warp, const ir::Op& op);
 void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
 void run_print(Program& program, Warp& warp, const ir::Op& op);
 

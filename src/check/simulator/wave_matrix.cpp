@@ -1,84 +1,125 @@
-// AMD's matrix cores, as CDNA 2, CDNA 3 and RDNA 3 lay out their operands.
+// AMD's matrix cores, and the reads that transpose their operands.
 //
 // For a product of `size` rows and columns, the lanes form groups of `size`. A lane's place in its
-// group is its row of A and its column of B and D. On CDNA the groups share out K in equal runs,
-// and take the rows of D in turn, four at a time. On RDNA both groups hold all of K, and take the
-// rows of D in turn, one at a time.
+// group is its row of A and its column of B and D. The groups share out K in turn, 16 bytes at a
+// time at most, but that on RDNA 3 both hold all of it. They take the rows of D in turn too: four
+// at a time on CDNA, one on RDNA 3 and eight on RDNA 4. Group g has the scale of the gth 32 of K.
 
+#include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "check/simulator/program.h"
 #include "despina/ir/builder.h"
 #include "ir/evaluate.h"
+#include "ir/wave_mma.h"
 
 namespace despina::check::simulator {
 namespace {
 
 using ir::Scalar;
+using Factor = ir::WaveProduct::Factor;
 
-float number_in(uint64_t word, size_t place, Scalar scalar) {
-  const uint64_t bits = ir::truncated(word >> (place * ir::bit_width(scalar)), scalar);
-  return scalar == Scalar::I8 ? static_cast<float>(ir::sign_extended(bits, scalar))
-                              : static_cast<float>(ir::float_value(bits, scalar));
+constexpr int kScaledRun = 32;
+
+double number_of(uint64_t bits, const Factor& factor) {
+  constexpr std::array kE2m1 = {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+  if (factor.bits == 4) return (bits & 8) != 0 ? -kE2m1[bits & 7] : kE2m1[bits & 7];
+  bits = ir::truncated(bits, factor.element);
+  if (factor.element == Scalar::I8) return static_cast<double>(ir::sign_extended(bits, Scalar::I8));
+  return ir::float_value(bits, factor.element);
 }
 
-/// The numbers of A or B, with K as the fast index. Products of bytes are exact in f32.
-std::vector<float> decode(const Row& operand, Scalar scalar, size_t size, size_t depth) {
-  const size_t run = depth * size / kMostLanes;
-  std::vector<float> numbers(size * depth);
-  for (size_t lane = 0; lane < kMostLanes; ++lane) {
-    for (size_t i = 0; i < run; ++i) {
-      numbers[lane % size * depth + lane / size * run + i] = number_in(operand[lane], i, scalar);
-    }
-  }
-  return numbers;
+double scale_of(uint64_t e8m0) {
+  return e8m0 == 255 ? NAN : std::ldexp(1.0, static_cast<int>(e8m0) - 127);
 }
 
-/// The same, for RDNA's several words in each lane.
-std::vector<float> decode_copies(Warp& warp, std::span<const ir::Value> words, Scalar scalar) {
-  constexpr size_t kSize = 16;
-  std::vector<float> numbers;
-  for (size_t lane = 0; lane < kSize; ++lane) {
-    for (const ir::Value word : words) {
-      const Row row = warp[word];
-      ensure(row[lane] == row[lane + kSize], "a wave's halves give v_wmma different operands");
-      for (size_t i = 0; i < kSize / words.size(); ++i) {
-        numbers.push_back(number_in(row[lane], i, scalar));
+class MatrixCore {
+ public:
+  MatrixCore(Warp& warp, const ir::WaveProduct& product)
+      : warp_(warp),
+        product_(product),
+        has_copies_(warp.width < kMostLanes && product.run == 16),
+        sharers_(has_copies_ ? 1 : warp.width / product.size),
+        depth_(sharers_ * product.run) {}
+
+  void run(const ir::Values& results) {
+    const std::vector<double> a = decode(product_.a);
+    const std::vector<double> b = decode(product_.b);
+    const bool sums_integers = product_.a.element == Scalar::I8 && !product_.a.scale;
+    const int size = product_.size;
+    const int in_turn = warp_.width == kMostLanes ? 4 : has_copies_ ? 1 : 8;
+    for (int i = 0; i < std::ssize(results); ++i) {
+      const Row c = warp_[product_.sums[i]];
+      const Row d = warp_[results[i]];
+      for (int lane = 0; lane < warp_.width; ++lane) {
+        const int row = (i / in_turn * (warp_.width / size) + lane / size) * in_turn + i % in_turn;
+        double sum = 0;
+        for (int k = 0; k < depth_; ++k) sum += a[row * depth_ + k] * b[lane % size * depth_ + k];
+        const auto before = static_cast<uint32_t>(c[lane]);
+        d[lane] = sums_integers ? before + static_cast<uint32_t>(static_cast<int32_t>(sum))
+                                : ir::float_bits(std::bit_cast<float>(before) + sum, Scalar::F32);
       }
     }
   }
-  return numbers;
-}
+
+ private:
+  /// The numbers of A or B, with K as the fast index.
+  std::vector<double> decode(const Factor& factor) const {
+    const int size = product_.size;
+    const int in_word = 32 / factor.bits;
+    const int piece = std::min(product_.run, 4 * in_word);
+    std::vector<double> numbers(static_cast<size_t>(size) * depth_);
+    for (int lane = 0; lane < size * sharers_; ++lane) {
+      for (int i = 0; i < product_.run; ++i) {
+        const Row word = warp_[factor.words[i / in_word]];
+        ensure(!has_copies_ || word[lane] == word[lane + size],
+               "a wave's halves give v_wmma different operands");
+        const int k = (i / piece * sharers_ + lane / size) * piece + i % piece;
+        double number = number_of(word[lane] >> (i % in_word * factor.bits), factor);
+        if (factor.scale)
+          number *= scale_of(warp_[factor.scale][lane % size + k / kScaledRun * size]);
+        numbers[lane % size * depth_ + k] = number;
+      }
+    }
+    return numbers;
+  }
+
+  Warp& warp_;
+  const ir::WaveProduct& product_;
+  const bool has_copies_;
+  const int sharers_;  ///< The groups that share out K.
+  const int depth_;
+};
 
 }  // namespace
 
-void run_wave_mma(Warp& warp, const ir::Op& op) {
+void run_wave_mma(const Program& program, Warp& warp, const ir::Op& op) {
   require_whole_warp(warp);
-  const auto scalar = op.attribute<Scalar>(0);
-  const auto depth = op.attribute<size_t>(1);
-  const auto lanes = static_cast<size_t>(warp.width);
-  const size_t size = op.results.size() == 16 ? 32 : 16;
-  const size_t groups = lanes / size;
-  const size_t words = (op.operands.size() - op.results.size()) / 2;
-  const bool is_cdna = lanes == kMostLanes;
-  const size_t in_turn = is_cdna ? 4 : 1;
-  const auto factor = [&](size_t first) {
-    return is_cdna ? decode(warp[op.operands[first]], scalar, size, depth)
-                   : decode_copies(warp, std::span(op.operands).subspan(first, words), scalar);
-  };
-  const std::vector<float> a = factor(0);
-  const std::vector<float> b = factor(words);
-  for (size_t i = 0; i < op.results.size(); ++i) {
-    const Row c = warp[op.operands[2 * words + i]];
-    const Row d = warp[op.results[i]];
-    for (size_t lane = 0; lane < lanes; ++lane) {
-      const size_t row = (i / in_turn * groups + lane / size) * in_turn + i % in_turn;
-      const size_t column = lane % size;
-      float sum = 0;
-      for (size_t k = 0; k < depth; ++k) sum += a[row * depth + k] * b[column * depth + k];
-      const auto before = static_cast<uint32_t>(c[lane]);
-      d[lane] = scalar == Scalar::I8 ? before + static_cast<uint32_t>(static_cast<int32_t>(sum))
-                                     : std::bit_cast<uint32_t>(std::bit_cast<float>(before) + sum);
+  const ir::WaveProduct product(program.function, op);
+  MatrixCore(warp, product).run(op.results);
+}
+
+void run_load_transposed(Program& program, Warp& warp, const ir::Op& op) {
+  constexpr size_t kColumns = 16;
+  constexpr size_t kPieceBytes = 8;
+  require_whole_warp(warp);
+  const auto bytes = op.attribute<size_t>(2);
+  for (int first = 0; first < warp.width; first += kColumns) {
+    std::array<uint8_t, kColumns * kPieceBytes> matrix{};
+    for (size_t piece = 0; piece < kColumns; ++piece) {
+      const int lane = first + static_cast<int>(piece);
+      const uint8_t* source = program.shared.read(shared_address(warp, op, lane), kPieceBytes,
+                                                  program.access(warp, op, lane));
+      std::copy_n(source, kPieceBytes, &matrix[piece * kPieceBytes]);
+    }
+    for (size_t column = 0; column < kColumns; ++column) {
+      std::array<uint8_t, kPieceBytes> own{};
+      for (size_t row = 0; row < kPieceBytes / bytes; ++row) {
+        std::copy_n(&matrix[(row * kColumns + column) * bytes], bytes, &own[row * bytes]);
+      }
+      const auto words = std::bit_cast<std::array<uint32_t, 2>>(own);
+      for (size_t i = 0; i < words.size(); ++i) warp[op.results[i]][first + column] = words[i];
     }
   }
 }

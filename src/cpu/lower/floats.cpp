@@ -14,9 +14,10 @@ struct Conversions::Format {
   int fraction_bits;
   int64_t largest;   ///< The bits of the largest finite number.
   int64_t overflow;  ///< What anything larger rounds to.
+  bool is_fnuz = false;
 
   int magnitude_bits() const { return exponent_bits + fraction_bits; }
-  int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+  int bias() const { return (1 << (exponent_bits - 1)) - (is_fnuz ? 0 : 1); }
   int spare_bits() const { return 23 - fraction_bits; }
   /// Added to the shifted bits of a normal number, it gives those of the f32.
   int64_t rebias() const { return int64_t{127 - bias()} << 23; }
@@ -25,6 +26,8 @@ struct Conversions::Format {
   static Format of(Scalar scalar) {
     if (scalar == Scalar::F8E4) return {4, 3, 0x7e, 0x7e};
     if (scalar == Scalar::F8E5) return {5, 2, 0x7b, 0x7b};
+    if (scalar == Scalar::F8E4B8) return {4, 3, 0x7f, 0x7f, true};
+    if (scalar == Scalar::F8E5B16) return {5, 2, 0x7f, 0x7f, true};
     return {5, 10, 0x7bff, 0x7c00};
   }
 };
@@ -33,6 +36,7 @@ namespace {
 
 constexpr int64_t kInfinityBits = 0x7f800000;
 constexpr int64_t kMagnitudeBits = 0x7fffffff;
+constexpr int64_t kFnuzNan = 0x80;
 
 }  // namespace
 
@@ -51,8 +55,12 @@ Operand Conversions::decode(const Operand& value, const Format& format) {
   Operand result = w_.binary("add", shifted, format.rebias());
   result = w_.select(w_.compare("icmp slt", size, 1 << format.fraction_bits),
                      w_.bitcast(subnormal, Kind::I32), result);
-  result = w_.select(w_.compare("icmp sgt", size, format.largest),
-                     w_.binary("or", shifted, kInfinityBits), result);
+  if (format.is_fnuz) {
+    result = w_.select(w_.compare("icmp eq", bits, kFnuzNan), word(kMagnitudeBits), result);
+  } else {
+    result = w_.select(w_.compare("icmp sgt", size, format.largest),
+                       w_.binary("or", shifted, kInfinityBits), result);
+  }
   const Operand sign = w_.binary("shl", w_.binary("lshr", bits, format.magnitude_bits()), 31);
   return w_.bitcast(w_.binary("or", result, sign), Kind::F32);
 }
@@ -85,8 +93,14 @@ Operand Conversions::encode(const Operand& single, const Format& format, Roundin
     result = w_.select(w_.compare("icmp eq", size, kInfinityBits), word(format.overflow), result);
   }
   const Operand sign = w_.binary("shl", w_.binary("lshr", bits, 31), format.magnitude_bits());
-  result = w_.select(w_.compare("icmp sgt", size, kInfinityBits),
-                     word((1 << format.magnitude_bits()) - 1), w_.binary("or", result, sign));
+  const Operand number = w_.binary("or", result, sign);
+  if (format.is_fnuz) {
+    result = w_.select(w_.compare("icmp eq", result, 0), word(0), number);
+    result = w_.select(w_.compare("icmp sge", size, kInfinityBits), word(kFnuzNan), result);
+  } else {
+    result = w_.select(w_.compare("icmp sgt", size, kInfinityBits),
+                       word((1 << format.magnitude_bits()) - 1), number);
+  }
   return w_.cast("trunc", result, integer_kind(format.magnitude_bits() + 1));
 }
 

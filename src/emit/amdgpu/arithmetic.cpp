@@ -110,6 +110,8 @@ Operand to_integer(Kernel& kernel, std::string_view conversion, Scalar to, Opera
 }
 
 Operand convert_float(Kernel& kernel, const Op& op, Scalar from, Scalar to, Operand a) {
+  if (ir::bit_width(from) == 8) return write_widening(kernel, op.operands[0]);
+  if (to == Scalar::BF16 || ir::bit_width(to) == 8) return write_narrowing(kernel, op.operands, to);
   if (to >= from) return kernel.cast("fpext", a, type_of(to));
   const Operand nearest = kernel.cast("fptrunc", a, type_of(to));
   if (op.attribute<ir::Rounding>(0) == ir::Rounding::NearestEven) return nearest;
@@ -153,6 +155,9 @@ void write_packed(Kernel& kernel, const Op& op) {
     const Type parts = vector_of(kernel.scalar(op.result()), op.results.size());
     kernel.bind_elements(op.results, kernel.cast("bitcast", kernel.in(op.operands[0]), parts));
     return;
+  }
+  if (op.code == Opcode::ConvertPair && op.attribute<Scalar>(0) != Scalar::F16) {
+    return kernel.bind(op.result(), write_narrowing(kernel, op.operands, op.attribute<Scalar>(0)));
   }
   Operand parts = op.code == Opcode::OnPairs ? on_halves(kernel, op) : kernel.joined(op.operands);
   if (op.code == Opcode::ConvertPair) {

@@ -138,6 +138,10 @@ void write_op(Kernel& kernel, const Op& op) {
       return give(Operand::i32(kernel.function.buffers.at(op.attribute(0)).offset));
     case Opcode::LoadGlobal: return write_load_global(kernel, op);
     case Opcode::LoadShared: return write_load_shared(kernel, op);
+    case Opcode::LoadTransposed: return write_load_transposed(kernel, op);
+    case Opcode::CpAsync:
+    case Opcode::CpCommit:
+    case Opcode::CpWait: return write_copy(kernel, op);
     case Opcode::Barrier:
     case Opcode::SyncWarp:
     case Opcode::Fence: return write_ordering(kernel, op);

@@ -40,6 +40,14 @@ Operand Kernel::joined(Values values) {
   return vector;
 }
 
+std::pair<Operand, int> Kernel::word_of_byte(ir::Value value) {
+  const auto [whole, element] = bindings_[value.id];
+  if (whole.type == "<4 x i8>") return {cast("bitcast", whole, "i32"), element};
+  if (whole.type == "<2 x i8>")
+    return {cast("zext", cast("bitcast", whole, "i16"), "i32"), element};
+  return {cast("zext", in(value), "i32"), 0};
+}
+
 void Kernel::bind(Values values, const Operands& operands) {
   for (size_t i = 0; i < values.size(); ++i) bind(values[i], operands[i]);
 }
@@ -57,7 +65,8 @@ Operand Kernel::select(Operand condition, Operand a, Operand b) {
   return compute(a.type, "select #, #, #", condition, a, b);
 }
 
-Operand Kernel::call(Type result, std::string_view name, const Operands& arguments) {
+Operand Kernel::call(Type result, std::string_view name, const Operands& arguments,
+                     std::string_view attachments) {
   if (!functions_.contains(name)) {
     Text types;
     for (const Operand& argument : arguments) types.add(types.empty() ? "#" : ", #", argument.type);
@@ -67,8 +76,9 @@ Operand Kernel::call(Type result, std::string_view name, const Operands& argumen
   }
   Text list;
   for (const Operand& argument : arguments) list.add(list.empty() ? "#" : ", #", argument);
-  if (result != "void") return compute(result, "call # @#(#)", result, name, list.view());
-  line("call void @#(#)", name, list.view());
+  if (result != "void")
+    return compute(result, "call # @#(#)#", result, name, list.view(), attachments);
+  line("call void @#(#)#", name, list.view(), attachments);
   return {};
 }
 

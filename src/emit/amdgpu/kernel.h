@@ -4,6 +4,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "despina/ir/function.h"
@@ -34,6 +35,9 @@ class Kernel {
   /// The values as one vector, unless there is just one.
   Operand joined(Values values);
 
+  /// An i32 that holds the byte, and which of its bytes that is.
+  std::pair<Operand, int> word_of_byte(ir::Value value);
+
   void bind(ir::Value value, Operand operand) { bindings_[value.id] = {operand}; }
   void bind(Values values, const Operands& operands);
   /// The reverse of `joined`.
@@ -63,7 +67,8 @@ class Kernel {
   Operand cast(std::string_view instruction, Operand operand, Type to);
   Operand select(Operand condition, Operand a, Operand b);
   /// Declares the function as well. A result of "void" gives no operand.
-  Operand call(Type result, std::string_view name, const Operands& arguments = {});
+  Operand call(Type result, std::string_view name, const Operands& arguments = {},
+               std::string_view attachments = "");
   /// A pointer to the bytes, with a zero after them.
   Operand string(const std::string& bytes);
   /// A global pointer to as many zeros as one access may take.
@@ -107,10 +112,16 @@ class Kernel {
 void write_region(Kernel& kernel, const ir::Region& region);
 
 Operand write_elementwise(Kernel& kernel, const ir::Op& op);
-/// Pack, Unpack, or ConvertPair or OnPairs for f16.
+/// Pack, Unpack, ConvertPair, or OnPairs for f16.
 void write_packed(Kernel& kernel, const ir::Op& op);
 /// Calls one of LLVM's overloaded functions, such as "fma", on operands of the result's type.
 Operand call_overloaded(Kernel& kernel, std::string_view name, const Operands& operands);
+
+/// "fp8" for e4m3, and "bf8" for e5m2.
+std::string_view name_of_fp8(ir::Scalar scalar);
+/// Rounds one f32 or two to bf16 or an 8-bit float, and gives the bits.
+Operand write_narrowing(Kernel& kernel, Values singles, ir::Scalar to);
+Operand write_widening(Kernel& kernel, ir::Value fp8);
 
 Operand write_library_call(Kernel& kernel, const ir::Op& op);
 
@@ -120,6 +131,10 @@ bool is_masked_access(const ir::Op& op);
 void write_masked_accesses(Kernel& kernel, std::span<const ir::Op* const> accesses);
 void write_load_global(Kernel& kernel, const ir::Op& op);
 void write_load_shared(Kernel& kernel, const ir::Op& op);
+void write_load_transposed(Kernel& kernel, const ir::Op& op);
+Operand shared_pointer(Kernel& kernel, Operand address, int64_t offset);
+/// CpAsync, CpCommit or CpWait.
+void write_copy(Kernel& kernel, const ir::Op& op);
 /// Barrier, SyncWarp or Fence.
 void write_ordering(Kernel& kernel, const ir::Op& op);
 

@@ -31,11 +31,8 @@ Operand global_pointer(Kernel& kernel, const Op& op) {
   return offset_by(kernel, kernel.in(op.operands[0]), Operand::constant("i64", op.attribute(0)));
 }
 
-Operand shared_pointer(Kernel& kernel, const Op& op) {
-  constexpr Type kPointer = "ptr addrspace(3)";
-  const Operand base = kernel.compute(kPointer, "getelementptr i8, # #, #", kPointer, kSharedMemory,
-                                      kernel.in(op.operands[0]));
-  return offset_by(kernel, base, Operand::i32(op.attribute(1)));
+Operand shared_pointer_of(Kernel& kernel, const Op& op) {
+  return shared_pointer(kernel, kernel.in(op.operands[0]), op.attribute(1));
 }
 
 /// Asks the caches not to keep the line.
@@ -56,9 +53,10 @@ Operand load_global(Kernel& kernel, const Op& op, Operand pointer) {
 void store(Kernel& kernel, const Op& op) {
   const bool is_global = op.code == Opcode::StoreGlobal;
   const bool streams = is_global && op.attribute<CacheHint>(1) == CacheHint::Cs;
-  const Operand pointer = is_global ? global_pointer(kernel, op) : shared_pointer(kernel, op);
-  kernel.line("store #, #, align ##", kernel.joined(words_of(op)), pointer,
-              bytes_of(kernel, words_of(op)), streams ? kStreaming : "");
+  const Operand pointer = is_global ? global_pointer(kernel, op) : shared_pointer_of(kernel, op);
+  kernel.line("store #, #, align ###", kernel.joined(words_of(op)), pointer,
+              bytes_of(kernel, words_of(op)), streams ? kStreaming : "",
+              is_global ? "" : kernel.metadata.scope_of_accesses());
 }
 
 // ---- Atomics. An operation with an Ordering and a Scope has them as its last two attributes. ----
@@ -114,7 +112,7 @@ Operand access(Kernel& kernel, const Op& op) {
     case Opcode::AtomicCas: return compare_and_swap(kernel, op);
     case Opcode::AddShared:
       kernel.compute("i32", "atomicrmw add #, # syncscope(\"workgroup\") monotonic",
-                     shared_pointer(kernel, op), kernel.in(op.operands[2]));
+                     shared_pointer_of(kernel, op), kernel.in(op.operands[2]));
       return {};
     default: store(kernel, op); return {};
   }
@@ -178,11 +176,31 @@ void write_load_global(Kernel& kernel, const Op& op) {
   kernel.bind_elements(op.results, words);
 }
 
+Operand shared_pointer(Kernel& kernel, Operand address, int64_t offset) {
+  constexpr Type kPointer = "ptr addrspace(3)";
+  const Operand base =
+      kernel.compute(kPointer, "getelementptr i8, # #, #", kPointer, kSharedMemory, address);
+  return offset_by(kernel, base, Operand::i32(offset));
+}
+
 void write_load_shared(Kernel& kernel, const Op& op) {
   const Type type = vector_of(kernel.scalar(op.result()), op.results.size());
-  kernel.bind_elements(op.results,
-                       kernel.compute(type, "load #, #, align #", type, shared_pointer(kernel, op),
-                                      bytes_of(kernel, op.results)));
+  const Operand words =
+      kernel.compute(type, "load #, #, align ##", type, shared_pointer_of(kernel, op),
+                     bytes_of(kernel, op.results), kernel.metadata.scope_of_accesses());
+  kernel.bind_elements(op.results, words);
+}
+
+void write_load_transposed(Kernel& kernel, const Op& op) {
+  if (!kernel.target.amd.transposes_reads) {
+    throw CompileError(kernel.target.name() + " has no 'load.transposed'");
+  }
+  const bool takes_bytes = op.attribute(2) == 1;
+  const Operand column = kernel.call(
+      takes_bytes ? "<2 x i32>" : "<4 x i16>",
+      takes_bytes ? "llvm.amdgcn.ds.read.tr8.b64.v2i32" : "llvm.amdgcn.ds.read.tr16.b64.v4i16",
+      {shared_pointer_of(kernel, op)}, kernel.metadata.scope_of_accesses());
+  kernel.bind_elements(op.results, kernel.cast("bitcast", column, "<2 x i32>"));
 }
 
 void write_ordering(Kernel& kernel, const Op& op) {

@@ -11,6 +11,9 @@ std::string file_node(std::string_view path) {
 
 Metadata::Metadata(const ir::Function& function, bool line_info)
     : function_(function), line_info_(line_info && !function.names.empty()) {
+  bool has_copies = false;
+  ir::walk(function.body, [&](const ir::Op& op) { has_copies |= op.code == ir::Opcode::CpAsync; });
+  if (has_copies) add_alias_scopes();
   if (!line_info_) return;
   const std::string file = file_node(function.names.front());
   nodes_.add(
@@ -21,6 +24,19 @@ Metadata::Metadata(const ir::Function& function, bool line_info)
       "!1 = distinct !DICompileUnit(language: DW_LANG_Python, file: #, producer: \"Despina\", "
       "isOptimized: true, emissionKind: LineTablesOnly)\n!llvm.dbg.cu = !{!1}\n",
       file);
+}
+
+void Metadata::add_alias_scopes() {
+  const int domain = count_++;
+  nodes_.add("!# = !{!\"shared\"}\n", domain);
+  const auto list_of = [&](std::string_view name) {
+    const int scope = count_++;
+    nodes_.add("!# = !{!\"#\", !#}\n", scope, name, domain);
+    return "!{!" + std::to_string(scope) + "}";
+  };
+  const std::string copies = list_of("copies");
+  of_copies_ = ", !alias.scope " + copies;
+  of_accesses_ = ", !alias.scope " + list_of("accesses") + ", !noalias " + copies;
 }
 
 int Metadata::scope_of(uint32_t file) {

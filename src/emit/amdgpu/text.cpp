@@ -8,8 +8,9 @@
 namespace despina::emit::gcn {
 namespace {
 
-constexpr std::array<Type, 12> kTypes = {"i1", "i8",   "i16", "i32",   "i64",    "i8",
-                                         "i8", "half", "i16", "float", "double", kGlobalPointer};
+constexpr std::array<Type, 14> kTypes = {"i1",  "i8",    "i16",    "i32",         "i64",
+                                         "i8",  "i8",    "i8",     "i8",          "half",
+                                         "i16", "float", "double", kGlobalPointer};
 
 }  // namespace
 

@@ -8,7 +8,6 @@ namespace despina::emit::gcn {
 namespace {
 
 using ir::Op;
-using ir::Scalar;
 using ir::ShuffleKind;
 
 /// Moves a word within each row of 16 lanes, as part of the instruction that uses it.
@@ -60,34 +59,6 @@ Operand shuffle(Kernel& kernel, ShuffleKind kind, Operand word, Operand amount) 
   return kernel.call("i32", "llvm.amdgcn.ds.bpermute", {byte, word});
 }
 
-// The matrix instructions take A, B and the sums.
-
-std::string_view name_of_sums(Scalar element) {
-  return element == Scalar::I8 ? "i32" : "f32";
-}
-
-Operand call_mfma(Kernel& kernel, Scalar element, std::string_view shape, const Operands& in) {
-  const bool has_dot = element == Scalar::I8 && in[0].type == "i64";
-  Text name;
-  name.add("llvm.amdgcn.mfma.#.####", name_of_sums(element), shape, has_dot ? "." : "",
-           ir::name_of(element), element == Scalar::BF16 ? ".1k" : "");
-  const Operand no_broadcast = Operand::i32(0);
-  return kernel.call(in[2].type, name.view(),
-                     {in[0], in[1], in[2], no_broadcast, no_broadcast, no_broadcast});
-}
-
-/// Releases of LLVM differ in the types that they append to the name, and each adds its own.
-Operand call_wmma(Kernel& kernel, Scalar element, std::string_view shape, const Operands& in) {
-  Text name;
-  name.add("llvm.amdgcn.wmma.#.#.#", name_of_sums(element), shape,
-           element == Scalar::I8 ? "iu8" : ir::name_of(element));
-  if (element != Scalar::I8) return kernel.call(in[2].type, name.view(), in);
-  const Operand is_signed = Operand::flag(true);
-  const Operand saturates = Operand::flag(false);
-  return kernel.call(in[2].type, name.view(),
-                     {is_signed, in[0], is_signed, in[1], in[2], saturates});
-}
-
 }  // namespace
 
 Operand write_thread_id(Kernel& kernel) {
@@ -124,32 +95,6 @@ Operand write_shuffle(Kernel& kernel, const Op& op) {
   const Operand moved =
       shuffle(kernel, op.attribute<ShuffleKind>(0), word, kernel.in(op.operands[1]));
   return kernel.cast("bitcast", moved, kernel.type(op.result()));
-}
-
-void write_wave_mma(Kernel& kernel, const Op& op) {
-  const Target& target = kernel.target;
-  const auto element = op.attribute<Scalar>(0);
-  const int64_t depth = op.attribute(1);
-  const int side = op.results.size() == 16 ? 32 : 16;
-  Text shape;
-  shape.add("#x#x#", side, side, depth);
-  if (depth != int64_t{target.wave_run(element)} * target.wave_groups(side) ||
-      std::ssize(op.results) != side * side / target.lanes()) {
-    throw CompileError(target.name() + " has no " + shape.take() + " matrix instruction on " +
-                       std::string(ir::name_of(element)) + " that gives each lane " +
-                       std::to_string(op.results.size()) + " sums");
-  }
-
-  const size_t words = (op.operands.size() - op.results.size()) / 2;
-  const auto factor = [&](size_t first) {
-    const Operand packed = kernel.joined(Values(op.operands).subspan(first, words));
-    if (element == Scalar::I8) return packed;
-    return kernel.cast("bitcast", packed, vector_of(element, target.wave_run(element)));
-  };
-  const Operands in = {factor(0), factor(words),
-                       kernel.joined(Values(op.operands).subspan(2 * words))};
-  const auto call = target.lanes() == 64 ? call_mfma : call_wmma;
-  kernel.bind_elements(op.results, call(kernel, element, shape.view(), in));
 }
 
 }  // namespace despina::emit::gcn

@@ -56,11 +56,15 @@ class Expander : public ir::Rewriter {
       case Opcode::Pack: return {pack(in, result)};
       case Opcode::Unpack: return unpack(in[0], result);
       case Opcode::WidenPair:
-        if (hardware_.has_f16) return {widened_to_f16(out, unpack(in[0], op.attribute<Scalar>(0)))};
-        [[fallthrough]];
+        if (widens_by_bits(op.attribute<Scalar>(0), Scalar::F16)) {
+          return {widened_to_f16(out, unpack(in[0], op.attribute<Scalar>(0)))};
+        }
+        return {pack(halves_of_result(op, in), result)};
       case Opcode::ConvertPair:
+        if (rounds_to(op.attribute<Scalar>(0))) return {};
+        return {pack(halves_of_result(op, in), result)};
       case Opcode::OnPairs:
-        if (is_native(static_cast<Scalar>(op.attributes.back()))) return {};
+        if (is_native(op.attribute<Scalar>(1))) return {};
         return {pack(halves_of_result(op, in), result)};
       case Opcode::Elect: {
         const Value thread = out.make(Opcode::ThreadId, Scalar::I32, {});
@@ -110,15 +114,26 @@ class Expander : public ir::Rewriter {
 
   bool is_native(Scalar scalar) const { return hardware_.has_f16 && scalar == Scalar::F16; }
 
+  bool rounds_to(Scalar scalar) const {
+    return is_native(scalar) || std::ranges::count(hardware_.converts, scalar) != 0;
+  }
+
+  /// Whether an 8-bit float is best moved into the fields of an f16 first.
+  bool widens_by_bits(Scalar from, Scalar to) const {
+    if (!hardware_.has_f16 || (from != Scalar::F8E4 && from != Scalar::F8E5)) return false;
+    return !rounds_to(from) || (from == Scalar::F8E5 && to == Scalar::F16);
+  }
+
   Value converted(Value value, Scalar to, ir::Rounding rounding = ir::Rounding::NearestEven) {
     const Scalar from = out.scalar(value);
     if (from == to) return value;
-    if (hardware_.has_f16 && ir::bit_width(from) == 8) {
+    if (widens_by_bits(from, to)) {
       return converted(widened_to_f16(out, {value}), to, rounding);
     }
     const bool is_nearest = rounding == ir::Rounding::NearestEven;
-    const bool has_instruction =
-        to == Scalar::F32 ? is_native(from) : from == Scalar::F32 && is_native(to) && is_nearest;
+    const bool has_instruction = to == Scalar::F32
+                                     ? rounds_to(from) && from != Scalar::BF16
+                                     : from == Scalar::F32 && rounds_to(to) && is_nearest;
     if (has_instruction || (from == Scalar::F32 && to == Scalar::F64)) {
       return out.make(Opcode::FConvert, to, {value}, {ir::attribute(ir::Rounding::NearestEven)});
     }
@@ -147,7 +162,7 @@ class Expander : public ir::Rewriter {
     // f32 has more than twice their bits, so rounding a sum or a product twice does no harm.
     const Value wide = code == Opcode::Fma ? fma_rounded_to_odd(out, in[0], in[1], in[2])
                                            : out.make(code, Scalar::F32, in);
-    return narrowed(out, wide, result);
+    return result == Scalar::BF16 ? converted(wide, result) : narrowed(out, wide, result);
   }
 
   Values halves_of_result(const Op& op, const Values& in) {
@@ -297,7 +312,7 @@ class Expander : public ir::Rewriter {
     return olds;
   }
 
-  Hardware hardware_;
+  const Hardware& hardware_;
 };
 
 }  // namespace

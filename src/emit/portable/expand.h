@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "despina/ir/function.h"
 
 namespace despina::emit {
@@ -12,6 +14,9 @@ struct Hardware {
   bool has_f16 = false;
   /// Atomic additions of f32 and f64, unless their scope is the whole system.
   bool adds_floats = false;
+  /// Other narrow floats to which it rounds an f32 to nearest, singly or by ConvertPair. Those of
+  /// 8 bits it also widens to f32.
+  std::vector<ir::Scalar> converts;
 };
 
 /// Rewrites Thread IR into the part of it that any GPU has. Afterwards, but for what `hardware`

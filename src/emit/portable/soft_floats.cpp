@@ -14,12 +14,15 @@ using ir::Predicate;
 using ir::Scalar;
 using ir::Value;
 
+constexpr int64_t kFnuzNan = 0x80;
+
 struct Format {
   int bits;
   int mantissa_bits;
+  bool is_fnuz = false;
 
-  int bias() const { return (1 << (bits - mantissa_bits - 2)) - 1; }
-  /// All but the sign. It is a NaN in every format.
+  int bias() const { return (1 << (bits - mantissa_bits - 2)) - (is_fnuz ? 0 : 1); }
+  /// All but the sign. It is a NaN in every format that has a -0.
   int64_t size_mask() const { return static_cast<int64_t>(~uint64_t{0} >> (65 - bits)); }
   int64_t infinity() const { return size_mask() >> mantissa_bits << mantissa_bits; }
 };
@@ -28,6 +31,8 @@ Format format_of(Scalar scalar) {
   switch (scalar) {
     case Scalar::F8E4: return {8, 3};
     case Scalar::F8E5: return {8, 2};
+    case Scalar::F8E4B8: return {8, 3, true};
+    case Scalar::F8E5B16: return {8, 2, true};
     case Scalar::F16: return {16, 10};
     case Scalar::BF16: return {16, 7};
     case Scalar::F32: return {32, 23};
@@ -37,6 +42,7 @@ Format format_of(Scalar scalar) {
 
 int64_t largest_finite(Scalar scalar) {
   const Format format = format_of(scalar);
+  if (format.is_fnuz) return format.size_mask();
   return (scalar == Scalar::F8E4 ? format.size_mask() : format.infinity()) - 1;
 }
 
@@ -91,6 +97,21 @@ Value nearest_bf16(Folder& out, Value wide) {
   return out.cast(Opcode::Bitcast, out.resize(any, Scalar::I16), Scalar::BF16);
 }
 
+/// Gives `number`, which is the size of `wide` in a fnuz format, its sign.
+Value signed_fnuz(Folder& out, Value wide, Value number, Scalar to) {
+  const Format source = format_of(out.scalar(wide));
+  const Value bits = bits_of(out, wide);
+  const Value size = out.resize(number, Scalar::I8);
+  const Value at_bottom = out.resize(out.binary(Opcode::ShrU, bits, source.bits - 8), Scalar::I8);
+  const Value with_sign =
+      out.binary(Opcode::Or, size, out.binary(Opcode::And, at_bottom, kFnuzNan));
+  const Value finite = out.select(out.compare(Predicate::Eq, size, 0), size, with_sign);
+  const Value is_finite = out.compare(
+      Predicate::Lt, out.binary(Opcode::And, bits, source.size_mask()), source.infinity());
+  return out.cast(Opcode::Bitcast,
+                  out.select(is_finite, finite, out.constant(Scalar::I8, kFnuzNan)), to);
+}
+
 /// Adding a power of two whose last place is the result's has the hardware round, and leaves the
 /// number of such places in the sum's low bits.
 Value nearest_byte(Folder& out, Value wide, Scalar to) {
@@ -107,6 +128,7 @@ Value nearest_byte(Folder& out, Value wide, Scalar to) {
   const Value earlier_places =
       out.binary(Opcode::ShrU, out.binary(Opcode::Sub, binade, least_normal), dropped);
   const Value number = out.binary(Opcode::Add, bits_of(out, sum), earlier_places);
+  if (target.is_fnuz) return signed_fnuz(out, wide, number, to);
 
   const Value any = out.select(is_nan(out, wide), out.i32(target.size_mask()), number);
   const Value at_bottom = out.binary(Opcode::ShrU, bits_of(out, wide), source.bits - target.bits);
@@ -160,8 +182,11 @@ Value widened(Folder& out, Value narrow) {
       out.binary(Opcode::FMul, out.cast(Opcode::SToF, size, Scalar::F32), last_place);
   const Value is_subnormal = out.compare(Predicate::Lt, size, 1 << from.mantissa_bits);
   const Value finite = out.select(is_subnormal, bits_of(out, subnormal), normal);
-  const Value any = out.select(out.compare(Predicate::Gt, size, largest_finite(scalar)),
-                               out.binary(Opcode::Or, fields, to.infinity()), finite);
+  const Value any =
+      from.is_fnuz
+          ? out.select(out.compare(Predicate::Eq, bits, kFnuzNan), out.i32(to.size_mask()), finite)
+          : out.select(out.compare(Predicate::Gt, size, largest_finite(scalar)),
+                       out.binary(Opcode::Or, fields, to.infinity()), finite);
   const Value sign = out.binary(Opcode::And, at_top, ~to.size_mask());
   return out.cast(Opcode::Bitcast, out.binary(Opcode::Or, any, sign), Scalar::F32);
 }
@@ -186,6 +211,7 @@ Value narrowed(Folder& out, Value wide, Scalar to, ir::Rounding rounding) {
   }
   const Value number =
       out.binary(Opcode::MinU, rebased(out, size, source, target, rounding), limit);
+  if (target.is_fnuz) return signed_fnuz(out, wide, number, to);
   const Value any = out.select(out.compare(Predicate::Gt, size, source.infinity()),
                                out.constant(word, target.size_mask()), number);
   const Value at_bottom = out.binary(Opcode::ShrU, bits, source.bits - target.bits);

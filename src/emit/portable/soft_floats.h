@@ -13,7 +13,7 @@ inline bool is_narrow_float(ir::Scalar scalar) {
 /// A narrow float, exactly, as an f32.
 ir::Value widened(ir::Folder& out, ir::Value narrow);
 
-/// One 8-bit float as an f16, or two as a pair of them, on a machine that multiplies those.
+/// One F8E4 or F8E5 as an f16, or two as a pair of them, on a machine that multiplies those.
 ir::Value widened_to_f16(ir::Folder& out, const ir::Values& narrow);
 
 /// Rounds an f32 or f64 to a narrow float, as FConvert does.

@@ -12,6 +12,7 @@
 #include "gpu/distribute/global_memory.h"
 #include "gpu/distribute/pipes.h"
 #include "gpu/distribute/uncommon.h"
+#include "gpu/distribute/wave_copies.h"
 
 namespace despina::gpu {
 
@@ -184,9 +185,11 @@ class Distributor {
     const Group vector{bits_of(static_cast<uint32_t>(notes[kAccessVector] - 1) << first_bit)};
     TileAccess access{
         plain, layout_of(op), vector, registers(in[0]), registers(in[1]), masking == Masking::Tail};
-    if (masking == Masking::Stray) null_masked_pointers(out_, access);
+    const bool is_by_waves = op.code == Opcode::CopyAsync && out_.target.amd.copies_by_waves;
+    if (masking == Masking::Stray && !is_by_waves) null_masked_pointers(out_, access);
     const bool is_used = !op.results.empty() && uses_[op.result().id] != 0;
     footprints_.mark(op, is_used);
+    if (is_by_waves) return copy_by_waves(out_, values_, facts_, op, access);
     switch (op.code) {
       case Opcode::CopyAsync: return copy_to_shared(out_, access, values_.stage_of(op));
       case Opcode::Store: return store_global(out_, access, registers(in[2]));
@@ -227,7 +230,8 @@ class Distributor {
     switch (instruction_of(op)) {
       case Instruction::MmaSync: return multiply_by_warps(out_, product);
       case Instruction::MatrixCore:
-        return multiply_by_waves(out_, product, wave_size(scheduled_, op));
+      case Instruction::Wmma3:
+        return multiply_by_waves(out_, product, wave_instruction(scheduled_, op, out_.target));
       case Instruction::Fma: {
         const SharedTile left = values_.matrix_of(a).tile;
         return multiply_by_threads(out_, product, left, values_.matrix_of(b).tile);

@@ -311,52 +311,6 @@ Values multiply_by_warps(ThreadBuilder& out, const Product& product) {
   return sums;
 }
 
-Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size) {
-  const MmaShape& shape = product.shape;
-  const MmaLayouts& layouts = product.layouts;
-  const Scalar given = out.scalar(product.a[0]);
-  const Scalar element = is_float(given) && bit_width(given) == 8 ? Scalar::F16 : given;
-  const auto run = static_cast<uint32_t>(out.target.wave_run(element));
-  const uint32_t groups = out.target.lanes() / size;
-  const uint32_t sharers_of_k = out.target.wave_groups(static_cast<int>(size));
-  const Attributes attributes = {attribute(element), int64_t{run} * sharers_of_k};
-  const auto operand = [&](const Values& tile, const Layout& layout, auto index_of) {
-    Values elements;
-    for (uint32_t i = 0; i < run; ++i) elements.push_back(tile[layout.register_of(index_of(i))]);
-    for (Value& each : elements) {
-      if (element != given) each = out.make(Opcode::FConvert, element, {each}, {0});
-    }
-    const Values words = out.to_words(elements);
-    return words.size() == 2 ? Values{out.make(Opcode::Pack, Scalar::I64, words)} : words;
-  };
-
-  Values sums = product.c;
-  const Group patch{bits_of(shape.c_index(0, 0, size - 1) & layouts.c.registers)};
-  const std::vector<Type> types(size / groups, out.type(sums[0]));
-  const uint32_t own_depths = layouts.a.registers & (shape.k - 1);
-  for (uint32_t step = 0; step < shape.k / sharers_of_k; step += run) {
-    const uint32_t k = deposit(step, own_depths);
-    for (const uint32_t start : patch.starts(layouts.c)) {
-      const MmaShape::Position at = shape.position_of(start);
-      std::vector<uint32_t> registers;
-      for (uint32_t i = 0; i < types.size(); ++i) {
-        const uint32_t column = at.column + i / 4 * 4 * groups + i % 4;
-        registers.push_back(layouts.c.register_of(shape.c_index(at.batch, at.row, column)));
-      }
-      const auto of_a = [&](uint32_t i) { return shape.a_index(at.batch, at.row, k + i); };
-      const auto of_b = [&](uint32_t i) { return shape.b_index(at.batch, k + i, at.column); };
-      // With its operands swapped, the instruction gives the transposed product.
-      Values operands = operand(product.b, layouts.b, of_b);
-      append(operands, operand(product.a, layouts.a, of_a));
-      append(operands, pick(sums, registers));
-      put(sums, registers,
-          out.add({.code = Opcode::WaveMma, .operands = operands, .attributes = attributes},
-                  types));
-    }
-  }
-  return sums;
-}
-
 Values multiply_by_groups(ThreadBuilder& out, const Product& product,
                           const std::optional<SharedMatrix>& a, const SharedMatrix& b,
                           int64_t coarse_limit) {

@@ -23,8 +23,8 @@ struct Product {
 ir::Values multiply_by_threads(ThreadBuilder& out, const Product& product, const SharedTile& a,
                                const SharedTile& b);
 ir::Values multiply_by_warps(ThreadBuilder& out, const Product& product);
-/// With instructions of `size` rows and columns.
-ir::Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size);
+ir::Values multiply_by_waves(ThreadBuilder& out, const Product& product,
+                             const WaveInstruction& instruction);
 
 /// A matrix in a `swizzled_layout`, or a transposed view of one.
 struct SharedMatrix {

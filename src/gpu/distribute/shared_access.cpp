@@ -31,6 +31,23 @@ class AccessPlanner {
     return {.group = vector(kVectorBytes), .addressed = layout_.thread};
   }
 
+  /// Sixteen lanes hold a column each of a matrix, and give the addresses of its pieces of 8 bytes.
+  std::optional<AccessPlan> transposed_columns() const {
+    constexpr int kLaneBits = 4;
+    const int in_piece = log2_of(8 / element_bytes_);
+    if (element_bytes_ > 2 || layout_.fragment[0] == kNoBit) return {};
+    std::vector<int> rows = bits_of(layout_.registers & -mask_of(layout_.fragment[0]));
+    if (std::ssize(rows) < in_piece) return {};
+    rows.resize(in_piece);
+    AccessPlan plan{{rows}, layout_.thread};
+    for (int t = 0; t < in_piece; ++t) {
+      if (!is_lane_at(t, element_bytes_ << t)) return {};
+      plan.addressed[kLaneBits - in_piece + t] = static_cast<int8_t>(rows[t]);
+    }
+    for (int t = in_piece; t < kLaneBits; ++t) plan.addressed[t - in_piece] = layout_.thread[t];
+    return plan;
+  }
+
  private:
   /// The flat bit that alone decides one bit of the offset and touches no other, or kNoBit.
   int owner_of(uint32_t offset_bit) const {
@@ -91,6 +108,22 @@ class AccessPlanner {
   const uint32_t element_bytes_;
 };
 
+Values load_columns(ThreadBuilder& out, const SharedTile& tile, const Layout& layout,
+                    const AccessPlan& plan) {
+  const SharedAddresses addresses(out, tile, plan.addressed);
+  Values registers(layout.register_count());
+  for (const uint32_t start : plan.group.starts(layout)) {
+    const Address address = addresses.at(start);
+    const Values words =
+        out.add({.code = Opcode::LoadTransposed,
+                 .operands = {address.value},
+                 .attributes = {tile.buffer, address.offset, byte_width(tile.element)}},
+                std::vector<Type>(2, Scalar::I32));
+    plan.group.scatter(layout, registers, start, out.from_words(words, tile.element));
+  }
+  return registers;
+}
+
 }  // namespace
 
 SharedTile slice_of(ThreadBuilder& out, SharedTile tile, uint32_t chosen, Value number) {
@@ -123,6 +156,11 @@ Address SharedAddresses::at(uint32_t index) const {
 }
 
 Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout) {
+  if (out.target.amd.transposes_reads) {
+    if (const auto columns = AccessPlanner(tile, layout).transposed_columns()) {
+      return load_columns(out, tile, layout, *columns);
+    }
+  }
   const AccessPlan plan = AccessPlanner(tile, layout).plan(out.target.load_matrix);
   const SharedAddresses addresses(out, tile, plan.addressed);
   std::vector<Type> words = ThreadBuilder::word_types(tile.element, plan.group.size());

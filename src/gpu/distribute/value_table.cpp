@@ -86,7 +86,8 @@ SharedTile ValueTable::stage_of(const Op& op) {
   const Type& type = scheduled.type(*named);
   const int number = buffer(*named);
   const Value offset = out_.binary(Opcode::Mul, scalar(named[1]), stage_bytes(type));
-  const auto arrange = type.is_transposed() ? twice_swizzled_layout : swizzled_layout;
+  auto arrange = type.is_transposed() ? twice_swizzled_layout : swizzled_layout;
+  if (out_.target.amd.transposes_reads) arrange = widely_swizzled_layout;
   return {number, out_.binary(Opcode::Add, out_.buffer_base(number), offset),
           arrange(type, type.inner_axis()), type.scalar()};
 }

@@ -31,6 +31,7 @@ std::vector<SharedUse> shared_uses(const Op& op) {
   switch (op.code) {
     case Opcode::LoadShared:
     case Opcode::LoadMatrix:
+    case Opcode::LoadTransposed:
     case Opcode::TensorStore: add(Kind::Read, 0, 1); break;
     case Opcode::StoreShared:
     case Opcode::StoreMatrix:

@@ -65,7 +65,7 @@ std::optional<PairKind> pair_kind(Opcode code) {
 
 class Pairing : public Rewriter {
  public:
-  using Rewriter::Rewriter;
+  Pairing(ir::Function& function, const Target& target) : Rewriter(function), target_(target) {}
 
  protected:
   void rewrite(const Op& op) override {
@@ -208,14 +208,16 @@ class Pairing : public Rewriter {
     const Value byte = renamed(op.operands[0]);
     const Scalar from = out.scalar(byte);
     const Op* const source = out.match(byte, Opcode::Unpack);
+    const Scalar to = function.scalar(op.result());
     if (ir::bit_width(from) != 8 || source == nullptr) return {};
+    // These become f32 first.
+    if (to != Scalar::F16 && (ir::is_fnuz(from) || target_.amd.has_fp8(from))) return {};
 
     const size_t index = std::ranges::find(source->results, byte) - source->results.begin();
     Value pair = source->operands[0];
     if (source->results.size() == 4) pair = unpack(pair, Scalar::I16)[index / 2];
     const Value word = out.make(Opcode::WidenPair, Scalar::I32, {pair}, {ir::attribute(from)});
     const Value half = unpack(word, Scalar::F16)[index % 2];
-    const Scalar to = function.scalar(op.result());
     if (to == Scalar::F16) return half;
     if (to != Scalar::BF16) return out.make(Opcode::FConvert, to, {half}, op.attributes);
     // Hardware goes through f32 in any case, and from there two are rounded at once.
@@ -223,6 +225,7 @@ class Pairing : public Rewriter {
     return out.make(Opcode::FConvert, to, {single}, op.attributes);
   }
 
+  const Target& target_;
   /// Found for the current Pack, so all in sight.
   std::map<std::pair<Value, Value>, Value> words_;
 };
@@ -241,8 +244,8 @@ bool has_narrow_float_work(const ir::Function& function) {
 
 }  // namespace
 
-void pair_halves(ir::Function& threads, const Context& /*context*/) {
-  if (has_narrow_float_work(threads)) Pairing(threads).run();
+void pair_halves(ir::Function& threads, const Context& context) {
+  if (has_narrow_float_work(threads)) Pairing(threads, context.target).run();
 }
 
 }  // namespace despina::gpu

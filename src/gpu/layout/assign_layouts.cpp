@@ -22,7 +22,7 @@ class LayoutWriter {
         context_(context),
         definitions_(definitions(function)),
         facts_(function),
-        assignment_(choose_layouts(function, definitions_, facts_, context.tuning())),
+        assignment_(choose_layouts(function, definitions_, facts_, context.target)),
         tiles_(function, definitions_, facts_.ranges(), assignment_) {}
 
   void run() {
@@ -103,7 +103,7 @@ class LayoutWriter {
   }
 
   void write_mma(const Op& op, Op& fresh) {
-    if (context_.remarks != nullptr) remark(op, describe_mma(function_, op));
+    if (context_.remarks != nullptr) remark(op, describe_mma(function_, op, context_.target));
     const MmaLayouts layouts = mma_layouts(function_, op);
     const Value sums = tiles_.get(op.operands[2], layouts.c);
     const Value a = tiles_.get(op.operands[0], layouts.a);

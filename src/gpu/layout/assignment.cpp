@@ -56,9 +56,10 @@ struct Family {
 
 class Assigner {
  public:
-  Assigner(const Function& function, const Definitions& definitions, const Tuning& tuning)
+  Assigner(const Function& function, const Definitions& definitions, const Target& target)
       : function_(function),
-        tuning_(tuning),
+        target_(target),
+        tuning_(target.tuning()),
         block_(function.block),
         definitions_(definitions),
         roles_(function.types.size()),
@@ -500,6 +501,11 @@ class Assigner {
     const Type tile = type(access.operands[0]);
     const AccessShape shape = shape_of(access);
     int64_t vector = std::min(shape.vector, share_of(tile));
+    if (access.code == Opcode::CopyAsync && target_.amd.copies_by_waves) {
+      const Type copied = type(access.result());
+      return wave_copy_layout(block_, copied, shape.axis,
+                              wave_copy_bytes(block_, copied, shape.vector_bytes()));
+    }
     if (access.code == Opcode::CopyAsync) {
       return blocked_layout(block_, tile, shape.axis,
                             std::max<int64_t>(vector, 4 / shape.element_bytes));
@@ -538,6 +544,7 @@ class Assigner {
   }
 
   const Function& function_;
+  const Target& target_;
   const Tuning& tuning_;
   const Block block_;
   const bool has_tile_loop_ = contains(function_.body, is_tile_loop);
@@ -562,8 +569,8 @@ class Assigner {
 }  // namespace
 
 Assignment choose_layouts(const Function& function, const Definitions& definitions,
-                          const analysis::AccessAnalysis& facts, const Tuning& tuning) {
-  return Assigner(function, definitions, tuning).run(facts);
+                          const analysis::AccessAnalysis& facts, const Target& target) {
+  return Assigner(function, definitions, target).run(facts);
 }
 
 }  // namespace despina::gpu

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "gpu/queries.h"
-#include "target/tuning.h"
+#include "target/target.h"
 
 namespace despina::gpu {
 
@@ -22,6 +22,6 @@ struct Assignment {
 
 /// Products and accesses to memory choose layouts, the largest first, and the rest follow.
 Assignment choose_layouts(const ir::Function& function, const Definitions& definitions,
-                          const analysis::AccessAnalysis& facts, const Tuning& tuning);
+                          const analysis::AccessAnalysis& facts, const Target& target);
 
 }  // namespace despina::gpu

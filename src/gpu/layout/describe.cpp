@@ -8,11 +8,12 @@ using namespace ir;
 
 namespace {
 
-std::string_view access_name(Opcode code) {
+std::string_view access_name(Opcode code, Block block) {
   switch (code) {
     case Opcode::Load: return "load";
     case Opcode::Store: return "store";
-    case Opcode::CopyAsync: return "cp.async";
+    case Opcode::CopyAsync:
+      return block.lanes() == 64 ? "load straight into shared memory" : "cp.async";
     default: return "atomic";
   }
 }
@@ -29,14 +30,23 @@ std::string_view why_narrow(const Op& access, const AccessShape& shape,
   return "the mask's bound is not known to be a multiple of 16 bytes";
 }
 
+std::string describe_matrix_core(const Function& function, const Op& mma, const Target& target) {
+  const WaveInstruction chosen = wave_instruction(function, mma, target);
+  const std::string size = std::to_string(chosen.size);
+  std::string text = (target.lanes() == 64 ? "v_mfma " : "v_wmma ") + size + "x" + size + "x" +
+                     std::to_string(chosen.run * chosen.sharers_of_k);
+  return chosen.widens ? text + ", after widening to f16" : text;
+}
+
 }  // namespace
 
 std::string describe_access(const Function& function, const analysis::AccessAnalysis& facts,
                             const Op& access, const AccessShape& shape, int64_t moved) {
   const int64_t bytes = moved * shape.element_bytes;
   const Type tile = function.type(access.operands[2]).as(Kind::Plain);
-  std::string text = std::string(access_name(access.code)) + " of " + tile.text() + ": " +
-                     std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes") + " at a time";
+  std::string text = std::string(access_name(access.code, function.block)) + " of " + tile.text() +
+                     ": " + std::to_string(bytes) + (bytes == 1 ? " byte" : " bytes") +
+                     " at a time";
   if (bytes < kVectorBytes) text.append(", as ").append(why_narrow(access, shape, facts, moved));
   if (shape.masking == Masking::Tail && moved > 1 && access.code != Opcode::CopyAsync) {
     text += "; masked tails singly";
@@ -44,20 +54,23 @@ std::string describe_access(const Function& function, const analysis::AccessAnal
   return text;
 }
 
-std::string describe_mma(const Function& function, const Op& mma) {
+std::string describe_mma(const Function& function, const Op& mma, const Target& target) {
   const MmaShape shape(function, mma);
   const Scalar element = function.scalar(mma.operands[0]);
   std::string text = "dot of " + std::string(name_of(element)) + ", " + std::to_string(shape.m) +
                      "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k) + ": ";
   switch (instruction_of(mma)) {
     case Instruction::Fma:
+      if (target.amd.has_matrix_core())
+        return text + "multiply-adds, as no matrix instruction takes this type and K";
       return text +
              "no tensor cores, which need 32 bytes of K, 64 of f64, and take f32 only as tf32";
     case Instruction::MmaSync: text += "mma.sync"; break;
     case Instruction::Wgmma: text += "wgmma"; break;
-    case Instruction::MatrixCore: text += "matrix cores"; break;
+    case Instruction::MatrixCore:
+    case Instruction::Wmma3: text += describe_matrix_core(function, mma, target); break;
   }
-  if (element == Scalar::F32 && instruction_of(mma) != Instruction::MatrixCore) {
+  if (element == Scalar::F32 && !uses_matrix_core(mma)) {
     text += " in tf32, which drops 13 bits of each operand";
   }
   if (mma.attribute<bool>(kMmaKeepsA)) text += ", left operand from registers";

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "gpu/queries.h"
+#include "target/target.h"
 
 // The text of remarks.
 
@@ -12,6 +13,6 @@ namespace despina::gpu {
 std::string describe_access(const ir::Function& function, const analysis::AccessAnalysis& facts,
                             const ir::Op& access, const AccessShape& shape, int64_t moved);
 
-std::string describe_mma(const ir::Function& function, const ir::Op& mma);
+std::string describe_mma(const ir::Function& function, const ir::Op& mma, const Target& target);
 
 }  // namespace despina::gpu

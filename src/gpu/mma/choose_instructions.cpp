@@ -57,7 +57,9 @@ class InstructionChooser final : public Rewriter {
  private:
   void find_chains(const Op& dot) {
     derives_from(definitions, dot.operands[0], [&](const Op& source) {
-      if (source.code == Opcode::Dot) chained_.insert({&dot, &source});
+      if (source.code != Opcode::Dot) return false;
+      chained_.insert({&dot, &source});
+      fed_.insert(&dot);
       return false;
     });
   }
@@ -104,7 +106,7 @@ class InstructionChooser final : public Rewriter {
     const MmaShape shape(function, dot);
     const Scalar element = function.scalar(dot.operands[0]);
     const bool is_fp8 = is_float(element) && bit_width(element) == 8;
-    if (target_.wave_mma) return choose_matrix_core(dot, is_fp8);
+    if (target_.amd.has_matrix_core()) return choose_matrix_core(dot, is_fp8);
     if (!target_.warp_mma) return {};
     if (element == Scalar::F64 && shape.k >= kDoubleMmaDepth)
       return choose_mma_sync(dot, supply_of(dot, 0));
@@ -144,14 +146,17 @@ class InstructionChooser final : public Rewriter {
             .keeps_a = is_computed && (few_share || chained_.contains(&dot))};
   }
 
-  /// These matrix cores lack our 8-bit floats, which become f16 on their way from shared memory.
+  /// 8-bit floats that the matrix core lacks become f16 on their way from shared memory.
   Choice choose_matrix_core(const Op& dot, bool is_fp8) const {
     constexpr int kSmallest = 16;
-    const uint32_t run = target_.wave_run(is_fp8 ? Scalar::F16 : function.scalar(dot.operands[0]));
-    if (run == 0 || MmaShape(function, dot).k < run * target_.wave_groups(kSmallest)) return {};
+    const Scalar element = is_fp8 ? Scalar::F16 : function.scalar(dot.operands[0]);
+    const uint32_t own_depth = MmaShape(function, dot).k / target_.wave_groups(kSmallest);
+    if (target_.amd.longest_run(element, own_depth) == 0) return {};
     // Registers are plentiful here and shared memory is not, so a loop holds an invariant operand.
     const Supply a = supply_of(dot, 0);
-    return {.instruction = Instruction::MatrixCore, .keeps_a = !a.is_loaded || a.is_staged};
+    return {
+        .instruction = target_.amd.repeats_operands ? Instruction::Wmma3 : Instruction::MatrixCore,
+        .keeps_a = !a.is_loaded || a.is_staged};
   }
 
   /// Only the left operand can come from registers, and only the right can be narrow. Transposing
@@ -207,6 +212,9 @@ class InstructionChooser final : public Rewriter {
     attributes[kMmaInstruction] = attribute(chosen.instruction);
     attributes[kMmaKeepsA] = chosen.keeps_a ? 1 : 0;
     attributes[kMmaIsChained] = chained_.contains(&op) ? 1 : 0;
+    if (chosen.instruction == Instruction::MatrixCore && fed_.contains(&op)) {
+      attributes[kMmaIsChained] = kTakesSums;
+    }
     const Value product =
         out.add({.code = Opcode::Mma, .operands = in, .attributes = attributes, .text = op.text},
                 std::array{out.type(in[2])})[0];
@@ -236,6 +244,7 @@ class InstructionChooser final : public Rewriter {
   const analysis::AccessAnalysis facts_;
   const std::vector<int> loop_depths_;
   std::unordered_set<const Op*> chained_;
+  std::unordered_set<const Op*> fed_;  ///< Those of them whose left operand comes from another.
 };
 
 }  // namespace

@@ -30,6 +30,11 @@ inline bool is_wgmma(const ir::Op& op) {
   return is_mma(op) && instruction_of(op) == ir::Instruction::Wgmma;
 }
 
+inline bool uses_matrix_core(const ir::Op& mma) {
+  const ir::Instruction instruction = instruction_of(mma);
+  return instruction == ir::Instruction::MatrixCore || instruction == ir::Instruction::Wmma3;
+}
+
 /// The operations into which one product of the kernel was cut. Most products have one.
 using ProductPieces = std::vector<const ir::Op*>;
 
@@ -43,8 +48,17 @@ struct MmaLayouts {
   Layout c;
 };
 
-/// The rows and columns of a matrix core's instruction: 16 or 32.
-uint32_t wave_size(const ir::Function& function, const ir::Op& mma);
+/// The instruction of an Mma that uses a matrix core.
+struct WaveInstruction {
+  uint32_t size;          ///< Rows and columns: 16 or 32.
+  uint32_t sums;          ///< A lane sums runs of so many columns.
+  uint32_t sharers_of_k;  ///< The groups of lanes that share out K.
+  uint32_t run;           ///< How many elements of each operand a lane gives it.
+  bool widens;            ///< 8-bit floats become f16 first.
+};
+
+WaveInstruction wave_instruction(const ir::Function& function, const ir::Op& mma,
+                                 const Target& target);
 
 MmaLayouts mma_layouts(const ir::Function& function, const ir::Op& mma);
 

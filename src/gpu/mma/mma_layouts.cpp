@@ -77,15 +77,15 @@ struct Patch {
 constexpr Patch kTensorCorePatch = {
     16, 8, {{{0, 0, 2}, {0, 0, 4}, {0, 1, 0}, {0, 2, 0}, {0, 4, 0}}}};
 
-/// A lane of a matrix core sums runs of this many rows. It is given the transposed product, so that
-/// they are columns, which suits stores and the left operand of a next mma.
+/// A lane of a matrix core sums runs of rows: of eight on RDNA 4, and else of this many. It is
+/// given the transposed product, so that they are columns, which suits stores and a next mma.
 constexpr uint32_t kWaveSums = 4;
 
-Patch wave_patch(uint32_t size, Block block) {
+Patch wave_patch(uint32_t size, uint32_t sums, Block block) {
   Patch patch{size, size};
   for (int t = 0; t < block.lane_bits; ++t) {
     const uint32_t lane = 1U << t;
-    patch.lanes[t] = lane < size ? Position{0, lane, 0} : Position{0, 0, lane / size * kWaveSums};
+    patch.lanes[t] = lane < size ? Position{0, lane, 0} : Position{0, 0, lane / size * sums};
   }
   return patch;
 }
@@ -138,6 +138,8 @@ void shape_wave_operands(MmaLayouts& layouts, const MmaShape& shape, Block block
     layouts.a.thread[t] = bit_of(shape.a_index(0, across, depth));
     layouts.b.thread[t] = bit_of(shape.b_index(0, depth, across));
   }
+  layouts.a.fragment[0] = bit_of(shape.a_index(0, 0, 1));
+  layouts.b.fragment[0] = bit_of(shape.b_index(0, 1, 0));
 }
 
 bool uses_wmma(Block block) {
@@ -155,14 +157,30 @@ void shape_wmma_operands(MmaLayouts& layouts, const MmaShape& shape) {
   }
 }
 
+uint32_t wave_size(const Function& function, const Op& mma) {
+  const Block block = function.block;
+  constexpr uint32_t kLarge = 32;
+  if (uses_wmma(block)) return kLarge / 2;
+  const MmaShape shape(function, mma);
+  // Chained dots must agree, so only their rows, which they share, have a say.
+  const uint32_t patches = shape.batches * (shape.m / kLarge) *
+                           (mma.attribute<bool>(kMmaIsChained) ? 1 : shape.n / kLarge);
+  return patches >> block.warp_bits() != 0 ? kLarge : kLarge / 2;
+}
+
+uint32_t wave_sums(const Function& function, const Op& mma) {
+  const bool is_rdna4 = uses_wmma(function.block) && instruction_of(mma) != Instruction::Wmma3;
+  return is_rdna4 ? 2 * kWaveSums : kWaveSums;
+}
+
 Steps steps_of(const Function& function, const Op& mma) {
   const Block block = function.block;
   const MmaShape shape(function, mma);
   const auto instruction = mma.attribute<Instruction>(kMmaInstruction);
   if (instruction == Instruction::Fma)
     return fma_steps(shape, block, mma.attribute<bool>(kMmaBAlongK));
-  const Patch patch = instruction == Instruction::MatrixCore
-                          ? wave_patch(wave_size(function, mma), block)
+  const Patch patch = uses_matrix_core(mma)
+                          ? wave_patch(wave_size(function, mma), wave_sums(function, mma), block)
                           : kTensorCorePatch;
   // Warps that share rows would each compute all of a left operand that is in registers.
   const bool computes_a = instruction == Instruction::MmaSync && mma.attribute<bool>(kMmaKeepsA);
@@ -173,15 +191,17 @@ Steps steps_of(const Function& function, const Op& mma) {
 
 }  // namespace
 
-uint32_t wave_size(const Function& function, const Op& mma) {
-  const Block block = function.block;
-  constexpr uint32_t kLarge = 32;
-  if (uses_wmma(block)) return kLarge / 2;
-  const MmaShape shape(function, mma);
-  // Chained dots must agree, so only their rows, which they share, have a say.
-  const uint32_t patches = shape.batches * (shape.m / kLarge) *
-                           (mma.attribute<bool>(kMmaIsChained) ? 1 : shape.n / kLarge);
-  return patches >> block.warp_bits() != 0 ? kLarge : kLarge / 2;
+WaveInstruction wave_instruction(const Function& function, const Op& mma, const Target& target) {
+  const uint32_t size = wave_size(function, mma);
+  const auto sharers_of_k = static_cast<uint32_t>(target.wave_groups(static_cast<int>(size)));
+  const auto run_of = [&](Scalar element) {
+    const uint32_t own_depth = MmaShape(function, mma).k / sharers_of_k;
+    return static_cast<uint32_t>(target.amd.longest_run(element, own_depth));
+  };
+  const uint32_t run =
+      std::min(run_of(function.scalar(mma.operands[0])), run_of(function.scalar(mma.operands[1])));
+  return {size, wave_sums(function, mma), sharers_of_k, run != 0 ? run : run_of(Scalar::F16),
+          run == 0};
 }
 
 MmaLayouts mma_layouts(const Function& function, const Op& mma) {
@@ -197,13 +217,14 @@ MmaLayouts mma_layouts(const Function& function, const Op& mma) {
     layouts.c.thread[t] = bit_of(shape.c_index(batch, row, column));
   }
   const auto element_bytes = static_cast<uint32_t>(byte_width(function.scalar(mma.operands[0])));
-  if (instruction == Instruction::MatrixCore && uses_wmma(block)) {
+  if (instruction == Instruction::Wmma3) {
     shape_wmma_operands(layouts, shape);
   } else if (instruction == Instruction::MatrixCore) {
-    const bool takes_sums = mma.attribute<bool>(kMmaIsChained) && mma.attribute<bool>(kMmaKeepsA) &&
+    const bool takes_sums = mma.attribute(kMmaIsChained) == kTakesSums &&
+                            mma.attribute<bool>(kMmaKeepsA) &&
                             function.scalar(mma.operands[0]) != Scalar::I8;
     shape_wave_operands(layouts, shape, block, wave_size(function, mma),
-                        takes_sums ? kWaveSums : kVectorBytes / element_bytes);
+                        takes_sums ? wave_sums(function, mma) : kVectorBytes / element_bytes);
   } else if (instruction != Instruction::Fma) {
     shape_fragments(layouts, shape, element_bytes);
   }

@@ -16,7 +16,8 @@ namespace {
 
 class OperandStager final : public Rewriter {
  public:
-  explicit OperandStager(Function& function) : Rewriter(function), facts_(function) {
+  OperandStager(Function& function, const Target& target)
+      : Rewriter(function), target_(target), facts_(function) {
     walk(function.body, [&](const Op& op) {
       for (const size_t side : staged_sides(op)) request(op, side);
     });
@@ -82,13 +83,14 @@ class OperandStager final : public Rewriter {
     return function.type(tile).axis_mask(inner_axis) == bits_of_k(mma, 1, source);
   }
 
-  static bool needs_rows_along_k(const Op& mma, Type tile, int natural) {
+  bool needs_rows_along_k(const Op& mma, Type tile, int natural) const {
     const int bytes = byte_width(tile.scalar());
     switch (instruction_of(mma)) {
       case Instruction::Wgmma:
         return bytes != 2 || swizzled_row_bytes(tile, natural) < kMmaDepthBytes;
-      // No instruction transposes while it reads, and a narrow element is too little to read alone.
-      case Instruction::MatrixCore: return bytes < 4;
+      // A narrow element is too little to read alone.
+      case Instruction::MatrixCore:
+      case Instruction::Wmma3: return bytes < 4 && !target_.amd.transposes_reads;
       default: return false;
     }
   }
@@ -102,8 +104,7 @@ class OperandStager final : public Rewriter {
       home.location = load != nullptr ? load->location : mma.location;
     }
     home.is_fenced |= is_wgmma(mma);
-    home.is_transposed =
-        instruction_of(mma) == Instruction::MatrixCore && key.second != natural_axis(key.first);
+    home.is_transposed = uses_matrix_core(mma) && key.second != natural_axis(key.first);
   }
 
   void stage(std::span<const Value> tiles) {
@@ -148,15 +149,16 @@ class OperandStager final : public Rewriter {
     stage(op.results);
   }
 
+  const Target& target_;
   const analysis::AccessAnalysis facts_;
   std::map<Key, Home> homes_;
 };
 
 }  // namespace
 
-void stage_operands(Function& function, const Context& /*context*/) {
+void stage_operands(Function& function, const Context& context) {
   if (!contains(function.body, Opcode::Mma)) return;
-  OperandStager(function).run();
+  OperandStager(function, context.target).run();
   opt::remove_dead_code(function);
 }
 

@@ -88,8 +88,9 @@ class LoadChooser {
     TmaSearch search = search_tma(op);
     load.tma = std::move(search.tile);
     load.refusal = search.refusal;
-    load.has_tail =
-        in_.target.async_copy && shape_with_tail(in_.function, in_.definitions, in_.facts, op);
+    load.has_tail = in_.target.async_copy && !in_.target.amd.copies_by_waves &&
+                    shape_with_tail(in_.function, in_.definitions, in_.facts, op);
+    if (in_.target.async_copy && !suits_copies(in_, op, shape)) return std::nullopt;
     if (!load.tma && !load.has_tail && shape.vector_bytes() < 4) return std::nullopt;
     for (const Op& store : body_.ops) {
       if (store.code != Opcode::SharedStore || store.operands[0] != op.result()) continue;
@@ -131,6 +132,12 @@ class LoadChooser {
 };
 
 }  // namespace
+
+bool suits_copies(const Survey& survey, const Op& load, const AccessShape& shape) {
+  const Function& function = survey.function;
+  return !survey.target.amd.copies_by_waves ||
+         wave_copy_bytes(function.block, function.type(load.result()), shape.vector_bytes()) != 0;
+}
 
 bool can_be_pipelined(const Survey& survey, const Op& loop) {
   const auto hinders = [](const Op& op) {

@@ -161,7 +161,8 @@ LoopPlan plan_pipeline(const Survey& survey, const Strategy& strategy, const Op&
     plan.stages /= 1 + static_cast<int>(std::ranges::count_if(plan.addressing.ops, is_load));
     if (plan.stages < 2) return refuse("its stages do not fit in shared memory");
   }
-  if (!survey.target.async_copy) return plan;
+  // The rest rests on a model of NVIDIA's GPUs.
+  if (survey.target.capability == 0) return plan;
   note_hazards(survey, plan);
   OverlapPlanner(survey, plan).plan(strategy.may_ping_pong);
   if (!is_frugal) plan.stages = fitted_stages(survey, plan);

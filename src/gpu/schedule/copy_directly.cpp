@@ -5,6 +5,7 @@
 
 #include "analysis/access_rules.h"
 #include "despina/ir/builder.h"
+#include "gpu/plan/choose_loads.h"
 #include "gpu/plan/masked_tails.h"
 #include "gpu/schedule/schedule.h"
 
@@ -57,7 +58,9 @@ class DirectCopier {
     const Op* load = in_.definitions[store.operands[0].id];
     if (load == nullptr || load->code != Opcode::Load || !may_sink(*load, store)) return;
     const AccessShape shape = access_shape(function, in_.facts, *load);
-    const bool has_tail = shape_with_tail(function, in_.definitions, in_.facts, *load).has_value();
+    if (!suits_copies(in_, *load, shape)) return;
+    const bool has_tail = !in_.target.amd.copies_by_waves &&
+                          shape_with_tail(function, in_.definitions, in_.facts, *load).has_value();
     const Type& buffer = function.type(store.operands[1]);
     if (in_.uses[load->result().id] != 1 || (!has_tail && shape.vector_bytes() < 4) ||
         shape.axis != buffer.inner_axis() || !buffer.same_shape(function.type(load->result())) ||
