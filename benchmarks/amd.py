@@ -52,6 +52,8 @@ def compiled(name: str, processor: str, compiler: str = "despina") -> Any:
     target = backends.GPUTarget(*devices.amd_target(processor))
     # The cases' deeper pipelines are for a GPU with three times the shared memory.
     options["num_stages"] = min(options.get("num_stages", 2), 2)
+    if compiler == "despina":
+        options["tensor_maps"] = True  # As in a launch, which then checks what Triton is told above.
     return importlib.import_module(compiler).compile(source, target=target, options=options)
 
 
@@ -69,7 +71,7 @@ def code_of(job: tuple[str, str, str]) -> Code:
     kernel = compiled(*job)
     assembly = kernel.asm["amdgcn"]
     metadata = dict(re.findall(r"\.(vgpr_count|vgpr_spill_count): +(\d+)", assembly))
-    loop = Listing(assembly).longest_inner_loop()
+    loop = Listing(assembly).main_loop()
     return Code(
         int(metadata["vgpr_count"]),
         int(metadata["vgpr_spill_count"]),

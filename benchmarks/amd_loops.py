@@ -4,6 +4,11 @@ import re
 from collections.abc import Iterator
 
 
+def matrix_instructions(instructions: list[str]) -> list[str]:
+    """The mnemonic of each."""
+    return [each.split()[0] for each in instructions if each.startswith(("v_mfma", "v_wmma"))]
+
+
 class Listing:
     """Basic blocks by their numbers, each a list of instructions."""
 
@@ -41,9 +46,15 @@ class Listing:
             header = min(loop & set().union(*outside))
             yield from list(self._innermost_loops(set(loop) - {header})) or [set(loop)]
 
-    def longest_inner_loop(self) -> list[str]:
-        """Its instructions, or all of the kernel's if it has no loop."""
+    def main_loop(self) -> list[str]:
+        """The instructions of an innermost loop, or all of the kernel's if it has none.
+
+        It is the shortest of those with the most matrix instructions, which in causal attention is
+        the one with no mask. If no loop has any, it is the longest.
+        """
         everything = set(range(len(self.blocks)))
         loops = list(self._innermost_loops(everything)) or [everything]
-        bodies = ([each for n in sorted(loop) for each in self.blocks[n]] for loop in loops)
-        return max(bodies, key=len)
+        bodies = [[each for n in sorted(loop) for each in self.blocks[n]] for loop in loops]
+        if not any(map(matrix_instructions, bodies)):
+            return max(bodies, key=len)
+        return max(bodies, key=lambda body: (len(matrix_instructions(body)), -len(body)))

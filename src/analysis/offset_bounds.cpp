@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "analysis/access_rules.h"
 #include "analysis/exact_offsets.h"
+#include "analysis/pointer_roots.h"
 
 namespace despina::analysis {
 
@@ -46,6 +48,26 @@ class BoundsPlanner {
       if (!is_sum_or_product(op) || !is_index(op)) return;
       bounds_.is_bounded_[op.result().id] = places_[op.result().id] || ranges_.fits(op.result());
     });
+  }
+
+  void bound_loads() {
+    const PointerRoots roots(function_);
+    const std::vector<bool> is_complete = roots.complete_parameters();
+    std::map<size_t, Values> pointers;
+    walk(function_.body, [&](const Op& op) {
+      const auto root = op.code == Opcode::Load ? roots[op.operands[0]] : std::nullopt;
+      if (root && is_complete[*root]) pointers[*root].push_back(op.operands[0]);
+    });
+    for (const size_t parameter : read_beside_products(roots)) {
+      Place all = constant({0, 0});
+      for (const Value pointer : pointers[parameter]) {
+        all = join(Kind::Either, all, distance_of(roots, pointer, 0));
+      }
+      constexpr int64_t kSpare = (int64_t{1} << 31) - kNearBytes;
+      if (is_complete[parameter] && apply(Opcode::Add, all, constant({-kSpare, kSpare}), 32)) {
+        bounds_.near_parameters_.push_back(parameter);
+      }
+    }
   }
 
  private:
@@ -172,13 +194,27 @@ class BoundsPlanner {
     return apply(Opcode::RemS, whole, place_or_range(divisor), bits);
   }
 
-  Place plan_in_loop(const Op& loop, Value argument, int bits) {
+  /// The places of the least and the greatest value of its index.
+  std::pair<Place, Place> ends_of(const Op& loop) {
     const bool counts_down = loop.attribute<bool>(kLoopCountsDown);
     const Place start = place_of(loop.operands[0]);
     const Place last = apply(counts_down ? Opcode::Add : Opcode::Sub, place_of(loop.operands[1]),
                              constant({1, 1}));
-    const Place lowest = counts_down ? last : start;
-    const Place highest = counts_down ? start : last;
+    return counts_down ? std::pair(last, start) : std::pair(start, last);
+  }
+
+  /// From none to all of them.
+  Place iterations_of(const Op& loop) {
+    const auto [lowest, highest] = ends_of(loop);
+    const Place zero = constant({0, 0});
+    Place step = place_of(loop.operands[2]);
+    if (loop.attribute<bool>(kLoopCountsDown)) step = apply(Opcode::Sub, zero, step);
+    const Place last_trip = apply(Opcode::DivS, apply(Opcode::Sub, highest, lowest), step);
+    return join(Kind::Between, zero, apply(Opcode::Add, last_trip, constant({1, 1})));
+  }
+
+  Place plan_in_loop(const Op& loop, Value argument, int bits) {
+    const auto [lowest, highest] = ends_of(loop);
     if (argument == loop.regions[0].arguments[0]) return join(Kind::Between, lowest, highest);
 
     const Values& inputs = exact_.inputs(argument);
@@ -187,13 +223,45 @@ class BoundsPlanner {
                           (next->code == Opcode::Add || next->code == Opcode::Sub) &&
                           next->operands[0] == argument;
     if (!advances) return any_of(inputs);
-    const Place zero = constant({0, 0});
-    Place step = place_of(loop.operands[2]);
-    if (counts_down) step = apply(Opcode::Sub, zero, step);
-    const Place last_trip = apply(Opcode::DivS, apply(Opcode::Sub, highest, lowest), step);
-    const Place trips = join(Kind::Between, zero, apply(Opcode::Add, last_trip, constant({1, 1})));
+    const Place trips = iterations_of(loop);
     const Place total = apply(Opcode::Mul, trips, place_of(next->operands[1]), bits);
     return apply(next->code, place_of(inputs[0]), total, bits);
+  }
+
+  std::set<size_t> read_beside_products(const PointerRoots& roots) const {
+    std::set<size_t> parameters;
+    walk(function_.body, [&](const Op& loop) {
+      if (loop.code != Opcode::For) return;
+      const std::vector<Op>& ops = loop.regions[0].ops;
+      if (std::ranges::count(ops, Opcode::Dot, &Op::code) == 0) return;
+      for (const Op& op : ops) {
+        if (op.code != Opcode::Load || !function_.type(op.result()).is_tile()) continue;
+        if (const auto root = roots[op.operands[0]]) parameters.insert(*root);
+      }
+    });
+    return parameters;
+  }
+
+  /// The bytes from its parameter to a pointer.
+  Place distance_of(const PointerRoots& roots, Value pointer, int depth) {
+    if (depth == kDeepest) return std::nullopt;
+    if (std::ranges::count(function_.body.arguments, pointer) != 0) return constant({0, 0});
+    const auto bytes_of = [&](const Op& add) {
+      return apply(Opcode::Mul, place_of(add.operands[1]),
+                   constant({add.attribute(0), add.attribute(0)}));
+    };
+    const Op* op = roots.definition(pointer);
+    if (op != nullptr && op->code != Opcode::For) {
+      const Place base = distance_of(roots, op->operands[0], depth + 1);
+      return op->code == Opcode::AddPtr ? apply(Opcode::Add, base, bytes_of(*op)) : base;
+    }
+    const PointerRoots::Advance& advance = roots.advance(pointer);
+    Place distance = distance_of(roots, advance.initial, depth + 1);
+    for (const Op* step : advance.steps) {
+      const Place total = apply(Opcode::Mul, iterations_of(*advance.loop), bytes_of(*step));
+      distance = apply(Opcode::Add, distance, total);
+    }
+    return distance;
   }
 
   /// Finds the quotients that an index is a sum of products of, and whose sign is in doubt.
@@ -257,8 +325,10 @@ std::optional<Range> launch_result(Opcode code, Range a, Range b, int bits) {
 
 }  // namespace
 
-OffsetBounds::OffsetBounds(const Function& function, bool is_checked) {
-  BoundsPlanner(function, *this, is_checked).run();
+OffsetBounds::OffsetBounds(const Function& function, bool is_checked, bool near_loads) {
+  BoundsPlanner planner(function, *this, is_checked);
+  planner.run();
+  if (is_checked && near_loads) planner.bound_loads();
   ranges_.resize(steps_.size());
   for (size_t i = 0; i < steps_.size(); ++i) {
     if (steps_[i].kind == Step::Kind::Parameter) parameter_steps_.push_back(i);
@@ -305,6 +375,7 @@ bool OffsetBounds::evaluate(Grid grid) {
 }
 
 void OffsetBounds::mark(Function& function) const {
+  for (const size_t i : near_parameters_) function.parameters[i].is_near = true;
   if (!is_bounded_.empty()) mark(function, function.body);
 }
 

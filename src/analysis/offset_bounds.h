@@ -38,8 +38,9 @@ class OffsetBounds {
   /// Asks nothing of a launch.
   OffsetBounds() = default;
   /// For Tile IR as the front end gave it. If every launch `is_checked`, the bounds also cover
-  /// other dividends, and the signs of the quotients that a wrapped index is made of.
-  OffsetBounds(const ir::Function& function, bool is_checked);
+  /// other dividends, and the signs of the quotients that a wrapped index is made of. With
+  /// `near_loads` as well, they say which of the parameters that loops of products read are near.
+  OffsetBounds(const ir::Function& function, bool is_checked, bool near_loads = false);
 
   /// `words` has the bits of each parameter. It remembers its last answer, so threads must take
   /// turns.
@@ -60,6 +61,7 @@ class OffsetBounds {
   std::vector<Step> steps_;
   std::vector<bool> is_bounded_;  ///< For each value.
   ir::Values quotients_;          ///< Those that are not negative.
+  std::vector<size_t> near_parameters_;
   bool depend_on_data_ = false;
 
   std::vector<size_t> parameter_steps_;

@@ -34,13 +34,15 @@ support::Digest digest_of(const ir::Function& function, const Options& options) 
   support::Hasher hasher = support::cache::key_for_this_build("program");
   // Naming every field makes a new one a compile error here, rather than a stale kernel.
   const auto [warps, stages, registers, fusion, line_info, tensor_maps, persistent, wide,
-              adjust_warps, few_programs] = options;
+              adjust_warps, few_programs, near_loads] = options;
+  hasher.add(near_loads ? 1 : 0);
   hasher.add(wide ? 1 : 0).add(adjust_warps ? 1 : 0).add(few_programs ? 1 : 0);
   hasher.add(tensor_maps ? 1 : 0).add(persistent == true ? 1 : 0).add(persistent == false ? 1 : 0);
   hasher.add(warps).add(stages).add(registers).add(fusion ? 1 : 0).add(line_info ? 1 : 0);
   hasher.add(function.name).add(std::ssize(function.parameters));
-  for (const auto& [name, divisibility, non_negative, is_apart] : function.parameters) {
+  for (const auto& [name, divisibility, non_negative, is_apart, is_near] : function.parameters) {
     hasher.add(name).add(divisibility).add(non_negative ? 1 : 0).add(is_apart ? 1 : 0);
+    hasher.add(is_near ? 1 : 0);
   }
   hasher.add(std::ssize(function.names)).add(std::ssize(function.positions));
   for (const std::string& name : function.names) hasher.add(name);
@@ -59,7 +61,7 @@ Program::Program(ir::Function tiles, const Options& options)
     opt::widen_offsets(tiles_);
   } else {
     // Only Despina's own launch, which passes tensor maps too, is sure to check them.
-    offset_bounds_ = analysis::OffsetBounds(tiles_, options.tensor_maps);
+    offset_bounds_ = analysis::OffsetBounds(tiles_, options.tensor_maps, options.near_loads);
   }
   digest_ = digest_of(tiles_, options);
 }

@@ -77,6 +77,7 @@ constexpr Pass kFinalising[] = {
     {"pair_halves", pair_halves, Form::Threads},
     {"widen_from_words", widen_from_words, Form::Threads},
     {"remove_dead_code", remove_dead_code, Form::Any},
+    {"delay_prefetches", delay_prefetches, Form::Threads},
     {"place_barriers", place_barriers, Form::Threads},
     {"branch_around_rare_work", branch_around_rare_work, Form::Threads},
 };

@@ -152,6 +152,7 @@ class Parser {
       if (in_.accept("divisibility")) parameter.divisibility = in_.number_in<int>(in_.word());
       parameter.non_negative = in_.accept("non_negative");
       parameter.is_apart = in_.accept("apart");
+      parameter.is_near = in_.accept("near");
     } while (in_.accept(','));
     in_.expect(')');
   }

@@ -140,6 +140,7 @@ class Printer {
       if (parameter.divisibility != 1) field("divisibility", parameter.divisibility);
       if (parameter.non_negative) text_ += " non_negative";
       if (parameter.is_apart) text_ += " apart";
+      if (parameter.is_near) text_ += " near";
     }
     text_ += ')';
   }

@@ -31,6 +31,9 @@ struct AmdFeatures {
   bool transposes_reads = false;  ///< Of shared memory, for elements of 8 and 16 bits.
   /// A wave can copy from global memory to consecutive bytes of shared memory.
   bool copies_by_waves = false;
+  /// It can load at a 32-bit offset from a base, and gives zeros for one that is out of range.
+  bool loads_from_buffers = false;
+  bool barriers_await_loads = false;  ///< Those from global memory.
 
   bool has_matrix_core() const { return runs.f16 != 0; }
   bool has_fp8(ir::Scalar scalar) const;

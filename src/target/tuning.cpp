@@ -10,6 +10,7 @@ constexpr Tuning kNvidia{};
 /// For AMD and OpenCL, whose compilers unroll loops and move loads across iterations themselves.
 constexpr Tuning kLlvm{.adjusts_warps = false,
                        .hides_accumulating_loads = false,
+                       .branches_on_scales = false,
                        .rasterises = false,
                        .least_fma_depth = 1};
 

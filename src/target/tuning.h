@@ -42,6 +42,12 @@ struct Tuning {
   /// In a grid of few programs, each thread asks L2 for about so much ahead.
   int64_t prefetched_bytes = 16;
 
+  // ---- Softmax ----
+
+  /// Whether a scale that is only known at run time is worth a branch around a maximum. LLVM fuses
+  /// and schedules nothing across one.
+  bool branches_on_scales = true;
+
   // ---- Registers ----
 
   /// What a thread needs beside its tiles, for addresses, indices and descriptors.

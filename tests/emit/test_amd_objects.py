@@ -109,7 +109,7 @@ def test_benchmark_kernels(name, processor):
 def test_a_matmul_loads_wide_words_and_keeps_its_sums_in_place():
     source = compiled("matmul_f16_4096", "gfx90a").asm.gpu_code()
     assembled(source)
-    loop = {line.split()[0] for line in Listing(source.assembly()).longest_inner_loop()}
+    loop = {line.split()[0] for line in Listing(source.assembly()).main_loop()}
     assert {name for name in loop if "load" in name} == {"global_load_dwordx4"}
     assert "ds_read_b128" in loop
     assert not any("accvgpr" in name for name in loop)

@@ -67,6 +67,9 @@ inline Values& Region::yielded() {
 }
 
 /// What is known of one argument of the function's body, which is always a scalar.
+/// Offsets up to this size either way fit in 32 bits, with some values to spare.
+constexpr int64_t kNearBytes = (int64_t{1} << 31) - (1 << 18);
+
 struct Parameter {
   std::string name;
   int divisibility = 1;  ///< A power of two that divides the integer, or the address in bytes.
@@ -74,6 +77,8 @@ struct Parameter {
   /// No byte is reached both through this pointer and through another parameter, unless both only
   /// read it.
   bool is_apart = false;
+  /// Every load through this pointer stays within `kNearBytes` of it.
+  bool is_near = false;
 };
 
 struct SourcePosition {

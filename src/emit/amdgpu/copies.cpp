@@ -43,11 +43,17 @@ void start_copy(Kernel& kernel, const Op& op) {
   const Operand first = kernel.compute("i32", "sub #, $", kernel.in(op.operands[0]),
                                        kernel.compute("i32", "mul #, #", lane, bytes));
   const Operand to = shared_pointer(kernel, first, op.attribute(1));
+  const Operand predicate = kernel.in(op.operands[2]);
+  const Operand none = Operand::i32(0);
+  if (const auto buffer = buffer_address(kernel, op.operands[1], op.attribute(2), predicate)) {
+    kernel.call("void", "llvm.amdgcn.raw.buffer.load.lds",
+                {buffer->descriptor, to, Operand::i32(bytes), buffer->offset, none, none, none},
+                kernel.metadata.scope_of_copies());
+    return;
+  }
   Operand from = kernel.compute(kGlobalPointer, "getelementptr i8, #, i64 #",
                                 kernel.in(op.operands[1]), op.attribute(2));
-  const Operand predicate = kernel.in(op.operands[2]);
   if (predicate != Operand::flag(true)) from = kernel.select(predicate, from, kernel.zeros());
-  const Operand none = Operand::i32(0);
   kernel.call("void", "llvm.amdgcn.global.load.lds", {from, to, Operand::i32(bytes), none, none},
               kernel.metadata.scope_of_copies());
 }

@@ -6,6 +6,7 @@ Kernel::Kernel(const ir::Function& function, const Target& target, const Options
     : function(function),
       target(target),
       options(options),
+      roots(function),
       metadata(function, options.line_info),
       bindings_(function.types.size()),
       location_(metadata.attachment_of(located_)) {}

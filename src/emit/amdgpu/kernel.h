@@ -2,11 +2,13 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "analysis/pointer_roots.h"
 #include "despina/ir/function.h"
 #include "despina/options.h"
 #include "emit/amdgpu/metadata.h"
@@ -89,6 +91,7 @@ class Kernel {
   const ir::Function& function;
   const Target& target;
   const Options& options;
+  const analysis::PointerRoots roots;
   Text body;
   Metadata metadata;
 
@@ -124,6 +127,15 @@ Operand write_narrowing(Kernel& kernel, Values singles, ir::Scalar to);
 Operand write_widening(Kernel& kernel, ir::Value fp8);
 
 Operand write_library_call(Kernel& kernel, const ir::Op& op);
+
+struct BufferAddress {
+  Operand descriptor;
+  Operand offset;
+};
+/// Where a load finds `constant` bytes past the pointer, or zeros if the predicate is false.
+/// Nothing unless the pointer comes from a parameter that is near.
+std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, int64_t constant,
+                                            Operand predicate);
 
 /// Whether it touches memory under a branch on its second operand.
 bool is_masked_access(const ir::Op& op);

@@ -42,20 +42,47 @@ bool is_volatile(const Op& load) {
   return load.attribute<bool>(3) || load.attribute<CacheHint>(1) == CacheHint::Cv;
 }
 
+bool streams(const Op& load) {
+  const auto hint = load.attribute<CacheHint>(1);
+  return hint == CacheHint::Cs || hint == CacheHint::Cg;
+}
+
 Operand load_global(Kernel& kernel, const Op& op, Operand pointer) {
-  const auto hint = op.attribute<CacheHint>(1);
-  const bool streams = hint == CacheHint::Cs || hint == CacheHint::Cg;
   const Type type = vector_of(kernel.scalar(op.result()), op.results.size());
   return kernel.compute(type, "load ##, #, align ##", is_volatile(op) ? "volatile " : "", type,
-                        pointer, bytes_of(kernel, op.results), streams ? kStreaming : "");
+                        pointer, bytes_of(kernel, op.results), streams(op) ? kStreaming : "");
+}
+
+/// Lanes that are masked off read zeros from elsewhere. Under a branch, LLVM would move the first
+/// use of each value in with its load, and so wait for every load before it starts the next.
+Operand load_or_zeros(Kernel& kernel, const Op& op, Operand predicate) {
+  const ir::Scalar word = kernel.scalar(op.result());
+  const bool is_plain = !streams(op) && word != ir::Scalar::Ptr;
+  if (const auto buffer = is_plain
+                              ? buffer_address(kernel, op.operands[0], op.attribute(0), predicate)
+                              : std::nullopt) {
+    const size_t bytes = bytes_of(kernel, op.results);
+    const size_t count = std::max<size_t>(bytes / 4, 1);
+    const ir::Scalar part = ir::integer_of_width(static_cast<int>(8 * bytes / count));
+    const std::string name = "llvm.amdgcn.raw.buffer.load." +
+                             (count > 1 ? "v" + std::to_string(count) : "") +
+                             std::string(type_of(part));
+    const Operand bits =
+        kernel.call(vector_of(part, count), name,
+                    {buffer->descriptor, buffer->offset, Operand::i32(0), Operand::i32(0)});
+    return kernel.cast("bitcast", bits, vector_of(word, op.results.size()));
+  }
+  Operand pointer = global_pointer(kernel, op);
+  if (predicate != Operand::flag(true)) pointer = kernel.select(predicate, pointer, kernel.zeros());
+  return load_global(kernel, op, pointer);
 }
 
 void store(Kernel& kernel, const Op& op) {
   const bool is_global = op.code == Opcode::StoreGlobal;
-  const bool streams = is_global && op.attribute<CacheHint>(1) == CacheHint::Cs;
+  const bool is_streamed = is_global && op.attribute<CacheHint>(1) == CacheHint::Cs;
   const Operand pointer = is_global ? global_pointer(kernel, op) : shared_pointer_of(kernel, op);
   kernel.line("store #, #, align ###", kernel.joined(words_of(op)), pointer,
-              bytes_of(kernel, words_of(op)), streams ? kStreaming : "",
+              bytes_of(kernel, words_of(op)), is_streamed ? kStreaming : "",
               is_global ? "" : kernel.metadata.scope_of_accesses());
 }
 
@@ -161,14 +188,10 @@ void write_masked_accesses(Kernel& kernel, std::span<const Op* const> accesses) 
   }
 }
 
-// Lanes that are masked off read zeros from elsewhere. Under a branch, LLVM would move the first
-// use of each value in with its load, and so wait for every load before it starts the next.
 void write_load_global(Kernel& kernel, const Op& op) {
   const Operand predicate = kernel.in(op.operands[1]);
   const bool is_masked = predicate != Operand::flag(true);
-  Operand pointer = global_pointer(kernel, op);
-  if (is_masked) pointer = kernel.select(predicate, pointer, kernel.zeros());
-  Operand words = load_global(kernel, op, pointer);
+  Operand words = load_or_zeros(kernel, op, predicate);
   const auto is_zero = [&](Operand other) { return other.is_constant() && other.number == 0; };
   if (is_masked && !std::ranges::all_of(kernel.in(words_of(op)), is_zero)) {
     words = kernel.select(predicate, words, kernel.joined(words_of(op)));

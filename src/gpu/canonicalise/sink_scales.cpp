@@ -18,7 +18,7 @@ namespace {
 
 class ScaleSinker final : public Rewriter {
  public:
-  using Rewriter::Rewriter;
+  ScaleSinker(Function& function, const Tuning& tuning) : Rewriter(function), tuning_(tuning) {}
 
  private:
   static bool is_maximum(const Op& op) {
@@ -73,6 +73,7 @@ class ScaleSinker final : public Rewriter {
       if (*known == 0) return copy(reduce);
       return bind(reduce.result(), scaled(maximum(reduce, scores), scale));
     }
+    if (!tuning_.branches_on_scales) return copy(reduce);
     // In the other branch this equals the scale, but its product is not shared with the kernel's.
     const Value odd_scale = out.select(is_ordinary, number(0), scale);
     Op branch{.code = Opcode::If, .operands = {is_ordinary}};
@@ -82,12 +83,15 @@ class ScaleSinker final : public Rewriter {
     branch.regions.push_back(out.close_region({maximum(reduce, scaled(scores, odd_scale))}));
     bind(reduce.results, out.add(std::move(branch), out.types_of(reduce.results)));
   }
+
+  const Tuning& tuning_;
 };
 
 }  // namespace
 
 void sink_scales(Function& function, const Context& context) {
-  if (context.options.fp_fusion && contains_products(function.body)) ScaleSinker(function).run();
+  if (context.options.fp_fusion && contains_products(function.body))
+    ScaleSinker(function, context.tuning()).run();
 }
 
 }  // namespace despina::gpu

@@ -189,7 +189,7 @@ class Distributor {
     if (masking == Masking::Stray && !is_by_waves) null_masked_pointers(out_, access);
     const bool is_used = !op.results.empty() && uses_[op.result().id] != 0;
     footprints_.mark(op, is_used);
-    if (is_by_waves) return copy_by_waves(out_, values_, facts_, op, access);
+    if (is_by_waves) return copy_by_waves(out_, values_, access, values_.stage_of(op));
     switch (op.code) {
       case Opcode::CopyAsync: return copy_to_shared(out_, access, values_.stage_of(op));
       case Opcode::Store: return store_global(out_, access, registers(in[2]));

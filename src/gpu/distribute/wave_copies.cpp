@@ -1,10 +1,11 @@
 // A wave's copy fills consecutive bytes of shared memory, so it cannot swizzle where it writes. It
 // swizzles where it reads instead: each lane fetches the piece of its row that belongs in its
-// place. That piece's pointer and mask are with another lane, its partner.
+// place. The layout gives that piece's pointer and mask to another lane, its partner.
 
 #include "gpu/distribute/wave_copies.h"
 
 #include <map>
+#include <set>
 #include <utility>
 
 namespace despina::gpu {
@@ -13,121 +14,99 @@ using namespace ir;
 
 namespace {
 
-class WaveCopier {
+/// Gives the values that another lane of the wave has. Formulas are worked out again from that
+/// lane's number, and only what was loaded or carried takes a shuffle.
+class Partners {
  public:
-  WaveCopier(ThreadBuilder& out, ValueTable& values, const analysis::AccessAnalysis& facts,
-             const Op& copy, const TileAccess& access)
-      : out_(out),
-        values_(values),
-        facts_(facts),
-        access_(access),
-        destination_(values.stage_of(copy)),
-        buffer_(values.scheduled.type(copy.operands[2])),
-        element_bytes_(byte_width(buffer_.scalar())),
-        bytes_(static_cast<int>(access.vector.size()) * element_bytes_),
-        row_bytes_(swizzled_row_bytes(buffer_, buffer_.inner_axis())),
-        has_whole_rows_(facts.contiguous_elements(copy.operands[0], buffer_.inner_axis(),
-                                                  element_bytes_) >= row_bytes_ / element_bytes_) {
-    find_conditions(copy.operands[1]);
+  Partners(ThreadBuilder& out, const ValueTable& values) : out_(out), values_(values) {
+    find_uniform(values.scheduled.body);
   }
 
-  void run() {
-    std::array<uint32_t, kMaxThreadBits> of_lane{};
-    std::array<uint32_t, kMaxThreadBits> of_warp{};
-    std::array<uint32_t, kMaxThreadBits> twists{};
-    for (int t = 0; t < out_.block.thread_bits; ++t) {
-      const uint32_t index = mask_of(access_.layout.thread[t]);
-      (t < out_.block.lane_bits ? of_lane : of_warp)[t] = place_of(index);
-      twists[t] = twist_of(index);
-    }
-    const Value within_wave = out_.thread_sum(of_lane);
-    const Value wave = out_.binary(Opcode::Add, destination_.base, out_.warp_sum(of_warp));
-    const Value address = out_.binary(Opcode::Add, wave, within_wave);
-    const Value own_twist = out_.thread_sum(twists);
-    for (const uint32_t start : access_.vector.starts(access_.layout)) {
-      const uint32_t r = access_.layout.register_of(start);
-      const Value twist = out_.binary(Opcode::Xor, own_twist, twist_of(start));
-      const Value pointer = pointer_of_partner(r, twist, within_wave);
-      out_.effect(Opcode::CpAsync, {address, pointer, mask_of_partner(r, twist)},
-                  {destination_.buffer, place_of(start), 0, bytes_});
-    }
+  /// Of the lane whose number differs from this one's in the bits of `flipped`.
+  Value value_of(Value own, Value flipped, int depth = 0) {
+    if (uniform_.contains(own) || out_.constant_of(flipped) == 0) return own;
+    const auto known = known_.find({own, flipped});
+    if (known != known_.end()) return known->second;
+    return known_[{own, flipped}] = find(own, flipped, depth);
   }
 
  private:
-  /// A part of the mask, which is the conjunction of them all.
-  struct Condition {
-    Value tile;
-    bool is_same_in_rows;
-  };
-
-  void find_conditions(Value mask) {
-    const int64_t constancy = facts_[mask].axes[buffer_.inner_axis()].constancy;
-    const bool is_same_in_rows = constancy >= row_bytes_ / element_bytes_;
-    const Op* op = values_.definitions[mask.id];
-    if (is_same_in_rows || op == nullptr || op->code != Opcode::And) {
-      conditions_.push_back({mask, is_same_in_rows});
-      return;
+  /// All lanes agree on a scalar, unless it is a combiner's.
+  void find_uniform(const Region& region) {
+    const auto note = [&](const Values& list) {
+      for (const Value value : list) {
+        if (values_.scheduled.type(value).is_tile()) continue;
+        uniform_.insert(values_.registers(value).begin(), values_.registers(value).end());
+      }
+    };
+    note(region.arguments);
+    for (const Op& op : region.ops) {
+      note(op.results);
+      if (!has(op.code, Control)) continue;
+      for (const Region& inner : op.regions) find_uniform(inner);
     }
-    for (const Value part : op->operands) find_conditions(part);
   }
 
-  /// An element's offset if nothing were swizzled. A swizzle only adds lower bits to a bit's own.
-  uint32_t place_of(uint32_t index) const {
-    uint32_t place = 0;
-    for (const int bit : bits_of(index)) place |= std::bit_floor(destination_.layout.offset[bit]);
-    return place;
-  }
-
-  uint32_t twist_of(uint32_t index) const {
-    return destination_.layout.offset_of(index) ^ place_of(index);
-  }
-
-  Value from_partner(Value own, Value twist) {
-    if (out_.constant_of(twist) == 0) return own;
-    Value& theirs = shuffled_[{own, twist}];
-    if (!theirs) {
-      theirs =
-          out_.shuffle(ShuffleKind::Xor, own, out_.binary(Opcode::ShrU, twist, log2_of(bytes_)));
+  Value find(Value own, Value flipped, int depth) {
+    constexpr int kDeepest = 64;
+    const Op* op = out_.definition(own);
+    if (op != nullptr && op->code == Opcode::ThreadId)
+      return out_.binary(Opcode::Xor, own, flipped);
+    const bool is_formula = op != nullptr && has(op->code, Pure) && !has(op->code, Costly) &&
+                            op->results.size() == 1 && depth < kDeepest;
+    if (!is_formula) {
+      const Folder::Outside outside(out_, out_.invariant_depth(Values{own, flipped}));
+      return out_.shuffle(ShuffleKind::Xor, own, flipped);
     }
-    return theirs;
-  }
-
-  Value pointer_of_partner(uint32_t r, Value twist, Value within_wave) {
-    if (!has_whole_rows_) return from_partner(access_.pointers[r], twist);
-    const Value distance =
-        out_.binary(Opcode::Sub, out_.binary(Opcode::Xor, within_wave, twist), within_wave);
-    return out_.make(Opcode::AddPtr, Scalar::Ptr, {access_.pointers[r], distance}, {1});
-  }
-
-  Value mask_of_partner(uint32_t r, Value twist) {
-    Value mask = out_.boolean(true);
-    for (const auto& [tile, is_same_in_rows] : conditions_) {
-      const Value own = values_.registers(tile)[r];
-      mask = out_.binary(Opcode::And, mask, is_same_in_rows ? own : from_partner(own, twist));
-    }
-    return mask;
+    Values operands;
+    for (const Value operand : op->operands)
+      operands.push_back(value_of(operand, flipped, depth + 1));
+    return out_.make(op->code, out_.type(own), std::move(operands), op->attributes);
   }
 
   ThreadBuilder& out_;
   const ValueTable& values_;
-  const analysis::AccessAnalysis& facts_;
-  const TileAccess& access_;
-  const SharedTile destination_;
-  const Type buffer_;
-  const int element_bytes_;
-  const int bytes_;  ///< Of each lane's piece.
-  const int row_bytes_;
-  const bool
-      has_whole_rows_;  ///< Whether each row of the buffer is contiguous in global memory too.
-  std::vector<Condition> conditions_;
-  std::map<std::pair<Value, Value>, Value> shuffled_;
+  std::set<Value> uniform_;
+  std::map<std::pair<Value, Value>, Value> known_;
 };
+
+/// An element's offset if nothing were swizzled. A swizzle only adds lower bits to a bit's own.
+uint32_t unswizzled_offset(const SharedLayout& layout, uint32_t index) {
+  uint32_t offset = 0;
+  for (const int bit : bits_of(index)) offset |= std::bit_floor(layout.offset[bit]);
+  return offset;
+}
 
 }  // namespace
 
-void copy_by_waves(ThreadBuilder& out, ValueTable& values, const analysis::AccessAnalysis& facts,
-                   const Op& copy, const TileAccess& access) {
-  WaveCopier(out, values, facts, copy, access).run();
+void copy_by_waves(ThreadBuilder& out, const ValueTable& values, const TileAccess& access,
+                   const SharedTile& destination) {
+  const auto bytes = static_cast<uint32_t>(access.vector.size() * byte_width(destination.element));
+  const auto place_of = [&](uint32_t index) {
+    return unswizzled_offset(destination.layout, index);
+  };
+  const auto flips_of = [&](uint32_t index) {
+    return (destination.layout.offset_of(index) ^ place_of(index)) / bytes;
+  };
+  std::array<uint32_t, kMaxThreadBits> of_lane{};
+  std::array<uint32_t, kMaxThreadBits> of_warp{};
+  std::array<uint32_t, kMaxThreadBits> flips{};
+  for (int t = 0; t < out.block.thread_bits; ++t) {
+    const uint32_t index = mask_of(access.layout.thread[t]);
+    (t < out.block.lane_bits ? of_lane : of_warp)[t] = place_of(index);
+    flips[t] = flips_of(index);
+  }
+  const Value wave = out.binary(Opcode::Add, destination.base, out.warp_sum(of_warp));
+  const Value address = out.binary(Opcode::Add, wave, out.thread_sum(of_lane));
+  const Value own_flips = out.thread_sum(flips);
+  Partners partners(out, values);
+  for (const uint32_t start : access.vector.starts(access.layout)) {
+    const uint32_t r = access.layout.register_of(start);
+    const Value flipped = out.binary(Opcode::Xor, own_flips, flips_of(start));
+    const Value pointer = partners.value_of(access.pointers[r], flipped);
+    out.effect(Opcode::CpAsync, {address, pointer, partners.value_of(access.masks[r], flipped)},
+               {destination.buffer, place_of(start), 0, bytes});
+  }
 }
 
 }  // namespace despina::gpu

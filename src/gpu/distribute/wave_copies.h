@@ -5,8 +5,8 @@
 
 namespace despina::gpu {
 
-/// Starts a CopyAsync that has a `wave_copy_layout`.
-void copy_by_waves(ThreadBuilder& out, ValueTable& values, const analysis::AccessAnalysis& facts,
-                   const ir::Op& copy, const TileAccess& access);
+/// As `copy_to_shared`, for a tile in a `wave_copy_layout`.
+void copy_by_waves(ThreadBuilder& out, const ValueTable& values, const TileAccess& access,
+                   const SharedTile& destination);
 
 }  // namespace despina::gpu

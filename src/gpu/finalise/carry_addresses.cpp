@@ -166,7 +166,7 @@ bool visit(Function& function, Region& region, const Tuning& tuning) {
 }  // namespace
 
 void carry_addresses(Function& threads, const Context& context) {
-  if (threads.buffers.empty() || !context.target.async_copy) return;
+  if (threads.buffers.empty() || context.target.capability == 0) return;
   if (visit(threads, threads.body, context.tuning())) Rewriter(threads).run();
 }
 

@@ -25,6 +25,9 @@ void pair_halves(ir::Function& threads, const Context& context);
 /// Makes an f32 straight from the word that holds its bf16 or its field of bits.
 void widen_from_words(ir::Function& threads, const Context& context);
 
+/// Starts a loop's loads for its next iteration after its barrier, where that would wait for them.
+void delay_prefetches(ir::Function& threads, const Context& context);
+
 /// Puts a barrier between any two accesses that different threads may make to one place, if either
 /// writes, and removes the marks that told of them.
 void place_barriers(ir::Function& threads, const Context& context);

@@ -44,7 +44,9 @@ bool addresses_exactly(const Function& function, const analysis::RangeAnalysis& 
 }  // namespace
 
 void mark_exact_loops(Function& function, const Context& context) {
-  if (!context.target.async_copy || !contains_products(function.body)) return;
+  if (!context.target.async_copy || context.target.capability == 0 ||
+      !contains_products(function.body))
+    return;
   const analysis::RangeAnalysis ranges(function);
   walk(function.body, [&](Op& op) {
     if (op.code != Opcode::For) return;

@@ -1,0 +1,64 @@
+// Loads at a 32-bit offset from a parameter that is near.
+//
+// The buffer starts 2^31 bytes below the parameter, so no offset is negative, and sums that wrap in
+// 32 bits still give the right one. Lanes that are masked off point past its end, and read zeros.
+
+#include "emit/amdgpu/kernel.h"
+
+namespace despina::emit::gcn {
+namespace {
+
+constexpr int64_t kBelow = int64_t{1} << 31;
+constexpr auto kBufferBytes = static_cast<int32_t>(kBelow + (kBelow + ir::kNearBytes) / 2);
+constexpr auto kOutOfRange = static_cast<int32_t>(0xFFFF0000);
+
+Operand descriptor_of(Kernel& kernel, Operand parameter) {
+  // Words of 32 bits, at no stride. RDNA must be told to check just the offset.
+  constexpr int kPlainWords = 0x00027000;
+  constexpr int kChecksOffset = 0x31000000;
+  constexpr int64_t kAddressBits = (int64_t{1} << 48) - 1;
+  const int flags = kPlainWords | (kernel.target.lanes() == 32 ? kChecksOffset : 0);
+  const Operand start =
+      kernel.compute("i64", "sub #, #", kernel.cast("ptrtoint", parameter, "i64"), kBelow);
+  const Operand base = kernel.compute("i64", "and #, #", start, kAddressBits);
+  const int64_t rest = int64_t{flags} << 32 | static_cast<uint32_t>(kBufferBytes);
+  const Operand halves =
+      kernel.compute("<2 x i64>", "insertelement <2 x i64> <i64 0, i64 #>, #, i32 0", rest, base);
+  return kernel.cast("bitcast", halves, "<4 x i32>");
+}
+
+Operand offset_of(Kernel& kernel, ir::Value pointer, Operand parameter, int64_t constant) {
+  const auto low_word = [&](Operand number) { return kernel.cast("trunc", number, "i32"); };
+  Operand sum = Operand::i32(static_cast<int32_t>(kBelow + constant));
+  for (const ir::Op* add = kernel.roots.definition(pointer);
+       add != nullptr && add->code == ir::Opcode::AddPtr; add = kernel.roots.definition(pointer)) {
+    const Operand steps = low_word(kernel.in(add->operands[1]));
+    const Operand bytes =
+        kernel.compute("i32", "mul #, #", steps, static_cast<int32_t>(add->attribute(0)));
+    sum = kernel.compute("i32", "add #, $", sum, bytes);
+    pointer = add->operands[0];
+  }
+  if (kernel.in(pointer) == parameter) return sum;
+  const Operand carried = low_word(kernel.cast("ptrtoint", kernel.in(pointer), "i64"));
+  const Operand start = low_word(kernel.cast("ptrtoint", parameter, "i64"));
+  return kernel.compute("i32", "add #, $", sum, kernel.compute("i32", "sub #, $", carried, start));
+}
+
+}  // namespace
+
+std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, int64_t constant,
+                                            Operand predicate) {
+  const std::optional<size_t> root = kernel.roots[pointer];
+  if (!kernel.target.amd.loads_from_buffers || !root ||
+      !kernel.function.parameters[*root].is_near) {
+    return std::nullopt;
+  }
+  const Operand parameter = kernel.in(kernel.function.body.arguments[*root]);
+  Operand offset = offset_of(kernel, pointer, parameter, constant);
+  if (predicate != Operand::flag(true)) {
+    offset = kernel.select(predicate, offset, Operand::i32(kOutOfRange));
+  }
+  return BufferAddress{descriptor_of(kernel, parameter), offset};
+}
+
+}  // namespace despina::emit::gcn
