@@ -14,11 +14,19 @@
 
 extern const int thread_count;
 extern const int lane_count;
+extern const int processor;  // Such as 0x942.
 void run_thread(const uint64_t* arguments);
 
 // ---- Threads ----
 
-enum { kMostThreads = 1024, kMostLanes = 64, kStackBytes = 16 << 20 };
+enum { kMostThreads = 1024, kMostLanes = 64, kStackBytes = 16 << 20, kMostCopies = 64 };
+
+/// A load into shared memory that is under way.
+typedef struct {
+  void* to;
+  const void* from;  // Null for zeros.
+  int bytes;
+} Copy;
 
 typedef struct {
   int members;
@@ -32,6 +40,11 @@ typedef struct {
   const Group* awaited;
   int meeting;
   int exchanges;
+  Copy copies[kMostCopies];  // By their numbers, modulo the size.
+  int copies_started;
+  int copies_ended;
+  int marks[kMostCopies];  // How many had started at each mark.
+  int mark_count;
 } Thread;
 
 static Thread threads[kMostThreads];
@@ -133,6 +146,11 @@ void amdgcn_s_barrier_(void* nothing) {
   meet(&whole);
 }
 
+void amdgcn_s_barrier_signal_(void* nothing) {}
+void amdgcn_s_barrier_wait_(void* nothing) __attribute__((alias("amdgcn_s_barrier_")));
+void amdgcn_sched_barrier_(void* nothing) {}
+void amdgcn_s_setprio_(void* nothing) {}
+
 void amdgcn_wave_barrier_(void* nothing) {
   meet(&waves[current / lane_count]);
 }
@@ -150,7 +168,9 @@ GIVES(amdgcn_dispatch_ptr_, void*, dispatch_packet)
 // ---- Across lanes ----
 
 typedef struct {
-  uint64_t a, b;
+  uint32_t word;
+  uint8_t factors[2][32];
+  uint8_t scales[2];
 } Offer;
 
 static int lane(void) {
@@ -168,7 +188,7 @@ static const Offer* exchange(Offer own) {
 }
 
 static uint32_t word_of(int source, uint32_t own) {
-  return exchange((Offer){own})[source % lane_count].a;
+  return exchange((Offer){own})[source % lane_count].word;
 }
 
 void amdgcn_ds_bpermute_(uint32_t* result, const uint32_t* byte, const uint32_t* word) {
@@ -180,6 +200,16 @@ void amdgcn_readlane_i32_(uint32_t* result, const uint32_t* word, const int* sou
 }
 void amdgcn_readlane_(uint32_t* result, const uint32_t* word, const int* source)
     __attribute__((alias("amdgcn_readlane_i32_")));
+
+void amdgcn_readfirstlane_i32_(uint32_t* result, const uint32_t* word) {
+  *result = word_of(0, *word);
+}
+
+void amdgcn_ballot_i64_(uint64_t* result, const uint8_t* flag) {
+  const Offer* all = exchange((Offer){*flag & 1});
+  *result = 0;
+  for (int i = 0; i < lane_count; ++i) *result |= (uint64_t)all[i].word << i;
+}
 
 void amdgcn_ds_swizzle_(uint32_t* result, const uint32_t* word, const int* pattern) {
   if (*pattern >> 15 != 0) trap_(NULL);
@@ -198,80 +228,8 @@ void amdgcn_update_dpp_i32_(uint32_t* result, const uint32_t* old, const uint32_
   *result = word_of(source, *word);
 }
 
-// ---- Matrix cores ----
-
-static float f32_at(uint64_t bits, int index) {
-  float number;
-  memcpy(&number, &bits, sizeof number);
-  return number;
-}
-
-static float f16_at(uint64_t bits, int index) {
-  _Float16 numbers[4];
-  memcpy(numbers, &bits, sizeof numbers);
-  return numbers[index];
-}
-
-static float bf16_at(uint64_t bits, int index) {
-  return f32_at((bits >> 16 * index & 0xFFFF) << 16, 0);
-}
-
-static int i8_at(uint64_t bits, int index) {
-  return (int8_t)(bits >> 8 * index);
-}
-
-// A[i][k] lies in lane i + side * (k / run), as its element k % run, and B[k][j] likewise. D[i][j]
-// lies in lane j + side * (i / 4 % groups), in register i % 4 + 4 * (i / 4 / groups).
-#define MFMA(name, Sum, Word, element_at, side, depth)                                 \
-  void amdgcn_mfma_##name##_(Sum* d, const Word* a, const Word* b, const Sum* c) {     \
-    const Offer* all = exchange((Offer){*a, *b});                                      \
-    const int groups = kMostLanes / side, run = depth / groups, j = lane() % side;     \
-    for (int i = 0; i < side; ++i) {                                                   \
-      if (i / 4 % groups != lane() / side) continue;                                   \
-      const int place = i % 4 + 4 * (i / 4 / groups);                                  \
-      d[place] = c[place];                                                             \
-      for (int k = 0; k < depth; ++k) {                                                \
-        const Offer* group = all + side * (k / run);                                   \
-        d[place] += element_at(group[i].a, k % run) * element_at(group[j].b, k % run); \
-      }                                                                                \
-    }                                                                                  \
-  }
-MFMA(f32_16x16x4f32, float, uint32_t, f32_at, 16, 4)
-MFMA(f32_32x32x2f32, float, uint32_t, f32_at, 32, 2)
-MFMA(f32_16x16x16f16, float, uint64_t, f16_at, 16, 16)
-MFMA(f32_32x32x8f16, float, uint64_t, f16_at, 32, 8)
-MFMA(f32_16x16x16bf16_1k, float, uint64_t, bf16_at, 16, 16)
-MFMA(f32_32x32x8bf16_1k, float, uint64_t, bf16_at, 32, 8)
-MFMA(i32_16x16x16i8, uint32_t, uint32_t, i8_at, 16, 16)
-MFMA(i32_32x32x8i8, uint32_t, uint32_t, i8_at, 32, 8)
-MFMA(i32_16x16x32_i8, uint32_t, uint64_t, i8_at, 16, 32)
-MFMA(i32_32x32x16_i8, uint32_t, uint64_t, i8_at, 32, 16)
-
-// A[i][k] lies in lanes i and i + 16, as their element k, and B[k][j] likewise. D[i][j] lies in
-// lane j + 16 * (i % 2), in register i / 2.
-#define WMMA(name, Sum, element_at, in_word)                                                     \
-  void name(Sum* d, const uint64_t* a, const uint64_t* b, const Sum* c) {                        \
-    const int half = lane() / 16, j = lane() % 16;                                               \
-    memcpy(d, c, 8 * sizeof *d);                                                                 \
-    for (int word = 0; word < 16 / in_word; ++word) {                                            \
-      const Offer* all = exchange((Offer){a[word], b[word]});                                    \
-      for (int i = half; i < 16; i += 2) {                                                       \
-        for (int k = 0; k < in_word; ++k) {                                                      \
-          d[i / 2] += element_at(all[i + 16 * half].a, k) * element_at(all[j + 16 * half].b, k); \
-        }                                                                                        \
-      }                                                                                          \
-    }                                                                                            \
-  }
-WMMA(amdgcn_wmma_f32_16x16x16_f16_, float, f16_at, 4)
-WMMA(amdgcn_wmma_f32_16x16x16_bf16_, float, bf16_at, 4)
-WMMA(wmma_of_signed_bytes, uint32_t, i8_at, 8)
-
-void amdgcn_wmma_i32_16x16x16_iu8_(uint32_t* d, const uint8_t* a_is_signed, const uint64_t* a,
-                                   const uint8_t* b_is_signed, const uint64_t* b, const uint32_t* c,
-                                   const uint8_t* saturates) {
-  if (!(*a_is_signed & *b_is_signed & 1) || (*saturates & 1)) trap_(NULL);
-  wmma_of_signed_bytes(d, a, b, c);
-}
+#include "amd_emulator_matrices.h"
+#include "amd_emulator_memory.h"
 
 // ---- Arithmetic. The approximate instructions take and give no subnormal f32. ----
 
@@ -289,6 +247,23 @@ APPROXIMATE(sqrt, sqrt(x))
 APPROXIMATE(rsq, 1 / sqrt(x))
 APPROXIMATE(exp2, exp2(x))
 APPROXIMATE(log, log2(x))
+
+void amdgcn_perm_(uint8_t* result, const uint8_t* high, const uint8_t* low, const uint8_t* picks) {
+  for (int i = 0; i < 4; ++i) {
+    if (picks[i] >= 8) trap_(NULL);
+    result[i] = picks[i] < 4 ? low[picks[i]] : high[picks[i] - 4];
+  }
+}
+
+// The host has no instruction for this, and its runtime may be too old to have the function.
+_Float16 __truncsfbf2(float x) {
+  uint32_t bits;
+  memcpy(&bits, &x, sizeof bits);
+  const uint16_t rounded = x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  _Float16 result;
+  memcpy(&result, &rounded, sizeof result);
+  return result;
+}
 
 #define ON_EACH(name, type, count, value)                                \
   void name(type* result, const type* a, const type* b, const type* c) { \

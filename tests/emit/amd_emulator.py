@@ -16,10 +16,11 @@ import pytest
 
 from despina._native import amd
 from despina.compiler import CompiledKernel
+from despina.devices import amd_target
 from despina.errors import KernelFault
 from tests.emit.thread_ir import on_host
 
-TYPE = r"<\d+ x \w+>|ptr(?: addrspace\(\d\))?|i\d+|half|float|double|void"
+TYPE = r"<\d+ x \w+>|ptr(?: addrspace\(\d\))?|i\d+|half|bfloat|float|double|void"
 # The host would round a fused f16 sum twice, and answer a signalling NaN in a minimum with a NaN.
 REPLACED = r"llvm\.(?:amdgcn\.[\w.]+|trap|fma\.(?:v2)?f16|m(?:in|ax)num\.\w+)"
 FOLDER = tempfile.TemporaryDirectory()
@@ -44,12 +45,16 @@ def clang(*arguments, text=None):
 
 
 def optimised(source):
-    flags = ["--target=amdgcn-amd-amdhsa", f"-mcpu={source.processor}", "-nogpulib", "-O3"]
+    # Few clangs know gfx950. They leave alone the functions that only it has.
+    text = re.sub(r"^declare .*(mfma|ds\.read).*", r"\g<0> convergent", source.llvm, flags=re.M)
+    text = text.replace('"gfx950"', '"gfx942"')
+    flags = ["--target=amdgcn-amd-amdhsa", "-nogpulib", "-O3"]
+    flags.append(f"-mcpu={source.processor.replace('gfx950', 'gfx942')}")
     if "@__ocml_" in source.llvm:
         if not (library := amd.device_library()):
             pytest.skip("ROCm's device library is not installed")
         flags += ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", library]
-    return clang(*flags, "-S", "-emit-llvm", "-o", "-", "-x", "ir", "-", text=source.llvm)
+    return clang(*flags, "-S", "-emit-llvm", "-o", "-", "-x", "ir", "-", text=text)
 
 
 def types_in(parameters):
@@ -62,13 +67,13 @@ def forwarder(declaration):
     types = types_in(parameters)
     listed = ", ".join(f"{kind} %a{i}" for i, kind in enumerate(types))
     lines = [
-        f"define internal {result} @{name}({listed}) {{",
+        f"define internal {result} @{name}({listed}) alwaysinline {{",
         "%result = alloca [64 x i8], align 64",
     ]
     for i, kind in enumerate(types):
         lines += [f"%p{i} = alloca {kind}", f"store {kind} %a{i}, ptr %p{i}"]
-    # Releases differ in the types that they append to v_wmma's name.
-    plain = re.sub(r"\.v8.*", "", name) if ".wmma." in name else name
+    # One function stands for all the types that a name may end in.
+    plain = re.sub(r"\.v\d.*", "", name) if re.search(r"wmma|f8f6f4|ds\.read", name) else name
     stand_in = "@" + plain.removeprefix("llvm.").replace(".", "_") + "_"
     addresses = "".join(f", ptr %p{i}" for i in range(len(types)))
     lines.append(f"call void {stand_in}(ptr %result{addresses})")
@@ -78,31 +83,39 @@ def forwarder(declaration):
     return "\n".join([*lines, f"declare void {stand_in}(ptr{', ptr' * len(types)})"])
 
 
-def entry_point(source):
+def entry_point(types, threads, processor):
     """`run_thread` takes the arguments as one word each."""
-    parameters = re.search(rf"@{source.entry}\((.*?)\) nounwind", source.llvm)[1]
-    types = types_in(parameters)
     lines = ["define void @run_thread(ptr %words) {"]
     for i, kind in enumerate(types):
         lines += [f"%p{i} = getelementptr i64, ptr %words, i32 {i}"]
         lines += [f"%a{i} = load {kind}, ptr %p{i}"]
     arguments = ", ".join(f"{kind} %a{i}" for i, kind in enumerate(types))
     lines += [f"call void @despina.kernel({arguments})", "ret void", "}"]
-    lanes = re.search(r"wavefrontsize(\d+)\"", source.llvm)[1]
     lines += [
-        f"@thread_count = constant i32 {source.threads}",
-        f"@lane_count = constant i32 {lanes}",
+        f"@thread_count = constant i32 {threads}",
+        f"@lane_count = constant i32 {amd_target(processor).warp_size}",
+        f"@processor = constant i32 {int(processor[3:], 16)}",
     ]
     return "\n".join(lines)
 
 
-def for_the_host(source):
-    text = optimised(source).replace(f"@{source.entry}(", "@despina.kernel(")
+def name_unscaled_products(text):
+    """LLVM reads scales that are both the constant zero as none at all."""
+    scaled = r"llvm\.amdgcn\.mfma\.scale"
+    text = re.sub(rf"{scaled}(?=.*(, i32 0){{4}}\))", "llvm.amdgcn.mfma.plain", text)
+    declarations = re.findall(rf"^declare .*{scaled}.*\n", text, flags=re.MULTILINE)
+    return text + "".join(declarations).replace("mfma.scale", "mfma.plain")
+
+
+def for_the_host(text, entry, threads, processor):
+    parameters = re.search(rf"@{entry}\((.*)\) ", text)[1]
+    text = name_unscaled_products(text.replace(f"@{entry}(", "@despina.kernel("))
     text = re.sub(r'^target .*|amdgpu_kernel |"target-\w+"="[^"]*"', "", text, flags=re.MULTILINE)
-    text = re.sub(r'syncscope\("\w+"\) |, !dbg !\d+', "", text)
+    text = re.sub(r'syncscope\("\w+"\) |, !dbg !\d+', "", text).replace('"=v,0"', '"=r,0"')
     declaration = rf"^declare .*?({TYPE}) @({REPLACED})\((.*)\).*"
     text = re.sub(declaration, forwarder, text, flags=re.MULTILINE)
-    return re.sub(f"@({REPLACED})", r"@host.\1", text) + entry_point(source)
+    text = re.sub(f"@({REPLACED})", r"@host.\1", text)
+    return text + entry_point(types_in(parameters), threads, processor)
 
 
 @functools.cache
@@ -112,12 +125,16 @@ def stand_ins():
     return path
 
 
-def built(source):
+def linked(text):
     """A C function of the arguments and the grid, which returns whether a thread trapped."""
     with tempfile.NamedTemporaryFile(dir=FOLDER.name, suffix=".so", delete=False) as library:
         flags = ["-shared", "-fPIC", "-Wl,--no-undefined", "-o", library.name, stand_ins(), "-lm"]
-        clang("-x", "ir", "-", "-x", "none", *flags, text=for_the_host(source))
+        clang("-x", "ir", "-", "-x", "none", *flags, text=text)
     return ctypes.CDLL(library.name).launch
+
+
+def built(source):
+    return linked(for_the_host(optimised(source), source.entry, source.threads, source.processor))
 
 
 def emulate(function, *arguments, processor, programs=1, capability=None):

@@ -3,6 +3,8 @@
 // The buffer starts 2^31 bytes below the parameter, so no offset is negative, and sums that wrap in
 // 32 bits still give the right one. Lanes that are masked off point past its end, and read zeros.
 
+#include <algorithm>
+
 #include "emit/amdgpu/kernel.h"
 
 namespace despina::emit::gcn {
@@ -27,6 +29,28 @@ Operand descriptor_of(Kernel& kernel, Operand parameter) {
   return kernel.cast("bitcast", halves, "<4 x i32>");
 }
 
+/// The conjunction, with the parts that most accesses share taken first, so that LLVM shares those.
+Operand condition_of(Kernel& kernel, ir::Value predicate) {
+  constexpr size_t kMostParts = 8;
+  ir::Values parts = {predicate};
+  for (size_t i = 0; i < parts.size() && parts.size() < kMostParts;) {
+    const ir::Op* both = kernel.roots.definition(parts[i]);
+    if (both == nullptr || both->code != ir::Opcode::And) {
+      ++i;
+      continue;
+    }
+    parts[i] = both->operands[0];
+    parts.push_back(both->operands[1]);
+  }
+  std::ranges::stable_sort(parts, std::greater(),
+                           [&](ir::Value part) { return kernel.uses[part.id]; });
+  Operand condition = kernel.in(parts[0]);
+  for (const ir::Value part : Values(parts).subspan(1)) {
+    condition = kernel.compute("i1", "and #, $", condition, kernel.in(part));
+  }
+  return condition;
+}
+
 Operand offset_of(Kernel& kernel, ir::Value pointer, Operand parameter, int64_t constant) {
   const auto low_word = [&](Operand number) { return kernel.cast("trunc", number, "i32"); };
   Operand sum = Operand::i32(static_cast<int32_t>(kBelow + constant));
@@ -47,7 +71,7 @@ Operand offset_of(Kernel& kernel, ir::Value pointer, Operand parameter, int64_t 
 }  // namespace
 
 std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, int64_t constant,
-                                            Operand predicate) {
+                                            ir::Value predicate) {
   const std::optional<size_t> root = kernel.roots[pointer];
   if (!kernel.target.amd.loads_from_buffers || !root ||
       !kernel.function.parameters[*root].is_near) {
@@ -55,8 +79,8 @@ std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, i
   }
   const Operand parameter = kernel.in(kernel.function.body.arguments[*root]);
   Operand offset = offset_of(kernel, pointer, parameter, constant);
-  if (predicate != Operand::flag(true)) {
-    offset = kernel.select(predicate, offset, Operand::i32(kOutOfRange));
+  if (kernel.in(predicate) != Operand::flag(true)) {
+    offset = kernel.select(condition_of(kernel, predicate), offset, Operand::i32(kOutOfRange));
   }
   return BufferAddress{descriptor_of(kernel, parameter), offset};
 }

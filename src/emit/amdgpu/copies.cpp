@@ -45,7 +45,7 @@ void start_copy(Kernel& kernel, const Op& op) {
   const Operand to = shared_pointer(kernel, first, op.attribute(1));
   const Operand predicate = kernel.in(op.operands[2]);
   const Operand none = Operand::i32(0);
-  if (const auto buffer = buffer_address(kernel, op.operands[1], op.attribute(2), predicate)) {
+  if (const auto buffer = buffer_address(kernel, op.operands[1], op.attribute(2), op.operands[2])) {
     kernel.call("void", "llvm.amdgcn.raw.buffer.load.lds",
                 {buffer->descriptor, to, Operand::i32(bytes), buffer->offset, none, none, none},
                 kernel.metadata.scope_of_copies());

@@ -7,6 +7,7 @@ Kernel::Kernel(const ir::Function& function, const Target& target, const Options
       target(target),
       options(options),
       roots(function),
+      uses(ir::use_counts(function)),
       metadata(function, options.line_info),
       bindings_(function.types.size()),
       location_(metadata.attachment_of(located_)) {}

@@ -92,6 +92,7 @@ class Kernel {
   const Target& target;
   const Options& options;
   const analysis::PointerRoots roots;
+  const std::vector<int> uses;
   Text body;
   Metadata metadata;
 
@@ -135,7 +136,7 @@ struct BufferAddress {
 /// Where a load finds `constant` bytes past the pointer, or zeros if the predicate is false.
 /// Nothing unless the pointer comes from a parameter that is near.
 std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, int64_t constant,
-                                            Operand predicate);
+                                            ir::Value predicate);
 
 /// Whether it touches memory under a branch on its second operand.
 bool is_masked_access(const ir::Op& op);

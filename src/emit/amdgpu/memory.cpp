@@ -58,9 +58,9 @@ Operand load_global(Kernel& kernel, const Op& op, Operand pointer) {
 Operand load_or_zeros(Kernel& kernel, const Op& op, Operand predicate) {
   const ir::Scalar word = kernel.scalar(op.result());
   const bool is_plain = !streams(op) && word != ir::Scalar::Ptr;
-  if (const auto buffer = is_plain
-                              ? buffer_address(kernel, op.operands[0], op.attribute(0), predicate)
-                              : std::nullopt) {
+  if (const auto buffer =
+          is_plain ? buffer_address(kernel, op.operands[0], op.attribute(0), op.operands[1])
+                   : std::nullopt) {
     const size_t bytes = bytes_of(kernel, op.results);
     const size_t count = std::max<size_t>(bytes / 4, 1);
     const ir::Scalar part = ir::integer_of_width(static_cast<int>(8 * bytes / count));
