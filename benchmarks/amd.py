@@ -53,7 +53,9 @@ def compiled(name: str, processor: str, compiler: str = "despina") -> Any:
     # The cases' deeper pipelines are for a GPU with three times the shared memory.
     options["num_stages"] = min(options.get("num_stages", 2), 2)
     if compiler == "despina":
-        options["tensor_maps"] = True  # As in a launch, which then checks what Triton is told above.
+        options["tensor_maps"] = (
+            True  # As in a launch, which then checks what Triton is told above.
+        )
     return importlib.import_module(compiler).compile(source, target=target, options=options)
 
 

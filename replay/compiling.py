@@ -29,7 +29,7 @@ from replay.dataflow import dataflow_digest
 
 TARGETS = {
     **{f"sm_{number}": GPUTarget("cuda", number, 32) for number in (80, 89, 90, 100)},
-    **{name: amd_target(name) for name in ("gfx90a", "gfx942", "gfx1100")},
+    **{name: amd_target(name) for name in ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")},
     "opencl": OPENCL_TARGET,
     "cpu": CPU_TARGET,
 }

@@ -53,7 +53,9 @@ def kernels(jit, tl):
         tl.store(c + across[:, None] * SIDE + across[None, :], total)
 
     @jit
-    def scaled(a, b, of_a, of_b, c, SIDE: tl.constexpr, K: tl.constexpr, A: tl.constexpr, B: tl.constexpr):
+    def scaled(
+        a, b, of_a, of_b, c, SIDE: tl.constexpr, K: tl.constexpr, A: tl.constexpr, B: tl.constexpr
+    ):
         IN_A: tl.constexpr = K // 2 if A == "e2m1" else K
         IN_B: tl.constexpr = K // 2 if B == "e2m1" else K
         across = tl.arange(0, SIDE)

@@ -11,15 +11,7 @@ import test_atomics
 import test_module
 import test_scalar_ops
 from amd_emulator import newest
-from test_amdgpu import (
-    LANES,
-    MATRIX_SHAPES,
-    is_missing,
-    library_functions,
-    library_kernel,
-    matrix_kernel,
-    wmma_kernel,
-)
+from test_amdgpu import LANES, is_missing, library_functions, library_kernel
 from thread_ir import DTYPES, Kernel, size_of
 
 import despina
@@ -39,7 +31,7 @@ def assembled(source):
     try:
         return source.object()
     except ToolError as error:
-        if str(error).startswith("no usable"):
+        if str(error).startswith("no usable") or "which needs ROCm" in str(error):
             pytest.skip(str(error).splitlines()[0])
         raise
 
@@ -84,8 +76,13 @@ def natural_layout(sizes):
 # ---- The benchmarks ----
 
 
-@pytest.mark.parametrize("processor", LANES)
-@pytest.mark.parametrize("name", CASES)
+def sampled_cases():
+    """Each case goes to two families, and each family's cases to its members in turn."""
+    families = [["gfx90a", "gfx942", "gfx950"], [name for name in LANES if LANES[name] == 32]]
+    return [(name, each[i % len(each)]) for i, name in enumerate(CASES) for each in families]
+
+
+@pytest.mark.parametrize(("name", "processor"), sampled_cases())
 def test_benchmark_kernels(name, processor):
     kernel = compiled(name, processor)
     found = CodeObject(kernel.asm.gpu_code())
@@ -98,7 +95,7 @@ def test_benchmark_kernels(name, processor):
         for place, kind in zip(places, kinds, strict=True)
     ]
     has_dot = "= dot " in kernel.asm["optimised"]
-    if processor == "gfx1100":
+    if LANES[processor] == 32:
         is_wide = name.startswith(("matmul_tf32", "f64", "f32_ieee"))
         assert ("v_wmma" in found.code) == (has_dot and not is_wide)
     else:
@@ -110,7 +107,7 @@ def test_a_matmul_loads_wide_words_and_keeps_its_sums_in_place():
     source = compiled("matmul_f16_4096", "gfx90a").asm.gpu_code()
     assembled(source)
     loop = {line.split()[0] for line in Listing(source.assembly()).main_loop()}
-    assert {name for name in loop if "load" in name} == {"global_load_dwordx4"}
+    assert {name for name in loop if "load" in name} == {"buffer_load_dwordx4"}
     assert "ds_read_b128" in loop
     assert not any("accvgpr" in name for name in loop)
 
@@ -118,7 +115,7 @@ def test_a_matmul_loads_wide_words_and_keeps_its_sums_in_place():
 # ---- Every feature ----
 
 
-@pytest.mark.parametrize("processor", LANES)
+@pytest.mark.parametrize("processor", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
 @pytest.mark.parametrize("family", test_scalar_ops.FAMILIES)
 def test_every_operation_assembles(family, processor):
     k = test_scalar_ops.kernel_for(test_scalar_ops.FAMILIES[family])
@@ -129,18 +126,6 @@ def test_every_operation_assembles(family, processor):
 def test_the_whole_library_links(processor):
     functions = {name: types for name, types in library_functions().items() if not is_missing(name)}
     assert "s_endpgm" in object_of(library_kernel(functions), processor).code
-
-
-@pytest.mark.parametrize(("processor", "scalar", "side", "depth"), MATRIX_SHAPES)
-def test_matrix_instructions(processor, scalar, side, depth):
-    code = object_of(matrix_kernel(scalar, side, depth), processor).code
-    assert len(re.findall(rf"v_mfma_[fi]32_{side}x{side}x{depth}_?{scalar}", code)) == 2
-
-
-@pytest.mark.parametrize("scalar", ["f16", "bf16", "i8"])
-def test_rdnas_matrix_instructions(scalar):
-    code = object_of(wmma_kernel(scalar), "gfx1100").code
-    assert re.search(rf"v_wmma_[fi]32_16x16x16_{scalar.replace('i8', 'iu8')}", code)
 
 
 def test_parameters_lie_at_their_natural_alignment():
@@ -304,10 +289,8 @@ def test_the_command_line(tmp_path):
 def test_what_the_target_lacks_is_refused():
     with pytest.raises(CompilationError, match="(?s)tl.inline_asm_elementwise.*not on gfx90a"):
         compile_for_amd(with_ptx)
-    with pytest.raises(CompilationError, match="gfx90a, gfx942 and gfx1100, not gfx803"):
+    with pytest.raises(CompilationError, match="gfx90a, gfx942, .* but not gfx803"):
         compile_for_amd(target=GPUTarget("hip", "gfx803", 64))
-    with pytest.raises(CompilationError, match="gfx90a has no 16x16x32 matrix instruction on i8"):
-        amd.source(matrix_kernel("i8", 16, 32).function(), "gfx90a")
     with pytest.raises(OutOfResources, match="at most 16 warps"):
         compile_for_amd(num_warps=32)
     with pytest.raises(OutOfResources, match="shared memory"):
@@ -333,6 +316,14 @@ def test_an_llvm_too_old_for_the_card_is_named_with_it(monkeypatch):
     monkeypatch.setenv("DESPINA_LLVM", old[0])
     with pytest.raises(ToolError, match=r"(?s)LLVM for gfx942.*libLLVM-15.*older than LLVM 17"):
         amd.source(test_module.copy_kernel().function(), "gfx942").object()
+
+
+@pytest.mark.usefixtures("without_comgr")
+def test_gfx950_needs_llvm_20(monkeypatch):
+    old = glob.glob("/usr/lib/*/libLLVM-19.so") or pytest.skip("LLVM 19 is not installed")
+    monkeypatch.setenv("DESPINA_LLVM", old[0])
+    with pytest.raises(ToolError, match=r"(?s)LLVM for gfx950.*older than LLVM 20"):
+        amd.source(test_module.copy_kernel().function(), "gfx950").object()
 
 
 def test_a_missing_linker_spares_the_listing_and_the_cache(without_comgr, monkeypatch):

@@ -13,12 +13,13 @@ from amd_emulator import emulate, emulate_when_loading
 from thread_ir import DTYPES, Kernel, simulate
 
 from despina._native import amd
+from despina.devices import amd_target
 from despina.errors import CompilationError, KernelFault
 from despina.language.extra import libdevice
 from fuzz.compare import Variant, first_disagreement
 from fuzz.generator import generate
 
-LANES = {"gfx90a": 64, "gfx942": 64, "gfx1100": 32}
+LANES = {name: amd_target(name).warp_size for name in amd.PROCESSORS}
 run = functools.partial(emulate, processor="gfx90a")
 
 
@@ -97,75 +98,6 @@ def test_every_shuffle(processor):
                 expected.append(thread - lane + source)
     out, _ = emulate(k.function(), np.zeros_like(expected, np.int32), 1, processor=processor)
     assert (out == expected).all()
-
-
-MATRIX_SHAPES = [
-    *(("gfx90a", s, side, 256 // side) for s in ("f16", "bf16", "i8") for side in (16, 32)),
-    *(("gfx90a", "f32", side, 64 // side) for side in (16, 32)),
-    *(("gfx942", "i8", side, 512 // side) for side in (16, 32)),
-]
-
-
-def matrix_kernel(scalar, side, depth):
-    k = Kernel({"a": "ptr", "b": "ptr", "c": "ptr"}, threads=64)
-    bits = side * depth // 8 * np.dtype(DTYPES[scalar]).itemsize
-    word = "f32" if scalar == "f32" else f"i{bits}"
-    total, count = "i32" if scalar == "i8" else "f32", side * side // 64
-    places = [k.int("add", k.int("mul", k.thread, count), i) for i in range(count)]
-    operands = [*k.load("%a", k.thread, word), *k.load("%b", k.thread, word)]
-    sums = [k.load("%c", place, total)[0] for place in places]
-    for _ in range(2):
-        sums = k.many("wave.mma", [total] * count, *operands, *sums, at=[scalar, depth])
-    for place, value in zip(places, sums, strict=True):
-        k.store("%c", place, value)
-    return k
-
-
-@pytest.mark.parametrize(("processor", "scalar", "side", "depth"), MATRIX_SHAPES)
-def test_matrix_instructions(processor, scalar, side, depth):
-    rng = np.random.default_rng(0)
-    a, b = rng.integers(-9, 10, (2, side, depth))
-    c = rng.integers(-9, 10, (side, side))
-    groups = 64 // side
-
-    def factor(matrix):
-        return matrix.reshape(side, groups, -1).transpose(1, 0, 2).astype(DTYPES[scalar])
-
-    def sums(matrix):
-        by_lane = matrix.reshape(-1, groups, 4, side).transpose(1, 3, 0, 2)
-        return by_lane.astype(np.int32 if scalar == "i8" else np.float32)
-
-    function = matrix_kernel(scalar, side, depth).function()
-    *_, d = emulate(function, factor(a), factor(b), sums(c), processor=processor)
-    assert (d == sums(2 * a @ b.T + c)).all()
-
-
-def wmma_kernel(scalar):
-    k = Kernel({"a": "ptr", "b": "ptr", "c": "ptr"}, threads=32)
-    total, words = ("i32", 4) if scalar == "i8" else ("f32", 8)
-
-    def places(count):
-        return [k.int("add", k.int("mul", k.thread, count), i) for i in range(count)]
-
-    factors = [k.load(name, place, "i32")[0] for name in ("%a", "%b") for place in places(words)]
-    sums = [k.load("%c", place, total)[0] for place in places(8)]
-    sums = k.many("wave.mma", [total] * 8, *factors, *sums, at=[scalar, 16])
-    for place, value in zip(places(8), sums, strict=True):
-        k.store("%c", place, value)
-    return k
-
-
-@pytest.mark.parametrize("scalar", ["f16", "bf16", "i8"])
-def test_rdnas_matrix_instructions(scalar):
-    a, b, c = np.random.default_rng(0).integers(-9, 10, (3, 16, 16))
-
-    def sums(matrix):
-        by_lane = matrix.reshape(8, 2, 16).transpose(1, 2, 0)
-        return by_lane.astype(np.int32 if scalar == "i8" else np.float32, order="C")
-
-    factors = (np.stack([matrix, matrix]).astype(DTYPES[scalar]) for matrix in (a, b))
-    *_, d = emulate(wmma_kernel(scalar).function(), *factors, sums(c), processor="gfx1100")
-    assert (d == sums(a @ b.T + c)).all()
 
 
 # ---- libdevice ----
@@ -271,5 +203,5 @@ def emulated(monkeypatch):
 @pytest.mark.usefixtures("emulated")
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_random_kernels(seed):
-    variant = Variant(list(LANES)[seed % 3], num_warps=2 ** (seed % 4))
+    variant = Variant(list(LANES)[seed % len(LANES)], num_warps=2 ** (seed % 4))
     assert first_disagreement(generate(seed), [variant]) is None

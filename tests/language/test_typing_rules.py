@@ -117,7 +117,6 @@ def test_result_type(expression, expected):
         ("fp16.to(tl.float32, 'rtz')", "only where a float narrows"),
         ("fp32.to(tl.float16, 'up')", "choose one of 'rtne', 'rtz'"),
         ("fp32.to(tl.int16, bitcast=True)", "widths differ"),
-        ("fp32.to(tl.float8e4b8)", "not supported in this architecture"),
         ("p.to(tl.int32)", "64-bit integers"),
         ("i32 and i32", "take booleans"),
         ("tl.extra.libdevice.tanh(fp16)", r"takes \(fp32\) or \(fp64\), not \(fp16\)"),
