@@ -13,6 +13,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from despina import log, settings
+from despina._native import nvidia
 from despina._native import runtime as native
 
 HOST = -1
@@ -40,8 +41,7 @@ def gpu_name(target: GPUTarget) -> str | None:
 
 
 SIMULATED = {
-    f"sm_{number}": GPUTarget("cuda", number, 32)
-    for number in (80, 86, 87, 89, 90, 100, 103, 120, 121)
+    f"sm_{number}": GPUTarget("cuda", number, 32) for number in nvidia.capabilities()
 } | {processor: amd_target(processor) for processor in ("gfx90a", "gfx942", "gfx1100")}
 
 

@@ -19,13 +19,24 @@ constexpr size_t kMostResidentPrograms = 4096;
 
 bool target_has(const Target& target, const ir::Op& op) {
   switch (op.code) {
-    case Opcode::SetRegisters:
+    case Opcode::SetRegisters: return target.tma;
     case Opcode::Wgmma: return target.wgmma;
+    case Opcode::MmaScaled: return target.block_scales && !target.tensor_memory;
+    case Opcode::Tcgen05Alloc: return target.tensor_memory;
+    case Opcode::Tcgen05Mma: {
+      const auto kind = op.attribute<ir::TmemKind>(0);
+      return target.tensor_memory && (kind != ir::TmemKind::I8 || target.tensor_memory_i8) &&
+             (kind < ir::TmemKind::MxF8 || target.block_scales);
+    }
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
     case Opcode::PrefetchGlobal: return target.capability != 0;
     case Opcode::CpAsync: return target.async_copy;
     case Opcode::MmaSync:
+      if (!target.wide_mma) {
+        const auto scalar = op.attribute<ir::Scalar>(0);
+        return scalar == ir::Scalar::F16 || scalar == ir::Scalar::I8;
+      }
       return target.warp_mma && (target.fp8_mma || !ir::is_float(op.attribute<ir::Scalar>(0)) ||
                                  ir::bit_width(op.attribute<ir::Scalar>(0)) > 8);
     case Opcode::WaveMma: {

@@ -38,7 +38,7 @@ uintptr_t address_of(const void* pointer) {
 Ptx compile_to_ptx(const ir::Function& function, int capability, Options options) {
   options.tensor_maps = false;
   backend::nvidia::Code code =
-      backend::nvidia::code_of(checked_program(function, options), capability, 0);
+      backend::nvidia::code_of(checked_program(function, options), capability, 0, false);
   return {std::move(code.ptx), std::move(code.entry), code.threads, code.shared_bytes};
 }
 

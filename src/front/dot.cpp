@@ -47,10 +47,8 @@ ir::Value as_batch(Program& program, Tensor tensor) {
   return reshape(program, tensor, {type.size() / (rows * columns), rows, columns}).value;
 }
 
-}  // namespace
-
-Tensor dot(Program& program, Tensor a, Tensor b, const std::optional<Tensor>& accumulator,
-           DType out_dtype, bool tf32, int64_t imprecise_products) {
+Tensor product(Program& program, Tensor a, Tensor b, const std::optional<Tensor>& accumulator,
+               DType out_dtype, ir::DotPrecision precision, int64_t imprecise_products) {
   const Shape shape = result_shape(shape_of(program, a), shape_of(program, b));
   const DType dtype = result_type(a.dtype, b.dtype, out_dtype);
   const Tensor start = accumulator ? *accumulator : full(program, shape, Literal{}, dtype);
@@ -63,15 +61,26 @@ Tensor dot(Program& program, Tensor a, Tensor b, const std::optional<Tensor>& ac
     a = cast(program, a, Element::Fp16);
     b = cast(program, b, Element::Fp16);
   }
-  const bool drops_bits = tf32 && a.dtype == Element::Fp32;
-  const auto precision = drops_bits ? ir::DotPrecision::Tf32 : ir::DotPrecision::Ieee;
   const ir::Values operands = {as_batch(program, a), as_batch(program, b),
                                as_batch(program, start)};
   ir::Builder& builder = program.builder();
-  const ir::Value product =
+  const ir::Value sums =
       builder.make(ir::Opcode::Dot, builder.type(operands.back()), operands,
                    {ir::attribute(precision), a.dtype.is_fp8() ? imprecise_products : 0});
-  return reshape(program, {product, dtype}, shape);
+  return reshape(program, {sums, dtype}, shape);
+}
+
+}  // namespace
+
+Tensor dot(Program& program, Tensor a, Tensor b, const std::optional<Tensor>& accumulator,
+           DType out_dtype, bool tf32, int64_t imprecise_products) {
+  const bool drops_bits = tf32 && a.dtype == Element::Fp32;
+  const auto precision = drops_bits ? ir::DotPrecision::Tf32 : ir::DotPrecision::Ieee;
+  return product(program, a, b, accumulator, out_dtype, precision, imprecise_products);
+}
+
+Tensor scaled_dot(Program& program, Tensor a, Tensor b, const std::optional<Tensor>& accumulator) {
+  return product(program, a, b, accumulator, Element::Fp32, ir::DotPrecision::Scaled, 0);
 }
 
 }  // namespace despina::front

@@ -74,6 +74,8 @@ Tensor concat(Program& program, const Tensors& parts, int64_t axis);
 /// `imprecise_products` is as in the Dot operation.
 Tensor dot(Program& program, Tensor a, Tensor b, const std::optional<Tensor>& accumulator,
            DType out_dtype, bool tf32, int64_t imprecise_products);
+/// Of operands that `dot_scaled` has expanded.
+Tensor scaled_dot(Program& program, Tensor a, Tensor b, const std::optional<Tensor>& accumulator);
 
 // ---- memory.cpp. An empty string chooses an option's default. ----
 

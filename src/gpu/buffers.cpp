@@ -32,6 +32,7 @@ int64_t bytes_of(const Type& allocated) {
   switch (allocated.kind()) {
     case Kind::Shared: return allocated.count() * stage_bytes(allocated);
     case Kind::Mbarriers: return int64_t{allocated.count()} * kMbarrierBytes;
+    case Kind::Tmem: return 0;
     default: return allocated.bytes();
   }
 }

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "gpu/queries.h"
+#include "gpu/tensor_memory.h"
 
 namespace despina::gpu {
 
@@ -17,13 +18,17 @@ bool lacks_view(const Function& function, const Op& op) {
   };
   const auto instruction = op.attribute<Instruction>(kMmaInstruction);
   if (instruction == Instruction::Fma) return !is_view(0) || !is_view(1);
-  return instruction == Instruction::Wgmma && !is_view(1);
+  return (instruction == Instruction::Wgmma || instruction == Instruction::Tcgen05) && !is_view(1);
 }
 
 bool lacks_wait(const Op& op) {
   return op.code == Opcode::Mma &&
          op.attribute<Instruction>(kMmaInstruction) == Instruction::Wgmma &&
          op.attribute(kMmaCoarseLimit) == 0;
+}
+
+bool lacks_tensor_memory(const Op& op) {
+  return is_product(op.code) && op.attribute<Instruction>(kMmaInstruction) == Instruction::Tcgen05;
 }
 
 /// What the function lacks, or has too much of, to be in that form. Empty if nothing.
@@ -48,6 +53,7 @@ std::string_view mismatch(const Function& function, Form form) {
     return "products whose operands are staged";
   }
   if (form == Form::Offsets && holds(lacks_wait)) return "wgmmas that have their waits";
+  if (form >= Form::Tmem && holds(lacks_tensor_memory)) return "tcgen05's sums in tensor memory";
   if (form < Form::Waits && contains(function.body, Opcode::MmaAsync)) {
     return "a kernel that has no pending sums yet";
   }
@@ -56,7 +62,7 @@ std::string_view mismatch(const Function& function, Form form) {
   };
   if (form < Form::Scratch && holds(has_scratch)) return "a kernel that has no scratch yet";
   const auto lacks_offset = [](const Op& op) {
-    return op.code == Opcode::Alloc && op.attributes.empty();
+    return (op.code == Opcode::Alloc || op.code == Opcode::TmemAlloc) && op.attributes.empty();
   };
   return form == Form::Offsets && holds(lacks_offset) ? "an offset for each alloc" : "";
 }
@@ -73,12 +79,15 @@ void require_target(const Function& function, const Target& target) {
   if (function.block.lane_bits != target.lane_bits) {
     throw CompileError("the warps of " + target.name() + " have other lanes than the kernel's");
   }
+  const bool has_tcgen05 = target.tensor_memory && suits_tensor_memory(function.block);
   const auto is_foreign = [&](const Op& op) {
+    if (op.code == Opcode::TmemAlloc) return !has_tcgen05;
     if (op.code != Opcode::Mma && op.code != Opcode::MmaAsync) return false;
     switch (op.attribute<Instruction>(kMmaInstruction)) {
       case Instruction::MmaSync: return !target.warp_mma;
       case Instruction::Wgmma: return !target.wgmma || function.block.warps() < 4;
       case Instruction::MatrixCore: return !target.wave_mma;
+      case Instruction::Tcgen05: return !has_tcgen05;
       default: return false;
     }
   };

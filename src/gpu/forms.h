@@ -14,6 +14,7 @@ enum class Form : uint8_t {
   Mmas,     ///< Each product has its instruction.
   Pipes,    ///< Loops may be pipelined.
   Waits,    ///< Sums may be pending.
+  Tmem,     ///< Those of tcgen05 are in tensor memory instead.
   Layouts,  ///< Tiles have layouts.
   Scratch,  ///< Operations have the scratch that they need.
   Offsets,  ///< Each Alloc has its place.

@@ -15,9 +15,11 @@
 #include "gpu/mma/mma.h"
 #include "gpu/plan/grid_plan.h"
 #include "gpu/schedule/schedule.h"
+#include "gpu/tensor_memory.h"
 #include "ir/trace.h"
 #include "opt/optimise.h"
 #include "opt/passes.h"
+#include "target/nvidia.h"
 
 namespace despina::gpu {
 
@@ -50,6 +52,7 @@ constexpr Pass kPreparing[] = {
     {"prefetch_scalars", prefetch_scalars, Form::Dots},
     {"prefetch_thick_loops", prefetch_thick_loops, Form::Dots},
     {"unroll_thin_loops", unroll_thin_loops, Form::Dots},
+    {"accumulate_in_dots", accumulate_in_dots, Form::Dots},
     {"choose_instructions", choose_instructions, Form::Dots},
     {"stage_operands", stage_operands, Form::Mmas},
     {"mark_exact_loops", mark_exact_loops, Form::Mmas},
@@ -62,7 +65,9 @@ constexpr Pass kScheduling[] = {
     {"store_by_tma", store_by_tma, Form::Pipes},
     {"copy_directly", copy_directly, Form::Pipes},
     {"place_waits", place_waits, Form::Pipes},
-    {"assign_layouts", assign_layouts, Form::Waits},
+    {"use_tensor_memory", use_tensor_memory, Form::Waits},
+    {"allocate_tensor_memory", allocate_tensor_memory, Form::Tmem},
+    {"assign_layouts", assign_layouts, Form::Tmem},
     {"add_scratch", add_scratch, Form::Layouts},
     {"allocate_shared_memory", allocate_shared_memory, Form::Scratch},
 };
@@ -104,6 +109,11 @@ std::optional<Function> pipelined(Function function, const Context& context,
   return function;
 }
 
+/// A program waits for its columns, so it would never start beside one that waits for it.
+bool fits_tensor_memory(const Function& scheduled) {
+  return reserved_columns(scheduled) * scheduled.least_occupancy <= kTmemColumns;
+}
+
 /// Whether the allocator's real total fits, and no exchange puts a barrier in a ping-pong.
 bool can_run(const Function& scheduled, const Target& target, const Strategy& strategy) {
   const auto deadlocks = [](const Op& op) {
@@ -112,7 +122,8 @@ bool can_run(const Function& scheduled, const Target& target, const Strategy& st
   // With fewer stages than the user's own, the kernel has done what it can for its occupancy.
   const bool is_frugal = strategy.depth >= Depth::OneFewer;
   const int limit = is_frugal ? target.shared_limit : shared_budget(scheduled, target);
-  return shared_bytes(scheduled) <= limit && !contains(scheduled.body, deadlocks);
+  return shared_bytes(scheduled) <= limit && fits_tensor_memory(scheduled) &&
+         !contains(scheduled.body, deadlocks);
 }
 
 Function schedule_best(const Function& prepared, const Context& context) {
@@ -185,6 +196,17 @@ void run_on_tiles(std::string_view name, Function& function) {
 
 Function schedule(Function tiles, const Target& target, const Options& options, Remarks* remarks) {
   const Context context = context_of(target, options, remarks);
+  if (target.tensor_memory && contains(tiles.body, Opcode::Dot)) {
+    Function function = tiles;
+    run_all(kPreparing, function, context);
+    function = schedule_best(function, context);
+    if (fits_tensor_memory(function) && shared_bytes(function) <= target.shared_limit)
+      return function;
+    if (remarks != nullptr) {
+      *remarks = {{Location::Unknown, "dots: no tcgen05, for lack of tensor or shared memory"}};
+    }
+    return schedule(std::move(tiles), without(target, only(Path::TensorMemory)), options, remarks);
+  }
   run_all(kPreparing, tiles, context);
   return schedule_best(tiles, context);
 }

@@ -8,7 +8,11 @@ using Name = std::string_view;
 constexpr Name kPredicates[] = {"eq", "ne", "lt", "le", "gt", "ge", "lt.u", "le.u", "gt.u", "ge.u"};
 constexpr Name kRoundings[] = {"nearest", "toward_zero"};
 constexpr Name kHints[] = {"multiple_of", "max_contiguous", "max_constancy"};
-constexpr Name kPrecisions[] = {"ieee", "tf32"};
+constexpr Name kPrecisions[] = {"ieee", "tf32", "scaled"};
+constexpr Name kMicroformats[] = {"plain", "e4m3", "e5m2", "e2m1"};
+constexpr Name kSpreads[] = {"columns", "rows"};
+constexpr Name kTmemSyncs[] = {"before", "after", "loads", "stores"};
+constexpr Name kTmemKinds[] = {"f16", "tf32", "f8", "i8", "mxf8", "mxf4", "nvf4"};
 constexpr Name kCacheHints[] = {"none", "ca", "cg", "cs", "cv", "wb", "wt"};
 constexpr Name kEvictions[] = {"normal", "evict_first", "evict_last"};
 constexpr Name kVolatility[] = {"plain", "volatile"};
@@ -24,7 +28,7 @@ constexpr Name kSigns[] = {"signed", "unsigned", "bounded"};
 constexpr Name kDirections[] = {"up", "down"};
 constexpr Name kLoopRoles[] = {"plain", "grid", "tiles", "pipelined", "ping_pong"};
 constexpr Name kExactness[] = {"may_wrap", "exact"};
-constexpr Name kInstructions[] = {"fma", "mma.sync", "wgmma", "matrix_core"};
+constexpr Name kInstructions[] = {"fma", "mma.sync", "wgmma", "matrix_core", "tcgen05"};
 constexpr Name kSupplies[] = {"stages_a", "keeps_a"};
 constexpr Name kChains[] = {"alone", "chained"};
 constexpr Name kOrientations[] = {"b_across_k", "b_along_k"};
@@ -77,6 +81,17 @@ constexpr Row kRows[] = {
     {Opcode::Mma, kMmaIsChained, kChains},
     {Opcode::Mma, kMmaBAlongK, kOrientations},
     {Opcode::Mma, kMmaCrosses, kCrossings},
+    {Opcode::Mma, kMmaFormatA, kMicroformats},
+    {Opcode::Mma, kMmaFormatB, kMicroformats},
+    {Opcode::TmemStore, 0, kSpreads},
+    {Opcode::TmemLoad, 0, kSpreads},
+    {Opcode::TmemMma, 0, kMicroformats},
+    {Opcode::TmemMma, 1, kMicroformats},
+    {Opcode::Tcgen05Sync, 0, kTmemSyncs},
+    {Opcode::Tcgen05Mma, 0, kTmemKinds},
+    {Opcode::MmaScaled, kScaledFormatA, kMicroformats},
+    {Opcode::MmaScaled, kScaledFormatB, kMicroformats},
+    {Opcode::MmaScaled, kScaledScalar, kScalars},
     {Opcode::ConvertPair, 0, kScalars},
     {Opcode::WidenPair, 0, kScalars},
     {Opcode::OnPairs, 0, kPairKinds},

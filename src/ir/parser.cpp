@@ -281,14 +281,19 @@ class Parser {
   }
 
   Type type_of_kind(Kind kind) {
-    if (kind != Kind::Shared && kind < Kind::Mbarriers) {
+    const bool has_stages = kind == Kind::Shared || kind == Kind::Tmem;
+    if (!has_stages && kind < Kind::Mbarriers) {
       const Type type = tile().as(kind);
       return type.with_layout(layout_number());
     }
     const auto count = in_.number_in<int>(in_.word());
-    if (kind != Kind::Shared) return checked([&] { return Type::counted(kind, count); });
+    if (!has_stages) return checked([&] { return Type::counted(kind, count); });
     in_.expect("x");
     const Type each = tile();
+    if (kind == Kind::Tmem) {
+      const bool holds_scales = in_.accept("scales");
+      return checked([&] { return each.tmem(count, holds_scales); });
+    }
     const int inner_axis = field<int>("inner");
     const bool is_transposed = in_.accept("transposed");
     return checked([&] { return each.shared(count, inner_axis, is_transposed); });

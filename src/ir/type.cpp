@@ -41,8 +41,8 @@ std::string_view name_of(Scalar scalar) {
 }
 
 std::string_view name_of(Kind kind) {
-  static constexpr std::array<std::string_view, 8> names = {
-      "plain", "pending", "shared", "view", "scratch", "mbarriers", "pipe", "cursor"};
+  static constexpr std::array<std::string_view, 9> names = {
+      "plain", "pending", "shared", "view", "scratch", "tmem", "mbarriers", "pipe", "cursor"};
   return names[static_cast<size_t>(kind)];
 }
 
@@ -125,6 +125,17 @@ Type Type::shared(int stages, int inner_axis, bool is_transposed) const {
   return type;
 }
 
+Type Type::tmem(int stages, bool holds_scales) const {
+  const int least_rows = holds_scales ? 32 : 64;
+  if (rank_ != 2 || dim(0) < least_rows || bit_width(scalar_) > (holds_scales ? 8 : 32)) {
+    throw CompileError("tensor memory holds matrices of 64 rows or more, and scales of 32");
+  }
+  Type type = as(Kind::Tmem);
+  type.count_ = counted(Kind::Tmem, stages).count_;
+  type.holds_scales_ = holds_scales;
+  return type;
+}
+
 Type Type::as(Kind kind) const {
   Type type(scalar_);
   type.rank_ = rank_;
@@ -153,6 +164,8 @@ std::string Type::text() const {
     text = std::to_string(count_) + " x " + text + " inner " + std::to_string(inner_axis_);
     if (is_transposed_) text += " transposed";
   }
+  if (kind_ == Kind::Tmem) text = std::to_string(count_) + " x " + text;
+  if (holds_scales_) text += " scales";
   if (kind_ >= Kind::Mbarriers) text = std::to_string(count_);
   return std::string(name_of(kind_)) + '<' + text + '>';
 }

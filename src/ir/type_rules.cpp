@@ -112,6 +112,12 @@ constexpr SignatureRow kSignatures[] = {
     {LoadMatrix, LoadMatrix, {"n", "n*"}},
     {StoreMatrix, StoreMatrix, {"nn*", ""}},
     {MmaSync, MmaSync, {"wwwwwwWWWW", "WWWW"}},
+    {MmaScaled, MmaScaled, {"nnnnnnssssnn", "ssss"}},
+    {Tcgen05Alloc, Tcgen05Free, {"n", ""}},
+    {Tcgen05Load, Tcgen05Load, {"n", "nn*"}},
+    {Tcgen05Store, Tcgen05Store, {"nnn*", ""}},
+    {Tcgen05Mma, Tcgen05Mma, {"bnoobn*", ""}},
+    {Tcgen05Commit, Tcgen05Commit, {"nb", ""}},
 };
 
 const Signature* signature_of(Opcode code) {
@@ -272,11 +278,12 @@ class Rules {
       case Scan: check_combination(); break;
       case Dot: check_dot(in_[0], in_[1], in_[2], out_[0]); break;
       case Mma:
-      case MmaAsync:
-        check_dot(in_[0], in_[1], in_[2].as(Kind::Plain), out_[0].as(Kind::Plain));
-        break;
-      case FirstWarp:
+      case MmaAsync: check_scheduled_product(); break;
+      case TmemMma: check_tmem_product(); break;
       case Specialise:
+        require(is_one_of(std::ssize(op_.regions), {2, 3}), "wrong number of regions");
+        [[fallthrough]];
+      case FirstWarp:
         for (size_t index = 0; index < op_.regions.size(); ++index) check_region(index, {}, {});
         break;
       case For: check_for(); break;
@@ -424,6 +431,43 @@ class Rules {
             "only 8-bit floats may mix");
   }
 
+  void check_scheduled_product() {
+    const bool is_scaled = in_.size() == kMmaOperands + 2;
+    if (!require(is_scaled || in_.size() == kMmaOperands, "wrong number of operands")) return;
+    const size_t attributes = is_scaled ? kMmaFormatB + 1 : kMmaAttributeCount;
+    if (!require(op_.attributes.size() == attributes, "wrong number of attributes")) return;
+    check_product(in_[2], out_[0], TypeSpan(in_).subspan(kMmaOperands));
+  }
+
+  void check_tmem_product() {
+    if (!require(is_one_of(std::ssize(in_), {kTmemScalesA, kTmemScalesB + 1}),
+                 "wrong number of operands")) {
+      return;
+    }
+    check_product(in_[kTmemSums], in_[kTmemSums], TypeSpan(in_).subspan(kTmemScalesA));
+  }
+
+  /// With scales, the last two attributes are the formats.
+  void check_product(const Type& c, const Type& result, TypeSpan scales) {
+    const auto factor = [&](size_t side) {
+      return scales.empty() ? in_[side] : in_[side].with(Scalar::F8E4);
+    };
+    check_dot(factor(0), factor(1), c.as(Kind::Plain), result.as(Kind::Plain));
+    if (scales.empty() || !require(c.rank() == 2, "block scales take no batches")) return;
+    const auto formats = std::span(op_.attributes).last(2);
+    const auto packed = std::ranges::count(formats, attribute(Microformat::E2M1));
+    require(packed != 1 && std::ranges::count(formats, attribute(Microformat::None)) == 0,
+            "no instruction takes these formats");
+    const bool is_nvfp4 = packed == 2 && scales[0].scalar() == Scalar::F8E4;
+    const int64_t groups = in_[0].dim(1) / (is_nvfp4 ? 8 : packed == 2 ? 16 : 32);
+    for (int side = 0; side < 2; ++side) {
+      const Type& own = scales[side];
+      require(bit_width(in_[side].scalar()) == 8 && own.rank() == 2 && own.dim(0) == c.dim(side) &&
+                  own.dim(1) == groups && own.scalar() == (is_nvfp4 ? Scalar::F8E4 : Scalar::I8),
+              "the scales do not suit their operand");
+    }
+  }
+
   void check_for() {
     const bool has_role = function_.level() != Level::Tile && op_.attributes.size() > kLoopRole;
     require(op_.attributes.size() == (has_role ? kLoopIsExact : kLoopUnroll) + 1U,
@@ -480,6 +524,11 @@ class Rules {
       case MmaSync: check_mma(); break;
       case WaveMma: check_wave_mma(); break;
       case Wgmma: check_wgmma(); break;
+      case Tcgen05Alloc:
+      case Tcgen05Commit: check_buffer(0); break;
+      case Tcgen05Load: check_tmem_words(out_.size()); break;
+      case Tcgen05Store: check_tmem_words(in_.size() - 1); break;
+      case Tcgen05Mma: check_tcgen05(); break;
       case WgmmaFence: require(in_ == out_, "it passes its operands on"); break;
       case WgmmaWait: require(in_ == out_, "it passes its operands on"); [[fallthrough]];
       case CpWait: check_wait(1); break;
@@ -534,6 +583,20 @@ class Rules {
       require(in_[index] == (is_double ? Scalar::F64 : Scalar::I32),
               "its factors are i32 words, or f64 if its sums are");
     }
+  }
+
+  void check_tmem_words(size_t count) {
+    require(std::has_single_bit(count) && count <= 128, "it moves a power of two of words");
+  }
+
+  void check_tcgen05() {
+    const bool a_is_shared = op_.attribute(2) != -1;
+    if (a_is_shared) check_buffer(2);
+    check_buffer(3);
+    const bool is_scaled = op_.attribute<TmemKind>(0) >= TmemKind::MxF8;
+    require(in_.size() == (is_scaled ? 7U : 5U) && in_[3] == Scalar::I64 &&
+                in_[2] == (a_is_shared ? Scalar::I64 : Scalar::I32),
+            "the operands have the wrong types");
   }
 
   void check_wave_mma() {

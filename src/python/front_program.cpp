@@ -201,6 +201,7 @@ void expose_values(ProgramClass& type) {
   expose(type, "histogram", histogram);
   expose(type, "hint", hint);
   expose(type, "dot", dot);
+  expose(type, "scaled_dot", scaled_dot);
 }
 
 void expose_effects(ProgramClass& type) {

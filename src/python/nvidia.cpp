@@ -1,10 +1,13 @@
 // Code for NVIDIA's GPUs.
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "backend/nvidia/assembler.h"
 #include "backend/nvidia/kernel.h"
+#include "backend/nvidia/self_tests.h"
 #include "python/bindings.h"
 #include "python/bytes.h"
 #include "toolchain/find.h"
@@ -30,6 +33,21 @@ std::shared_ptr<backend::GpuKernel> nvidia_kernel(const nvidia::Code& code, bool
                                               std::string(view_of(image)));
 }
 
+/// Each path's name, and why it fails or else nothing.
+std::vector<std::pair<std::string, std::string>> self_tests(int device, int capability) {
+  std::vector<std::pair<std::string, std::string>> named;
+  for (const auto& [path, failure] : nvidia::run_self_tests(device, capability)) {
+    named.emplace_back(name_of(path), failure);
+  }
+  return named;
+}
+
+std::vector<int> known_capabilities() {
+  std::vector<int> capabilities;
+  for (const NvidiaGpu& gpu : nvidia_gpus()) capabilities.push_back(gpu.capability);
+  return capabilities;
+}
+
 }  // namespace
 
 void bind_nvidia(nb::module_ module) {
@@ -42,6 +60,7 @@ void bind_nvidia(nb::module_ module) {
       .def_rw("is_persistent", &Code::is_persistent)
       .def_ro("architecture", &Code::architecture)
       .def_prop_ro("tensor_map_count", [](const Code& self) { return self.tensor_maps.size(); })
+      .def_ro("tensor_columns", &Code::tensor_columns)
       .def_ro("threads", &Code::threads)
       .def_rw("shared_bytes", &Code::shared_bytes)
       .def_prop_ro("ptx_bytes", [](const Code& self) { return self.ptx.size(); })
@@ -64,6 +83,9 @@ void bind_nvidia(nb::module_ module) {
       },
       CompilingCall());
   module.def("code", nvidia::code_of, CompilingCall());
+  module.def("self_tests", self_tests, CompilingCall());
+  module.def("is_untried", [](int capability) { return untried_paths(capability) != 0; });
+  module.def("capabilities", known_capabilities);
 }
 
 }  // namespace despina::python

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "backend/nvidia/code.h"
 #include "backend/program.h"
 #include "despina/ir/text.h"
 #include "despina/ir/verify.h"
@@ -22,7 +23,8 @@ using namespace nb::literals;
 Target gpu_target(std::string_view name, int ptx_limit) {
   if (name == "opencl") return emit::spirv_target();
   const Target target = target_named(name);
-  return target.capability != 0 ? nvidia_target(target.capability, ptx_limit) : target;
+  return target.capability != 0 ? backend::nvidia::usable_target(target.capability, ptx_limit)
+                                : target;
 }
 
 void run_passes(ir::Function& function, const std::vector<std::string>& names,

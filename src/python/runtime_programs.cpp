@@ -8,6 +8,7 @@
 
 #include "backend/cpu/thread_count.h"
 #include "backend/gpu_kernel.h"
+#include "backend/nvidia/code.h"
 #include "backend/program.h"
 #include "backend/simulator/backend.h"
 #include "check/simulate.h"
@@ -68,7 +69,8 @@ nb::list remarks_on(const Program& program, int capability, int ptx_limit) {
   gpu::Remarks remarks;
   const ir::Function optimised = program.optimised();
   const ir::Function threads =
-      gpu::lower(optimised, nvidia_target(capability, ptx_limit), program.options(), &remarks);
+      gpu::lower(optimised, backend::nvidia::usable_target(capability, ptx_limit),
+                 program.options(), &remarks);
   std::ranges::copy(gpu::describe_indexing(program.tiles(), optimised, threads),
                     std::back_inserter(remarks));
   for (const ir::SharedBuffer& buffer : threads.buffers) {
@@ -102,7 +104,7 @@ void bind_program(nb::module_& module) {
       .def(
           "threads",
           [](const Program& self, int capability, int ptx_limit) {
-            return ir::print(self.threads(nvidia_target(capability, ptx_limit)));
+            return ir::print(self.threads(backend::nvidia::usable_target(capability, ptx_limit)));
           },
           CompilingCall())
       .def("remarks", remarks_on);

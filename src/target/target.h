@@ -19,12 +19,19 @@ struct Target {
   std::string_view processor;  ///< AMD's name for it, such as "gfx90a"; empty for other vendors.
   int lane_bits = 5;           ///< A warp has 2^lane_bits lanes.
   int shared_limit = 0;  ///< For one program; a multiprocessor has 1 KiB more, which each needs.
+  int resident_threads = 2048;
+  /// If not zero, waits at mbarriers give up so long after the program began, as self-tests need.
+  int patience_ms = 0;
   int ptx_limit = 0;     ///< As `nvidia_target` takes it.
   bool warp_mma = true;  ///< Each warp has tensor cores, as mma.sync has.
+  bool wide_mma = true;  ///< Those take bf16, tf32 and f64, and not just f16 and i8.
   bool load_matrix = true;
   bool async_copy = true;
-  bool tma = false;    ///< It copies whole tiles of a TensorMap.
-  bool wgmma = false;  ///< Four warps multiply together, from shared memory.
+  bool tma = false;            ///< It copies whole tiles of a TensorMap.
+  bool wgmma = false;          ///< Four warps multiply together, from shared memory.
+  bool tensor_memory = false;  ///< It has tcgen05, which sums there.
+  bool tensor_memory_i8 = false;
+  bool block_scales = false;  ///< Its best tensor cores apply them.
   bool store_matrix = false;
   bool fp8_mma = false;
   bool wave_mma = false;  ///< Each warp has a matrix core: v_mfma for 64 lanes, v_wmma for 32.
@@ -46,7 +53,7 @@ struct Target {
 };
 
 /// `ptx_limit` is the newest PTX that the assembler takes, times ten, or zero for no limit.
-/// Throws CompileError for a GPU older than sm_80.
+/// Throws CompileError for a GPU older than sm_75.
 Target nvidia_target(int capability, int ptx_limit = 0);
 
 /// Throws CompileError for a processor other than gfx90a, gfx942 and gfx1100.

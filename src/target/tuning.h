@@ -102,6 +102,11 @@ struct Tuning {
   /// Costly work on so many elements after a main loop needs another program to hide it.
   int64_t large_epilogue_elements = 4096;
 
+  // ---- Tensor memory. Nothing here has been timed. ----
+
+  /// A thread moves at most so many words at a time, so that it can use some while others come.
+  uint32_t most_tmem_words = 32;
+
   // ---- Rasterisation ----
 
   /// Whether grids are. The order in which other vendors start programs has not been measured.

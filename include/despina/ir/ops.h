@@ -59,7 +59,11 @@ enum class HintKind : uint8_t { MultipleOf, MaxContiguous, MaxConstancy };
 /// happens to provide and the host's does not.
 constexpr int64_t kMostHintedAlignment = 16;
 /// For f32 operands. Tf32 lets a target drop the low 13 bits of each operand; a CPU keeps them.
-enum class DotPrecision : uint8_t { Ieee, Tf32 };
+/// Scaled lets it apply the block scales of operands that are microscaled values, without rounding
+/// their products to the operands' type and without reading the sign of an f8e4 scale.
+enum class DotPrecision : uint8_t { Ieee, Tf32, Scaled };
+/// What the bytes of a block-scaled operand hold. Those of E2M1 hold two neighbours along K.
+enum class Microformat : uint8_t { None, E4M3, E5M2, E2M1 };
 enum class CacheHint : uint8_t { None, Ca, Cg, Cs, Cv, Wb, Wt };
 enum class Eviction : uint8_t { Normal, First, Last };
 /// FAdd takes f16, bf16, f32 and f64; Exchange any type of 32 or 64 bits; Store any integer
@@ -98,7 +102,14 @@ enum class Instruction : uint8_t {
   MmaSync,     ///< Each warp uses a tensor core, with operands in registers.
   Wgmma,       ///< Four warps use tensor cores together, from shared memory.
   MatrixCore,  ///< Each of AMD's warps uses a matrix core, with operands in registers.
+  Tcgen05,     ///< One thread starts the tensor cores, which sum in tensor memory.
 };
+/// What tells warp groups apart that share a tile of 128 rows in tensor memory.
+enum class TmemSpread : uint8_t { Columns, Rows };
+/// The fences come before and after threads synchronise. The waits are for the warp's own accesses.
+enum class TmemSync : uint8_t { FenceBefore, FenceAfter, WaitForLoads, WaitForStores };
+/// The kinds of tcgen05.mma. The last three have block scales.
+enum class TmemKind : uint8_t { F16, Tf32, F8, I8, MxF8, MxF4, NvF4 };
 /// What an access's mask may do to its vectors.
 enum class Masking : uint8_t {
   Whole,  ///< It keeps all of a vector or none.
@@ -123,6 +134,30 @@ enum MmaAttribute : uint8_t {
   kMmaBAlongK,      ///< The right operand lies in shared memory with K contiguous.
   kMmaCrosses,      ///< It may still be running when its loop's next iteration starts.
   kMmaAttributeCount,
+  kMmaFormatA = kMmaAttributeCount,  ///< These two come with block scales only.
+  kMmaFormatB,
+};
+/// An Mma has so many operands before any scales.
+constexpr size_t kMmaOperands = 3;
+enum TmemMmaOperand : uint8_t {
+  kTmemA,
+  kTmemB,
+  kTmemSums,
+  kTmemSumsStage,
+  kTmemAccumulates,  ///< An i1. If it is false, the sums start from zero.
+  kTmemStage,        ///< Of a and of the scales, where they have more than one.
+  kTmemScalesA,
+  kTmemScalesB,
+};
+/// The byte is the first to read of each word of scales. The others choose among four lanes: a pair
+/// for a's rows, and one for b's columns.
+enum ScaledMmaAttribute : uint8_t {
+  kScaledFormatA,
+  kScaledFormatB,
+  kScaledScalar,
+  kScaledByte,
+  kScaledLanesA,
+  kScaledLaneB,
 };
 /// The last attributes of an access that has a layout: each instruction moves so many neighbours
 /// along the axis.

@@ -42,6 +42,7 @@ enum class Kind : uint8_t {
   Shared,     ///< `shared<3 x f16[64x32] inner 1>`: a buffer in shared memory, of so many stages.
   View,       ///< `view<f16[64x32]>`: the tile in one stage of a buffer.
   Scratch,    ///< `scratch<i32[256]>`: shared memory that one operation uses while it runs.
+  Tmem,       ///< `tmem<2 x f32[128x64]>`: stages of tensor memory; see gpu/tensor_memory.h.
   Mbarriers,  ///< `mbarriers<6>`
   Pipe,       ///< `pipe<3>`: buffers of so many stages that are filled and read in turn.
   Cursor,     ///< `cursor<3>`: a position in such a pipe: a stage, and a lap.
@@ -70,6 +71,8 @@ class Type {
   static Type counted(Kind kind, int count);
   /// A buffer for tiles of this type, whose elements are contiguous along `inner_axis`.
   Type shared(int stages, int inner_axis, bool is_transposed = false) const;
+  /// Tensor memory for matrices of this type, or for block scales.
+  Type tmem(int stages, bool holds_scales = false) const;
   /// The same tile as Plain, Pending, a View or Scratch, with no layout.
   Type as(Kind kind) const;
   /// Layouts are numbered from 1 in their function; 0 is none.
@@ -82,6 +85,7 @@ class Type {
   int inner_axis() const { return inner_axis_; }
   /// Threads transpose the tile as they write it, so its buffer is swizzled twice.
   bool is_transposed() const { return is_transposed_; }
+  bool holds_scales() const { return holds_scales_; }
   bool is_in_registers() const { return is_tile() && kind_ <= Kind::Pending; }
 
   Scalar scalar() const { return scalar_; }
@@ -127,7 +131,8 @@ class Type {
   uint8_t rank_ = 0;
   std::array<uint8_t, kMaxRank> log2_dims_{};
   Kind kind_ = Kind::Plain;
-  uint8_t inner_axis_ : 7 = 0;
+  uint8_t inner_axis_ : 6 = 0;
+  bool holds_scales_ : 1 = false;
   bool is_transposed_ : 1 = false;
   uint16_t count_ = 0;
   uint32_t layout_ = 0;

@@ -178,6 +178,8 @@ class CompiledKernel:
             warps = code.threads // self.options.warp_size
         chosen = {key: v for key, v in vars(self.options).items() if key in KernelMetadata._fields}
         found: dict[str, Any] = {"name": name, "num_warps": warps, "shared": shared}
+        if self.target.backend == "cuda" and self.engine in (Engine.GPU, Engine.SIMULATOR):
+            found["tmem_size"] = self.asm.gpu_code().tensor_columns
         return KernelMetadata(hash=self.hash, target=self.target, **chosen | found)
 
     @property

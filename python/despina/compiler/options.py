@@ -46,6 +46,8 @@ class KernelOptions:
     """A file of PTX to run in the kernel's place."""
     tensor_maps: bool = True
     """Whether the kernel may take parameters that only Despina's launcher knows to pass."""
+    untried_paths: bool = True
+    """Whether it may take paths that need a self-test, which only Despina runs."""
     persistent: bool | None = None
     """Whether such a kernel's programs stay to do the work of later ones; by default if it pays."""
     wide_offsets: bool = False

@@ -90,7 +90,7 @@ class Stages(Mapping[str, Any]):
             return self._amd_code
         if "code" not in self._made:
             self.require_few_threads()
-            target = self._options.capability, self._ptx_limit
+            target = self._options.capability, self._ptx_limit, bool(self._options.untried_paths)
             code = interruptibly(lambda: nvidia.code(self.program, *target))
             code.shared_bytes = max(code.shared_bytes, self._options.min_shared_mem or 0)
             if self._options.ir_override:

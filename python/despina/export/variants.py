@@ -45,6 +45,7 @@ class Variant:
 
     def compile(self, target: GPUTarget) -> CompiledKernel:
         fixed = {"arch": f"sm{target.arch}", "line_info": False, "tensor_maps": False}
+        fixed["untried_paths"] = False
         engine = Engine.GPU if target.backend == "cuda" else Engine.CPU
         options = parse_options(self.options | fixed, target)
         return CompiledKernel(self.source, target, options, engine)

@@ -185,4 +185,4 @@ def dot_scaled(
     dtype = float16 if "fp16" in (lhs_format, rhs_format) else bfloat16
     a = _scaled("lhs", _decode(lhs, lhs_format, lhs_k_pack), lhs_scale, dtype)
     b = _scaled("rhs", _decode(rhs, rhs_format, not rhs_k_pack), rhs_scale, dtype)
-    return program().dot(a, b, acc, float32, False, 0)
+    return program().scaled_dot(a, b, acc)

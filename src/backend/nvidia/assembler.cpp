@@ -97,13 +97,7 @@ std::string link_with_driver(const Code& code, int device) {
 }
 
 std::optional<int> device_for(const Code& code) {
-  const int wanted = std::stoi(code.architecture.substr(3));
-  if (driver().version() == 0 || driver().device_count() == 0) return std::nullopt;
-  if (driver().capability(driver().current_device()) == wanted) return driver().current_device();
-  for (int device = 0; device < driver().device_count(); ++device) {
-    if (driver().capability(device) == wanted) return device;
-  }
-  return std::nullopt;
+  return device_with(std::stoi(code.architecture.substr(3)));
 }
 
 int driver_optimisation_level() {
@@ -117,6 +111,16 @@ void* as_option(size_t number) {
 }
 
 }  // namespace
+
+std::optional<int> device_with(int capability) {
+  if (driver().version() == 0 || driver().device_count() == 0) return std::nullopt;
+  if (driver().capability(driver().current_device()) == capability)
+    return driver().current_device();
+  for (int device = 0; device < driver().device_count(); ++device) {
+    if (driver().capability(device) == capability) return device;
+  }
+  return std::nullopt;
+}
 
 int ptx_limit(int capability) {
   const std::string target = "sm_" + std::to_string(capability);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 
 #include "backend/nvidia/code.h"
@@ -16,6 +17,9 @@ class AssemblyError : public ToolError {
  public:
   using ToolError::ToolError;
 };
+
+/// A GPU of that capability: the current one if it is, or else the first.
+std::optional<int> device_with(int capability);
 
 /// The newest PTX that the assembler for such a GPU takes, times ten, or zero if there is none to
 /// ask. Throws ToolError if the user names one that is unfit.

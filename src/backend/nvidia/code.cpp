@@ -1,8 +1,10 @@
 #include "backend/nvidia/code.h"
 
 #include "backend/nvidia/lift.h"
+#include "backend/nvidia/self_tests.h"
 #include "backend/resources.h"
 #include "emit/ptx.h"
+#include "gpu/tensor_memory.h"
 #include "support/cache.h"
 #include "support/record.h"
 
@@ -51,6 +53,30 @@ ir::TensorMap take_tensor_map(std::string_view& record) {
   return map;
 }
 
+Paths paths_taken(const ir::Function& threads, const Target& target) {
+  using ir::Opcode;
+  Paths paths = 0;
+  ir::walk(threads.body, [&](const ir::Op& op) {
+    if (op.code == Opcode::MmaSync || op.code == Opcode::LoadMatrix) paths |= only(Path::TuringMma);
+    if (op.code == Opcode::TensorLoad || op.code == Opcode::TensorStore) paths |= only(Path::Tma);
+    if (op.code == Opcode::Tcgen05Alloc) paths |= only(Path::TensorMemory);
+    const bool has_scales =
+        op.code == Opcode::Tcgen05Mma && op.attribute<ir::TmemKind>(0) >= ir::TmemKind::MxF8;
+    if (has_scales || op.code == Opcode::MmaScaled) paths |= only(Path::BlockScales);
+  });
+  return paths & paths_of(target);
+}
+
+Code cached_code(const Program& program, const Target& target) {
+  const auto generate = [&] {
+    return code_of_threads(program.threads(target), target, program.options()).serialise();
+  };
+  support::Hasher key;
+  key.add("ptx").add(support::hex(program.digest())).add(target.capability).add(target.ptx_limit);
+  key.add(paths_of(target));
+  return Code::deserialise(support::cache::load_or_make(key.finish(), generate));
+}
+
 }  // namespace
 
 std::string Code::serialise() const {
@@ -58,7 +84,8 @@ std::string Code::serialise() const {
   for (const std::string* text : {&ptx, &entry, &architecture, &shared_uses}) {
     put_field(record, *text);
   }
-  for (const int number : {threads, shared_bytes}) put_number(record, number);
+  for (const int number : {threads, shared_bytes, tensor_columns}) put_number(record, number);
+  put_number(record, paths);
   for (const bool flag : {line_info, has_anchor, is_persistent}) put_number(record, flag ? 1 : 0);
   put_number(record, std::ssize(parameter_types));
   for (const ir::Scalar type : parameter_types) put_number(record, static_cast<int64_t>(type));
@@ -74,6 +101,8 @@ Code Code::deserialise(std::string_view bytes) {
   }
   code.threads = take_number<int>(bytes);
   code.shared_bytes = take_number<int>(bytes);
+  code.tensor_columns = take_number<int>(bytes);
+  code.paths = take_number<Paths>(bytes);
   for (bool* flag : {&code.line_info, &code.has_anchor, &code.is_persistent}) {
     *flag = take_number<bool>(bytes);
   }
@@ -98,6 +127,8 @@ Code code_of_threads(const ir::Function& threads, const Target& target, const Op
       .has_anchor = threads.anchor >= 0,
       .is_persistent = threads.is_persistent,
       .tensor_maps = threads.tensor_maps,
+      .tensor_columns = gpu::reserved_columns(threads),
+      .paths = paths_taken(threads, target),
   };
   for (const ir::Value argument : threads.body.arguments) {
     code.parameter_types.push_back(threads.scalar(argument));
@@ -105,14 +136,19 @@ Code code_of_threads(const ir::Function& threads, const Target& target, const Op
   return code;
 }
 
-Code code_of(const Program& program, int capability, int ptx_limit) {
-  const auto generate = [&] {
-    const Target target = nvidia_target(capability, ptx_limit);
-    return code_of_threads(program.threads(target), target, program.options()).serialise();
-  };
-  support::Hasher key;
-  key.add("ptx").add(support::hex(program.digest())).add(capability).add(ptx_limit);
-  return Code::deserialise(support::cache::load_or_make(key.finish(), generate));
+Target usable_target(int capability, int ptx_limit) {
+  return without(nvidia_target(capability, ptx_limit), withheld_paths(capability));
+}
+
+Code code_of(const Program& program, int capability, int ptx_limit, bool may_try_paths) {
+  const Paths untried = untried_paths(capability);
+  Target target = without(usable_target(capability, ptx_limit), may_try_paths ? 0 : untried);
+  for (;;) {
+    Code code = cached_code(program, target);
+    const Paths failed = failing_paths(capability, code.paths & untried);
+    if (failed == 0) return code;
+    target = without(target, failed);
+  }
 }
 
 }  // namespace despina::backend::nvidia

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/program.h"
+#include "target/nvidia.h"
 
 namespace despina::backend::nvidia {
 
@@ -21,6 +22,8 @@ struct Code {
   bool is_persistent = false;  ///< Both as in ir::Function.
   std::vector<ir::Scalar> parameter_types;
   std::vector<ir::TensorMap> tensor_maps;
+  int tensor_columns = 0;  ///< Of tensor memory.
+  Paths paths = 0;         ///< Those that it takes.
 
   std::string serialise() const;
   static Code deserialise(std::string_view bytes);
@@ -28,7 +31,12 @@ struct Code {
 
 Code code_of_threads(const ir::Function& threads, const Target& target, const Options& options);
 
-/// It comes from the disk cache when it can. `ptx_limit` is as for nvidia_target.
-Code code_of(const Program& program, int capability, int ptx_limit);
+/// It comes from the disk cache when it can. `ptx_limit` is as for nvidia_target. If such a GPU is
+/// here, the code takes no untried path that fails its self-test. Unless `may_try_paths`, it takes
+/// none at all, as suits code that will be loaded where no self-test runs.
+Code code_of(const Program& program, int capability, int ptx_limit, bool may_try_paths = true);
+
+/// As nvidia_target, less the paths that the user has turned off or that have been seen to fail.
+Target usable_target(int capability, int ptx_limit);
 
 }  // namespace despina::backend::nvidia

@@ -80,6 +80,8 @@ Driver::Driver(const toolchain::Search& search) : GpuDriver("NVIDIA's driver", s
   find(cuda_.launch_with, "cuLaunchKernelEx");
   find(cuda_.encode_tensor_map, "cuTensorMapEncodeTiled");
   find(cuda_.context_id, "cuCtxGetId");
+  find(cuda_.create_context, "cuCtxCreate_v2");
+  find(cuda_.destroy_context, "cuCtxDestroy_v2");
 }
 
 int Driver::version() const {

@@ -96,6 +96,9 @@ struct CudaCalls {
                               int fill) = nullptr;
   /// Null before CUDA 12.0.
   Result (*context_id)(Context, uint64_t* id) = nullptr;
+  // Every real driver has these. The new context is current.
+  Result (*create_context)(Context*, unsigned flags, int device) = nullptr;
+  Result (*destroy_context)(Context) = nullptr;
 };
 
 class Driver final : public GpuDriver {

@@ -5,8 +5,10 @@
 
 #include "backend/nvidia/assembler.h"
 #include "backend/nvidia/map_anchor.h"
+#include "backend/nvidia/self_tests.h"
 #include "backend/nvidia/tensor_maps.h"
 #include "backend/resources.h"
+#include "gpu/tensor_memory.h"
 #include "ir/hidden_arguments.h"
 
 namespace despina::backend::nvidia {
@@ -19,6 +21,9 @@ int resident_programs(Function function, const Code& code, int device) {
   int occupancy = 0;
   driver().check(driver().cuda().occupancy(&occupancy, function, code.threads, code.shared_bytes),
                  "count the programs that fit at once");
+  // The driver does not count tensor memory.
+  if (code.tensor_columns != 0)
+    occupancy = std::min(occupancy, gpu::kTmemColumns / code.tensor_columns);
   return std::max(occupancy, 1) * driver().property(device, DeviceProperty::Multiprocessors);
 }
 
@@ -39,6 +44,7 @@ Module CudaKernel::load_module(int device) const {
   require_shared_memory(code_.shared_bytes,
                         driver().property(device, DeviceProperty::SharedMemoryPerBlock),
                         code_.shared_uses);
+  require_working_paths(code_, device);
   const std::string image = image_.empty() ? loadable_image(code_) : image_;
   JitOptions options(code_);
   Module module = nullptr;

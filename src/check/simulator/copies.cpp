@@ -131,6 +131,10 @@ void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
       }
       return arrive(mbarrier);
     default:
+      if (op.code == Opcode::Tcgen05Commit && warp.tmem.products != 0) {
+        if (lane != warp.tmem.lane) throw KernelFault("a commit is for its own thread's products");
+        mbarrier.gathering.add(warp.tmem.agent, warp.tmem.products);
+      }
       if (op.code == Opcode::MbarExpect)
         mbarrier.bytes += static_cast<int64_t>(warp[op.operands[2]][lane]);
       program.timeline.release(warp.index, mbarrier.gathering);

@@ -192,6 +192,14 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::AddShared: return run_memory_op(program, warp, op);
 
     case Opcode::WaveMma: return run_wave_mma(warp, op);
+    case Opcode::Tcgen05Alloc:
+    case Opcode::Tcgen05Free:
+    case Opcode::Tcgen05Load:
+    case Opcode::Tcgen05Store:
+    case Opcode::Tcgen05Sync:
+    case Opcode::Tcgen05Mma: return run_tcgen05_op(program, warp, op);
+
+    case Opcode::MmaScaled:
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::MmaSync:

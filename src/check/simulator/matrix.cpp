@@ -7,8 +7,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "check/simulator/program.h"
-#include "ir/evaluate.h"
+#include "check/simulator/factors.h"
 
 namespace despina::check::simulator {
 namespace {
@@ -20,80 +19,28 @@ using Values = std::span<const ir::Value>;
 
 constexpr int kLanes = 32;
 constexpr int kRows = 16;
-constexpr int kBytesOfK = 32;
 constexpr int kMostColumns = 256;
 constexpr int kWarpsInGroup = 4;
 constexpr int kChunkBytes = SharedMemory::kChunk;
 
-/// The bytes along K of one row of A, or of one column of B.
-using Line = std::array<uint8_t, kBytesOfK>;
-
 // ---- Arithmetic ----
 
-std::vector<float> all_values(Scalar scalar) {
-  std::vector<float> values(size_t{1} << ir::bit_width(scalar));
-  for (size_t bits = 0; bits < values.size(); ++bits) {
-    values[bits] = scalar == Scalar::I8 ? static_cast<float>(static_cast<int8_t>(bits))
-                                        : static_cast<float>(ir::float_value(bits, scalar));
-  }
-  return values;
-}
-
-const std::vector<float>& values_of(Scalar scalar) {
-  static const std::map<Scalar, std::vector<float>> tables = [] {
-    std::map<Scalar, std::vector<float>> all;
-    for (const Scalar each : {Scalar::I8, Scalar::F8E4, Scalar::F8E5, Scalar::F16, Scalar::BF16}) {
-      all[each] = all_values(each);
-    }
-    return all;
-  }();
-  return tables.at(scalar);
-}
-
-/// The numbers of all lines, with K as the slow index.
-std::vector<float> decode(std::span<const Line> lines, Scalar scalar) {
-  constexpr uint32_t kTf32Bits = 0xffffe000;
-  const size_t bytes = ir::byte_width(scalar);
-  const float* const table = scalar == Scalar::F32 ? nullptr : values_of(scalar).data();
-  std::vector<float> numbers(kBytesOfK / bytes * lines.size());
-  auto number = numbers.begin();
-  for (size_t at = 0; at < kBytesOfK; at += bytes) {
-    for (const Line& line : lines) {
-      uint32_t bits = 0;
-      for (size_t byte = 0; byte < bytes; ++byte) bits |= uint32_t{line[at + byte]} << (8 * byte);
-      *number++ = table != nullptr ? table[bits] : std::bit_cast<float>(bits & kTf32Bits);
-    }
-  }
-  return numbers;
-}
-
 struct Product {
-  std::span<const Line> a;
-  std::span<const Line> b;
-  Scalar a_scalar;
-  Scalar b_scalar;
+  Factor a;
+  Factor b;
 };
 
 /// Sets d to a x b, plus c unless that is empty. Sums of 32 products of bytes are exact in f32.
 void multiply(Warp& warp, const Product& product, Values c, Values d) {
-  const std::vector<float> a = decode(product.a, product.a_scalar);
-  const std::vector<float> b = decode(product.b, product.b_scalar);
-  const size_t columns = product.b.size();
-  std::vector<float> sums(kRows * columns);
-  for (size_t k = 0; k < a.size() / kRows; ++k) {
-    for (size_t row = 0; row < kRows; ++row) {
-      const float factor = a[k * kRows + row];
-      for (size_t n = 0; n < columns; ++n) sums[row * columns + n] += factor * b[k * columns + n];
-    }
-  }
-
+  const size_t columns = product.b.lines.size();
+  const std::vector<float> sums = products_of(product.a, product.b);
   for (size_t i = 0; i < d.size(); ++i) {
     for (size_t lane = 0; lane < kLanes; ++lane) {
       const size_t row = lane / 4 + 8 * (i / 2 % 2);
       const size_t column = 8 * (i / 4) + 2 * (lane % 4) + i % 2;
       const float sum = sums[row * columns + column];
       const auto before = static_cast<uint32_t>(c.empty() ? 0 : warp[c[i]][lane]);
-      warp[d[i]][lane] = product.a_scalar == Scalar::I8
+      warp[d[i]][lane] = product.a.holds_integers()
                              ? before + static_cast<uint32_t>(static_cast<int32_t>(sum))
                              : std::bit_cast<uint32_t>(std::bit_cast<float>(before) + sum);
     }
@@ -138,8 +85,32 @@ void run_mma(Warp& warp, const Op& op) {
   std::array<Line, 8> b{};
   gather(warp, operands.subspan(0, 4), a);
   gather(warp, operands.subspan(4, 2), b);
-  multiply(warp, {a, b, op.attribute<Scalar>(0), op.attribute<Scalar>(1)}, operands.subspan(6),
+  multiply(warp, {{a, op.attribute<Scalar>(0)}, {b, op.attribute<Scalar>(1)}}, operands.subspan(6),
            op.results);
+}
+
+/// Of a's scales, one lane in four has those of a row, and the next those of the row 8 further on.
+void run_scaled_mma(Warp& warp, const Op& op) {
+  const Values operands(op.operands);
+  std::array<Line, kRows> a{};
+  std::array<Line, 8> b{};
+  gather(warp, operands.subspan(0, 4), a);
+  gather(warp, operands.subspan(4, 2), b);
+  const auto scale = op.attribute<Scalar>(ir::kScaledScalar);
+  Product product{{a, scale, op.attribute<ir::Microformat>(ir::kScaledFormatA)},
+                  {b, scale, op.attribute<ir::Microformat>(ir::kScaledFormatB)}};
+  const auto word = [&](size_t operand, size_t lane) {
+    return static_cast<uint32_t>(warp[operands[operand]][lane] >>
+                                 8 * op.attribute(ir::kScaledByte));
+  };
+  for (size_t row = 0; row < a.size(); ++row) {
+    const size_t pair = 2 * op.attribute<size_t>(ir::kScaledLanesA);
+    product.a.scales.push_back(word(10, row % 8 * 4 + pair + row / 8));
+  }
+  for (size_t column = 0; column < b.size(); ++column) {
+    product.b.scales.push_back(word(11, column * 4 + op.attribute<size_t>(ir::kScaledLaneB)));
+  }
+  multiply(warp, product, operands.subspan(6, 4), op.results);
 }
 
 /// An 8x8 matrix of 16-bit elements. Read in order, its 32 words are those of the 32 lanes.
@@ -184,69 +155,11 @@ void run_store_matrix(Program& program, Warp& warp, const Op& op) {
 
 // ---- Operands in shared memory ----
 
-/// A matrix descriptor. Shared memory holds blocks of 8 rows, each row of `row_bytes`.
-class Descriptor {
- public:
-  explicit Descriptor(const Row& row) {
-    constexpr uint64_t kUnderstood = 0xc0003fff3fff3fff;
-    constexpr std::array<uint32_t, 4> kRowBytes = {16, 128, 64, 32};
-    const uint64_t bits = row[0];
-    if (std::ranges::count(row, bits) != kLanes) {
-      throw KernelFault("bad matrix descriptor: it differs between the lanes of a warp");
-    }
-    if ((bits & ~kUnderstood) != 0) {
-      throw KernelFault("bad matrix descriptor: it has a base offset, or reserved bits are set");
-    }
-    const auto field = [&](int shift) {
-      return static_cast<uint32_t>(bits >> shift & 0x3fff) << 4;
-    };
-    start_ = field(0);
-    leading_ = field(16);
-    stride_ = field(32);
-    row_bytes_ = kRowBytes[bits >> 62];
+uint64_t uniform_descriptor(const Row& row) {
+  if (std::ranges::count(row, row[0]) != kLanes) {
+    throw KernelFault("bad matrix descriptor: it differs between the lanes of a warp");
   }
-
-  /// With K contiguous: one of the two halves of a line.
-  uint32_t along_k(uint32_t line, uint32_t half) const {
-    const uint32_t to_half = row_bytes_ == kChunkBytes ? leading_ : kChunkBytes;
-    return swizzled(start_ + line / 8 * stride_ + line % 8 * row_bytes_ + half * to_half,
-                    row_bytes_);
-  }
-
-  /// With M or N contiguous: element `k` of the 8 lines from `line` on.
-  uint32_t across_k(uint32_t line, uint32_t k) const {
-    const uint32_t byte = 2 * line;
-    const bool is_plain = row_bytes_ == kChunkBytes;
-    const uint32_t block = byte / row_bytes_ * (is_plain ? stride_ : leading_) +
-                           k / 8 * (is_plain ? leading_ : stride_);
-    return swizzled(start_ + block + k % 8 * row_bytes_ + byte % row_bytes_, row_bytes_);
-  }
-
- private:
-  uint32_t start_;
-  uint32_t leading_;
-  uint32_t stride_;
-  uint32_t row_bytes_;
-};
-
-void fetch(SharedMemory& shared, const Descriptor& descriptor, const Access& access,
-           bool is_transposed, uint32_t first, std::span<Line> lines) {
-  for (uint32_t line = 0; line < lines.size(); ++line) {
-    for (uint32_t half = 0; half < 2; ++half) {
-      if (!is_transposed) {
-        const uint32_t address = descriptor.along_k(first + line, half);
-        std::memcpy(&lines[line][half * kChunkBytes], shared.read_chunk_async(address, access),
-                    kChunkBytes);
-        continue;
-      }
-      const uint32_t block = line - line % 8;
-      const uint32_t k = 8 * half + line % 8;
-      const uint8_t* const bytes =
-          shared.read_chunk_async(descriptor.across_k(first + block, k), access);
-      for (size_t i = 0; i < 8; ++i)
-        std::memcpy(&lines[block + i][size_t{2} * k], bytes + 2 * i, 2);
-    }
-  }
+  return row[0];
 }
 
 void require_fence(Warp& warp, Values registers) {
@@ -283,8 +196,8 @@ void run_group_mma(Program& program, Warp& warp, const Op& op) {
   const Values a_operands = Values(op.operands).first(a_is_shared ? 1 : 4);
   std::array<Line, kRows> a{};
   if (a_is_shared) {
-    fetch(program.shared, Descriptor(warp[a_operands[0]]), access,
-          op.attribute<bool>(ir::kMmaTransposedA), warp.index % kWarpsInGroup * kRows, a);
+    fetch(program.shared, uniform_descriptor(warp[a_operands[0]]), access,
+          op.attribute<bool>(ir::kMmaTransposedA) ? 2 : 0, warp.index % kWarpsInGroup * kRows, a);
   } else {
     require_fence(warp, a_operands);
     gather(warp, a_operands, a);
@@ -292,14 +205,14 @@ void run_group_mma(Program& program, Warp& warp, const Op& op) {
   }
   std::vector<Line> b(op.attribute<size_t>(ir::kMmaN));
   access.buffer = op.attribute<int32_t>(ir::kMmaBufferB);
-  fetch(program.shared, Descriptor(warp[op.operands[a_operands.size()]]), access,
-        op.attribute<bool>(ir::kMmaTransposedB), 0, b);
+  fetch(program.shared, uniform_descriptor(warp[op.operands[a_operands.size()]]), access,
+        op.attribute<bool>(ir::kMmaTransposedB) ? 2 : 0, 0, b);
 
   const Values c = Values(op.operands).last(op.results.size());
   require_fence(warp, c);
   const bool accumulates = warp[op.operands[a_operands.size() + 1]][0] != 0;
   multiply(warp,
-           {a, b, op.attribute<Scalar>(ir::kMmaScalarA), op.attribute<Scalar>(ir::kMmaScalarB)},
+           {{a, op.attribute<Scalar>(ir::kMmaScalarA)}, {b, op.attribute<Scalar>(ir::kMmaScalarB)}},
            accumulates ? c : Values(), op.results);
   for (const ir::Value result : op.results) warp.note(result) = {.product = access.event};
 }
@@ -346,6 +259,7 @@ void run_matrix_op(Program& program, Warp& warp, const Op& op) {
     case Opcode::LoadMatrix: return run_load_matrix(program, warp, op);
     case Opcode::StoreMatrix: return run_store_matrix(program, warp, op);
     case Opcode::MmaSync: return run_mma(warp, op);
+    case Opcode::MmaScaled: return run_scaled_mma(warp, op);
     case Opcode::Wgmma: return run_group_mma(program, warp, op);
     case Opcode::WgmmaCommit: return warp.products.commit();
     case Opcode::WgmmaWait: return run_group_wait(program, warp, op);

@@ -23,6 +23,7 @@ Program::Program(Launch& launch)
     : launch(launch),
       function(launch.function),
       shared(function, timeline, launch.warp_width),
+      tensor_memory(function, timeline),
       warps(function.threads / launch.warp_width) {
   for (size_t index = 0; index < warps.size(); ++index) {
     Warp& warp = warps[index];
@@ -38,6 +39,7 @@ void Program::start(Grid program_id) {
   id = program_id;
   timeline.reset(static_cast<int>(warps.size()));
   shared.reset();
+  tensor_memory.reset();
   mbarriers.clear();
   spare_registers_ = 0;
   for (Warp& warp : warps) {
@@ -50,6 +52,7 @@ void Program::start(Grid program_id) {
     warp.copies = {};
     warp.stores = {};
     warp.products = {};
+    warp.tmem = {};
     if (launch.has_group_mma) std::ranges::fill(warp.notes, Note{});
     for (size_t i = 0; i < function.body.arguments.size(); ++i) {
       const ir::Value argument = function.body.arguments[i];
@@ -161,6 +164,7 @@ bool Program::release_barrier() {
 void Program::finish() {
   try {
     finish_copies(*this);
+    tensor_memory.require_freed();
   } catch (const KernelFault& fault) {
     fail(fault.what(), nullptr);
   }

@@ -11,6 +11,7 @@
 #include "check/simulator/global_memory.h"
 #include "check/simulator/lanes.h"
 #include "check/simulator/shared_memory.h"
+#include "check/simulator/tensor_memory.h"
 #include "check/simulator/timeline.h"
 #include "despina/ir/function.h"
 #include "despina/launch.h"
@@ -91,6 +92,7 @@ struct Warp {
   Groups<PendingCopy> copies;
   Groups<PendingStore> stores;
   Groups<bool> products;
+  TmemWork tmem;
 
   Lanes all() const { return Lanes::first(width); }
   Row operator[](ir::Value value) const { return {&cells[size_t{value.id} * width], width}; }
@@ -147,6 +149,7 @@ class Program {
   Grid id{};
   Timeline timeline;
   SharedMemory shared;
+  TensorMemory tensor_memory;
   std::map<uint32_t, Mbarrier> mbarriers;
   std::vector<Warp> warps;
   /// Room for values that move all at once.
@@ -183,6 +186,7 @@ void execute(Program& program, Warp& warp, const ir::Op& op);
 void run_control_op(Program& program, Warp& warp, const ir::Op& op);
 void run_memory_op(Program& program, Warp& warp, const ir::Op& op);
 void run_matrix_op(Program& program, Warp& warp, const ir::Op& op);
+void run_tcgen05_op(Program& program, Warp& warp, const ir::Op& op);
 void run_wave_mma(Warp& warp, const ir::Op& op);
 void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
 void run_print(Program& program, Warp& warp, const ir::Op& op);

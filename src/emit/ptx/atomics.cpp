@@ -95,7 +95,8 @@ void write_bf16_add_by_swapping(Kernel& kernel, const Op& op, Operand old, Addre
   kernel.place(retry);
   const Operand expected = kernel.compute(Width::B16, "mov.b16", old);
   const Operand one = kernel.compute(Width::B16, "mov.b16", kOne);
-  const Operand sum = kernel.compute(Width::B16, "fma.rn.bf16", value, one, expected);
+  const Operand sum = kernel.registers.fresh(Width::B16);
+  write_arithmetic(kernel, "fma.rn", "bf16", sum, std::array{value, one, expected});
   kernel.line("atom.#.global.cas.b16 #,#,#,#", semantics(op), old, address, expected, sum);
   kernel.line("@# bra $L#", kernel.compute(Width::Predicate, "setp.ne.b16", old, expected), retry);
   kernel.place(end);

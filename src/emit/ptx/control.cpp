@@ -257,6 +257,15 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::TensorWait:
     case Opcode::TensorPrefetch: return write_tensor_op(kernel, op);
 
+    case Opcode::Tcgen05Alloc:
+    case Opcode::Tcgen05Free:
+    case Opcode::Tcgen05Load:
+    case Opcode::Tcgen05Store:
+    case Opcode::Tcgen05Sync:
+    case Opcode::Tcgen05Mma:
+    case Opcode::Tcgen05Commit: return write_tcgen05_op(kernel, op);
+
+    case Opcode::MmaScaled:
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::MmaSync:

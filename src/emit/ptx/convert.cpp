@@ -91,8 +91,7 @@ Operand f32_rounded_to_odd(Kernel& kernel, Operand operand, std::string_view typ
 void write_from_f32(Kernel& kernel, Operand result, Operand x, Scalar to, Rounding rounding) {
   if (to == Scalar::F32) return kernel.move(result, x);
   if (to == Scalar::F64) return kernel.line("cvt.f64.f32 #,#", result, x);
-  if (!is_fp8(to))
-    return kernel.line("cvt.#.#.f32 #,#", name_of(rounding), float_type(to), result, x);
+  if (!is_fp8(to)) return write_narrowing(kernel, result, x, to, rounding);
   if (rounding == Rounding::NearestEven && converts_fp8(kernel)) {
     return kernel.line("cvt.rn.satfinite.#x2.f32 #,#,#", float_type(to), result, x, x);
   }
@@ -157,7 +156,7 @@ void write_from_integer(Kernel& kernel, const Op& op) {
   } else {
     wide = f32_rounded_to_odd(kernel, x, type);
   }
-  kernel.line("cvt.rn.bf16.f32 #,#", kernel.out(op), wide);
+  write_narrowing(kernel, kernel.out(op), wide, to, Rounding::NearestEven);
 }
 
 // ---- Integers ----
@@ -243,6 +242,13 @@ void write_convert_pair(Kernel& kernel, const Op& op) {
   const auto to = op.attribute<Scalar>(0);
   const Operand low = kernel.in_register(op.operands[0]);
   const Operand high = kernel.in_register(op.operands[1]);
+  if (!is_fp8(to) && !kernel.dialect.try_use(kAmpereFloats)) {
+    const Operands halves = {kernel.registers.fresh(Width::B16),
+                             kernel.registers.fresh(Width::B16)};
+    write_narrowing(kernel, halves[0], low, to, Rounding::NearestEven);
+    write_narrowing(kernel, halves[1], high, to, Rounding::NearestEven);
+    return kernel.line("mov.b32 #,#", kernel.out(op), halves);
+  }
   if (!is_fp8(to) || converts_fp8(kernel)) {
     return kernel.line("cvt.rn#.#x2.f32 #,#,#", is_fp8(to) ? ".satfinite" : "", float_type(to),
                        kernel.out(op), high, low);

@@ -1,32 +1,13 @@
 #include "emit/ptx/dialect.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "despina/error.h"
+#include "target/nvidia.h"
 
 namespace despina::emit::nvptx {
 namespace {
-
-struct Architecture {
-  int capability;
-  int first_version;
-};
-
-/// A GPU that is missing here runs the text of the one before it.
-constexpr std::array<Architecture, 12> kArchitectures = {{{80, 70},
-                                                          {86, 71},
-                                                          {87, 74},
-                                                          {88, 90},
-                                                          {89, 78},
-                                                          {90, 78},
-                                                          {100, 86},
-                                                          {103, 88},
-                                                          {107, 94},
-                                                          {110, 90},
-                                                          {120, 87},
-                                                          {121, 88}}};
 
 constexpr int kNoLimit = std::numeric_limits<int>::max();
 constexpr int kFirstSpecificVersion = 80;
@@ -41,14 +22,14 @@ std::string dotted(int version) {
 
 Dialect::Dialect(const Target& target)
     : limit_(target.ptx_limit == 0 ? kNoLimit : target.ptx_limit) {
-  for (const auto [capability, first_version] : kArchitectures) {
-    if (capability > target.capability || first_version > limit_) continue;
-    capability_ = capability;
-    version_ = first_version;
+  for (const NvidiaGpu& gpu : nvidia_gpus()) {
+    if (gpu.capability > target.capability || gpu.first_ptx > limit_) continue;
+    capability_ = gpu.capability;
+    version_ = gpu.first_ptx;
   }
   if (capability_ == 0) {
     throw CompileError(
-        "Despina needs sm_80 and PTX 7.0 (CUDA 11.0) or later, but the target is sm_" +
+        "Despina needs sm_75 and PTX 7.0 (CUDA 11.0) or later, but the target is sm_" +
         std::to_string(target.capability) + " with PTX " + dotted(target.ptx_limit));
   }
   is_exact_ = capability_ == target.capability;
@@ -56,18 +37,19 @@ Dialect::Dialect(const Target& target)
 
 bool Dialect::try_use(const Feature& feature) {
   if (feature.capability > capability_ || feature.version > limit_) return false;
-  if (feature.hopper_only && (capability_ != 90 || !is_exact_)) return false;
+  const bool is_specific = feature.last_capability != 0;
+  if (is_specific && (capability_ > feature.last_capability || !is_exact_)) return false;
   version_ = std::max(version_, feature.version);
-  is_specific_ = is_specific_ || feature.hopper_only;
+  is_specific_ = is_specific_ || is_specific;
   return true;
 }
 
 void Dialect::use(const Feature& feature) {
   if (try_use(feature)) return;
   std::string message = std::string(feature.name) + " needs sm_" +
-                        std::to_string(feature.capability) + (feature.hopper_only ? "a" : "") +
-                        " and PTX " + dotted(feature.version) + ", but the target is " +
-                        architecture();
+                        std::to_string(feature.capability) +
+                        (feature.last_capability != 0 ? "a" : "") + " and PTX " +
+                        dotted(feature.version) + ", but the target is " + architecture();
   if (limit_ != kNoLimit) message += " with PTX up to " + dotted(limit_);
   throw CompileError(message);
 }

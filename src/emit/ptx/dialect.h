@@ -12,10 +12,13 @@ struct Feature {
   std::string_view name;
   int capability = 0;
   int version = 0;
-  bool hopper_only = false;
+  /// If not zero, it exists only under the names such as sm_90a, from `capability` to this.
+  int last_capability = 0;
 };
 
-constexpr Feature kManyParameters{"passing more than 4,352 bytes of parameters", 80, 81};
+constexpr Feature kManyParameters{"passing more than 4,352 bytes of parameters", 75, 81};
+constexpr Feature kAmpereFloats{"arithmetic on bf16, or a minimum of f16 or with NaN", 80, 70};
+constexpr Feature kWideMma{"mma with 32 bytes of K", 80, 70};
 constexpr Feature kEvictionHints{"an eviction policy", 80, 74};
 constexpr Feature kIgnoreSource{"cp.async with a predicate", 80, 75};
 constexpr Feature kAdaFp8Conversions{"fp8 conversion", 89, 81};
@@ -30,8 +33,12 @@ constexpr Feature kVectorAtomics{"an atomic on a vector", 90, 81};
 constexpr Feature kMbarriers{"an mbarrier", 80, 71};
 constexpr Feature kSuspendingWait{"mbarrier.try_wait", 90, 78};
 constexpr Feature kTensorCopies{"a tensor copy", 90, 80};
-constexpr Feature kSetRegisters{"setmaxnreg", 90, 80, true};
-constexpr Feature kGroupMma{"wgmma", 90, 80, true};
+constexpr Feature kSetRegisters{"setmaxnreg", 90, 80, 121};
+constexpr Feature kGroupMma{"wgmma", 90, 80, 90};
+constexpr Feature kLocalTensorCopies{"a tensor copy to shared::cta", 100, 86};
+constexpr Feature kTensorMemory{"tcgen05", 100, 86, 110};
+constexpr Feature kScaledTensorMemory{"tcgen05 with block scales", 100, 88, 110};
+constexpr Feature kScaledMma{"mma with block scales", 120, 87, 121};
 
 /// The PTX that a target accepts, and how much of it a kernel has used.
 class Dialect {

@@ -19,7 +19,7 @@ Operand float_operand(Kernel& kernel, ir::Value value) {
 
 Operand negated(Kernel& kernel, Operand operand, Scalar scalar) {
   const Operand result = kernel.registers.fresh(operand.width);
-  kernel.line("neg.# #,#", float_type(scalar), result, operand);
+  write_arithmetic(kernel, "neg", float_type(scalar), result, {&operand, 1});
   return result;
 }
 
@@ -36,8 +36,8 @@ bool write_fused(Kernel& kernel, const Op& op) {
     Operand& subtracted = on_right ? factor : term;
     subtracted = negated(kernel, subtracted, scalar);
   }
-  kernel.line("fma.rn.# #,#,#,#", float_type(scalar), kernel.out(op), factor,
-              kernel.in(product->operands[1]), term);
+  const std::array operands = {factor, kernel.in(product->operands[1]), term};
+  write_arithmetic(kernel, "fma.rn", float_type(scalar), kernel.out(op), operands);
   return true;
 }
 
@@ -66,23 +66,24 @@ void write_bf16_as_fma(Kernel& kernel, const Op& op, std::string_view mnemonic) 
 void write_rounded(Kernel& kernel, const Op& op, std::string_view mnemonic) {
   if (write_fused(kernel, op)) return;
   const std::string_view type = arithmetic_type(kernel, op);
-  if (type.starts_with("bf16") && !kernel.dialect.try_use(kBf16Instructions)) {
+  const bool lacks_it = type.starts_with("bf16") && !kernel.dialect.try_use(kBf16Instructions);
+  if (lacks_it && kernel.dialect.try_use(kAmpereFloats)) {
     return write_bf16_as_fma(kernel, op, mnemonic);
   }
   // The assembler fuses only what names no rounding.
   const std::string_view rounding = kernel.options.fp_fusion ? "" : ".rn";
   const Operand a = float_operand(kernel, op.operands[0]);
   const Operand b = float_operand(kernel, op.operands[1]);
-  kernel.line("##.# #,#,#", mnemonic, rounding, type, kernel.out(op), a, b);
+  write_arithmetic(kernel, std::string(mnemonic).append(rounding), type, kernel.out(op),
+                   std::array{a, b});
 }
 
 void write_plain(Kernel& kernel, const Op& op, std::string_view mnemonic) {
   std::array<Operand, 3> operands;
   for (size_t i = 0; i < op.operands.size(); ++i)
     operands[i] = float_operand(kernel, op.operands[i]);
-  kernel.body.add("#.# #", mnemonic, arithmetic_type(kernel, op), kernel.out(op));
-  for (size_t i = 0; i < op.operands.size(); ++i) kernel.body.add(",#", operands[i]);
-  kernel.line("");
+  write_arithmetic(kernel, mnemonic, arithmetic_type(kernel, op), kernel.out(op),
+                   std::span(operands).first(op.operands.size()));
 }
 
 /// There is no min.NaN or max.NaN for f64.

@@ -91,6 +91,11 @@ Kernel::Kernel(const ir::Function& function, const Target& target, const Options
       files(function.names.size()),
       definitions_(ir::definitions(function)),
       negations_(possible_negations(function)) {
+  if (target.patience_ms != 0) {
+    deadline = registers.fresh(Width::B64);
+    preamble.add("mov.u64 #,%globaltimer;\nadd.s64 #,#,#;\n", deadline, deadline, deadline,
+                 int64_t{target.patience_ms} * 1'000'000);
+  }
   for (const ir::Op* op : definitions_) {
     if (op == nullptr) continue;
     has_group_mma |= op->code == Opcode::Wgmma;

@@ -100,6 +100,8 @@ class Kernel {
   std::vector<bool> files;
   /// The libdevice functions whose bodies are written in place of each call.
   std::map<std::string, const LibraryFunction*> spliced;
+  /// The time at which waits give up, if the target has a patience.
+  Operand deadline;
   bool has_group_mma = false;
   bool prints = false;
   bool asserts = false;
@@ -137,11 +139,19 @@ void write_atomic_op(Kernel& kernel, const ir::Op& op);
 void write_mbarrier_op(Kernel& kernel, const ir::Op& op);
 void write_tensor_op(Kernel& kernel, const ir::Op& op);
 void write_matrix_op(Kernel& kernel, const ir::Op& op);
+void write_tcgen05_op(Kernel& kernel, const ir::Op& op);
 void write_diagnostic(Kernel& kernel, const ir::Op& op);
 void write_inline_assembly(Kernel& kernel, const ir::Op& op);
 
 /// An i1 or i8 extended to fill a 16-bit register; any other integer as it is.
 Operand extended(Kernel& kernel, ir::Value value, bool is_signed);
+/// Writes a float instruction such as "min.NaN" on a `type` such as "f16x2", or on sm_75 whatever
+/// stands for one that it lacks.
+void write_arithmetic(Kernel& kernel, std::string_view mnemonic, std::string_view type,
+                      Operand result, std::span<const Operand> operands);
+/// Converts an f32 to f16 or bf16.
+void write_narrowing(Kernel& kernel, Operand result, Operand x, ir::Scalar to,
+                     ir::Rounding rounding);
 /// A float of at most 32 bits, exactly, as an f32.
 Operand as_f32(Kernel& kernel, Operand operand, ir::Scalar scalar);
 

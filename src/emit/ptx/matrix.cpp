@@ -55,19 +55,72 @@ void write_double_mma(Kernel& kernel, const Op& op) {
   }
 }
 
+/// sm_75 takes 16 bytes of K at a time, and of integers only 8 rows.
+void write_narrow_mma(Kernel& kernel, const Op& op) {
+  const auto scalar = op.attribute<Scalar>(0);
+  if (scalar != Scalar::F16 && scalar != Scalar::I8) kernel.dialect.use(kWideMma);
+  const std::span operands(op.operands);
+  const Operands a = kernel.in_registers(operands.subspan(0, 4));
+  const Operands b = kernel.in_registers(operands.subspan(4, 2));
+  const Operands c = kernel.in_registers(operands.subspan(6));
+  const Operands d = kernel.outs(op);
+  for (size_t k = 0; k < 2; ++k) {
+    const Operands& before = k == 0 ? c : d;
+    if (scalar == Scalar::F16) {
+      kernel.line("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 #,{#,#},{#},#", d, a[2 * k],
+                  a[2 * k + 1], b[k], before);
+      continue;
+    }
+    for (size_t rows = 0; rows < 2; ++rows) {
+      kernel.line("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {#,#},{#},{#},{#,#}", d[2 * rows],
+                  d[2 * rows + 1], a[2 * k + rows], b[k], before[2 * rows], before[2 * rows + 1]);
+    }
+  }
+}
+
+Operands sums_written_last(Kernel& kernel, const Op& op) {
+  Operands sums;
+  for (const ir::Value result : op.results) {
+    sums.push_back(kernel.registers.define(result, Registers::Writes::Last));
+  }
+  return sums;
+}
+
+void write_scaled_mma(Kernel& kernel, const Op& op) {
+  constexpr std::array<std::string_view, 4> kFormats = {"", "e4m3", "e5m2", "e2m1"};
+  kernel.dialect.use(kScaledMma);
+  const std::span operands(op.operands);
+  const Operands a = kernel.in_registers(operands.subspan(0, 4));
+  const Operands b = kernel.in_registers(operands.subspan(4, 2));
+  const Operands c = kernel.in(operands.subspan(6, 4));
+  const Operands scales = kernel.in_registers(operands.subspan(10));
+  const bool takes_pairs =
+      op.attribute<ir::Microformat>(ir::kScaledFormatA) == ir::Microformat::E2M1;
+  const bool is_nvfp4 = op.attribute<Scalar>(ir::kScaledScalar) == Scalar::F8E4;
+  const int64_t byte = op.attribute(ir::kScaledByte);
+  kernel.line(
+      "mma.sync.aligned.m16n8k#.row.col.kind::#.block_scale.scale_vec::#X.f32.#.#.f32.# "
+      "#,#,#,#,#,{#,#},#,{#,#}",
+      takes_pairs ? 64 : 32, takes_pairs ? "mxf4nvf4" : "mxf8f6f4",
+      is_nvfp4      ? 4
+      : takes_pairs ? 2
+                    : 1,
+      kFormats.at(op.attribute(ir::kScaledFormatA)), kFormats.at(op.attribute(ir::kScaledFormatB)),
+      is_nvfp4 ? "ue4m3" : "ue8m0", sums_written_last(kernel, op), a, b, c, scales[0], byte,
+      op.attribute(ir::kScaledLanesA), scales[1], byte, op.attribute(ir::kScaledLaneB));
+}
+
 void write_mma(Kernel& kernel, const Op& op) {
   const auto a_scalar = op.attribute<Scalar>(0);
   const auto b_scalar = op.attribute<Scalar>(1);
+  if (!kernel.dialect.try_use(kWideMma)) return write_narrow_mma(kernel, op);
   if (a_scalar == Scalar::F64) return write_double_mma(kernel, op);
   if (a_scalar == Scalar::F8E4 || a_scalar == Scalar::F8E5) kernel.dialect.use(kFp8Mma);
   const std::span operands(op.operands);
   const Operands a = kernel.in_registers(operands.subspan(0, 4));
   const Operands b = kernel.in_registers(operands.subspan(4, 2));
   const Operands c = kernel.in(operands.subspan(6));
-  Operands d;
-  for (const ir::Value result : op.results) {
-    d.push_back(kernel.registers.define(result, Registers::Writes::Last));
-  }
+  const Operands d = sums_written_last(kernel, op);
   const std::string_view sum = sum_type(a_scalar);
   kernel.line("mma.sync.aligned.m16n8k#.row.col.#.#.#.# #,#,#,#",
               kBytesOfK / ir::byte_width(a_scalar), sum, factor_type(a_scalar),
@@ -140,6 +193,7 @@ void write_matrix_op(Kernel& kernel, const Op& op) {
     case Opcode::LoadMatrix: return write_load_matrix(kernel, op);
     case Opcode::StoreMatrix: return write_store_matrix(kernel, op);
     case Opcode::MmaSync: return write_mma(kernel, op);
+    case Opcode::MmaScaled: return write_scaled_mma(kernel, op);
     default: return write_group_op(kernel, op);
   }
 }

@@ -18,6 +18,10 @@ void write_wait(Kernel& kernel, const Op& op, Address address) {
   kernel.line("mbarrier.#_wait.parity.shared.b64 #,#,#",
               kernel.dialect.try_use(kSuspendingWait) ? "try" : "test", done, address,
               kernel.in(op.operands[2]));
+  if (kernel.deadline) {
+    const Operand now = kernel.compute(Width::B64, "mov.u64", "%globaltimer");
+    kernel.line("setp.gt.or.u64 #,#,#,#", done, now, kernel.deadline, done);
+  }
   kernel.line("@!# bra $L#", done, retry);
   if (predicate.is_register()) kernel.place(end);
 }
@@ -41,10 +45,10 @@ void write_box_copy(Kernel& kernel, const Op& op) {
     return kernel.line("#cp.async.bulk.tensor.#d.global.shared::cta.bulk_group [#,#],#", guard,
                        coordinates.size(), map, coordinates, box);
   }
-  kernel.line(
-      "#cp.async.bulk.tensor.#d.shared::cluster.global.mbarrier::complete_tx::bytes #,[#,#],#",
-      guard, coordinates.size(), box, map, coordinates,
-      kernel.address(op.operands[2], op.attribute(4)));
+  kernel.line("#cp.async.bulk.tensor.#d.shared::#.global.mbarrier::complete_tx::bytes #,[#,#],#",
+              guard, coordinates.size(),
+              kernel.dialect.try_use(kLocalTensorCopies) ? "cta" : "cluster", box, map, coordinates,
+              kernel.address(op.operands[2], op.attribute(4)));
 }
 
 void write_box_prefetch(Kernel& kernel, const Op& op) {

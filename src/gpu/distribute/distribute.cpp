@@ -11,6 +11,7 @@
 #include "gpu/distribute/footprints.h"
 #include "gpu/distribute/global_memory.h"
 #include "gpu/distribute/pipes.h"
+#include "gpu/distribute/tcgen05.h"
 #include "gpu/distribute/uncommon.h"
 
 namespace despina::gpu {
@@ -147,6 +148,7 @@ class Distributor {
         return values_.define(op.result(), share_from_owner(out_, {own}, Layout{}));
       }
       default:
+        if (lower_tensor_memory(out_, values_, op)) return;
         if (lower_asynchronous(out_, values_, op, [&](const Region& inner) { lower_all(inner); }))
           return;
         pass_on({.code = op.code, .attributes = op.attributes, .text = op.text}, op);
@@ -216,8 +218,13 @@ class Distributor {
 
   Values multiply(const Op& op) {
     const auto [a, b, c] = std::array{op.operands[0], op.operands[1], op.operands[2]};
-    const Product product{MmaShape(scheduled_, op), mma_layouts(scheduled_, op), registers(a),
-                          registers(b), registers(c)};
+    Product product{MmaShape(scheduled_, op), mma_layouts(scheduled_, op), registers(a),
+                    registers(b), registers(c)};
+    if (has_scales(op)) {
+      product.scales = {registers(op.operands[kMmaOperands]), registers(op.operands.back())};
+      product.groups = static_cast<uint32_t>(scheduled_.type(op.operands.back()).dim(1));
+      product.formats = {op.attribute(kMmaFormatA), op.attribute(kMmaFormatB)};
+    }
     const auto suits = [&](Value operand, const Layout& wanted) {
       return registers(operand).empty() || layout_of(operand) == wanted;
     };
@@ -232,6 +239,7 @@ class Distributor {
         const SharedTile left = values_.matrix_of(a).tile;
         return multiply_by_threads(out_, product, left, values_.matrix_of(b).tile);
       }
+      case Instruction::Tcgen05: internal_error("tcgen05's sums are not in tensor memory");
       case Instruction::Wgmma: break;
     }
     const int64_t coarse_limit = op.attribute(kMmaCoarseLimit);
@@ -240,8 +248,10 @@ class Distributor {
     return multiply_by_groups(out_, product, left, values_.matrix_of(b), coarse_limit);
   }
 
-  /// Buffers have no registers.
+  /// Buffers have no registers. A warp that has seen a commit arrive needs no barrier to reuse
+  /// them.
   void lower_mma_wait(const Op& op) {
+    if (out_.target.tensor_memory) return;
     pass_on({.code = Opcode::WgmmaWait, .attributes = values_.with_buffers(op)}, op);
   }
 

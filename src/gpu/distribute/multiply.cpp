@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gpu/distribute/descriptors.h"
 #include "gpu/plan/model.h"
 
 namespace despina::gpu {
@@ -89,46 +90,6 @@ Values pick(const Values& tile, const std::vector<uint32_t>& registers) {
 void put(Values& tile, const std::vector<uint32_t>& registers, const Values& values) {
   for (size_t i = 0; i < registers.size(); ++i) tile[registers[i]] = values[i];
 }
-
-/// Makes the descriptors of the pieces of one operand that a warp group reads.
-class Descriptors {
- public:
-  /// `own` has the thread bits that move a group across the operand; `one_deeper` is the flat
-  /// index of the second element along K.
-  Descriptors(ThreadBuilder& out, const SharedMatrix& matrix, const Layout& own,
-              uint32_t one_deeper)
-      : out_(out), matrix_(matrix) {
-    const SharedLayout& layout = matrix.tile.layout;
-    is_transposed_ =
-        static_cast<int>(layout.offset_of(one_deeper)) != byte_width(matrix.tile.element);
-    std::array<uint32_t, kMaxThreadBits> terms{};
-    for (int t = out.block.lane_bits + 2; t < out.block.thread_bits; ++t) {
-      terms[t] = layout.offset_of(mask_of(own.thread[t]));
-    }
-    const Value address = out.binary(Opcode::Add, matrix.tile.base, out.warp_sum(terms));
-    start_ = out.binary(Opcode::ShrU, out.binary(Opcode::And, address, kAddressMask), 4);
-  }
-
-  bool is_transposed() const { return is_transposed_; }
-
-  Value at(uint32_t index) const {
-    // Offsets count 16 bytes. The leading one leads to the next panel, the other eight rows down.
-    const int64_t leading = is_transposed_ ? matrix_.panel_bytes >> 4 & 0x3FFF : 1;
-    const int64_t low = matrix_.tile.layout.offset_of(index) >> 4 | leading << 16;
-    const int64_t swizzle = 8 - log2_of(matrix_.row_bytes);
-    const int64_t high = 8 * matrix_.row_bytes >> 4 | swizzle << 30;
-    return out_.make(Opcode::Pack, Scalar::I64,
-                     {out_.binary(Opcode::Add, start_, low), out_.i32(high)});
-  }
-
- private:
-  static constexpr int64_t kAddressMask = 0x3FFFF;
-
-  ThreadBuilder& out_;
-  const SharedMatrix& matrix_;
-  bool is_transposed_;
-  Value start_;
-};
 
 class GroupProduct {
  public:
@@ -248,6 +209,31 @@ Values add_products(ThreadBuilder& out, const Product& product, uint32_t depth) 
   return sums;
 }
 
+/// Makes an MmaSync apply the scales of its rows and columns, from byte `k` of K on.
+void add_scales(ThreadBuilder& out, const Product& product, MmaShape::Position at, uint32_t k,
+                Op& mma) {
+  constexpr uint32_t kInWord = 4;
+  const uint32_t groups = product.groups;
+  const uint32_t first = k * groups / product.shape.k;
+  mma.code = Opcode::MmaScaled;
+  mma.attributes = product.formats;
+  append(mma.attributes, {attribute(out.scalar(product.scales[0][0])), first % kInWord});
+  for (size_t side = 0; side < 2; ++side) {
+    const Layout& layout = product.layouts.scales.at(side);
+    const uint32_t line = (side == 0 ? at.row : at.column) * groups;
+    Values bytes;
+    for (uint32_t i = 0; i < kInWord; ++i) {
+      const uint32_t group = (first / kInWord * kInWord + i) % groups;
+      bytes.push_back(product.scales.at(side)[layout.register_of(line + group)]);
+    }
+    mma.operands.push_back(out.to_words(bytes)[0]);
+    const auto selects = [&](int lane_bit) {
+      return (line & mask_of(layout.thread[lane_bit])) != 0 ? 1 : 0;
+    };
+    mma.attributes.push_back(side == 0 ? selects(1) : selects(0) + 2 * selects(1));
+  }
+}
+
 /// How much of K one iteration of multiply-adds covers.
 uint32_t depth_of_body(const Tuning& tuning, const Product& product) {
   const size_t wanted =
@@ -305,6 +291,7 @@ Values multiply_by_warps(ThreadBuilder& out, const Product& product) {
              .attributes = scalars};
       append(mma.operands, fragments.of_b(batch, k, column));
       append(mma.operands, pick(sums, registers));
+      if (product.groups != 0) add_scales(out, product, {batch, row, column}, k, mma);
       put(sums, registers, out.add(std::move(mma), types));
     }
   }

@@ -16,6 +16,10 @@ struct Product {
   ir::Values a;
   ir::Values b;
   ir::Values c;
+  // Any block scales: those of a and of b, how many there are along K, and both Microformats.
+  std::array<ir::Values, 2> scales{};
+  uint32_t groups = 0;
+  ir::Attributes formats{};
 };
 
 /// With multiply-adds, in a loop over K that reads its operands a few steps at a time. Unrolled, a

@@ -1,6 +1,7 @@
 #include "gpu/distribute/pipes.h"
 
 #include "gpu/buffers.h"
+#include "gpu/queries.h"
 
 namespace despina::gpu {
 
@@ -33,6 +34,10 @@ class AsyncWriter {
       case Opcode::PipeExpect: expect(); break;
       case Opcode::PipeWait: wait(mbarriers_of(op_), here().stage, 0, here().phase); break;
       case Opcode::PipeRelease: release(); break;
+      case Opcode::PipeCommit:
+        commit(mbarriers_of(op_), here().stage, holds_sums() ? 0 : stages_of(op_.operands[1]));
+        break;
+      case Opcode::TmemCommit: commit(op_.operands[0], scalar(1), op_.attribute(0)); break;
       case Opcode::TmaLoad: load(); break;
       case Opcode::TmaStore: store(); break;
       case Opcode::TmaPrefetch: prefetch(); break;
@@ -137,20 +142,45 @@ class AsyncWriter {
                 place(mbarriers, first));
   }
 
+  /// The same lane is always elected, so it is the one that started the products.
+  void commit(Value mbarriers, Value index, int64_t first) const {
+    const Value elected = out_.make(Opcode::Elect, Scalar::I1, {});
+    out_.effect(Opcode::Tcgen05Commit, {address(mbarriers, index), elected},
+                place(mbarriers, first));
+  }
+
   // ---- Pipes ----
+
+  bool holds_sums() const {
+    const Op& creation = *values_.definitions[op_.operands[0].id];
+    return scheduled_.type(creation.operands[0]).kind() == Kind::Tmem;
+  }
+
+  bool is_freed_by_commits() const {
+    return out_.target.tensor_memory && !holds_sums() &&
+           contains(scheduled_.body, [&](const Op& op) {
+             return op.code == Opcode::PipeCommit && op.operands[0] == op_.operands[0];
+           });
+  }
 
   Value mbarriers_of(const Op& on_pipe) const {
     return values_.definitions[on_pipe.operands[0].id]->operands.back();
   }
 
   void create() const {
-    for (const Value part : op_.operands)
+    for (const Value part : op_.operands) {
+      if (scheduled_.type(part).kind() == Kind::Tmem) continue;
       out_.function().buffers[values_.buffer(part)].is_piped = true;
+    }
   }
 
-  /// A stage is free once all have moved on to the next, a lap ago.
+  /// A stage is free once all have moved on to the next, a lap ago. A commit frees it directly.
   void acquire() const {
     const Value position = op_.operands[1];
+    if (is_freed_by_commits()) {
+      const Value lap_before = out_.binary(Opcode::Xor, here().phase, 1);
+      return wait(mbarriers_of(op_), here().stage, stages_of(position), lap_before);
+    }
     const Op* source = values_.definitions[position.id];
     const bool is_ahead = source != nullptr && source->code == Opcode::CursorAhead;
     Cursor releasing = is_ahead ? cursor_of(source->operands[0]) : next(position);
@@ -254,12 +284,14 @@ class AsyncWriter {
     const int first_producer = out_.block.warps();
     out_.when(out_.compare(Predicate::Ge, warp, first_producer), [&] {
       set_registers(0);
-      out_.when(out_.compare(Predicate::Eq, warp, first_producer),
-                [&] { lower_region(op_.regions[0]); });
+      for (int role = 0; role + 1 < std::ssize(op_.regions); ++role) {
+        out_.when(out_.compare(Predicate::Eq, warp, first_producer + role),
+                  [&] { lower_region(op_.regions[role]); });
+      }
       out_.effect(Opcode::Exit, {});
     });
     set_registers(1);
-    lower_region(op_.regions[1]);
+    lower_region(op_.regions.back());
   }
 
   ThreadBuilder& out_;

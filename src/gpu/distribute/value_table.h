@@ -41,6 +41,7 @@ class ValueTable {
 
   const ir::Function& scheduled;
   const Definitions definitions;
+  ir::Value tmem_address;  ///< What the latest TmemOpen read.
 
  private:
   size_t register_count(ir::Value value) const;

@@ -36,6 +36,7 @@ std::vector<SharedUse> shared_uses(const Op& op) {
     case Opcode::StoreMatrix:
     case Opcode::CpAsync:
     case Opcode::TensorLoad:
+    case Opcode::Tcgen05Alloc:
     case Opcode::MbarInit:
     case Opcode::MbarInvalidate: add(Kind::Write, 0, 1); break;
     case Opcode::AddShared: add(Kind::Add, 0, 1); break;

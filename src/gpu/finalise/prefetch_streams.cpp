@@ -32,7 +32,7 @@ bool may_acquire(const Op& op) {
 bool waits_for_each_tile(const Op& loop) {
   const auto hinders = [](const Op& op) {
     return op.code == Opcode::For || op.code == Opcode::MmaSync || op.code == Opcode::Wgmma ||
-           may_acquire(op);
+           op.code == Opcode::MmaScaled || op.code == Opcode::Tcgen05Mma || may_acquire(op);
   };
   if (loop.code != Opcode::For) return false;
   const Region& body = loop.regions[0];

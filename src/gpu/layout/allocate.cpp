@@ -6,6 +6,7 @@
 #include "gpu/buffers.h"
 #include "gpu/layout/layout.h"
 #include "gpu/plan/model.h"
+#include "gpu/tensor_memory.h"
 
 namespace despina::gpu {
 
@@ -23,7 +24,7 @@ struct Lifetime {
 
 struct Allocation {
   Op* op;
-  int64_t bytes;
+  int64_t bytes;  ///< Or columns of tensor memory.
   int alignment;
   Lifetime lifetime;
   int64_t offset = 0;
@@ -31,7 +32,8 @@ struct Allocation {
 
 class Liveness {
  public:
-  explicit Liveness(Function& function) : function_(function), definitions_(definitions(function)) {
+  Liveness(Function& function, Opcode alloc)
+      : function_(function), alloc_(alloc), definitions_(definitions(function)) {
     visit(function.body);
     // What one iteration leaves in a buffer for after the loop must outlast the later iterations.
     for (const Lifetime& loop : loops_) {
@@ -71,10 +73,12 @@ class Liveness {
   void visit(Region& region) {
     for (Op& op : region.ops) {
       const int start = ++position_;
-      if (op.code == Opcode::Alloc) {
+      if (op.code == alloc_) {
         const Type& type = function_.type(op.result());
         numbers_[op.result().id] = allocations_.size();
-        allocations_.push_back({&op, bytes_of(type), alignment_of(type)});
+        allocations_.push_back(alloc_ == Opcode::Alloc
+                                   ? Allocation{&op, bytes_of(type), alignment_of(type)}
+                                   : Allocation{&op, columns_of(type), kTmemAlignment});
       }
       touch_all_of(op);
       for (Region& inner : op.regions) visit(inner);
@@ -89,6 +93,7 @@ class Liveness {
   }
 
   const Function& function_;
+  const Opcode alloc_;
   const Definitions definitions_;
   std::vector<Allocation> allocations_;
   std::unordered_map<uint32_t, size_t> numbers_;
@@ -137,8 +142,15 @@ std::vector<Allocation> with_small_ones_apart(std::vector<Allocation> allocation
 
 }  // namespace
 
+int64_t assign_columns(Function& function) {
+  std::vector<Allocation> allocations = Liveness(function, Opcode::TmemAlloc).allocations();
+  const int64_t columns = pack(allocations);
+  for (const Allocation& each : allocations) each.op->attributes = {each.offset};
+  return columns;
+}
+
 void allocate_shared_memory(Function& function, const Context& context) {
-  std::vector<Allocation> tight = Liveness(function).allocations();
+  std::vector<Allocation> tight = Liveness(function, Opcode::Alloc).allocations();
   std::vector<Allocation> roomy = with_small_ones_apart(tight, context.tuning());
   const bool has_room = pack(roomy) <= shared_budget(function, context.target);
   if (!has_room) pack(tight);

@@ -108,6 +108,10 @@ class LayoutWriter {
     const Value sums = tiles_.get(op.operands[2], layouts.c);
     const Value a = tiles_.get(op.operands[0], layouts.a);
     fresh.operands = {a, tiles_.get(op.operands[1], layouts.b), sums};
+    for (size_t side = 0; side < op.operands.size() - kMmaOperands; ++side) {
+      fresh.operands.push_back(
+          tiles_.get(op.operands[kMmaOperands + side], layouts.scales.at(side)));
+    }
     fresh.results = {tiles_.define(op.result(), layouts.c)};
   }
 
@@ -121,6 +125,9 @@ class LayoutWriter {
   }
 
   void write_plain(const Op& op, Op& fresh) {
+    if (op.code == Opcode::TmemMma && context_.remarks != nullptr) {
+      remark(op, describe_tmem_mma(function_, op));
+    }
     const Layout layout = layout_of(op);
     fresh.operands = op.operands;
     const bool gathers = op.code == Opcode::Gather;

@@ -13,6 +13,7 @@
 #include "gpu/layout/traffic.h"
 #include "gpu/mma/mma.h"
 #include "gpu/plan/masked_tails.h"
+#include "gpu/tensor_memory.h"
 
 namespace despina::gpu {
 
@@ -174,7 +175,7 @@ class Assigner {
     if (op.code == Opcode::MmaWait) {
       for (size_t i = 0; i < op.results.size(); ++i) join(op.results[i].id, op.operands[i]);
     } else if (is_mma(op) || op.code == Opcode::Gather) {
-      join(op.result().id, op.operands.back());
+      join(op.result().id, is_mma(op) ? op.operands[2] : op.operands.back());
     } else if (takes_tiles && works_apart(op.code)) {
       const Node node = new_node(op);
       join(node, op.operands);
@@ -224,6 +225,10 @@ class Assigner {
       if (has_family(result)) family(result);
     }
     if (is_mma(op)) mmas_.push_back(&op);
+    if (op.code == Opcode::TmemLoad || op.code == Opcode::TmemStore) {
+      tmem_accesses_.push_back(&op);
+      result_.of_op[&op] = tmem_layout(function_, op);
+    }
     if (op.code == Opcode::Scan) {
       family(op.results[0]).combined_bits |= axis_bits(op);
       family(op.results[0]).scanned_bits |= axis_bits(op);
@@ -347,9 +352,18 @@ class Assigner {
       return std::pair(type(mma->result()).size(), loop_depths_[mma->result().id]);
     });
     for (const Op* mma : mmas_) offer(family(mma->result()), mma_layouts(function_, *mma).c);
+    for (const Op* access : tmem_accesses_) {
+      if (access->code == Opcode::TmemLoad) offer(family(access->result()), result_.of_op[access]);
+    }
     flood();
     for (const Op* mma : mmas_) {
       if (mma->attribute<bool>(kMmaKeepsA)) want(mma->operands[0], mma_layouts(function_, *mma).a);
+      for (size_t side = 0; side < mma->operands.size() - kMmaOperands; ++side) {
+        want(mma->operands[kMmaOperands + side], mma_layouts(function_, *mma).scales.at(side));
+      }
+    }
+    for (const Op* access : tmem_accesses_) {
+      if (access->code == Opcode::TmemStore) want(access->operands[0], result_.of_op[access]);
     }
     flood();
   }
@@ -554,6 +568,7 @@ class Assigner {
   std::unordered_map<Node, Family> families_;
   std::vector<Family*> order_;
   std::vector<const Op*> mmas_;
+  std::vector<const Op*> tmem_accesses_;
   std::deque<Family*> fresh_;
   TrafficModel traffic_;
   Assignment result_;

@@ -29,7 +29,30 @@ std::string_view why_narrow(const Op& access, const AccessShape& shape,
   return "the mask's bound is not known to be a multiple of 16 bytes";
 }
 
+/// The last two attributes of a product with block scales are its formats.
+std::string describe_product(const Function& function, const Op& mma, bool is_scaled) {
+  const Type a = function.type(mma.operands[0]);
+  const Type b = function.type(mma.operands[1]);
+  const bool holds_pairs =
+      is_scaled && static_cast<Microformat>(mma.attributes.back()) == Microformat::E2M1;
+  std::string element(name_of(a.scalar()));
+  if (is_scaled) element = holds_pairs ? "fp4 with block scales" : "fp8 with block scales";
+  return "dot of " + element + ", " + std::to_string(a.dim(a.rank() - 2)) + "x" +
+         std::to_string(b.dim(b.rank() - 1)) + "x" +
+         std::to_string(a.dim(a.rank() - 1) * (holds_pairs ? 2 : 1)) + ": ";
+}
+
+constexpr std::string_view kInTf32 = " in tf32, which drops 13 bits of each operand";
+
 }  // namespace
+
+std::string describe_tmem_mma(const Function& function, const Op& mma) {
+  const Type a = function.type(mma.operands[kTmemA]);
+  std::string text =
+      describe_product(function, mma, mma.operands.size() > kTmemScalesA) + "tcgen05";
+  if (a.scalar() == Scalar::F32) text += kInTf32;
+  return text + (a.kind() == Kind::Tmem ? ", left operand from tensor memory" : "");
+}
 
 std::string describe_access(const Function& function, const analysis::AccessAnalysis& facts,
                             const Op& access, const AccessShape& shape, int64_t moved) {
@@ -45,20 +68,19 @@ std::string describe_access(const Function& function, const analysis::AccessAnal
 }
 
 std::string describe_mma(const Function& function, const Op& mma) {
-  const MmaShape shape(function, mma);
   const Scalar element = function.scalar(mma.operands[0]);
-  std::string text = "dot of " + std::string(name_of(element)) + ", " + std::to_string(shape.m) +
-                     "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k) + ": ";
+  std::string text = describe_product(function, mma, has_scales(mma));
   switch (instruction_of(mma)) {
     case Instruction::Fma:
       return text +
              "no tensor cores, which need 32 bytes of K, 64 of f64, and take f32 only as tf32";
     case Instruction::MmaSync: text += "mma.sync"; break;
     case Instruction::Wgmma: text += "wgmma"; break;
+    case Instruction::Tcgen05: text += "tcgen05"; break;
     case Instruction::MatrixCore: text += "matrix cores"; break;
   }
   if (element == Scalar::F32 && instruction_of(mma) != Instruction::MatrixCore) {
-    text += " in tf32, which drops 13 bits of each operand";
+    text += kInTf32;
   }
   if (mma.attribute<bool>(kMmaKeepsA)) text += ", left operand from registers";
   if (mma.attribute<bool>(kMmaCrosses)) text += ", in flight into the next iteration";

@@ -13,5 +13,6 @@ std::string describe_access(const ir::Function& function, const analysis::Access
                             const ir::Op& access, const AccessShape& shape, int64_t moved);
 
 std::string describe_mma(const ir::Function& function, const ir::Op& mma);
+std::string describe_tmem_mma(const ir::Function& function, const ir::Op& mma);
 
 }  // namespace despina::gpu

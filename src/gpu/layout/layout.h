@@ -6,6 +6,15 @@
 
 namespace despina::gpu {
 
+/// Keeps the sums of tcgen05 in tensor memory, and turns its waits into waits for commits.
+void use_tensor_memory(ir::Function& function, const Context& context);
+
+/// Gives each TmemAlloc its columns, and makes the kernel reserve and free them all.
+void allocate_tensor_memory(ir::Function& function, const Context& context);
+
+/// The first part of that. It returns how many columns they take together.
+int64_t assign_columns(ir::Function& function);
+
 /// Gives every tile in registers a layout, and every access its vectors. A cheap formula, or a load
 /// from shared memory, is repeated in each layout that wants it; any other tile is converted.
 void assign_layouts(ir::Function& function, const Context& context);

@@ -12,6 +12,9 @@ constexpr int kMmaDepthBytes = 32;
 /// Of f64 it takes this many elements, one to a register.
 constexpr uint32_t kDoubleMmaDepth = 8;
 
+/// Makes a Dot of 8-bit floats add to the sum that takes its result, where that loses no bits.
+void accumulate_in_dots(ir::Function& function, const Context& context);
+
 /// Turns each Dot into an Mma, and converts or transposes its operands to suit the instruction.
 void choose_instructions(ir::Function& function, const Context& context);
 
@@ -30,6 +33,19 @@ inline bool is_wgmma(const ir::Op& op) {
   return is_mma(op) && instruction_of(op) == ir::Instruction::Wgmma;
 }
 
+inline bool is_tcgen05(const ir::Op& op) {
+  return is_mma(op) && instruction_of(op) == ir::Instruction::Tcgen05;
+}
+
+/// Whether tensor cores read its operands from shared memory, while the threads go on.
+inline bool is_async_mma(const ir::Op& op) {
+  return is_wgmma(op) || is_tcgen05(op);
+}
+
+inline bool has_scales(const ir::Op& mma) {
+  return mma.operands.size() > ir::kMmaOperands;
+}
+
 /// The operations into which one product of the kernel was cut. Most products have one.
 using ProductPieces = std::vector<const ir::Op*>;
 
@@ -41,6 +57,7 @@ struct MmaLayouts {
   Layout a;
   Layout b;
   Layout c;
+  std::array<Layout, 2> scales;  ///< Of a and of b, for mma.sync.
 };
 
 /// The rows and columns of a matrix core's instruction: 16 or 32.

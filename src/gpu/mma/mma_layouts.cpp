@@ -171,6 +171,23 @@ Steps steps_of(const Function& function, const Op& mma) {
       instruction == Instruction::Wgmma || mma.attribute<bool>(kMmaIsChained) || computes_a);
 }
 
+/// Of four lanes, two give an instruction the scales of its rows, and one that of its column. The
+/// others hold those of the warp's next instructions.
+void shape_scales(MmaLayouts& layouts, const MmaShape& shape, const Steps& steps, int group_bits) {
+  const uint32_t rows = layouts.c.registers / shape.n & ~8U;
+  const uint32_t columns = layouts.c.registers & (shape.n - 1) & ~7U;
+  const std::array<std::array<uint32_t, 5>, 2> lanes = {
+      {{8, deposit(1, rows), 1, 2, 4}, {deposit(1, columns), deposit(2, columns), 1, 2, 4}}};
+  for (size_t side = 0; side < 2; ++side) {
+    Layout& layout = layouts.scales.at(side);
+    for (size_t t = 0; t < steps.size(); ++t) {
+      const uint32_t by_warp = side == 0 ? steps[t].row : steps[t].column;
+      layout.thread[t] = bit_of((t < lanes[0].size() ? lanes[side][t] : by_warp) << group_bits);
+    }
+    layout.fill_registers(log2_of(side == 0 ? shape.m : shape.n) + group_bits);
+  }
+}
+
 }  // namespace
 
 uint32_t wave_size(const Function& function, const Op& mma) {
@@ -210,6 +227,9 @@ MmaLayouts mma_layouts(const Function& function, const Op& mma) {
   layouts.a.fill_registers(function.type(mma.operands[0]).index_bits());
   layouts.b.fill_registers(function.type(mma.operands[1]).index_bits());
   layouts.c.fill_registers(function.type(mma.result()).index_bits());
+  if (instruction == Instruction::MmaSync && has_scales(mma)) {
+    shape_scales(layouts, shape, steps, function.type(mma.operands[kMmaOperands]).axis_bits(1));
+  }
   return layouts;
 }
 

@@ -87,6 +87,11 @@ class OperandStager final : public Rewriter {
     switch (instruction_of(mma)) {
       case Instruction::Wgmma:
         return bytes != 2 || swizzled_row_bytes(tile, natural) < kMmaDepthBytes;
+      case Instruction::Tcgen05: {
+        const bool holds_pairs =
+            has_scales(mma) && mma.attribute<Microformat>(kMmaFormatA) == Microformat::E2M1;
+        return bytes == 4 || holds_pairs || swizzled_row_bytes(tile, natural) < kMmaDepthBytes;
+      }
       // No instruction transposes while it reads, and a narrow element is too little to read alone.
       case Instruction::MatrixCore: return bytes < 4;
       default: return false;
@@ -101,7 +106,7 @@ class OperandStager final : public Rewriter {
       const Op* load = defined_by(key.first, Opcode::Load);
       home.location = load != nullptr ? load->location : mma.location;
     }
-    home.is_fenced |= is_wgmma(mma);
+    home.is_fenced |= is_async_mma(mma);
     home.is_transposed =
         instruction_of(mma) == Instruction::MatrixCore && key.second != natural_axis(key.first);
   }
@@ -123,7 +128,7 @@ class OperandStager final : public Rewriter {
   /// What the Mma takes instead of that operand.
   Value staged(const Op& mma, size_t side) {
     const MatrixSource source = matrix_source(function, definitions, mma.operands[side]);
-    const bool reads_shared = is_wgmma(mma) || instruction_of(mma) == Instruction::Fma;
+    const bool reads_shared = is_async_mma(mma) || instruction_of(mma) == Instruction::Fma;
     Value value = homes_.at(key_of(mma, side, source)).view;
     if (!reads_shared) value = out.make(Opcode::SharedLoad, function.type(source.value), {value});
     for (const Op* step : std::views::reverse(source.path)) {

@@ -69,13 +69,18 @@ class LoadChooser {
   bool feeds_mma(const Op& load) const {
     const auto is_load = [&](const Op& op) { return &op == &load; };
     return contains(body_, [&](const Op& op) {
-      const bool takes_operand = op.code == Opcode::SharedStore || is_mma(op);
-      return takes_operand && derives_from(in_.definitions, op.operands[0], is_load);
+      const auto comes_from_it = [&](Value tile) {
+        return derives_from(in_.definitions, tile, is_load);
+      };
+      if (!is_mma(op)) return op.code == Opcode::SharedStore && comes_from_it(op.operands[0]);
+      return comes_from_it(op.operands[0]) ||
+             std::ranges::any_of(std::span(op.operands).subspan(kMmaOperands), comes_from_it);
     });
   }
 
   TmaSearch search_tma(const Op& load) const {
-    if (!in_.target.tma) return {.refusal = "that takes sm_90 and the option tensor_maps"};
+    if (!in_.target.tma)
+      return {.refusal = "that takes sm_90 or later, and the option tensor_maps"};
     return find_tma_tile(in_.function, in_.definitions, in_.facts, load);
   }
 
@@ -116,7 +121,11 @@ class LoadChooser {
       bytes += bytes_of(*load.op);
     }
     if (std::ranges::count(body_.ops, Opcode::Store, &Op::code) != 0) return true;
-    if (std::ranges::none_of(body_.ops, is_wgmma) && contains_products(body_)) return true;
+    // Where a GPU has better tensor cores, mma.sync is left with the small products.
+    const bool has_better = in_.target.wgmma || in_.target.tensor_memory;
+    if (has_better && std::ranges::none_of(body_.ops, is_async_mma) && contains_products(body_)) {
+      return true;
+    }
     const bool has_chain = std::ranges::any_of(
         body_.ops, [](const Op& op) { return is_mma(op) && op.attribute<bool>(kMmaIsChained); });
     if (tiles >= tuning.many_tma_tiles && !has_chain) return true;

@@ -16,7 +16,7 @@ namespace {
 
 void note_hazards(const Survey& survey, LoopPlan& plan) {
   const bool threads_multiply =
-      contains(plan.loop->regions[0], [](const Op& op) { return is_mma(op) && !is_wgmma(op); });
+      contains(plan.loop->regions[0], [](const Op& op) { return is_mma(op) && !is_async_mma(op); });
   for (const Op* op : plan.addressing.ops) plan.early_reads |= survey.order.of(*op);
   for (const PipelinedLoad& load : plan.loads) {
     const analysis::Accesses read = survey.order.of(*load.op);
@@ -35,19 +35,19 @@ class OverlapPlanner {
       : in_(survey),
         body_(plan.loop->regions[0]),
         plan_(plan),
-        products_(products_of(body_, is_wgmma)) {}
+        products_(products_of(body_, is_async_mma)) {}
 
   void plan(bool may_ping_pong) {
     if (products_.empty()) return;
     plan_.refill_after = products_[0].back();
     for (const Op& op : body_.ops) {
-      if (is_wgmma(op) && may_cross(op)) plan_.crossing.push_back(&op);
+      if (is_async_mma(op) && may_cross(op)) plan_.crossing.push_back(&op);
     }
     const auto accumulates = [&](const Op* mma) { return only_accumulates(*mma); };
     plan_.running_at_refill = std::ranges::all_of(plan_.crossing, accumulates)
                                   ? static_cast<int>(products_[0].size())
                                   : 0;
-    const bool has_two_groups = in_.function.block.warps() == 8;
+    const bool has_two_groups = in_.function.block.warps() == 8 && is_wgmma(*products_[0][0]);
     if (may_ping_pong && plan_.running_at_refill == 0 && has_two_groups && !may_need_barrier()) {
       plan_.turn_starts_at = products_[1].front();
     }
@@ -70,9 +70,11 @@ class OverlapPlanner {
 
   bool reads_steadily(const Op& mma) const {
     const auto is_first = [&](const Op& op) { return std::ranges::count(products_[0], &op) != 0; };
-    const bool a_is_steady = mma.attribute<bool>(kMmaKeepsA)
-                                 ? derives_from(in_.definitions, mma.operands[0], is_first)
-                                 : is_steady(mma.operands[0]);
+    // In tensor memory, the next iteration's left operand takes another stage.
+    const bool a_is_steady =
+        mma.attribute<bool>(kMmaKeepsA)
+            ? is_tcgen05(mma) || derives_from(in_.definitions, mma.operands[0], is_first)
+            : is_steady(mma.operands[0]);
     return a_is_steady && is_steady(mma.operands[1]);
   }
 
@@ -82,7 +84,7 @@ class OverlapPlanner {
     for (;;) {
       const Value sums = pieces.back()->operands[2];
       const Op* earlier = in_.definitions[sums.id];
-      const bool is_piece = earlier != nullptr && is_wgmma(*earlier) && is_continued(*earlier);
+      const bool is_piece = earlier != nullptr && is_async_mma(*earlier) && is_continued(*earlier);
       if (!is_piece || !is_in(body_, earlier) || in_.uses[sums.id] != 1) return pieces;
       pieces.push_back(earlier);
     }
@@ -175,8 +177,8 @@ LoopPlan plan_pipeline(const Survey& survey, const Strategy& strategy, const Op&
 int implied_occupancy(const Survey& survey, const Op& loop) {
   LoopPlan plan{&loop, stated_stages(survey, loop)};
   if (plan.stages > 1 && can_be_pipelined(survey, loop)) choose_loads(survey, plan);
-  const bool has_wgmma = std::ranges::any_of(loop.regions[0].ops, is_wgmma);
-  return occupancy_with(survey, plan, std::max(plan.stages - (has_wgmma ? 0 : 1), 1), 0);
+  const bool runs_on = std::ranges::any_of(loop.regions[0].ops, is_async_mma);
+  return occupancy_with(survey, plan, std::max(plan.stages - (runs_on ? 0 : 1), 1), 0);
 }
 
 }  // namespace despina::gpu

@@ -84,7 +84,8 @@ std::optional<AccessShape> shape_with_tail(const Function& function, const Defin
 
 TailedAccesses find_masked_tails(const Function& function, const Definitions& definitions,
                                  const analysis::AccessAnalysis& facts, const Tuning& tuning) {
-  if (contains_products(function.body) || contains(function.body, Opcode::CopyAsync)) {
+  if (contains_products(function.body) || contains(function.body, Opcode::CopyAsync) ||
+      contains(function.body, Opcode::TmemMma)) {
     return find_stores(function, definitions, facts);
   }
   return find_all_or_none(function, definitions, facts, tuning);

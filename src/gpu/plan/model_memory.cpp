@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <climits>
 #include <set>
 
 #include "gpu/buffers.h"
 #include "gpu/mma/mma.h"
 #include "gpu/plan/model.h"
+#include "gpu/tensor_memory.h"
 
 namespace despina::gpu {
 
@@ -30,6 +32,17 @@ int64_t tile_bytes(const Survey& survey, const PipelinedLoad& load) {
   return survey.function.type(load.op->result()).bytes();
 }
 
+int occupancy_by_tensor_memory(const Function& function, const Op& loop) {
+  int64_t columns = 0;
+  walk(loop.regions[0], [&](const Op& op) {
+    if (!is_tcgen05(op)) return;
+    columns += columns_of(function.type(op.result()).tmem(1));
+    if (op.attribute<bool>(kMmaKeepsA))
+      columns += columns_of(function.type(op.operands[0]).tmem(1));
+  });
+  return columns == 0 ? INT_MAX : std::max(kTmemColumns / granted_columns(columns), 1);
+}
+
 }  // namespace
 
 int shared_budget(const Function& function, const Target& target) {
@@ -45,8 +58,9 @@ int occupancy_with(const Survey& survey, const LoopPlan& plan, int stages, int64
   for (const Value buffer : operand_buffers(survey, *plan.loop)) {
     bytes += bytes_of(function.type(buffer));
   }
-  return survey.target.occupancy(function.block.threads(),
-                                 loop_registers(function, survey.tuning, *plan.loop), bytes);
+  const int64_t registers = loop_registers(function, survey.tuning, *plan.loop);
+  return std::min(survey.target.occupancy(function.block.threads(), registers, bytes),
+                  occupancy_by_tensor_memory(function, *plan.loop));
 }
 
 int fitted_stages(const Survey& survey, const LoopPlan& plan) {
@@ -56,7 +70,7 @@ int fitted_stages(const Survey& survey, const LoopPlan& plan) {
   };
   const int asked = plan.stages;
   const int programs = occupancy(asked);
-  if (std::ranges::none_of(plan.loop->regions[0].ops, is_wgmma)) {
+  if (std::ranges::none_of(plan.loop->regions[0].ops, is_async_mma)) {
     // Triton keeps one of these stages in registers, and users tune to the room that is left.
     const bool gains =
         asked > tuning.useful_stages

@@ -50,8 +50,11 @@ Profile::Loop loop_profile(const Survey& survey, const LoopPlan& plan) {
   const Op& loop = *plan.loop;
   const bool is_alone = plan.occupancy == 1;
   const bool fills = fills_tensor_cores(survey, plan);
-  const bool hides_its_own = is_alone || (fills && ends_briskly(survey, loop));
-  return {is_alone, fills, !has_one_mma(loop) || !is_even(survey, loop) || !hides_its_own};
+  // A multiplier goes on to the next tile, whatever the consumers do with the last.
+  const bool has_multiplier = !accumulations_of(survey, plan).empty();
+  const bool hides_its_own = is_alone || (fills && (has_multiplier || ends_briskly(survey, loop)));
+  const bool is_simple = has_multiplier || has_one_mma(loop);
+  return {is_alone, fills, !is_simple || !is_even(survey, loop) || !hides_its_own};
 }
 
 double stall_in(const Profile::Loop& loop, bool is_persistent, const Tuning::Stalls& stalls) {
@@ -87,6 +90,7 @@ Profile profile_of(const Survey& survey) {
   profile.stalls_to_issue = profile.has_tile_loop
                                 ? producers->occupancy == 1
                                 : std::ranges::all_of(producers->main_loops, rescales_sums);
+  profile.stalls_to_issue |= producers->has_multiplier();
   return profile;
 }
 

@@ -40,6 +40,11 @@ void describe_producers(const ProducerPlan& plan, Remarks& remarks) {
     remarks.push_back({load->location, "load: brought into L2 ahead by TMA"});
   }
   const Location first = plan.main_loops[0].loop->location;
+  if (plan.has_multiplier()) {
+    const bool overlaps = plan.sum_stages > 1;
+    remarks.push_back({first, std::string("loop: run by a multiplier warp") +
+                                  (overlaps ? ", beside the last tile's epilogue" : "")});
+  }
   if (!plan.meetings.empty()) {
     remarks.push_back(
         {first, "loop: its producer keeps in order with the kernel's waits and stores"});

@@ -4,6 +4,8 @@
 #include <ranges>
 #include <set>
 
+#include "gpu/mma/mma.h"
+
 namespace despina::gpu {
 
 using namespace ir;
@@ -196,7 +198,19 @@ void harmonise(const Survey& survey, Depth depth, ProducerPlan& plan) {
     each.stages = stages;
     // A loop's turns start from fresh mbarriers, and so cannot be repeated.
     if (repeats) each.turn_starts_at = nullptr;
+    // A short pipe has no stage to spare for a release that waits behind mma.sync.
+    const bool is_synchronous = std::ranges::none_of(each.loop->regions[0].ops, is_async_mma);
+    if (is_synchronous && !survey.target.wgmma) each.refill_after = nullptr;
   }
+}
+
+/// The multiplier comes to no meeting. It needs few registers, and the consumers then do too.
+void add_multiplier(const Survey& survey, ProducerPlan& plan) {
+  if (plan.main_loops.size() != 1 || !plan.meetings.empty()) return;
+  plan.sums = accumulations_of(survey, plan.main_loops[0]);
+  if (!plan.has_multiplier()) return;
+  plan.registers = {2 * survey.function.block.lanes()};
+  if (plan.tile_loop != nullptr) plan.sum_stages = stages_of_sums(survey.function, plan.sums);
 }
 
 }  // namespace
@@ -219,12 +233,14 @@ std::optional<ProducerPlan> plan_producers(const Survey& survey, const Strategy&
   plan.occupancy = occupancy_of(survey, plan);
   const std::optional<RegisterSplit> split =
       split_registers(survey, plan.main_loops, plan.occupancy);
-  if (!split) return std::nullopt;
-  plan.registers = *split;
+  if (!split && !survey.target.tensor_memory) return std::nullopt;
+  plan.registers = split.value_or(RegisterSplit{});
   harmonise(survey, strategy.depth, plan);
   if (plan.tile_loop != nullptr) plan_prefetches(survey, *plan.tile_loop, plan, reach);
   plan.computed = reach.needed();
   plan.meetings = place_meetings(survey, plan);
+  add_multiplier(survey, plan);
+  if (!split && !plan.has_multiplier()) return std::nullopt;
   return plan;
 }
 

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "gpu/plan/model.h"
+#include "gpu/plan/multiplier_plan.h"
 
 // A producer warp does nothing but keep a pipe full by TMA. It follows the kernel's loops on its
 // own, so the consumers never stop to compute an address, and the pipe does not drain between one
@@ -28,6 +29,11 @@ struct ProducerPlan {
   std::unordered_set<const ir::Op*> meetings;
   int occupancy = 1;
   RegisterSplit registers;
+  /// If a multiplier warp runs the main loop: its sums, and how many tiles' of them can wait.
+  std::vector<Accumulation> sums;
+  int sum_stages = 1;
+
+  bool has_multiplier() const { return !sums.empty(); }
 };
 
 /// Nothing if a producer could not follow the kernel, or would take registers that it needs.

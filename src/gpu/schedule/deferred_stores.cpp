@@ -29,7 +29,10 @@ class TileLoopStorer final : public TmaStorer {
 
   void rewrite(const Op& op) override {
     if (op.code == Opcode::Specialise && op.attribute(1) != 0) registers_ = op.attribute(1);
-    if (is_tile_loop(op) && contains_products(op.regions[0])) return rewrite_tile_loop(op);
+    const auto makes_sums = [](const Op& inner) {
+      return is_product(inner.code) || inner.code == Opcode::TmemLoad;
+    };
+    if (is_tile_loop(op) && contains(op.regions[0], makes_sums)) return rewrite_tile_loop(op);
     if (tile_loop_ == nullptr) return TmaStorer::rewrite(op);
     if (&op == deferred_) {
       waiting_ = result_of(op, routes_.at(&op).tile);
@@ -94,6 +97,7 @@ class TileLoopStorer final : public TmaStorer {
   /// Every iteration must make the tile, after its main loops, and the first must have room.
   bool can_defer(const Op& store) const {
     const Region& body = tile_loop_->regions[0];
+    if (main_loops_.empty()) return false;
     const Op& first = *main_loops_.front();
     return is_in(body, &store) && &store > main_loops_.back() &&
            !first.attribute<bool>(kLoopCountsDown) && only_starts_wgmmas(first) &&

@@ -15,7 +15,7 @@ constexpr int kPingPongGroups = 2;
 
 }  // namespace
 
-PipeBuilder::PipeBuilder(Folder& out, std::span<const LoopPlan> plans)
+PipeBuilder::PipeBuilder(Folder& out, std::span<const LoopPlan> plans, bool has_multiplier)
     : out_(out),
       plans_(plans),
       stages_(plans[0].stages),
@@ -26,13 +26,13 @@ PipeBuilder::PipeBuilder(Folder& out, std::span<const LoopPlan> plans)
   }
   Values parts = buffers_;
   if (plans[0].has_tma()) {
-    make_mbarriers();
+    make_mbarriers(has_multiplier ? 1 : out.function().block.warps());
     parts.push_back(mbarriers_);
   }
   pipe_ = out.make(Opcode::PipeCreate, Type::counted(Kind::Pipe, stages_), parts);
 }
 
-void PipeBuilder::make_mbarriers() {
+void PipeBuilder::make_mbarriers(int releases) {
   const auto takes_turns = [](const LoopPlan& plan) { return plan.turn_starts_at != nullptr; };
   const int turns = std::ranges::any_of(plans_, takes_turns)
                         ? kPingPongGroups * static_cast<int>(plans_.size())
@@ -41,9 +41,8 @@ void PipeBuilder::make_mbarriers() {
   mbarriers_ = allocate(out_, Type::counted(Kind::Mbarriers, own + turns), out_.location());
   warp_ = out_.make(Opcode::WarpId, Scalar::I32, {});
   group_ = out_.binary(Opcode::ShrU, warp_, log2_of(kWarpsInGroup));
-  const int warps = out_.function().block.warps();
   out_.effect(Opcode::MbarrierInit, {mbarriers_}, {0, stages_, 1});
-  out_.effect(Opcode::MbarrierInit, {mbarriers_}, {stages_, stages_, warps});
+  out_.effect(Opcode::MbarrierInit, {mbarriers_}, {stages_, stages_, releases});
   if (turns != 0) out_.effect(Opcode::MbarrierInit, {mbarriers_}, {own, turns, kWarpsInGroup});
   out_.effect(Opcode::FenceShared, {});
 }
@@ -89,6 +88,10 @@ void PipeBuilder::wait(Value cursor) const {
 
 void PipeBuilder::release(Value cursor, Value condition) const {
   out_.effect(Opcode::PipeRelease, {pipe_, cursor, condition});
+}
+
+void PipeBuilder::commit(Value cursor) const {
+  out_.effect(Opcode::PipeCommit, {pipe_, cursor});
 }
 
 void PipeBuilder::wait_for_copies(const LoopPlan& plan, int allowed) const {

@@ -20,9 +20,11 @@ struct Progress {
 class PipeBuilder {
  public:
   /// Sets the pipe up, which a barrier must follow if it has mbarriers. Several loops may use it.
-  PipeBuilder(ir::Folder& out, std::span<const LoopPlan> plans);
+  /// With a multiplier, its commits free the stages.
+  PipeBuilder(ir::Folder& out, std::span<const LoopPlan> plans, bool has_multiplier = false);
 
   ir::Value buffer(size_t load) const { return buffers_[load]; }
+  const ir::Values& buffers() const { return buffers_; }
   ir::Value warp() const { return warp_; }
   /// If so, threads need a proxy fence before they give a stage up.
   bool threads_read_tma() const { return threads_read_tma_; }
@@ -37,6 +39,7 @@ class PipeBuilder {
   void load(const LoopPlan& plan, std::span<const TmaCorner> corners, ir::Value cursor) const;
   void wait(ir::Value cursor) const;
   void release(ir::Value cursor, ir::Value condition) const;
+  void commit(ir::Value cursor) const;
   /// Waits until at most `allowed` iterations' cp.async are unfinished.
   void wait_for_copies(const LoopPlan& plan, int allowed) const;
 
@@ -49,7 +52,7 @@ class PipeBuilder {
   void close() const;
 
  private:
-  void make_mbarriers();
+  void make_mbarriers(int releases);
   int64_t first_turn(const LoopPlan& plan) const;
 
   ir::Folder& out_;

@@ -58,7 +58,7 @@ class Running {
 
 /// One with a coarse limit adds up its own partial sums, and so waits by itself.
 bool can_run_on(const Op& op) {
-  return is_wgmma(op) && op.attribute(kMmaCoarseLimit) == 0;
+  return is_async_mma(op) && op.attribute(kMmaCoarseLimit) == 0;
 }
 
 class WaitPlacer {
@@ -86,6 +86,7 @@ class WaitPlacer {
     for (Op& op : region.ops) {
       if (op.code == Opcode::MmaWait) {
         ops.push_back(wait(running, op.attribute<int>(0), op.location));
+        std::ranges::copy(op.operands, std::back_inserter(ops.back().operands));
         continue;
       }
       if (fills_own_buffer(op)) {
@@ -156,9 +157,7 @@ class WaitPlacer {
       std::erase_if(needed, [&](Value value) { return std::ranges::count(crossing, value) != 0; });
     }
     // Tensor cores add to a sum that they are still computing in the right order.
-    if (can_run_on(op) && uses_[needed[2].id] == 1) {
-      needed.pop_back();
-    }
+    if (can_run_on(op) && uses_[needed[2].id] == 1) needed.erase(needed.begin() + 2);
     int allowed = -1;
     for (const Value value : needed) {
       const int own = running.allowed_for(value);

@@ -30,7 +30,7 @@ void store_by_tma(ir::Function& function, const Context& context);
 /// Copies tiles that are loaded only to go to shared memory straight there.
 void copy_directly(ir::Function& function, const Context& context);
 
-/// Makes each wgmma asynchronous, and waits for it as late as its uses allow.
+/// Makes each wgmma or tcgen05 asynchronous, and waits for it as late as its uses allow.
 void place_waits(ir::Function& function, const Context& context);
 
 }  // namespace despina::gpu

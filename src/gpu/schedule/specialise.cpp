@@ -1,8 +1,9 @@
-// Writes the kernel twice, once for each role. One pipe runs on through all the main loops.
+// Writes the kernel once for each role. One pipe runs on through all the main loops.
 
 #include <algorithm>
 
 #include "gpu/schedule/pipeline.h"
+#include "gpu/schedule/sum_pipe.h"
 
 namespace despina::gpu {
 
@@ -13,7 +14,10 @@ namespace {
 class Specialiser final : public Pipeliner {
  public:
   Specialiser(Function& function, const Plan& plan, const ProducerPlan& producers)
-      : Pipeliner(function, plan), plan_(producers), pipe_(open_pipe()), progress_(pipe_.start()) {}
+      : Pipeliner(function, plan), plan_(producers), pipe_(open_pipe()), progress_(pipe_.start()) {
+    if (!producers.has_multiplier()) return;
+    progress_.cursor = sums_.emplace(out, producers).start();
+  }
 
   void specialise() {
     const RegisterSplit& registers = plan_.registers;
@@ -21,9 +25,19 @@ class Specialiser final : public Pipeliner {
     function.registers = registers.initial;
     const Values& parameters = function.body.arguments;
     bind(parameters, parameters);
+    const Value first = pipe_.start().cursor;
     Op roles{.code = Opcode::Specialise, .attributes = {registers.producers, registers.consumers}};
-    roles.regions.push_back(out.branch([&] { produce_region(function.body, progress_.cursor); }));
-    roles.regions.push_back(out.branch([&] { inline_region(function.body, parameters); }));
+    roles.regions.push_back(out.branch([&] { produce_region(function.body, first); }));
+    if (sums_) {
+      const Values cursors = {first, progress_.cursor};
+      roles.regions.push_back(out.branch([&] { multiply_region(function.body, cursors, *sums_); }));
+    }
+    roles.regions.push_back(out.branch([&] {
+      inline_region(function.body, parameters);
+      if (!sums_) return;
+      pipe_.close();
+      sums_->close();
+    }));
     out.set_location(plan_.main_loops[0].loop->location);
     out.add(std::move(roles), {});
     out.finish();
@@ -32,7 +46,7 @@ class Specialiser final : public Pipeliner {
  private:
   PipeBuilder open_pipe() {
     out.set_location(plan_.main_loops[0].loop->location);
-    return {out, plan_.main_loops};
+    return {out, plan_.main_loops, plan_.has_multiplier()};
   }
 
   const LoopPlan* main_loop(const Op& op) const {
@@ -110,12 +124,85 @@ class Specialiser final : public Pipeliner {
                {corner.map, tile.axes[0].size, tile.axes[1].size});
   }
 
+  // ---- The multiplier. It has a cursor in the pipe of operands, and one in that of sums. ----
+
+  Values multiply_region(const Region& region, const Values& cursors, const SumPipe& sums) {
+    for (const Op& op : region.ops) {
+      out.set_location(op.location);
+      if (const LoopPlan* plan = main_loop(op)) return multiply_loop(*plan, cursors, sums);
+      if (plan_.computed.contains(&op)) copy(op);
+      if (&op != plan_.tile_loop) continue;
+      return repeat(op, role_of_tiles(op), cursors, [&](const Values& arguments) {
+        bind(op.regions[0].arguments[0], arguments[0]);
+        return multiply_region(op.regions[0], {arguments[1], arguments[2]}, sums);
+      });
+    }
+    internal_error("a multiplier has no main loop");
+  }
+
+  Values multiply_loop(const LoopPlan& plan, const Values& cursors, const SumPipe& sums) {
+    if (plan_.tile_loop != nullptr) sums.acquire(cursors[1]);
+    const auto step = [&](const Values& arguments) {
+      const Value cursor = arguments[1];
+      pipe_.wait(cursor);
+      for (const Op& op : plan.loop->regions[0].ops) {
+        out.set_location(op.location);
+        const auto load = std::ranges::find(plan.loads, &op, &PipelinedLoad::store);
+        if (load != plan.loads.end()) {
+          const Value buffer = pipe_.buffer(load - plan.loads.begin());
+          bind(op.result(), out.make(Opcode::Stage, function.type(op.result()), {buffer, cursor}));
+        } else if (gives_view(op)) {
+          copy(op);
+        } else if (is_mma(op)) {
+          sums.multiply(op, renamed(std::span(op.operands).first(2)), cursors[1], arguments[2]);
+        }
+      }
+      pipe_.commit(cursor);
+      return Values{pipe_.moved(Opcode::CursorNext, cursor), out.boolean(true)};
+    };
+    const Values last =
+        repeat(*plan.loop, LoopRole::Pipelined, {cursors[0], out.boolean(false)}, step);
+    sums.commit(cursors[1]);
+    return {last[0], sums.next(cursors[1])};
+  }
+
+  bool gives_view(const Op& op) const {
+    return !op.results.empty() && function.type(op.result()).kind() == Kind::View;
+  }
+
   // ---- The consumers ----
+
+  /// They run the rest of the multiplier's loop, should anything need its other results.
+  void take_sums(const LoopPlan& plan, const SumPipe& sums) {
+    const Op& loop = *plan.loop;
+    const Region& body = loop.regions[0];
+    const Values carried = renamed(std::span(loop.operands).subspan(kLoopBounds));
+    bind(loop.results, repeat(loop, LoopRole::Plain, carried, [&](const Values& arguments) {
+           bind(body.arguments, arguments);
+           for (const Op& op : std::span(body.ops).first(body.ops.size() - 1)) {
+             if (is_mma(op)) {
+               bind(op.result(), renamed(op.operands[2]));
+             } else if (!gives_view(op)) {
+               copy(op);
+             }
+           }
+           return renamed(body.yielded());
+         }));
+    out.set_location(loop.location);
+    const Value has_run = first_state(plan).back();
+    const Values tiles = sums.take(progress_.cursor, pipe_.buffers(), has_run);
+    for (size_t i = 0; i < tiles.size(); ++i) bind(loop.results[plan_.sums[i].position], tiles[i]);
+    if (plan_.tile_loop == nullptr) return;
+    progress_.cursor = sums.next(progress_.cursor);
+    sums.release(progress_.cursor);
+  }
 
   void rewrite(const Op& op) override {
     meet_before(op);
     if (&op == plan_.tile_loop) return consume_tiles(op);
-    if (const LoopPlan* plan = main_loop(op)) return consume_loop(*plan);
+    if (const LoopPlan* plan = main_loop(op)) {
+      return sums_ ? take_sums(*plan, *sums_) : consume_loop(*plan);
+    }
     Pipeliner::rewrite(op);
   }
 
@@ -136,7 +223,11 @@ class Specialiser final : public Pipeliner {
   }
 
   void consume_tiles(const Op& old) {
-    pipe_.release(progress_.cursor, out.boolean(true));
+    if (sums_) {
+      sums_->release(progress_.cursor);
+    } else {
+      pipe_.release(progress_.cursor, out.boolean(true));
+    }
     Values carried = renamed(std::span(old.operands).subspan(kLoopBounds));
     carried.push_back(progress_.cursor);
     bind(old.results, repeat(old, role_of_tiles(old), carried, [&](const Values& arguments) {
@@ -145,12 +236,13 @@ class Specialiser final : public Pipeliner {
            yielded.push_back(progress_.cursor);
            return yielded;
          }));
-    pipe_.close();
+    if (!sums_) pipe_.close();
   }
 
   const ProducerPlan& plan_;
   const PipeBuilder pipe_;
-  Progress progress_;
+  std::optional<SumPipe> sums_;
+  Progress progress_;  ///< The consumers'. With a multiplier, it is in the pipe of sums.
 };
 
 }  // namespace

@@ -30,7 +30,9 @@ bool TmaStorer::is_candidate(const Op& op) const {
   if (op.code != Opcode::Store || open_pipelines_ != 0) return false;
   // Nothing waits for TMA's writes, but the next run of the same store.
   const bool is_private = analysis::may_outlast(order_.of(op), order_.after(op));
-  const auto is_loop = [](const Op& source) { return source.code == Opcode::For; };
+  const auto is_loop = [](const Op& source) {
+    return source.code == Opcode::For || source.code == Opcode::TmemLoad;
+  };
   return is_private && tile_bytes(op) >= context.tuning().fewest_stored_bytes &&
          derives_from(definitions, op.operands[2], is_loop);
 }

@@ -80,8 +80,10 @@ class Tracer {
       role_->push_back({&op});
       role_ = &events_.producer;
       visit(op.regions[0]);
+      role_ = &events_.multiplier;
+      if (op.regions.size() > 2) visit(op.regions[1]);
       role_ = &events_.consumers;
-      visit(op.regions[1]);
+      visit(op.regions.back());
     } else if (op.code == Opcode::FirstWarp) {
       const Op* condition = definitions_[op.operands[1].id];
       fills_if_it_exists_ = condition == nullptr || condition->code != Opcode::Constant;

@@ -33,6 +33,7 @@ struct Event {
 struct Events {
   std::vector<Event> consumers;
   std::vector<Event> producer;
+  std::vector<Event> multiplier;
   bool is_cut_short = false;  ///< The run was too long to follow to its end.
 };
 

@@ -12,6 +12,7 @@ using enum Opcode;
 ///
 ///   t tile in registers   p pending sums   s either   o t or v   n i32   b i1
 ///   B buffer   v view   m mbarriers   P pipe   c cursor   g c or n   a B, m or scratch
+///   T tensor memory   u T or v   U T or B
 struct KindRow {
   Opcode code;
   std::string_view operands;
@@ -19,35 +20,19 @@ struct KindRow {
 };
 
 constexpr KindRow kKindRows[] = {
-    {Convert, "t", "t"},
-    {Alloc, "", "a"},
-    {Stage, "Bg", "v"},
-    {SharedStore, "tBg", "v"},
-    {SharedLoad, "v", "t"},
-    {CopyAsync, "ttBg", "v"},
-    {CopyWait, "B*", ""},
-    {TmaLoad, "mBcn*", ""},
-    {TmaStore, "vbn*", ""},
-    {TmaWait, "B", ""},
-    {TmaPrefetch, "bn*", ""},
-    {Mma, "oot", "t"},
-    {MmaAsync, "ovs", "p"},
-    {MmaBegin, "t", "p"},
-    {MmaWait, "p*B*", "t*"},
-    {MbarrierInit, "m", ""},
-    {MbarrierArrive, "mnb", ""},
-    {MbarrierWait, "mnn", ""},
-    {MbarrierInvalidate, "m", ""},
-    {PipeCreate, "BB*m*", "P"},
-    {PipeAcquire, "Pc", ""},
-    {PipeExpect, "Pc", "m"},
-    {PipeWait, "Pc", ""},
-    {PipeRelease, "Pcb", ""},
-    {CursorAt, "n", "c"},
-    {CursorNext, "c", "c"},
-    {CursorAhead, "c", "c"},
-    {WarpId, "", "n"},
-    {FirstWarp, "nb", ""},
+    {Convert, "t", "t"},         {Alloc, "", "a"},          {Stage, "Bg", "v"},
+    {SharedStore, "tBg", "v"},   {SharedLoad, "v", "t"},    {CopyAsync, "ttBg", "v"},
+    {CopyWait, "B*", ""},        {TmaLoad, "mBcn*", ""},    {TmaStore, "vbn*", ""},
+    {TmaWait, "B", ""},          {TmaPrefetch, "bn*", ""},  {Mma, "oott*", "t"},
+    {MmaAsync, "ovst*", "p"},    {MmaBegin, "t", "p"},      {MmaWait, "p*U*", "t*"},
+    {TmemAlloc, "", "T"},        {TmemStore, "tTg", ""},    {TmemLoad, "Tg", "t"},
+    {TmemMma, "uvTgbnT*", ""},   {TmemCommit, "mn", ""},    {TmemReserve, "B", ""},
+    {TmemOpen, "B", ""},         {TmemFree, "B", ""},       {MbarrierInit, "m", ""},
+    {MbarrierArrive, "mnb", ""}, {MbarrierWait, "mnn", ""}, {MbarrierInvalidate, "m", ""},
+    {PipeCreate, "UU*m*", "P"},  {PipeAcquire, "Pc", ""},   {PipeExpect, "Pc", "m"},
+    {PipeWait, "Pc", ""},        {PipeRelease, "Pcb", ""},  {PipeCommit, "Pc", ""},
+    {CursorAt, "n", "c"},        {CursorNext, "c", "c"},    {CursorAhead, "c", "c"},
+    {WarpId, "", "n"},           {FirstWarp, "nb", ""},
 };
 
 bool is_of_class(char letter, const Type& type) {
@@ -60,6 +45,9 @@ bool is_of_class(char letter, const Type& type) {
     case 'n': return type == Scalar::I32;
     case 'b': return type == Scalar::I1;
     case 'B': return kind == Kind::Shared;
+    case 'T': return kind == Kind::Tmem;
+    case 'u': return kind == Kind::Tmem || kind == Kind::View;
+    case 'U': return kind == Kind::Tmem || kind == Kind::Shared;
     case 'v': return kind == Kind::View;
     case 'm': return kind == Kind::Mbarriers;
     case 'P': return kind == Kind::Pipe;
@@ -140,7 +128,7 @@ class KindRules {
   }
 
   bool stages_agree() const {
-    if (op_.code == CopyWait || op_.code == MmaWait) return true;
+    if (op_.code == CopyWait || op_.code == MmaWait || op_.code == TmemMma) return true;
     int stages = 0;
     const auto agrees = [&](const Type& type) {
       if (type.count() == 0 || type.kind() == Kind::Mbarriers) return true;
@@ -155,7 +143,9 @@ class KindRules {
       case Convert:
       case Stage:
       case SharedLoad:
+      case TmemLoad:
       case MmaBegin: return hold_one_tile(in_[0], out_[0]);
+      case TmemStore: return hold_one_tile(in_[0], in_[1]);
       case SharedStore: return hold_one_tile(in_[1], out_[0]) && holds_part(in_[1], in_[0]);
       case CopyAsync:
         return hold_one_tile(in_[2], out_[0]) && hold_one_tile(in_[0], out_[0].with(Scalar::Ptr)) &&
@@ -179,6 +169,7 @@ class KindRules {
     constexpr uint64_t kFurthest = uint64_t{1} << 48;
     switch (op_.code) {
       case Alloc:
+      case TmemAlloc:
         if (op_.attributes.size() > 1) return "wrong number of attributes";
         return op_.attributes.empty() || op_.attribute<uint64_t>(0) < kFurthest ? ""
                                                                                 : "no such offset";
@@ -188,6 +179,7 @@ class KindRules {
       case Mma:
       case MmaAsync: return of_product();
       case MbarrierInit: return of_mbarriers(op_.attribute(1));
+      case TmemCommit:
       case MbarrierArrive:
       case MbarrierWait: return of_mbarriers(1);
       case PipeCreate: {
@@ -213,12 +205,13 @@ class KindRules {
 
   std::string_view of_product() const {
     const auto instruction = op_.attribute<Instruction>(kMmaInstruction);
-    if (op_.code == MmaAsync && instruction != Instruction::Wgmma) return "only wgmma runs on";
+    const bool runs_on = instruction == Instruction::Wgmma || instruction == Instruction::Tcgen05;
+    if (op_.code == MmaAsync && !runs_on) return "only wgmma and tcgen05 run on";
     const int64_t limit = op_.attribute(kMmaCoarseLimit);
     if (limit != 0 && (limit < 0 || limit > in_[0].dim(in_[0].rank() - 1))) {
       return "the coarse limit is not a part of K";
     }
-    const bool reads_shared = instruction == Instruction::Wgmma || instruction == Instruction::Fma;
+    const bool reads_shared = runs_on || instruction == Instruction::Fma;
     const bool takes_view = in_[0].kind() == Kind::View || in_[1].kind() == Kind::View;
     return reads_shared || !takes_view ? "" : "this instruction takes its operands in registers";
   }

@@ -65,7 +65,7 @@ class LayoutRules {
         return are_carried(op_.regions[0].yielded()) && are_carried(op_.regions[1].yielded());
       case Opcode::MmaWait: return are_carried(in_.first(op_.results.size()));
       case Opcode::Mma:
-      case Opcode::MmaAsync:
+      case Opcode::MmaAsync: return are_alike(in_[2], op_.result());
       case Opcode::Gather: return are_alike(in_.back(), op_.result());
       case Opcode::Reduce: return are_like(in_, in_[0]) && are_like(op_.results, op_.result());
       case Opcode::Extract:
@@ -74,6 +74,7 @@ class LayoutRules {
       case Opcode::Histogram: return are_like(in_, in_[0]);
       case Opcode::Yield:
       case Opcode::Convert:
+      case Opcode::TmemLoad:
       case Opcode::SharedLoad: return true;
       default: return in_.empty() || (are_like(in_, in_[0]) && are_like(op_.results, in_[0]));
     }

@@ -67,13 +67,17 @@ class ProtocolChecker {
     for (const Event& event : events_.consumers) {
       play(event);
       has_producer_ |= event.op->code == Opcode::Specialise;
-      if (has_producer_) run_producer();
+      if (has_producer_) run_other_roles();
       if (!found_.reason.empty()) return found_;
     }
     if (events_.is_cut_short) return found_;
     if (const Event* stuck = next_of_producer()) {
       current_ = stuck->op;
       require(false, "the producer would wait here for ever");
+    }
+    if (multiplied_ < events_.multiplier.size()) {
+      current_ = events_.multiplier[multiplied_].op;
+      require(false, "the multiplier would wait here for ever");
     }
     current_ = &function_.body.ops.back();
     end();
@@ -100,6 +104,25 @@ class ProtocolChecker {
     }
   }
 
+  void run_multiplier() {
+    for (; multiplied_ < events_.multiplier.size() && found_.reason.empty(); ++multiplied_) {
+      const Event& event = events_.multiplier[multiplied_];
+      const Opcode code = event.op->code;
+      if (code == Opcode::PipeAcquire && !is_released(event)) return;
+      if (code == Opcode::PipeWait && event.position >= pipe_in(*event.op).expected) return;
+      if (code != Opcode::Exit) play(event);
+    }
+  }
+
+  void run_other_roles() {
+    size_t before = 0;
+    do {
+      before = multiplied_;
+      run_producer();
+      run_multiplier();
+    } while (multiplied_ != before);
+  }
+
   void play(const Event& event) {
     const Op& op = *event.op;
     current_ = &op;
@@ -120,7 +143,10 @@ class ProtocolChecker {
       case Opcode::SharedLoad:
       case Opcode::Mma:
       case Opcode::MmaAsync:
+      case Opcode::TmemMma:
       case Opcode::TmaStore: return read(event);
+      case Opcode::TmemReserve:
+      case Opcode::TmemFree: return reserve_tensor_memory(op.code == Opcode::TmemReserve);
       case Opcode::CpCommit: ++copies_.started; return;
       case Opcode::CopyWait: return wait_for_copies(op.attribute(0));
       case Opcode::TmaWait: return tma_stores_.wait(op.attribute(0));
@@ -146,6 +172,7 @@ class ProtocolChecker {
       case Opcode::PipeExpect: return expect(event);
       case Opcode::PipeWait: return await(event);
       case Opcode::PipeRelease: return release(event);
+      case Opcode::PipeCommit: return commit(event);
       case Opcode::MbarrierInit:
         overwrite_others(op.operands[0]);
         live_mbarriers_.insert(op.operands[0]);
@@ -225,7 +252,8 @@ class ProtocolChecker {
 
   void read(const Event& event) {
     const Op& op = *event.op;
-    if (op.code == Opcode::MmaAsync) ++mmas_.started;
+    const bool runs_on = op.code == Opcode::MmaAsync || op.code == Opcode::TmemMma;
+    if (runs_on) ++mmas_.started;
     if (op.code == Opcode::TmaStore) ++tma_stores_.started;
     const bool by_threads =
         op.code == Opcode::SharedLoad ||
@@ -243,7 +271,7 @@ class ProtocolChecker {
               "no proxy fence follows the threads' writes to what it reads");
       stage.is_free = stage.is_free_for_tma = false;
       stage.has_unfenced_read |= by_threads;
-      if (op.code == Opcode::MmaAsync) stage.mma = mmas_.started;
+      if (runs_on) stage.mma = mmas_.started;
       if (op.code == Opcode::TmaStore) stage.tma_store = tma_stores_.started;
     }
   }
@@ -284,6 +312,12 @@ class ProtocolChecker {
     };
     require(mmas_.are_done() && tma_stores_.are_done() && std::ranges::none_of(stages_, is_copying),
             "the kernel ends with work in flight");
+    require(!has_tensor_memory_, "the kernel ends with tensor memory that it has not freed");
+  }
+
+  void reserve_tensor_memory(bool takes) {
+    require(takes || mmas_.are_done(), "tensor memory is freed while it is in use");
+    has_tensor_memory_ = takes;
   }
 
   // ---- Pipes ----
@@ -292,9 +326,28 @@ class ProtocolChecker {
     PipeState& pipe = pipes_[op.result()];
     close(pipe);
     pipe = {&op, function_.type(op.result()).count()};
+    // Commits need no first release.
+    walk(function_.body, [&](const Op& use) {
+      const bool commits = use.code == Opcode::PipeCommit && use.operands[0] == op.result();
+      if (commits && !holds_sums(pipe)) pipe.released = 1;
+    });
     for (auto& [place, stage] : stages_) {
       if (std::ranges::count(op.operands, place.first) != 0) stage.contents = -1;
     }
+  }
+
+  bool holds_sums(const PipeState& pipe) const {
+    return function_.type(pipe.creation->operands[0]).kind() == Kind::Tmem;
+  }
+
+  /// Whoever hears of a commit knows that the products before it have ended.
+  void commit(const Event& event) {
+    PipeState& pipe = pipe_in(*event.op);
+    mmas_.wait(0);
+    if (!holds_sums(pipe)) return release({event.op, event.position + 1});
+    require(event.position == pipe.expected++, "positions must be filled in order");
+    require(event.position < pipe.stages || is_released(event),
+            "the stage is refilled before it is free");
   }
 
   void close(const PipeState& pipe) {
@@ -382,7 +435,9 @@ class ProtocolChecker {
   Groups mmas_;
   Groups tma_stores_;
   bool has_producer_ = false;
+  bool has_tensor_memory_ = false;
   size_t produced_ = 0;
+  size_t multiplied_ = 0;
   const Op* current_ = nullptr;
   Violation found_;
 };

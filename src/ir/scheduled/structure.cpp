@@ -13,7 +13,8 @@ enum class Warps : uint8_t { All, First, Producer };
 
 bool needs_one_warp(Opcode code) {
   return code == Opcode::TmaLoad || code == Opcode::TmaStore || code == Opcode::TmaPrefetch ||
-         code == Opcode::PipeExpect;
+         code == Opcode::PipeExpect || code == Opcode::TmemMma || code == Opcode::TmemCommit ||
+         code == Opcode::PipeCommit;
 }
 
 bool is_barrier(Opcode code) {
@@ -46,7 +47,9 @@ class StructureRules {
       require(!takes_turns || !is_barrier(op.code), op, "a barrier would deadlock a ping-pong");
       check_pending(op, op.results);
       if (op.code == Opcode::MbarrierWait) waits_.push_back(&op);
-      if (op.code == Opcode::MbarrierArrive) arrivals_.emplace(op.operands[0], op.attribute(0));
+      if (op.code == Opcode::MbarrierArrive || op.code == Opcode::TmemCommit) {
+        arrivals_.emplace(op.operands[0], op.attribute(0));
+      }
       if (op.code == Opcode::Specialise) check_roles(op, region);
       for (const Region& inner : op.regions) {
         check_pending(op, inner.arguments);
@@ -56,7 +59,7 @@ class StructureRules {
   }
 
   static Warps warps_of(const Op& op, const Region& region, Warps outside) {
-    if (op.code == Opcode::Specialise && &region == op.regions.data()) return Warps::Producer;
+    if (op.code == Opcode::Specialise && &region != &op.regions.back()) return Warps::Producer;
     return op.code == Opcode::FirstWarp ? Warps::First : outside;
   }
 
@@ -64,7 +67,8 @@ class StructureRules {
     const bool takes_scratch = own_operands(function_, op).size() != op.operands.size();
     return takes_scratch || is_barrier(op.code) || is_product(op.code) ||
            op.code == Opcode::SharedStore || op.code == Opcode::CopyAsync ||
-           op.code == Opcode::PipeRelease || op.code == Opcode::FirstWarp;
+           op.code == Opcode::PipeRelease || op.code == Opcode::FirstWarp ||
+           op.code == Opcode::TmemLoad || op.code == Opcode::TmemStore;
   }
 
   void check_pending(const Op& op, const Values& defined) {
@@ -84,6 +88,11 @@ class StructureRules {
       require(i < consumers.size() && have_equal_bounds(*producers[i], *consumers[i]),
               *producers[i], "the consumers' loop has other bounds");
     }
+    if (roles.regions.size() == 2 || producers.empty() || !is_tile_loop(*producers[0])) return;
+    // Those were the multiplier's. The consumers have only the loop around them.
+    const std::vector<const Op*> last = scheduled_loops(roles.regions.back());
+    require(!last.empty() && have_equal_bounds(*producers[0], *last[0]), *producers[0],
+            "the consumers' loop has other bounds");
   }
 
   /// Those that take steps along the roles' pipe, and the loop around them.

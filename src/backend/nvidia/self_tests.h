@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/nvidia/code.h"
+
+// On a GPU of a family that Despina has never run on, each new path must first give exact results
+// in a few small kernels. The verdict is kept for each card, driver, assembler and build.
+
+namespace despina::backend::nvidia {
+
+/// Those that DESPINA_DISABLE names, and those that this process has seen fail on such a GPU.
+Paths withheld_paths(int capability);
+
+/// Those of `paths` that fail on this machine's GPU of that capability; none if it has no such GPU.
+/// The first to hear of each failure tells the user.
+Paths failing_paths(int capability, Paths paths);
+
+/// Throws ToolError if code that was compiled elsewhere takes a path that fails on the device.
+void require_working_paths(const Code& code, int device);
+
+struct Verdict {
+  Path path;
+  std::string failure;  ///< Empty if it passed.
+};
+
+/// Tests anew all paths of that capability that the device can run, tried before or not. Those of
+/// the device's own become the verdicts that later kernels go by.
+std::vector<Verdict> run_self_tests(int device, int capability);
+
+}  // namespace despina::backend::nvidia

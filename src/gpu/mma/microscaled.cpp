@@ -1,0 +1,198 @@
+#include "gpu/mma/microscaled.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "ir/evaluate.h"
+
+namespace despina::gpu {
+
+using namespace ir;
+
+namespace {
+
+constexpr size_t kByteValues = 256;
+/// No decoding is a longer chain of operations.
+constexpr int kLongestDecoding = 10;
+
+using Table = std::array<uint64_t, kByteValues>;
+using Meaning = double (*)(uint64_t byte);
+
+double e4m3(uint64_t byte) {
+  return float_value(byte, Scalar::F8E4);
+}
+
+double e5m2(uint64_t byte) {
+  return float_value(byte, Scalar::F8E5);
+}
+
+double e8m0(uint64_t byte) {
+  return byte == 255 ? NAN : std::ldexp(1.0, static_cast<int>(byte) - 127);
+}
+
+double low_e2m1(uint64_t byte) {
+  constexpr std::array kSizes = {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+  return (byte & 8) != 0 ? -kSizes.at(byte & 7) : kSizes.at(byte & 7);
+}
+
+double high_e2m1(uint64_t byte) {
+  return low_e2m1(byte >> 4);
+}
+
+class MicroscaleFinder {
+ public:
+  MicroscaleFinder(const Function& function, const Definitions& definitions)
+      : function_(function), definitions_(definitions) {}
+
+  /// Side 0 is the left operand.
+  std::optional<MicroscaledOperand> find(Value operand, int side) const {
+    MicroscaledOperand found;
+    const Op* product = defined_by(operand, Opcode::FMul);
+    if (product == nullptr) {
+      return find_numbers(operand, side, found) ? std::optional(found) : std::nullopt;
+    }
+    for (size_t i = 0; i < 2; ++i) {
+      if (find_numbers(product->operands[i], side, found) &&
+          find_scales(product->operands[1 - i], side, found)) {
+        return found;
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  const Op* defined_by(Value value, Opcode code) const {
+    const Op* op = definitions_[value.id];
+    return op != nullptr && op->code == code ? op : nullptr;
+  }
+
+  /// The value for each byte, if it follows from that tile alone.
+  std::optional<Table> tabulate(Value value, Value bytes, int depth) const {
+    Table table{};
+    if (value == bytes) {
+      std::iota(table.begin(), table.end(), 0);
+      return table;
+    }
+    const Op* op = definitions_[value.id];
+    if (op == nullptr || !has(op->code, Elementwise) || op->code == Opcode::LibCall || depth == 0) {
+      return std::nullopt;
+    }
+    if (op->code == Opcode::Constant) {
+      table.fill(op->attribute<uint64_t>(0));
+      return table;
+    }
+    std::array<Table, 3> in{};
+    for (size_t i = 0; i < op->operands.size(); ++i) {
+      const std::optional<Table> operand = tabulate(op->operands[i], bytes, depth - 1);
+      if (!operand) return std::nullopt;
+      in.at(i) = *operand;
+    }
+    evaluate_each(scalar_op(function_, *op), in[0].data(), in[1].data(), in[2].data(), table.data(),
+                  kByteValues);
+    return table;
+  }
+
+  bool decodes(Value value, Value bytes, Meaning meaning) const {
+    const std::optional<Table> table = tabulate(value, bytes, kLongestDecoding);
+    for (uint64_t byte = 0; table && byte < kByteValues; ++byte) {
+      const double given = float_value(table->at(byte), function_.scalar(value));
+      if (given != meaning(byte) && !(std::isnan(given) && std::isnan(meaning(byte)))) return false;
+    }
+    return table.has_value();
+  }
+
+  /// The earliest tile of bytes that `value` decodes, among those that `from` comes from.
+  Value source_of(Value value, Meaning meaning, Value from, int depth = kLongestDecoding) const {
+    const Op* op = definitions_[from.id];
+    if (op != nullptr && has(op->code, Elementwise) && depth > 0) {
+      for (const Value operand : op->operands) {
+        if (const Value bytes = source_of(value, meaning, operand, depth - 1)) return bytes;
+      }
+    }
+    const bool are_bytes = bit_width(function_.scalar(from)) == 8;
+    return are_bytes && decodes(value, from, meaning) ? from : Value{};
+  }
+
+  bool find_numbers(Value numbers, int side, MicroscaledOperand& found) const {
+    found.numbers = numbers;
+    found.format = Microformat::E4M3;
+    found.bytes = source_of(numbers, e4m3, numbers);
+    if (found.bytes) return true;
+    found.format = Microformat::E5M2;
+    found.bytes = source_of(numbers, e5m2, numbers);
+    if (found.bytes) return true;
+    found.format = Microformat::E2M1;
+    return find_pairs(numbers, side, found);
+  }
+
+  bool find_pairs(Value numbers, int side, MicroscaledOperand& found) const {
+    // Every e2m1 is exact in either type of 16 bits.
+    if (const Op* widening = defined_by(numbers, Opcode::FConvert)) numbers = widening->operands[0];
+    const Op* turn = defined_by(numbers, Opcode::Permute);
+    if (turn != nullptr && turn->attribute(0) != 1) return false;
+    const Op* reshape = defined_by(turn != nullptr ? turn->operands[0] : numbers, Opcode::Reshape);
+    const Op* join = reshape != nullptr ? defined_by(reshape->operands[0], Opcode::Join) : nullptr;
+    if (join == nullptr) return false;
+    const Value bytes = source_of(join->operands[0], low_e2m1, join->operands[0]);
+    if (!bytes || !decodes(join->operands[1], bytes, high_e2m1)) return false;
+    const Type& pairs = function_.type(bytes);
+    const bool is_along_k = (turn != nullptr) == (side == 1) && pairs.rank() == 2 &&
+                            pairs.dim(0) == function_.type(numbers).dim(side);
+    found.bytes = is_along_k ? bytes : Value{};
+    return true;
+  }
+
+  bool find_scales(Value spread, int side, MicroscaledOperand& found) const {
+    const Type operand = function_.type(spread);
+    BitMap to_factors;
+    to_factors.map_run(0, 0, operand.index_bits());
+    const auto spreads = [](const Op* op) {
+      return op != nullptr && is_view(op->code) && op->code != Opcode::Join &&
+             op->code != Opcode::Split;
+    };
+    Value factors = spread;
+    for (const Op* op = definitions_[factors.id]; spreads(op); op = definitions_[factors.id]) {
+      to_factors = to_factors.then(operand_bits(function_, *op));
+      factors = op->operands[0];
+    }
+    found.group = operand.size() / function_.type(factors).size();
+    if (found.group != 16 && found.group != 32) return false;
+
+    const int depth_bits = operand.axis_bits(1 - side) - log2_of(found.group);
+    if (depth_bits < 0) return false;
+    BitMap expected;
+    expected.map_run(operand.axis_shift(1 - side) + log2_of(found.group), 0, depth_bits);
+    expected.map_run(operand.axis_shift(side), depth_bits, operand.axis_bits(side));
+    for (int bit = 0; bit < operand.index_bits(); ++bit) {
+      if (to_factors[bit] != expected[bit]) return false;
+    }
+    found.scale_type = found.group == 16 ? Scalar::F8E4 : Scalar::I8;
+    found.scales = source_of(factors, found.group == 16 ? e4m3 : e8m0, factors);
+    return static_cast<bool>(found.scales);
+  }
+
+  const Function& function_;
+  const Definitions& definitions_;
+};
+
+}  // namespace
+
+std::optional<std::array<MicroscaledOperand, 2>> find_microscaled(const Function& function,
+                                                                  const Definitions& definitions,
+                                                                  const Op& dot) {
+  if (dot.attribute<DotPrecision>(0) != DotPrecision::Scaled ||
+      function.scalar(dot.operands[0]) != Scalar::BF16 || function.type(dot.result()).rank() != 2) {
+    return std::nullopt;
+  }
+  const MicroscaleFinder finder(function, definitions);
+  std::optional<MicroscaledOperand> a = finder.find(dot.operands[0], 0);
+  std::optional<MicroscaledOperand> b = finder.find(dot.operands[1], 1);
+  if (!a || !b || (a->scales && b->scales && a->group != b->group)) return std::nullopt;
+  const MicroscaledOperand& model = a->scales ? *a : *b;
+  a->group = b->group = model.group;
+  a->scale_type = b->scale_type = model.scale_type;
+  return std::array{*a, *b};
+}
+
+}  // namespace despina::gpu
