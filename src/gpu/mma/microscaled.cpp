@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
+#include <utility>
 
 #include "ir/evaluate.h"
 
@@ -14,9 +16,10 @@ namespace {
 
 constexpr size_t kByteValues = 256;
 /// No decoding is a longer chain of operations.
-constexpr int kLongestDecoding = 10;
+constexpr int kLongestDecoding = 16;
 
 using Table = std::array<uint64_t, kByteValues>;
+using Tables = std::map<uint32_t, Table>;
 using Meaning = double (*)(uint64_t byte);
 
 double e4m3(uint64_t byte) {
@@ -67,80 +70,123 @@ class MicroscaleFinder {
     return op != nullptr && op->code == code ? op : nullptr;
   }
 
-  /// The value for each byte, if it follows from that tile alone.
-  std::optional<Table> tabulate(Value value, Value bytes, int depth) const {
-    Table table{};
-    if (value == bytes) {
-      std::iota(table.begin(), table.end(), 0);
-      return table;
-    }
+  /// The value for each byte, if it follows from that tile alone. `known` holds the tile's own.
+  const Table* tabulate(Value value, Tables& known, int depth = kLongestDecoding) const {
+    if (const auto found = known.find(value.id); found != known.end()) return &found->second;
     const Op* op = definitions_[value.id];
     if (op == nullptr || !has(op->code, Elementwise) || op->code == Opcode::LibCall || depth == 0) {
-      return std::nullopt;
+      return nullptr;
     }
+    Table table{};
     if (op->code == Opcode::Constant) {
       table.fill(op->attribute<uint64_t>(0));
-      return table;
+      return &(known[value.id] = table);
     }
-    std::array<Table, 3> in{};
+    std::array<const uint64_t*, 3> in = {table.data(), table.data(), table.data()};
     for (size_t i = 0; i < op->operands.size(); ++i) {
-      const std::optional<Table> operand = tabulate(op->operands[i], bytes, depth - 1);
-      if (!operand) return std::nullopt;
-      in.at(i) = *operand;
+      const Table* operand = tabulate(op->operands[i], known, depth - 1);
+      if (operand == nullptr) return nullptr;
+      in.at(i) = operand->data();
     }
-    evaluate_each(scalar_op(function_, *op), in[0].data(), in[1].data(), in[2].data(), table.data(),
-                  kByteValues);
-    return table;
+    evaluate_each(scalar_op(function_, *op), in[0], in[1], in[2], table.data(), kByteValues);
+    return &(known[value.id] = table);
   }
 
-  bool decodes(Value value, Value bytes, Meaning meaning) const {
-    const std::optional<Table> table = tabulate(value, bytes, kLongestDecoding);
-    for (uint64_t byte = 0; table && byte < kByteValues; ++byte) {
+  static Tables every_byte(Value bytes) {
+    Tables known;
+    std::iota(known[bytes.id].begin(), known[bytes.id].end(), 0);
+    return known;
+  }
+
+  bool means(Value value, Tables& known, Meaning meaning) const {
+    const Table* table = tabulate(value, known);
+    for (uint64_t byte = 0; table != nullptr && byte < kByteValues; ++byte) {
       const double given = float_value(table->at(byte), function_.scalar(value));
       if (given != meaning(byte) && !(std::isnan(given) && std::isnan(meaning(byte)))) return false;
     }
-    return table.has_value();
+    return table != nullptr;
   }
 
-  /// The earliest tile of bytes that `value` decodes, among those that `from` comes from.
-  Value source_of(Value value, Meaning meaning, Value from, int depth = kLongestDecoding) const {
-    const Op* op = definitions_[from.id];
-    if (op != nullptr && has(op->code, Elementwise) && depth > 0) {
-      for (const Value operand : op->operands) {
-        if (const Value bytes = source_of(value, meaning, operand, depth - 1)) return bytes;
-      }
+  /// The first operand that is no constant, if each element comes from the same one of it.
+  Value step_back(Value value) const {
+    const Op* op = definitions_[value.id];
+    if (op == nullptr || !has(op->code, Elementwise)) return {};
+    for (const Value operand : op->operands) {
+      if (defined_by(operand, Opcode::Constant) == nullptr) return operand;
     }
-    const bool are_bytes = bit_width(function_.scalar(from)) == 8;
-    return are_bytes && decodes(value, from, meaning) ? from : Value{};
+    return {};
+  }
+
+  /// The tiles of bytes that `value` comes from, the earliest first.
+  Values bytes_behind(Value value) const {
+    Values sources;
+    for (int depth = 0; value && depth < kLongestDecoding; ++depth, value = step_back(value)) {
+      if (bit_width(function_.scalar(value)) == 8) sources.push_back(value);
+    }
+    std::ranges::reverse(sources);
+    return sources;
+  }
+
+  Value source_of(Value value, Meaning meaning) const {
+    for (const Value bytes : bytes_behind(value)) {
+      Tables known = every_byte(bytes);
+      if (means(value, known, meaning)) return bytes;
+    }
+    return {};
+  }
+
+  /// What first moves elements, on the way back from `value`.
+  const Op* view_behind(Value value) const {
+    for (int depth = 0; depth < kLongestDecoding && step_back(value); ++depth) {
+      value = step_back(value);
+    }
+    return definitions_[value.id];
   }
 
   bool find_numbers(Value numbers, int side, MicroscaledOperand& found) const {
     found.numbers = numbers;
     found.format = Microformat::E4M3;
-    found.bytes = source_of(numbers, e4m3, numbers);
+    found.bytes = source_of(numbers, e4m3);
     if (found.bytes) return true;
     found.format = Microformat::E5M2;
-    found.bytes = source_of(numbers, e5m2, numbers);
+    found.bytes = source_of(numbers, e5m2);
     if (found.bytes) return true;
     found.format = Microformat::E2M1;
     return find_pairs(numbers, side, found);
   }
 
+  /// The nibbles are decoded apart and interleaved, then perhaps transposed.
   bool find_pairs(Value numbers, int side, MicroscaledOperand& found) const {
-    // Every e2m1 is exact in either type of 16 bits.
-    if (const Op* widening = defined_by(numbers, Opcode::FConvert)) numbers = widening->operands[0];
-    const Op* turn = defined_by(numbers, Opcode::Permute);
-    if (turn != nullptr && turn->attribute(0) != 1) return false;
-    const Op* reshape = defined_by(turn != nullptr ? turn->operands[0] : numbers, Opcode::Reshape);
-    const Op* join = reshape != nullptr ? defined_by(reshape->operands[0], Opcode::Join) : nullptr;
+    const Op* reshape = view_behind(numbers);
+    const Op* turn = nullptr;
+    if (reshape != nullptr && reshape->code == Opcode::Permute && reshape->attribute(0) == 1) {
+      turn = std::exchange(reshape, view_behind(reshape->operands[0]));
+    }
+    if (reshape == nullptr || reshape->code != Opcode::Reshape) return false;
+    const Op* join = defined_by(reshape->operands[0], Opcode::Join);
     if (join == nullptr) return false;
-    const Value bytes = source_of(join->operands[0], low_e2m1, join->operands[0]);
-    if (!bytes || !decodes(join->operands[1], bytes, high_e2m1)) return false;
-    const Type& pairs = function_.type(bytes);
-    const bool is_along_k = (turn != nullptr) == (side == 1) && pairs.rank() == 2 &&
-                            pairs.dim(0) == function_.type(numbers).dim(side);
-    found.bytes = is_along_k ? bytes : Value{};
-    return true;
+    const auto decodes = [&](Value bytes, Value half, Meaning meaning) {
+      Tables known = every_byte(bytes);
+      const Table* table = tabulate(half, known);
+      if (table == nullptr) return false;
+      known = Tables{{reshape->result().id, *table}};
+      if (turn != nullptr) {
+        table = tabulate(turn->operands[0], known);
+        if (table == nullptr) return false;
+        known = Tables{{turn->result().id, *table}};
+      }
+      return means(numbers, known, meaning);
+    };
+    for (const Value bytes : bytes_behind(join->operands[0])) {
+      if (!decodes(bytes, join->operands[0], low_e2m1)) continue;
+      if (!decodes(bytes, join->operands[1], high_e2m1)) continue;
+      const Type& pairs = function_.type(bytes);
+      const bool is_along_k = (turn != nullptr) == (side == 1) && pairs.rank() == 2 &&
+                              pairs.dim(0) == function_.type(numbers).dim(side);
+      found.bytes = is_along_k ? bytes : Value{};
+      return true;
+    }
+    return false;
   }
 
   bool find_scales(Value spread, int side, MicroscaledOperand& found) const {
@@ -168,7 +214,7 @@ class MicroscaleFinder {
       if (to_factors[bit] != expected[bit]) return false;
     }
     found.scale_type = found.group == 16 ? Scalar::F8E4 : Scalar::I8;
-    found.scales = source_of(factors, found.group == 16 ? e4m3 : e8m0, factors);
+    found.scales = source_of(factors, found.group == 16 ? e4m3 : e8m0);
     return static_cast<bool>(found.scales);
   }
 
