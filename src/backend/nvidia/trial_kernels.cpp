@@ -156,9 +156,11 @@ class TrialWriter {
 
   Value step(Value a, Value b, Value sums, Value index) const {
     if (recipe_.form >= Form::MxF8) {
-      const Value left = out_->binary(Opcode::FMul, numbers(a), factors(0, index));
-      const Value right = out_->binary(Opcode::FMul, transposed(numbers(transposed(b))),
-                                       transposed(factors(1, index)));
+      const bool is_fp8 = recipe_.form == Form::MxF8;
+      a = is_fp8 ? converted(a, Scalar::BF16) : unpacked(a);
+      b = is_fp8 ? converted(b, Scalar::BF16) : transposed(unpacked(transposed(b)));
+      const Value left = out_->binary(Opcode::FMul, a, factors(0, index));
+      const Value right = out_->binary(Opcode::FMul, b, transposed(factors(1, index)));
       return dot(left, right, sums, DotPrecision::Scaled);
     }
     if (recipe_.form != Form::Chained) return dot(a, b, sums);
@@ -182,8 +184,7 @@ class TrialWriter {
   }
 
   /// Of a matrix whose rows run along K.
-  Value numbers(Value bytes) const {
-    if (recipe_.form == Form::MxF8) return converted(bytes, Scalar::BF16);
+  Value unpacked(Value bytes) const {
     const int64_t lines = out_->type(bytes).dim(0);
     const Values halves = {low_e2m1(bytes), low_e2m1(out_->binary(Opcode::ShrU, bytes, 4))};
     const Value pairs = out_->make(Opcode::Join, Type(Scalar::BF16, {lines, recipe_.k, 2}), halves);

@@ -51,11 +51,9 @@ class MicroscaleFinder {
   /// Side 0 is the left operand.
   std::optional<MicroscaledOperand> find(Value operand, int side) const {
     MicroscaledOperand found;
+    if (find_numbers(operand, side, found)) return found;
     const Op* product = defined_by(operand, Opcode::FMul);
-    if (product == nullptr) {
-      return find_numbers(operand, side, found) ? std::optional(found) : std::nullopt;
-    }
-    for (size_t i = 0; i < 2; ++i) {
+    for (size_t i = 0; product != nullptr && i < 2; ++i) {
       if (find_numbers(product->operands[i], side, found) &&
           find_scales(product->operands[1 - i], side, found)) {
         return found;
