@@ -24,11 +24,19 @@ ANALYSIS = "analysis"
 #: Nor is this: the PTX for one of the simulated targets must assemble.
 PTXAS = "ptxas"
 AMD = ("gfx90a", "gfx942", "gfx1100")
-DEVICES = (ANALYSIS, "cpu", "sm_80", "sm_90", "cuda", PTXAS, "opencl", *AMD)
+#: One of each family of NVIDIA's, with the shared memory of a multiprocessor. The driver keeps a
+#: kilobyte of that for each program.
+SHARED_BYTES = {
+    "sm_75": 65 << 10,
+    "sm_80": 164 << 10,
+    "sm_90": 228 << 10,
+    "sm_100": 228 << 10,
+    "sm_120": 100 << 10,
+}
+OTHERS = ("opencl", *AMD, "sm_75", "sm_100", "sm_120")
+DEVICES = (ANALYSIS, "cpu", "sm_80", "sm_90", "cuda", PTXAS, *OTHERS)
 #: A wait gives up after seconds, since the thread that it waits for may not be scheduled for long.
 CPU_TICK = 2
-#: Of one multiprocessor. The driver keeps a kilobyte of it for each program.
-SHARED_BYTES = {"sm_80": 164 << 10, "sm_90": 228 << 10}
 #: For each element that a thread computes: twice what the worst order of butterflies takes.
 MOST_INSTRUCTIONS = 16
 
@@ -146,7 +154,7 @@ class Trial:
     def assemble(self, variant: Variant) -> bytes:
         values = host_arguments(self.program, new_arrays(self.program))
         options = variant.options | self.program.options
-        with despina.use_device(random.Random(self.program.seed).choice(["sm_80", "sm_90"])):
+        with despina.use_device(random.Random(self.program.seed).choice(list(SHARED_BYTES))):
             return self.kernel.warmup(**values, **options, grid=(1,)).asm["cubin"]
 
     def crowding(self, variant: Variant, compiled: Any) -> str:

@@ -6,6 +6,7 @@ import time
 
 import despina
 import despina.language as tl
+from despina import _native, devices
 from despina.runtime import use_device
 
 ROWS, COLUMNS = 4, 100
@@ -32,6 +33,17 @@ def sum_squares(rows: tl.tensor, sums: tl.tensor, columns: int) -> None:
     tl.store(sums + row, tl.sum(values * values, axis=0))
 
 
+def self_tests() -> str:
+    """Of a GPU of a family that Despina has never run on. Later compiles follow these verdicts."""
+    target = devices.gpu_target(0)
+    if target.backend != "cuda" or not _native.nvidia.is_untried(target.arch):
+        return ""
+    verdicts = _native.nvidia.self_tests(0, target.arch)
+    if failures := [f"{path} is not used, as {why}" for path, why in verdicts if why]:
+        sys.exit(f"error: the result is right, but {'; '.join(failures)}")
+    return "".join(f"; {path} passes its self-test" for path, _ in verdicts)
+
+
 def main(device: str) -> None:
     # Small whole numbers keep every order of summation exact.
     values = [float(index % 17) for index in range(ROWS * COLUMNS)]
@@ -45,7 +57,8 @@ def main(device: str) -> None:
         sum_squares[(ROWS,)](_Floats(values), sums, COLUMNS)
     if list(sums.values) != expected:
         sys.exit(f"error: the result is {list(sums.values)}, not {expected}")
-    print(f"right, in {(time.perf_counter() - start) * 1000:.0f} ms")
+    milliseconds = (time.perf_counter() - start) * 1000
+    print(f"right, in {milliseconds:.0f} ms{self_tests() if device == 'cuda' else ''}")
 
 
 if __name__ == "__main__":

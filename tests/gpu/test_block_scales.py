@@ -1,0 +1,107 @@
+"""`dot_scaled` on tensor cores that apply the scales themselves."""
+
+import re
+
+import numpy as np
+import pytest
+from gpu_support import untouched
+
+import despina
+import despina.language as tl
+
+pytestmark = pytest.mark.parametrize("device", ["sm_100", "sm_120", "cuda"], indirect=True)
+
+E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+#: The bytes of 0, 1, 1.5 and -2.
+FP8 = {"e4m3": [0, 0x38, 0x3C, 0xC0], "e5m2": [0, 0x3C, 0x3E, 0xC0]}
+
+
+@despina.jit
+def operand(data, scales, step, LINES: tl.constexpr, BYTES: tl.constexpr, GROUPS: tl.constexpr):
+    lines = step * LINES + tl.arange(0, LINES)[:, None]
+    numbers = tl.load(data + lines * BYTES + tl.arange(0, BYTES))
+    factors = tl.load(scales + lines * GROUPS + tl.arange(0, GROUPS))
+    return numbers, factors
+
+
+@despina.jit
+def scaled(a, a_scales, b, b_scales, out, steps, SHAPE: tl.constexpr, FORMS: tl.constexpr):
+    M: tl.constexpr = SHAPE[0]
+    N: tl.constexpr = SHAPE[1]
+    K: tl.constexpr = SHAPE[2]
+    GROUPS: tl.constexpr = K // (16 if FORMS[2] == "nv" else 32)
+    total = tl.zeros([M, N], tl.float32)
+    for step in range(steps):
+        x, p = operand(a, a_scales, step, M, K // 2 if FORMS[0] == "e2m1" else K, GROUPS)
+        y, q = operand(b, b_scales, step, N, K // 2 if FORMS[1] == "e2m1" else K, GROUPS)
+        if FORMS[2] == "nv":
+            p, q = p.to(tl.float8e4nv, bitcast=True), q.to(tl.float8e4nv, bitcast=True)
+        if FORMS[2] == "right":
+            total = tl.dot_scaled(x, None, FORMS[0], y.T, q, FORMS[1], total)
+        else:
+            total = tl.dot_scaled(x, p, FORMS[0], y.T, q, FORMS[1], total)
+    tl.store(out + tl.arange(0, M)[:, None] * N + tl.arange(0, N), total)
+
+
+def draw(random, shape, format, scaling):
+    """Bytes, scales, the numbers and the factors that they mean."""
+    if format == "e2m1":
+        codes = random.integers(0, 16, shape)
+        data, numbers = codes[..., ::2] | codes[..., 1::2] << 4, E2M1[codes]
+    else:
+        codes = random.integers(0, 4, shape)
+        data, numbers = np.choose(codes, FP8[format]), np.choose(codes, [0, 1, 1.5, -2])
+    group = 16 if scaling == "nv" else 32
+    codes = random.integers(0, 3, (*shape[:-1], shape[-1] // group))
+    scales = np.choose(codes, [0x38, 0x3C, 0x40]) if scaling == "nv" else 126 + codes
+    factors = np.choose(codes, [1, 1.5, 2] if scaling == "nv" else [0.5, 1, 2])
+    return data.astype(np.uint8), scales.astype(np.uint8), numbers, factors.repeat(group, -1)
+
+
+def check(shape, forms, steps=3, **options):
+    """The kinds of the scaled instructions, or None if the GPU has none."""
+    m, n, k = shape
+    random = np.random.default_rng(shape)
+    a, a_scales, x, p = draw(random, (steps, m, k), forms[0], forms[2])
+    b, b_scales, y, q = draw(random, (steps, n, k), forms[1], forms[2])
+    out = untouched(m, n)
+    kernel = scaled[(1,)](a, a_scales, b, b_scales, out, steps, shape, forms, **options)
+    left = x if forms[2] == "right" else x * p
+    np.testing.assert_array_equal(out, np.einsum("smk,snk->mn", left, y * q))
+    if kernel.target.arch < 100:
+        return None
+    return set(re.findall(r"kind::(mxf[48])\w*\.block_scale", kernel.asm["ptx"]))
+
+
+@pytest.mark.parametrize(
+    ("forms", "kind"),
+    [
+        (("e4m3", "e4m3", "mx"), "mxf8"),
+        (("e5m2", "e4m3", "mx"), "mxf8"),
+        (("e4m3", "e2m1", "mx"), "mxf8"),
+        (("e2m1", "e5m2", "mx"), "mxf8"),
+        (("e4m3", "e5m2", "right"), "mxf8"),
+        (("e2m1", "e2m1", "mx"), "mxf4"),
+        (("e2m1", "e2m1", "right"), "mxf4"),
+        (("e2m1", "e2m1", "nv"), "mxf4"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("shape", [(128, 32, 64), (32, 128, 256), (256, 128, 128)], ids=str)
+def test_each_format(device, forms, kind, shape):
+    assert check(shape, forms, num_warps=8 if shape[0] > 128 else 4) in (None, {kind})
+
+
+@pytest.mark.parametrize("stages", [1, 4])
+def test_the_widest_sums_with_and_without_a_pipe(device, stages):
+    forms = ("e2m1", "e2m1", "nv")
+    assert check((128, 256, 128), forms, 6, num_warps=8, num_stages=stages) in (None, {"mxf4"})
+
+
+@pytest.mark.parametrize(
+    ("shape", "forms"),
+    [((128, 32, 64), ("e4m3", "e4m3", "nv")), ((128, 32, 32), ("e2m1", "e2m1", "nv"))],
+    ids=str,
+)
+def test_what_no_instruction_takes_is_expanded(device, shape, forms):
+    assert not check(shape, forms)
