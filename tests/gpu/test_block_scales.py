@@ -87,7 +87,7 @@ def check(shape, forms, steps=3, **options):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("shape", [(128, 32, 64), (32, 128, 256), (256, 128, 128)], ids=str)
+@pytest.mark.parametrize("shape", [(128, 32, 64), (32, 128, 256), (256, 128, 64)], ids=str)
 def test_each_format(device, forms, kind, shape):
     assert check(shape, forms, num_warps=8 if shape[0] > 128 else 4) in (None, {kind})
 

@@ -102,6 +102,11 @@ def test_loops_of_any_length(device, steps, stages, persistent):
         assert " persistent (" in kernel.asm["threads"] and operations(kernel, "tensor.load")
 
 
+@on_new_gpus
+def test_sums_that_are_larger_than_shared_memory_are_stored(device):
+    check_matmul((256, 128, 32), steps=2, programs=1, num_warps=8, num_stages=4, persistent=False)
+
+
 @with_tensor_memory
 def test_one_warp_multiplies_while_others_store_the_sums_before(device):
     kernel = check_matmul((128, 256, 64), steps=2, programs=5, num_warps=8)

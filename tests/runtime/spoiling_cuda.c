@@ -20,6 +20,10 @@ static int spoils_by(const char* way) {
   return is_spoilt && strcmp(getenv("SPOIL_BY"), way) == 0;
 }
 
+int cuInit(unsigned flags) {
+  return NEXT(cuInit)(flags);
+}
+
 int cuDriverGetVersion(int* version) {
   *version = atoi(getenv("SPOIL_DRIVER_VERSION"));
   return 0;

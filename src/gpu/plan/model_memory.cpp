@@ -128,7 +128,7 @@ EpilogueRoom epilogue_room(const Function& function, const Target& target) {
       room.beside_pipes -= bytes;
     }
   });
-  if (function.least_occupancy > 1) room.after_pipes = std::min<int64_t>(room.after_pipes, budget);
+  room.after_pipes = std::min<int64_t>(room.after_pipes, budget);
   return room;
 }
 
