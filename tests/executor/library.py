@@ -10,9 +10,17 @@ from pathlib import Path
 
 SOURCES = Path(__file__).with_name("src")
 BUILD = Path(__file__).parents[2] / "build" / "executor"
-FLAGS = ["-std=c++20", "-O2", "-Wall", "-Wextra", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"]
-# So that it can be carried to another machine, and loaded beside the real driver.
-LINK_FLAGS = ["-shared", "-static-libstdc++", "-Wl,--exclude-libs,ALL", "-Wl,-Bsymbolic"]
+FLAGS = [
+    "-std=c++20",
+    "-O2",
+    "-Wall",
+    "-Wextra",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-ffp-contract=off",
+]
+# So that it calls its own functions when it is loaded beside the real driver.
+LINK_FLAGS = ["-shared", "-Wl,-Bsymbolic"]
 
 
 def path_for_sources():
@@ -22,7 +30,7 @@ def path_for_sources():
 
 @functools.cache
 def library():
-    """Its path. The first call after a change of the source takes about a minute."""
+    """Its path. The first call after a change of the source takes about 15 seconds."""
     path = path_for_sources()
     if path.exists():
         return path
