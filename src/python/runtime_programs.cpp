@@ -8,6 +8,7 @@
 
 #include "backend/cpu/thread_count.h"
 #include "backend/gpu_kernel.h"
+#include "backend/nvidia/code.h"
 #include "backend/program.h"
 #include "backend/simulator/backend.h"
 #include "check/simulate.h"
@@ -105,7 +106,7 @@ void bind_program(nb::module_& module) {
       .def(
           "threads",
           [](const Program& self, int capability, int ptx_limit) {
-            return ir::print(self.threads(nvidia_target(capability, ptx_limit)));
+            return ir::print(self.threads(backend::nvidia::usable_target(capability, ptx_limit)));
           },
           CompilingCall())
       .def("remarks", remarks_on);

@@ -193,6 +193,14 @@ void execute(Program& program, Warp& warp, const Op& op) {
 
     case Opcode::WaveMma: return run_wave_mma(program, warp, op);
     case Opcode::LoadTransposed: return run_load_transposed(program, warp, op);
+    case Opcode::Tcgen05Alloc:
+    case Opcode::Tcgen05Free:
+    case Opcode::Tcgen05Load:
+    case Opcode::Tcgen05Store:
+    case Opcode::Tcgen05Sync:
+    case Opcode::Tcgen05Mma: return run_tcgen05_op(program, warp, op);
+
+    case Opcode::MmaScaled:
     case Opcode::LoadMatrix:
     case Opcode::StoreMatrix:
     case Opcode::MmaSync:
