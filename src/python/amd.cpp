@@ -1,10 +1,13 @@
 // Code for AMD's GPUs.
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "backend/amd/kernel.h"
+#include "backend/amd/self_tests.h"
 #include "despina/ir/text.h"
 #include "python/bindings.h"
 #include "python/bytes.h"
@@ -30,6 +33,30 @@ std::shared_ptr<backend::GpuKernel> amd_kernel(const AmdCode& code, bool coopera
 
 AmdCode source_of_threads(const ir::Function& threads, std::string_view processor, bool fp_fusion) {
   return backend::amd::code_of_threads(threads, amd_target(processor), {.fp_fusion = fp_fusion});
+}
+
+/// Each path's name, and why it fails or else nothing.
+std::vector<std::pair<std::string, std::string>> amd_self_tests(int device,
+                                                                std::string_view processor) {
+  std::vector<std::pair<std::string, std::string>> named;
+  for (const auto& [path, failure] :
+       backend::amd::hip_self_tests().test_anew(device, amd_target(processor))) {
+    named.emplace_back(name_of(path), failure);
+  }
+  return named;
+}
+
+/// The code of those self-tests, in their order, by which tests run them in a GPU's place.
+std::vector<AmdCode> sources_of_trials(std::string_view processor) {
+  const Target target = amd_target(processor);
+  std::vector<AmdCode> sources;
+  for (const Path path : kPaths) {
+    if ((paths_of(target) & only(path)) == 0) continue;
+    for (const backend::Trial& trial : backend::trials_of(path, target)) {
+      sources.push_back(backend::amd::code_of_trial(trial, path, target));
+    }
+  }
+  return sources;
 }
 
 /// A C function in a GPU's place, by which tests launch emitted code that was built for the host.
@@ -63,10 +90,12 @@ void bind_amd(nb::module_ module) {
       .def("object", amd_object)
       .def("kernel", amd_kernel);
   module.def("threads", [](const backend::Program& program, std::string_view processor) {
-    return ir::print(program.threads(amd_target(processor)));
+    return ir::print(program.threads(backend::amd::usable_target(processor)));
   });
   module.def("source", backend::amd::code_of, CompilingCall());
   module.def("source", source_of_threads, "threads"_a, "processor"_a, "fp_fusion"_a = true);
+  module.def("self_tests", amd_self_tests, CompilingCall());
+  module.def("trial_sources", sources_of_trials);
   module.def("register_file",
              [](std::string_view processor) { return amd_processor(processor).register_file; });
   nb::list names;

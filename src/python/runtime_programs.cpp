@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "backend/amd/code.h"
 #include "backend/cpu/thread_count.h"
 #include "backend/gpu_kernel.h"
 #include "backend/nvidia/code.h"
@@ -69,7 +70,9 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
 /// The lowering's remarks, and one for each buffer in shared memory.
 nb::list remarks_on(const Program& program, std::string_view name, int ptx_limit) {
   const Target named = target_named(name);
-  const Target target = named.capability != 0 ? nvidia_target(named.capability, ptx_limit) : named;
+  const Target target = named.capability != 0
+                            ? backend::nvidia::usable_target(named.capability, ptx_limit)
+                            : backend::amd::usable_target(name);
   gpu::Remarks remarks;
   const ir::Function optimised = program.optimised();
   const ir::Function threads = gpu::lower(optimised, target, program.options(), &remarks);

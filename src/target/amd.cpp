@@ -30,20 +30,19 @@ constexpr AmdFeatures kRdna4{.runs = {.f16 = 8, .i8 = 8, .fp8 = 8},
                              .loads_from_buffers = true,
                              .barriers_await_loads = true};
 
-// LLVM 15 knows RDNA 3, but writes illegal instructions around its v_wmma.
 // clang-format off
 constexpr AmdProcessor kProcessors[] = {
-    // name    family lanes KiB registers LLVM ROCm
-    {"gfx90a",  kCdna2, 64,  64,  512, 15, "6.2"},
-    {"gfx942",  kCdna3, 64,  64,  512, 17, "6.2"},
-    {"gfx950",  kCdna4, 64, 160,  512, 20, "7.0"},
-    {"gfx1100", kRdna3, 32,  64, 1536, 17, "6.2"},
-    {"gfx1101", kRdna3, 32,  64, 1536, 17, "6.2"},
-    {"gfx1102", kRdna3, 32,  64, 1024, 17, "6.2"},
-    {"gfx1150", kRdna3, 32,  64, 1024, 18, "6.3"},
-    {"gfx1151", kRdna3, 32,  64, 1536, 18, "6.3"},
-    {"gfx1200", kRdna4, 32,  64, 1536, 19, "6.4"},
-    {"gfx1201", kRdna4, 32,  64, 1536, 19, "6.4"},
+    // name    family lanes KiB registers ROCm
+    {"gfx90a",  kCdna2, 64,  64,  512, "6.2"},
+    {"gfx942",  kCdna3, 64,  64,  512, "6.2"},
+    {"gfx950",  kCdna4, 64, 160,  512, "7.0"},
+    {"gfx1100", kRdna3, 32,  64, 1536, "6.2"},
+    {"gfx1101", kRdna3, 32,  64, 1536, "6.2"},
+    {"gfx1102", kRdna3, 32,  64, 1024, "6.2"},
+    {"gfx1150", kRdna3, 32,  64, 1024, "6.3"},
+    {"gfx1151", kRdna3, 32,  64, 1536, "6.3"},
+    {"gfx1200", kRdna4, 32,  64, 1536, "6.4"},
+    {"gfx1201", kRdna4, 32,  64, 1536, "6.4"},
 };
 // clang-format on
 

@@ -47,7 +47,6 @@ struct AmdProcessor {
   int lanes;
   int shared_kibibytes;
   int register_file;  ///< The 32-bit registers of each lane of a SIMD, for all its waves together.
-  int oldest_llvm;    ///< The first release that writes good code for it.
   std::string_view oldest_rocm;
 };
 

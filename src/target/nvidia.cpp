@@ -64,32 +64,10 @@ Target nvidia_target(int capability, int ptx_limit) {
   return target;
 }
 
-std::string_view name_of(Path path) {
-  constexpr std::array<std::string_view, kPaths.size()> kNames = {"mma.sync", "tma", "tcgen05",
-                                                                  "block_scale"};
-  return kNames.at(static_cast<size_t>(path));
-}
-
-Paths paths_of(const Target& target) {
-  const auto if_so = [](bool has_it, Path path) { return has_it ? only(path) : 0; };
-  return if_so(target.warp_mma && !target.wide_mma, Path::TuringMma) |
-         if_so(target.tma, Path::Tma) | if_so(target.tensor_memory, Path::TensorMemory) |
-         if_so(target.block_scales, Path::BlockScales);
-}
-
 Paths untried_paths(int capability) {
   const Family family = nearest_gpu(capability).family;
   if (family == Family::Ampere || family == Family::Hopper) return 0;
   return paths_of(nvidia_target(capability));
-}
-
-Target without(Target target, Paths paths) {
-  const auto loses = [&](Path path) { return (paths & paths_of(target) & only(path)) != 0; };
-  if (loses(Path::TuringMma)) target.warp_mma = target.load_matrix = false;
-  if (loses(Path::Tma)) target.tma = false;
-  if (loses(Path::TensorMemory)) target.tensor_memory = target.block_scales = false;
-  if (loses(Path::BlockScales)) target.block_scales = false;
-  return target;
 }
 
 }  // namespace despina

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "target/amd.h"
 #include "toolchain/contest.h"
 #include "toolchain/judges.h"
 #include "toolchain/paths.h"
@@ -66,6 +65,14 @@ std::string judge_ocml(Candidate& candidate) {
   return is_file(join_path(parent_of(candidate.path), "ockl.bc")) ? "" : "has no ockl.bc beside it";
 }
 
+/// LLVM 15 knows RDNA 3, but writes illegal instructions around its v_wmma.
+int oldest_llvm_for(std::string_view processor) {
+  if (processor == "gfx90a") return 15;
+  if (processor.starts_with("gfx95")) return 20;
+  if (processor.starts_with("gfx12")) return 19;
+  return processor.starts_with("gfx115") ? 18 : 17;
+}
+
 }  // namespace
 
 Search find_comgr(const Environment& environment) {
@@ -92,7 +99,7 @@ Search find_comgr(const Environment& environment) {
 Search find_amd_llvm(std::string_view processor, const Environment& environment) {
   // LLVM only warns of a processor that it does not know, and later ends the process.
   const LlvmNeeds needs{
-      .lowest_major = amd_processor(processor).oldest_llvm,
+      .lowest_major = oldest_llvm_for(processor),
       .symbols = {"LLVMInitializeAMDGPUTarget", "LLVMLinkModules2", "LLVMRunPasses"}};
   Search search = find_llvm(needs, environment);
   search.tool = concat({"LLVM for ", processor});

@@ -61,6 +61,10 @@ hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char byte, size_t size, 
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) { *event = malloc(sizeof **event); return hipSuccess; }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) { event->launches = fake_state.launches; return hipSuccess; }
 hipError_t hipEventSynchronize(hipEvent_t event) { return hipSuccess; }
+hipError_t hipEventQuery(hipEvent_t event) { return hipSuccess; }
+hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned flags) { *stream = malloc(1); return hipSuccess; }
+hipError_t hipStreamSynchronize(hipStream_t stream) { return hipSuccess; }
+hipError_t hipStreamDestroy(hipStream_t stream) { free(stream); return hipSuccess; }
 hipError_t hipEventDestroy(hipEvent_t event) { free(event); return hipSuccess; }
 // clang-format on
 

@@ -36,9 +36,10 @@ def sum_squares(rows: tl.tensor, sums: tl.tensor, columns: int) -> None:
 def self_tests() -> str:
     """Of a GPU of a family that Despina has never run on. Later compiles follow these verdicts."""
     target = devices.gpu_target(0)
-    if target.backend != "cuda" or not _native.nvidia.is_untried(target.arch):
+    if target.backend == "cuda" and not _native.nvidia.is_untried(target.arch):
         return ""
-    verdicts = _native.nvidia.self_tests(0, target.arch)
+    vendor = _native.amd if target.backend == "hip" else _native.nvidia
+    verdicts = vendor.self_tests(0, target.arch)
     if failures := [f"{path} is not used, as {why}" for path, why in verdicts if why]:
         sys.exit(f"error: the result is right, but {'; '.join(failures)}")
     return "".join(f"; {path} passes its self-test" for path, _ in verdicts)

@@ -2,14 +2,17 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
 
 #include "backend/amd/comgr.h"
+#include "backend/amd/self_tests.h"
 #include "backend/libllvm.h"
 #include "backend/resources.h"
 #include "emit/amdgpu.h"
+#include "ir/wave_mma.h"
 #include "support/cache.h"
 #include "support/environment.h"
 #include "support/files.h"
@@ -29,6 +32,7 @@ std::string serialised(const Code& code) {
     support::put_field(record, *text);
   }
   for (const int number : {code.threads, code.shared_bytes}) support::put_number(record, number);
+  support::put_number(record, code.paths);
   support::put_number(record, std::ssize(code.parameter_types));
   for (const ir::Scalar type : code.parameter_types)
     support::put_number(record, static_cast<int64_t>(type));
@@ -42,16 +46,10 @@ Code deserialised(std::string_view record) {
   }
   for (int* number : {&code.threads, &code.shared_bytes})
     *number = support::take_number<int>(record);
+  code.paths = support::take_number<Paths>(record);
   code.parameter_types.resize(support::take_number<size_t>(record));
   for (ir::Scalar& type : code.parameter_types) type = support::take_number<ir::Scalar>(record);
   return code;
-}
-
-/// Changes when the tool is replaced, which its version alone need not show.
-std::string identity_of(const std::string& path) {
-  struct stat status {};
-  ::stat(path.c_str(), &status);
-  return path + " " + std::to_string(status.st_size) + " " + std::to_string(status.st_mtime);
 }
 
 std::string cached(std::string_view text, LlvmOutput output, const std::vector<std::string>& tools,
@@ -168,13 +166,63 @@ std::string compile(const Code& source, LlvmOutput output) {
                 [&] { return compile_with_comgr(path, source.llvm, source.processor, output); });
 }
 
+Paths paths_taken(const ir::Function& threads, const Target& target) {
+  using ir::Opcode;
+  Paths paths = 0;
+  if (std::ranges::any_of(threads.parameters, &ir::Parameter::is_near))
+    paths |= only(Path::BufferLoads);
+  ir::walk(threads.body, [&](const ir::Op& op) {
+    const auto note = [&](ir::Scalar scalar) {
+      paths |= target.amd.has_fp8(scalar) ? only(Path::Fp8) : 0;
+    };
+    if (op.code == Opcode::CpAsync || op.code == Opcode::LoadTransposed)
+      paths |= only(Path::WaveCopies);
+    if (op.code == Opcode::ConvertPair || op.code == Opcode::WidenPair)
+      note(op.attribute<ir::Scalar>(0));
+    if (op.code == Opcode::FConvert) {
+      for (const ir::Value value : {op.operands[0], op.result()}) note(threads.scalar(value));
+    }
+    if (op.code != Opcode::WaveMma) return;
+    const ir::WaveProduct product(threads, op);
+    paths |= only(Path::MatrixCore) | (product.a.scale ? only(Path::BlockScales) : 0);
+    note(product.a.element);
+  });
+  return paths & paths_of(target);
+}
+
+Code cached_code(const Program& program, const Target& target) {
+  const auto generate = [&] {
+    return serialised(code_of_threads(program.threads(target), target, program.options()));
+  };
+  support::Hasher key;
+  key.add("amdgpu").add(support::hex(program.digest())).add(target.processor).add(paths_of(target));
+  return deserialised(support::cache::load_or_make(key.finish(), generate));
+}
+
 }  // namespace
+
+std::string identity_of(const std::string& path) {
+  struct stat status {};
+  ::stat(path.c_str(), &status);
+  return path + " " + std::to_string(status.st_size) + " " + std::to_string(status.st_mtime);
+}
+
+std::string identity_of_compiler(std::string_view processor) {
+  const Search comgr = toolchain::find_comgr();
+  const Search chosen = comgr.winner() != nullptr ? comgr : toolchain::find_amd_llvm(processor);
+  return chosen.winner() != nullptr ? identity_of(chosen.winner()->path) : "";
+}
+
+Target usable_target(std::string_view processor) {
+  return without(amd_target(processor), hip_self_tests().withheld_paths(std::string(processor)));
+}
 
 Code code_of_threads(ir::Function threads, const Target& target, const Options& options) {
   Code code{.processor = std::string(target.processor),
             .threads = threads.threads,
             .shared_bytes = threads.shared_bytes(),
-            .shared_uses = describe_shared_memory(threads)};
+            .shared_uses = describe_shared_memory(threads),
+            .paths = paths_taken(threads, target)};
   for (const ir::Value argument : threads.body.arguments) {
     code.parameter_types.push_back(threads.scalar(argument));
   }
@@ -185,13 +233,13 @@ Code code_of_threads(ir::Function threads, const Target& target, const Options& 
 }
 
 Code code_of(const Program& program, std::string_view processor) {
-  const auto generate = [&] {
-    const Target target = amd_target(processor);
-    return serialised(code_of_threads(program.threads(target), target, program.options()));
-  };
-  const support::Digest key =
-      support::Hasher().add("amdgpu").add(support::hex(program.digest())).add(processor).finish();
-  return deserialised(support::cache::load_or_make(key, generate));
+  for (;;) {
+    const Target target = usable_target(processor);
+    Code code = cached_code(program, target);
+    failing_paths(processor, code.paths);
+    // A path also goes with one that it builds on.
+    if ((code.paths & ~paths_of(usable_target(processor))) == 0) return code;
+  }
 }
 
 std::string object_of(const Code& source) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/program.h"
+#include "target/paths.h"
 
 namespace despina::backend::amd {
 
@@ -18,9 +19,14 @@ struct Code {
   int shared_bytes = 0;     ///< The object reserves them itself: a launch passes no dynamic bytes.
   std::string shared_uses;  ///< A line for each buffer, for the user who has run out.
   std::vector<ir::Scalar> parameter_types;
+  Paths paths = 0;  ///< Those that it takes.
 };
 
-/// They need no LLVM, and throw CompileError. The first comes from the disk cache when it can.
+/// Without the paths that the user has turned off, or that have failed their self-test.
+Target usable_target(std::string_view processor);
+
+/// They need no LLVM, and throw CompileError. The first comes from the disk cache when it can. If
+/// this machine has such a GPU, it takes only paths that pass their self-test there.
 Code code_of(const Program& program, std::string_view processor);
 Code code_of_threads(ir::Function threads, const Target& target, const Options& options);
 
@@ -28,5 +34,9 @@ Code code_of_threads(ir::Function threads, const Target& target, const Options& 
 /// nothing here can compile LLVM IR for the processor.
 std::string object_of(const Code& source);
 std::string assembly_of(const Code& source);
+
+/// These change when the tool is replaced, which its version alone need not show.
+std::string identity_of(const std::string& path);
+std::string identity_of_compiler(std::string_view processor);
 
 }  // namespace despina::backend::amd

@@ -70,7 +70,7 @@ Driver::Driver(const toolchain::Search& search) : GpuDriver("AMD's HIP runtime",
   require(calls_.destroy_event, "hipEventDestroy");
   find(calls_.exchange_capture_mode, "hipThreadExchangeStreamCaptureMode");
   find(calls_.capture_status, "hipStreamIsCapturing");
-  find(calls_.query_event, "hipEventQuery");
+  require(calls_.query_event, "hipEventQuery");
   find(calls_.unload_module, "hipModuleUnload");
 
   require(hip_.set_device, "hipSetDevice");
@@ -82,6 +82,9 @@ Driver::Driver(const toolchain::Search& search) : GpuDriver("AMD's HIP runtime",
   require(hip_.pointer_attributes, "hipPointerGetAttributes");
   require(hip_.launch, "hipModuleLaunchKernel");
   require(hip_.launch_cooperative, "hipModuleLaunchCooperativeKernel");
+  require(hip_.streams.create, "hipStreamCreateWithFlags");
+  require(hip_.streams.await, "hipStreamSynchronize");
+  require(hip_.streams.destroy, "hipStreamDestroy");
   find(hip_.copy_rows, "hipMemcpy2D");
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "backend/gpu_driver.h"
+#include "backend/trial_launch.h"
 
 /// The part of AMD's HIP runtime that Despina calls, declared here so that building needs no ROCm.
 /// The numbers and layouts are those of hip_runtime_api.h, which are fixed from HIP 6 on.
@@ -26,6 +27,7 @@ struct HipCalls {
                    unsigned shared, Stream, void** parameters, void** extra) = nullptr;
   Result (*launch_cooperative)(Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
                                unsigned shared, Stream, void** parameters) = nullptr;
+  StreamCalls streams;
 };
 
 /// HIP has a current device in the place of contexts. A context here is the device plus one.

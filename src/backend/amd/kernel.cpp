@@ -2,14 +2,18 @@
 
 #include <stdexcept>
 
+#include "backend/amd/self_tests.h"
+
 namespace despina::backend::amd {
 
 HipKernel::HipKernel(const Code& code, LaunchFlags flags, std::string object)
     : GpuKernel(code.entry, code.processor, code.threads),
       object_(std::move(object)),
+      paths_(code.paths),
       is_cooperative_(flags.cooperative) {}
 
-Module HipKernel::load_module(int /*device*/) const {
+Module HipKernel::load_module(int device) const {
+  hip_self_tests().require_working_paths(entry(), paths_, device);
   Module module = nullptr;
   driver().check(driver().hip().load_module(&module, object_.data()), "load " + entry());
   return module;

@@ -22,6 +22,7 @@ class HipKernel final : public GpuKernel {
   Module load_module(int device) const override;
 
   std::string object_;
+  Paths paths_;
   bool is_cooperative_;
 };
 

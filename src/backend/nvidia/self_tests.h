@@ -4,9 +4,7 @@
 #include <vector>
 
 #include "backend/nvidia/code.h"
-
-// On a GPU of a family that Despina has never run on, each new path must first give exact results
-// in a few small kernels. The verdict is kept for each card, driver, assembler and build.
+#include "backend/self_tests.h"
 
 namespace despina::backend::nvidia {
 
@@ -19,11 +17,6 @@ Paths failing_paths(int capability, Paths paths);
 
 /// Throws ToolError if code that was compiled elsewhere takes a path that fails on the device.
 void require_working_paths(const Code& code, int device);
-
-struct Verdict {
-  Path path;
-  std::string failure;  ///< Empty if it passed.
-};
 
 /// Tests anew all paths of that capability that the device can run, tried before or not. Those of
 /// the device's own become the verdicts that later kernels go by.

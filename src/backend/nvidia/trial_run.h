@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "backend/nvidia/trial_kernels.h"
+#include "backend/trial_kernels.h"
 
 namespace despina::backend::nvidia {
 

@@ -34,18 +34,34 @@ class WaveMultiplier {
     const auto of_b = [&](uint32_t k) { return shape_.b_index(at.batch, k, at.column); };
     Op mma{.code = Opcode::WaveMma,
            .operands = words(product_.b, product_.layouts.b, step, of_b),
-           .attributes = {attribute(element_of(product_.b)), attribute(element_of(product_.a)),
-                          instruction_.run}};
+           .attributes = {attribute(element_of(1)), attribute(element_of(0)),
+                          is_scaled() ? kScaledRun : instruction_.run}};
     append(mma.operands, words(product_.a, product_.layouts.a, step, of_a));
     const std::vector<uint32_t> registers = accumulators(at);
     for (const uint32_t r : registers) mma.operands.push_back(sums[r]);
+    if (is_scaled()) append(mma.operands, {scale(1, at.column, step), scale(0, at.row, step)});
     const Values results =
         out_.add(std::move(mma), std::vector<Type>(registers.size(), out_.type(sums[0])));
     for (size_t i = 0; i < registers.size(); ++i) sums[registers[i]] = results[i];
   }
 
-  Scalar element_of(const Values& tile) const {
-    return instruction_.widens ? Scalar::F16 : out_.scalar(tile[0]);
+  bool is_scaled() const { return product_.groups != 0; }
+
+  /// Of a, or of b.
+  Scalar element_of(size_t side) const {
+    if (instruction_.widens) return Scalar::F16;
+    if (!is_scaled()) return out_.scalar((side == 0 ? product_.a : product_.b)[0]);
+    switch (static_cast<Microformat>(product_.formats[side])) {
+      case Microformat::E4M3: return Scalar::F8E4;
+      case Microformat::E5M2: return Scalar::F8E5;
+      default: return Scalar::I8;
+    }
+  }
+
+  Value scale(size_t side, uint32_t line, uint32_t step) const {
+    const uint32_t group = step / instruction_.run * instruction_.sharers_of_k;
+    const uint32_t index = line * product_.groups + group;
+    return product_.scales.at(side)[product_.layouts.scales.at(side).register_of(index)];
   }
 
   /// A lane's elements from the `step`th along K. Any order gives the same sum, if both have it.

@@ -33,8 +33,9 @@ std::string_view why_narrow(const Op& access, const AccessShape& shape,
 std::string describe_matrix_core(const Function& function, const Op& mma, const Target& target) {
   const WaveInstruction chosen = wave_instruction(function, mma, target);
   const std::string size = std::to_string(chosen.size);
-  std::string text = (target.lanes() == 64 ? "v_mfma " : "v_wmma ") + size + "x" + size + "x" +
-                     std::to_string(chosen.run * chosen.sharers_of_k);
+  std::string text =
+      (target.lanes() == 64 ? "v_mfma " : "v_wmma ") + size + "x" + size + "x" +
+      std::to_string((has_scales(mma) ? kScaledRun : chosen.run) * chosen.sharers_of_k);
   return chosen.widens ? text + ", after widening to f16" : text;
 }
 

@@ -199,9 +199,20 @@ class InstructionChooser final : public Rewriter {
             .keeps_a = is_computed && (few_share || chained_.contains(&dot))};
   }
 
+  Choice choose_scaled_matrix_core(const Op& dot) const {
+    if (!target_.amd.scales_products || MmaShape(function, dot).k < 2 * kScaledRun) return {};
+    const Choice choice{.instruction = Instruction::MatrixCore,
+                        .scaled = find_microscaled(function, definitions, dot)};
+    const auto has_e8m0 = [](const MicroscaledOperand& operand) {
+      return operand.group == kScaledRun && operand.scale_type == Scalar::I8;
+    };
+    return choice.scaled && std::ranges::all_of(*choice.scaled, has_e8m0) ? choice : Choice{};
+  }
+
   /// 8-bit floats that the matrix core lacks become f16 on their way from shared memory.
   Choice choose_matrix_core(const Op& dot, bool is_fp8) const {
     constexpr int kSmallest = 16;
+    if (Choice scaled = choose_scaled_matrix_core(dot); scaled.scaled) return scaled;
     const Scalar element = is_fp8 ? Scalar::F16 : function.scalar(dot.operands[0]);
     const uint32_t own_depth = MmaShape(function, dot).k / target_.wave_groups(kSmallest);
     if (target_.amd.longest_run(element, own_depth) == 0) return {};

@@ -11,6 +11,8 @@ namespace despina::gpu {
 constexpr int kMmaDepthBytes = 32;
 /// Of f64 it takes this many elements, one to a register.
 constexpr uint32_t kDoubleMmaDepth = 8;
+/// A lane gives AMD's matrix core this many elements along with each scale.
+constexpr uint32_t kScaledRun = 32;
 
 /// Makes a Dot of 8-bit floats add to the sum that takes its result, where that loses no bits.
 void accumulate_in_dots(ir::Function& function, const Context& context);
@@ -62,7 +64,7 @@ struct MmaLayouts {
   Layout a;
   Layout b;
   Layout c;
-  std::array<Layout, 2> scales;  ///< Of a and of b, for mma.sync.
+  std::array<Layout, 2> scales;  ///< Of a and of b.
 };
 
 /// The instruction of an Mma that uses a matrix core.
@@ -70,7 +72,7 @@ struct WaveInstruction {
   uint32_t size;          ///< Rows and columns: 16 or 32.
   uint32_t sums;          ///< A lane sums runs of so many columns.
   uint32_t sharers_of_k;  ///< The groups of lanes that share out K.
-  uint32_t run;           ///< How many elements of each operand a lane gives it.
+  uint32_t run;           ///< How many elements of each operand a lane gives it, or pairs of e2m1.
   bool widens;            ///< 8-bit floats become f16 first.
 };
 

@@ -170,6 +170,8 @@ uint32_t wave_size(const Function& function, const Op& mma) {
   constexpr uint32_t kLarge = 32;
   if (uses_wmma(block)) return kLarge / 2;
   const MmaShape shape(function, mma);
+  // The small instruction would take four scales along K.
+  if (has_scales(mma) && function.type(mma.operands[kMmaOperands]).dim(1) < 4) return kLarge;
   // Chained dots must agree, so only their rows, which they share, have a say.
   const uint32_t patches = shape.batches * (shape.m / kLarge) *
                            (mma.attribute<bool>(kMmaIsChained) ? 1 : shape.n / kLarge);
@@ -214,11 +216,31 @@ void shape_scales(MmaLayouts& layouts, const MmaShape& shape, const Steps& steps
   }
 }
 
+/// The low lane bits pick a row of A or a column of B, as for the operands, and the others a scale.
+void shape_wave_scales(MmaLayouts& layouts, const MmaShape& shape, const Steps& steps, Block block,
+                       uint32_t size, int group_bits) {
+  for (size_t side = 0; side < 2; ++side) {
+    Layout& layout = layouts.scales.at(side);
+    const uint32_t lines = side == 0 ? shape.m : shape.n;
+    for (int t = 0; t < block.thread_bits; ++t) {
+      const uint32_t lane = t < block.lane_bits ? 1U << t : 0;
+      const uint32_t by_warp = side == 0 ? steps[t].row : steps[t].column;
+      const uint32_t line = lane != 0 ? lane % size : by_warp;
+      layout.thread[t] = bit_of(line % lines << group_bits | lane / size);
+    }
+    layout.fill_registers(log2_of(lines) + group_bits);
+  }
+}
+
 }  // namespace
 
 WaveInstruction wave_instruction(const Function& function, const Op& mma, const Target& target) {
   const uint32_t size = wave_size(function, mma);
   const auto sharers_of_k = static_cast<uint32_t>(target.wave_groups(static_cast<int>(size)));
+  if (has_scales(mma)) {
+    const bool holds_pairs = mma.attribute<Microformat>(kMmaFormatA) == Microformat::E2M1;
+    return {size, kWaveSums, sharers_of_k, holds_pairs ? kScaledRun / 2 : kScaledRun, false};
+  }
   const auto run_of = [&](Scalar element) {
     const uint32_t own_depth = MmaShape(function, mma).k / sharers_of_k;
     return static_cast<uint32_t>(target.amd.longest_run(element, own_depth));
@@ -260,6 +282,10 @@ MmaLayouts mma_layouts(const Function& function, const Op& mma) {
   layouts.a.fill_registers(function.type(mma.operands[0]).index_bits());
   layouts.b.fill_registers(function.type(mma.operands[1]).index_bits());
   layouts.c.fill_registers(function.type(mma.result()).index_bits());
+  if (instruction == Instruction::MatrixCore && has_scales(mma)) {
+    shape_wave_scales(layouts, shape, steps, block, wave_size(function, mma),
+                      function.type(mma.operands[kMmaOperands]).axis_bits(1));
+  }
   if (instruction == Instruction::MmaSync && has_scales(mma)) {
     shape_scales(layouts, shape, steps, function.type(mma.operands[kMmaOperands]).axis_bits(1));
   }

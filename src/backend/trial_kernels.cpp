@@ -1,13 +1,14 @@
-#include "backend/nvidia/trial_kernels.h"
+#include "backend/trial_kernels.h"
 
 #include <cstring>
 #include <random>
 #include <string>
 
+#include "check/interpret.h"
 #include "ir/evaluate.h"
 #include "ir/folder.h"
 
-namespace despina::backend::nvidia {
+namespace despina::backend {
 namespace {
 
 using namespace ir;
@@ -15,6 +16,8 @@ using namespace ir;
 enum class Form : uint8_t {
   Plain,
   Persistent,
+  Masked,   ///< The last rows and columns of each tile are masked off.
+  Widened,  ///< The operands become bf16.
   Chained,  ///< Each product is the left operand of a second, whose sums are doubled at each step.
   MxF8,
   MxF4,
@@ -144,9 +147,20 @@ class TrialWriter {
                     bytes);
   }
 
+  Value mask_of(const Type& tile) const {
+    if (recipe_.form != Form::Masked) return out_->constant(tile.with(Scalar::I1), 1);
+    const auto within = [&](int axis, int64_t cut) {
+      const int64_t size = tile.dim(axis);
+      const Value count = out_->make(Opcode::Iota, Type(Scalar::I32, {size}), {}, {0});
+      const Value kept = out_->compare(Predicate::Lt, count, size - cut);
+      return out_->broadcast(axis == 0 ? reshaped(kept, {size, 1}) : reshaped(kept, {1, size}),
+                             tile);
+    };
+    return out_->binary(Opcode::And, within(0, 3), within(1, 16));
+  }
+
   Value load(Value array, const Type& tile, Value nth) const {
-    const Values operands = {pointers(array, tile, nth), out_->constant(tile.with(Scalar::I1), 1),
-                             out_->constant(tile, 0)};
+    const Values operands = {pointers(array, tile, nth), mask_of(tile), out_->constant(tile, 0)};
     return out_->make(Opcode::Load, tile, operands, {0, 0, 0});
   }
 
@@ -162,6 +176,9 @@ class TrialWriter {
       const Value left = out_->binary(Opcode::FMul, a, factors(0, index));
       const Value right = out_->binary(Opcode::FMul, b, transposed(factors(1, index)));
       return dot(left, right, sums, DotPrecision::Scaled);
+    }
+    if (recipe_.form == Form::Widened) {
+      return dot(converted(a, Scalar::BF16), converted(b, Scalar::BF16), sums);
     }
     if (recipe_.form != Form::Chained) return dot(a, b, sums);
     const Value scores = dot(a, b, out_->constant(Type(Scalar::F32, {recipe_.m, recipe_.n}), 0));
@@ -236,7 +253,31 @@ std::vector<Recipe> recipes_of(Path path, const Target& target) {
       if (target.tensor_memory_i8) recipes.push_back({"i8", I8, 64, 64, 64, 4, true});
       return recipes;
     }
+    case Path::BufferLoads: return {{"buffer", F16, 32, 32, 32, 2, false, Form::Masked}};
+    case Path::MatrixCore: {
+      std::vector<Recipe> recipes = {{"f16", F16, 64, 64, 32, 2, true, Form::Chained},
+                                     {"bf16", BF16, 16, 32, 32, 2, false},
+                                     {"i8", I8, 32, 32, 64, 1, true}};
+      if (target.amd.runs.f32 != 0) recipes.push_back({"f32", F32, 32, 32, 16, 1, false});
+      return recipes;
+    }
+    case Path::Fp8: {
+      const bool is_fnuz = target.amd.fp8 == AmdFeatures::Fp8::Fnuz;
+      const Scalar e4m3 = is_fnuz ? F8E4B8 : F8E4;
+      const Scalar e5m2 = is_fnuz ? F8E5B16 : F8E5;
+      return {{"e4m3", e4m3, 32, 32, 64, 1, true, Form::Chained},
+              {"e5m2", e5m2, 16, 32, 128, 1, true, Form::Chained},
+              {"from_e4m3", e4m3, 16, 16, 32, 1, true, Form::Widened},
+              {"from_e5m2", e5m2, 16, 16, 32, 1, true, Form::Widened}};
+    }
+    case Path::WaveCopies:
+      return {{"halves", F16, 64, 64, 64, 4, false, Form::Masked},
+              {"bytes", I8, 16, 32, 32, 1, false}};
     case Path::BlockScales:
+      if (target.amd.scales_products) {
+        return {{"mxfp8", F8E4, 64, 32, 128, 2, true, Form::MxF8},
+                {"mxfp4", I8, 16, 32, 128, 2, true, Form::MxF4}};
+      }
       return {{"mxfp8", F8E4, 128, 64, 128, 4, true, Form::MxF8},
               {"mxfp4", I8, 128, 32, 128, 8, true, Form::MxF4},
               {"nvfp4", I8, 128, 128, 64, 4, true, Form::NvF4}};
@@ -253,12 +294,20 @@ std::vector<uint64_t> Trial::arguments(uint64_t address) const {
   return words;
 }
 
+std::vector<uint8_t> Trial::expected() const {
+  std::vector<uint8_t> copy = memory;
+  const std::vector<uint64_t> words = arguments(reinterpret_cast<uintptr_t>(copy.data()));
+  check::interpret(tiles, {.grid = grid, .arguments = words});
+  return copy;
+}
+
 std::vector<Trial> trials_of(Path path, const Target& target) {
   std::vector<Trial> trials;
   for (const Recipe& recipe : recipes_of(path, target)) {
     TrialWriter(recipe, trials.emplace_back()).write();
+    trials.back().options.near_loads = target.amd.loads_from_buffers;
   }
   return trials;
 }
 
-}  // namespace despina::backend::nvidia
+}  // namespace despina::backend

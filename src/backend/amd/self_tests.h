@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "backend/amd/code.h"
+#include "backend/self_tests.h"
+
+namespace despina::backend::amd {
+
+/// Despina has run on none of AMD's GPUs, so all of their paths need one.
+SelfTests& hip_self_tests();
+
+/// Those of `paths` that fail on this machine's GPU with that processor; none if it has no such
+/// GPU.
+Paths failing_paths(std::string_view processor, Paths paths);
+
+/// The trial, for a target that has no later path, so that a failure is this one's own.
+Code code_of_trial(const Trial& trial, Path path, const Target& target);
+
+}  // namespace despina::backend::amd

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "target/target.h"
+
+namespace despina {
+
+/// A way to multiply or copy that has an older one behind it. Each may build on those before it.
+enum class Path : uint8_t {
+  TuringMma,
+  Tma,
+  TensorMemory,
+  // AMD's, and then one that both vendors have.
+  BufferLoads,
+  MatrixCore,
+  Fp8,
+  WaveCopies,  ///< With the reads that transpose.
+  BlockScales,
+};
+constexpr std::array kPaths = {Path::TuringMma,  Path::Tma, Path::TensorMemory, Path::BufferLoads,
+                               Path::MatrixCore, Path::Fp8, Path::WaveCopies,   Path::BlockScales};
+
+/// A set of them.
+using Paths = unsigned;
+constexpr Paths kAllPaths = (1U << kPaths.size()) - 1;
+
+constexpr Paths only(Path path) {
+  return 1U << static_cast<unsigned>(path);
+}
+
+/// Such as "tma".
+std::string_view name_of(Path path);
+
+/// Those that the target has.
+Paths paths_of(const Target& target);
+
+/// The target with the older paths in their place.
+Target without(Target target, Paths paths);
+
+}  // namespace despina
