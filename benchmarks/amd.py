@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import despina
-from benchmarks.amd_loops import Listing
+from benchmarks.amd_loops import Listing, matrix_instructions
 from benchmarks.cases import CASES
 from benchmarks.compile_time import source_of
 from benchmarks.isolation import Failure, run_isolated
@@ -24,10 +24,11 @@ from benchmarks.problem import Array
 from despina import devices
 
 PROCESSORS = tuple(name for name in devices.SIMULATED if name.startswith("gfx"))
+TIMED = ("gfx90a", "gfx942", "gfx1100")
 #: The target of each emitter, and the stage that it writes.
 EMITTERS = {
     "sm_90": (devices.GPUTarget("cuda", 90, 32), "ptx"),
-    **{processor: (devices.amd_target(processor), "llir") for processor in PROCESSORS},
+    **{processor: (devices.amd_target(processor), "llir") for processor in TIMED},
     "spirv": (devices.OPENCL_TARGET, "spirv"),
 }
 REPEATS = 5
@@ -65,7 +66,7 @@ class Code(NamedTuple):
     spills: int
     shared_bytes: int
     instructions: int
-    """Of the longest innermost loop, or of the whole kernel if it has none."""
+    """Of the main loop, or of the whole kernel if it has none."""
     matrix_instructions: int
 
 
@@ -79,7 +80,7 @@ def code_of(job: tuple[str, str, str]) -> Code:
         int(metadata["vgpr_spill_count"]),
         kernel.metadata.shared,
         len(loop),
-        sum(each.startswith(("v_mfma", "v_wmma")) for each in loop),
+        len(matrix_instructions(loop)),
     )
 
 
@@ -102,7 +103,9 @@ def compare_code(names: Sequence[str], processor: str, workers: int) -> None:
         spilling = [sum(code.spills > 0 for code in codes) for codes in zip(*both, strict=True)]
         print(
             f"{family}, {len(both)} kernels: {registers:.2f} of Triton's registers and "
-            f"{length:.2f} of its instructions; {spilling[0]} / {spilling[1]} spill"
+            f"{length:.2f} of its instructions; {spilling[0]} / {spilling[1]} spill; "
+            f"{sum(a.instructions > 1.1 * b.instructions for a, b in both)} over 1.1 times; "
+            f"{sum(a.spills > b.spills for a, b in both)} spill more"
         )
 
 

@@ -17,7 +17,7 @@ import pytest
 from despina._native import amd
 from despina.compiler import CompiledKernel
 from despina.devices import amd_target
-from despina.errors import KernelFault
+from despina.errors import KernelFault, ToolError
 from tests.emit.thread_ir import on_host
 
 TYPE = r"<\d+ x \w+>|ptr(?: addrspace\(\d\))?|i\d+|half|bfloat|float|double|void"
@@ -42,6 +42,15 @@ def clang(*arguments, text=None):
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[:3000]
     return done.stdout
+
+
+def assembled(source):
+    try:
+        return source.object()
+    except ToolError as error:
+        if str(error).startswith("no usable") or "which needs ROCm" in str(error):
+            pytest.skip(str(error).splitlines()[0])
+        raise
 
 
 def optimised(source):

@@ -5,9 +5,8 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from amd_emulator import emulate_when_loading
-from amd_products import INSTRUCTIONS, factors, kernels
-from test_amd_objects import assembled
+from amd_emulator import assembled, emulate_when_loading
+from amd_products import INSTRUCTIONS, factors, kernels, scaled_factors
 from thread_ir import Kernel
 
 import despina
@@ -51,6 +50,39 @@ def test_llvm_takes_each_instruction(processor, a_type, b_type, side, depth):
     assembled(kernel.asm.gpu_code())
     assert re.search(rf"v_(mfma|wmma)_[fi]32_{side}x{side}x{depth}", kernel.asm["amdgcn"])
     assert f" {side}x{side}x{depth}" in kernel.explain().split("v_")[1]
+
+
+@pytest.mark.usefixtures("engine")
+@pytest.mark.parametrize("formats", [("e4m3", "e2m1"), ("e2m1", "e2m1"), ("e5m2", "e4m3")])
+@pytest.mark.parametrize(
+    ("side", "depth", "warps", "shape"),
+    [(64, 256, 4, "32x32x64"), (32, 256, 4, "16x16x128"), (16, 64, 2, "32x32x64")],
+)
+def test_scaled_products(formats, side, depth, warps, shape):
+    *arrays, expected = scaled_factors(*formats, side, depth)
+    arrays[2][3, 1] = 255
+    expected[3] = np.nan
+    with despina.use_device("gfx950"):
+        kernel = scaled[(1,)](*arrays, side, depth, *formats, num_warps=warps)
+    np.testing.assert_array_equal(arrays[-1], expected)
+    assert f"mfma.scale.f32.{shape}" in kernel.asm["llir"]
+
+
+@pytest.mark.parametrize("scale", [0, 1])
+def test_constant_scales_stay_in_registers(scale):
+    @despina.jit
+    def constantly_scaled(a, c, SCALE: tl.constexpr):
+        i = tl.arange(0, 64)
+        x, scales = tl.load(a + i[:, None] * 64 + i), tl.full([64, 2], SCALE, tl.uint8)
+        tl.store(c + i[:, None] * 64 + i, tl.dot_scaled(x, scales, "e4m3", x, scales, "e4m3"))
+
+    c = np.ones((64, 64), np.float32)
+    with despina.use_device("gfx950"):
+        kernel = constantly_scaled[(1,)](np.full((64, 64), 0x38, np.uint8), c, scale)
+    assert not c.any()
+    assembled(kernel.asm.gpu_code())
+    for line in re.findall(r"v_mfma.*f8f6f4.*", kernel.asm["amdgcn"]):
+        assert re.match(r"v_mfma_scale\S* (\S+, ){4}v\d+, v\d+", line)
 
 
 def test_an_instruction_of_another_family_is_refused():

@@ -10,7 +10,7 @@ import pytest
 import test_atomics
 import test_module
 import test_scalar_ops
-from amd_emulator import newest
+from amd_emulator import assembled, newest
 from test_amdgpu import LANES, is_missing, library_functions, library_kernel
 from thread_ir import DTYPES, Kernel, size_of
 
@@ -25,15 +25,6 @@ from despina.compiler import ASTSource, GPUTarget
 from despina.errors import CompilationError, OutOfResources, ToolError
 
 GFX90A = GPUTarget("hip", "gfx90a", 64)
-
-
-def assembled(source):
-    try:
-        return source.object()
-    except ToolError as error:
-        if str(error).startswith("no usable") or "which needs ROCm" in str(error):
-            pytest.skip(str(error).splitlines()[0])
-        raise
 
 
 class CodeObject:

@@ -28,6 +28,7 @@ class State(ctypes.Structure):
         *((name, ctypes.c_uint64) for name in ("image", "image_size")),
         ("parameters", ctypes.POINTER(ctypes.c_void_p)),
         ("on_launch", Callback),
+        ("first_processor", ctypes.c_char_p),
     ]
 
 
