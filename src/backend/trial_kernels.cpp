@@ -1,5 +1,6 @@
 #include "backend/trial_kernels.h"
 
+#include <algorithm>
 #include <cstring>
 #include <random>
 #include <string>
@@ -47,7 +48,7 @@ class TrialWriter {
     const auto [name, element, m, n, k, warps, b_runs_along_k, form] = recipe_;
     ir::Function& function = trial_.tiles;
     function.name = "despina_try_" + std::string(name);
-    const Type sums(element == Scalar::I8 && form < Form::MxF8 ? Scalar::I32 : Scalar::F32,
+    const Type sums(element == Scalar::I8 && form < Form::MxF8 ? Scalar::I32 : std::max(element, Scalar::F32),
                     {m, form == Form::Chained ? k : n});
     const Value a = add_array(element, kPrograms * m * k * kSteps);
     const Value b = add_array(element, n * k * kSteps);
@@ -258,6 +259,7 @@ std::vector<Recipe> recipes_of(Path path, const Target& target) {
       std::vector<Recipe> recipes = {{"f16", F16, 64, 64, 32, 2, true, Form::Chained},
                                      {"bf16", BF16, 16, 32, 32, 2, false},
                                      {"i8", I8, 32, 32, 64, 1, true}};
+      if (target.amd.runs.f64 != 0) recipes.push_back({"f64", F64, 16, 16, 8, 1, false});
       if (target.amd.runs.f32 != 0) recipes.push_back({"f32", F32, 32, 32, 16, 1, false});
       return recipes;
     }

@@ -11,10 +11,10 @@ namespace {
 
 using Fp8 = AmdFeatures::Fp8;
 
-constexpr AmdFeatures kCdna2{.runs = {.f32 = 1, .f16 = 4, .i8 = 4}, .loads_from_buffers = true};
+constexpr AmdFeatures kCdna2{.runs = {.f64 = 1, .f32 = 1, .f16 = 4, .i8 = 4}, .loads_from_buffers = true};
 constexpr AmdFeatures kCdna3{
-    .runs = {.f32 = 1, .f16 = 4, .i8 = 8, .fp8 = 8}, .fp8 = Fp8::Fnuz, .loads_from_buffers = true};
-constexpr AmdFeatures kCdna4{.runs = {.f32 = 1, .f16 = 4 | 8, .i8 = 8 | 16, .fp8 = 8 | 32},
+    .runs = {.f64 = 1, .f32 = 1, .f16 = 4, .i8 = 8, .fp8 = 8}, .fp8 = Fp8::Fnuz, .loads_from_buffers = true};
+constexpr AmdFeatures kCdna4{.runs = {.f64 = 1, .f32 = 1, .f16 = 4 | 8, .i8 = 8 | 16, .fp8 = 8 | 32},
                              .fp8 = Fp8::Ocp,
                              .scales_products = true,
                              .rounds_to_bf16 = true,
@@ -58,6 +58,7 @@ int AmdFeatures::longest_run(ir::Scalar element, int64_t limit) const {
   if (element == ir::Scalar::I8) lengths = runs.i8;
   if (element == ir::Scalar::F16 || element == ir::Scalar::BF16) lengths = runs.f16;
   if (element == ir::Scalar::F32) lengths = runs.f32;
+  if (element == ir::Scalar::F64) lengths = runs.f64;
   const uint64_t short_enough = (uint64_t{1} << std::bit_width(static_cast<uint64_t>(limit))) - 1;
   return static_cast<int>(std::bit_floor(lengths & short_enough));
 }

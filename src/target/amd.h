@@ -15,6 +15,7 @@ struct AmdFeatures {
   /// For each width of operand, how many elements a lane may give one matrix instruction: a set of
   /// powers of two.
   struct Runs {
+    int f64 = 0;
     int f32 = 0;
     int f16 = 0;  ///< And bf16.
     int i8 = 0;

@@ -28,6 +28,7 @@ bool Target::has_instruction(const ir::WaveProduct& product) const {
     if (factor.scale && !amd.scales_products) return false;
     return factor.bits == 4 || amd.longest_run(factor.element, product.run) == product.run;
   };
+  if (product.a.bits == 64 && product.size != 16) return false;
   return takes(product.a) && takes(product.b) &&
          std::ssize(product.sums) == product.size * product.size / lanes();
 }

@@ -1,9 +1,9 @@
 // Part of amd_emulator.c: the formats of numbers, and the matrix cores.
 
-typedef enum { kF32, kF16, kBf16, kI8, kFp8, kBf8, kFp4 } Format;
+typedef enum { kF64, kF32, kF16, kBf16, kI8, kFp8, kBf8, kFp4 } Format;
 
 static int bits_of(Format format) {
-  return (int[]){32, 16, 16, 8, 8, 8, 4}[format];
+  return (int[]){64, 32, 16, 16, 8, 8, 8, 4}[format];
 }
 
 static double small_float(int bits, int exponent_bits, int fraction_bits, int bias) {
@@ -28,11 +28,13 @@ static double byte_float(uint8_t byte, Format format) {
 static double number_at(const uint8_t* bytes, int index, Format format) {
   union {
     uint32_t word;
+    double wide;
     float single;
     _Float16 half;
   } element = {0};
   memcpy(&element, bytes + index * bits_of(format) / 8, (bits_of(format) + 7) / 8);
   switch (format) {
+    case kF64: return element.wide;
     case kF32: return element.single;
     case kF16: return element.half;
     case kBf16: element.word <<= 16; return element.single;
@@ -101,10 +103,10 @@ static double factor_at(const Offer* all, const Shape* shape, int which, int i, 
 }
 
 /// D[i][j] lies in lane j of a group. The groups take its rows in turn: four at a time on CDNA, one
-/// on RDNA 3 and eight on RDNA 4.
+/// for f64 and on RDNA 3, and eight on RDNA 4.
 static void multiply(void* d, const void* a, const void* b, const void* c, Shape shape, Offer own) {
   const int groups = lane_count / shape.side;
-  const int in_turn = lane_count == 64 ? 4 : is_rdna3() ? 1 : 8;
+  const int in_turn = is_rdna3() || shape.formats[0] == kF64 ? 1 : lane_count == 64 ? 4 : 8;
   const int run = is_rdna3() ? shape.depth : shape.depth / groups;
   memcpy(own.factors[0], a, run * bits_of(shape.formats[0]) / 8);
   memcpy(own.factors[1], b, run * bits_of(shape.formats[1]) / 8);
@@ -119,6 +121,8 @@ static void multiply(void* d, const void* a, const void* b, const void* c, Shape
     for (int k = 0; k < shape.depth; ++k) sum += factor_at(all, &shape, 0, i, k) * column[k];
     if (shape.formats[0] == kI8) {
       ((uint32_t*)d)[place] = ((const uint32_t*)c)[place] + (int32_t)sum;
+    } else if (shape.formats[0] == kF64) {
+      ((double*)d)[place] = ((const double*)c)[place] + sum;
     } else {
       ((float*)d)[place] = ((const float*)c)[place] + sum;
     }
@@ -135,6 +139,7 @@ static void multiply(void* d, const void* a, const void* b, const void* c, Shape
 #define OF_BYTES(type, of_a, of_b)    \
   MFMA(f32, 32, 16, type, of_a, of_b) \
   PRODUCT(wmma_f32_16x16x16##type, 16, 16, of_a, of_b)
+PRODUCT(mfma_f64_16x16x4f64, 16, 4, kF64, kF64)
 MFMA(f32, 4, 2, f32, kF32, kF32)
 MFMA(f32, 16, 8, f16, kF16, kF16)
 MFMA(f32, 32, 16, _f16, kF16, kF16)

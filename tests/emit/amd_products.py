@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 
 DTYPES = {
+    "fp64": np.float64,
     "fp32": np.float32,
     "fp16": np.float16,
     "bf16": ml_dtypes.bfloat16,
@@ -25,6 +26,7 @@ def cases(processor, pairs, *shapes):
 
 #: Every matrix instruction: (processor, the types of A and B, its rows and columns, its K).
 INSTRUCTIONS = [
+    *cases("gfx90a", [("fp64", "fp64")], (16, 4)),
     *cases("gfx90a", [("fp32", "fp32")], (16, 4), (32, 2)),
     *cases("gfx90a", HALVES + BYTES, (16, 16), (32, 8)),
     *cases("gfx942", BYTES + FNUZ, (16, 32), (32, 16)),
@@ -72,7 +74,7 @@ def factors(a_type, b_type, side, depth):
     """A, B, room for their product, and the product."""
     rng = np.random.default_rng(0)
     a, b = rng.integers(-8, 9, (side, depth)), rng.integers(-8, 9, (depth, side))
-    c = np.zeros((side, side), np.int32 if a_type == "i8" else np.float32)
+    c = np.zeros((side, side), {"i8": np.int32, "fp64": np.float64}.get(a_type, np.float32))
     return a.astype(DTYPES[a_type]), b.astype(DTYPES[b_type]), c, a @ b
 
 

@@ -48,7 +48,7 @@ def test_products(processor, a_type, b_type, side, depth):
 def test_llvm_takes_each_instruction(processor, a_type, b_type, side, depth):
     kernel = check_product(processor, a_type, b_type, side, depth)
     assembled(kernel.asm.gpu_code())
-    assert re.search(rf"v_(mfma|wmma)_[fi]32_{side}x{side}x{depth}", kernel.asm["amdgcn"])
+    assert re.search(rf"v_(mfma|wmma)_[fi]\d\d_{side}x{side}x{depth}", kernel.asm["amdgcn"])
     assert f" {side}x{side}x{depth}" in kernel.explain().split("v_")[1]
 
 

@@ -57,7 +57,7 @@ def self_tests_on(fake_hip, tmp_path):
 
 
 def test_amds_paths_are_tested_once(self_tests_on):
-    for expected in (["buffer", "f16", "bf16", "i8", "f32"], []):
+    for expected in (["buffer", "f16", "bf16", "i8", "f64", "f32"], []):
         ran, result = self_tests_on("gfx90a")
         assert ran == expected and "mfma" in result.stdout and not result.stderr
 

@@ -2,8 +2,9 @@
 //
 // For a product of `size` rows and columns, the lanes form groups of `size`. A lane's place in its
 // group is its row of A and its column of B and D. The groups share out K in turn, 16 bytes at a
-// time at most, but that on RDNA 3 both hold all of it. They take the rows of D in turn too: four
-// at a time on CDNA, one on RDNA 3 and eight on RDNA 4. Group g has the scale of the gth 32 of K.
+// time at most, but that on RDNA 3 both hold all of it. They take the rows of D in turn too: one at
+// a time for f64 and on RDNA 3, eight on RDNA 4, and else four. Group g has the scale of the gth 32
+// of K.
 
 #include <algorithm>
 #include <cmath>
@@ -43,12 +44,12 @@ class MatrixCore {
         sharers_(has_copies_ ? 1 : warp.width / product.size),
         depth_(sharers_ * product.run) {}
 
-  void run(const ir::Values& results) {
+  void run(const ir::Values& results, Scalar sum_type) {
     const std::vector<double> a = decode(product_.a);
     const std::vector<double> b = decode(product_.b);
-    const bool sums_integers = product_.a.element == Scalar::I8 && !product_.a.scale;
     const int size = product_.size;
-    const int in_turn = warp_.width == kMostLanes ? 4 : has_copies_ ? 1 : 8;
+    const bool takes_single_rows = has_copies_ || sum_type == Scalar::F64;
+    const int in_turn = takes_single_rows ? 1 : warp_.width == kMostLanes ? 4 : 8;
     for (int i = 0; i < std::ssize(results); ++i) {
       const Row c = warp_[product_.sums[i]];
       const Row d = warp_[results[i]];
@@ -56,27 +57,32 @@ class MatrixCore {
         const int row = (i / in_turn * (warp_.width / size) + lane / size) * in_turn + i % in_turn;
         double sum = 0;
         for (int k = 0; k < depth_; ++k) sum += a[row * depth_ + k] * b[lane % size * depth_ + k];
-        const auto before = static_cast<uint32_t>(c[lane]);
-        d[lane] = sums_integers ? before + static_cast<uint32_t>(static_cast<int32_t>(sum))
-                                : ir::float_bits(std::bit_cast<float>(before) + sum, Scalar::F32);
+        d[lane] = sum_type == Scalar::I32
+                      ? static_cast<uint32_t>(c[lane] + static_cast<int32_t>(sum))
+                      : ir::float_bits(ir::float_value(c[lane], sum_type) + sum, sum_type);
       }
     }
   }
 
  private:
+  /// Of a lane's ith element, and then whatever follows it in its word.
+  uint64_t bits_of(const Factor& factor, int lane, int i) const {
+    if (factor.bits == 64) return warp_[factor.words[0]][lane] | warp_[factor.words[1]][lane] << 32;
+    return warp_[factor.words[i * factor.bits / 32]][lane] >> (i * factor.bits % 32);
+  }
+
   /// The numbers of A or B, with K as the fast index.
   std::vector<double> decode(const Factor& factor) const {
     const int size = product_.size;
-    const int in_word = 32 / factor.bits;
-    const int piece = std::min(product_.run, 4 * in_word);
+    const int piece = std::min(product_.run, 128 / factor.bits);
     std::vector<double> numbers(static_cast<size_t>(size) * depth_);
     for (int lane = 0; lane < size * sharers_; ++lane) {
       for (int i = 0; i < product_.run; ++i) {
-        const Row word = warp_[factor.words[i / in_word]];
-        ensure(!has_copies_ || word[lane] == word[lane + size],
+        const uint64_t bits = bits_of(factor, lane, i);
+        ensure(!has_copies_ || bits == bits_of(factor, lane + size, i),
                "a wave's halves give v_wmma different operands");
         const int k = (i / piece * sharers_ + lane / size) * piece + i % piece;
-        double number = number_of(word[lane] >> (i % in_word * factor.bits), factor);
+        double number = number_of(bits, factor);
         if (factor.scale)
           number *= scale_of(warp_[factor.scale][lane % size + k / kScaledRun * size]);
         numbers[lane % size * depth_ + k] = number;
@@ -97,7 +103,7 @@ class MatrixCore {
 void run_wave_mma(const Program& program, Warp& warp, const ir::Op& op) {
   require_whole_warp(warp);
   const ir::WaveProduct product(program.function, op);
-  MatrixCore(warp, product).run(op.results);
+  MatrixCore(warp, product).run(op.results, program.function.scalar(op.result()));
 }
 
 void run_load_transposed(Program& program, Warp& warp, const ir::Op& op) {

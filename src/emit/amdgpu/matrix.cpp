@@ -44,7 +44,7 @@ class MatrixWriter {
                         is_bfloat ? "<8 x bfloat>" : vector_of(given.element, product_.run));
   }
 
-  std::string_view name_of_sums() const { return element_ == Scalar::I8 ? "i32" : "f32"; }
+  std::string_view name_of_sums() const { return ir::name_of(kernel_.scalar(product_.sums[0])); }
 
   std::string name_of_factors() const {
     if (!ir::is_float(element_) || product_.a.bits != 8) return std::string(ir::name_of(element_));

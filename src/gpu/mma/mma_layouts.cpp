@@ -83,7 +83,7 @@ struct Patch {
 constexpr Patch kTensorCorePatch = {
     16, 8, {{{0, 0, 2}, {0, 0, 4}, {0, 1, 0}, {0, 2, 0}, {0, 4, 0}}}};
 
-/// A lane of a matrix core sums runs of rows: of eight on RDNA 4, and else of this many. It is
+/// A lane of a matrix core sums runs of rows: of eight on RDNA 4, of one f64, and else of this many. It is
 /// given the transposed product, so that they are columns, which suits stores and a next mma.
 constexpr uint32_t kWaveSums = 4;
 
@@ -168,7 +168,7 @@ void shape_wmma_operands(MmaLayouts& layouts, const MmaShape& shape) {
 uint32_t wave_size(const Function& function, const Op& mma) {
   const Block block = function.block;
   constexpr uint32_t kLarge = 32;
-  if (uses_wmma(block)) return kLarge / 2;
+  if (uses_wmma(block) || function.scalar(mma.result()) == Scalar::F64) return kLarge / 2;
   const MmaShape shape(function, mma);
   // The small instruction would take four scales along K.
   if (has_scales(mma) && function.type(mma.operands[kMmaOperands]).dim(1) < 4) return kLarge;
@@ -179,6 +179,7 @@ uint32_t wave_size(const Function& function, const Op& mma) {
 }
 
 uint32_t wave_sums(const Function& function, const Op& mma) {
+  if (function.scalar(mma.result()) == Scalar::F64) return 1;
   const bool is_rdna4 = uses_wmma(function.block) && instruction_of(mma) != Instruction::Wmma3;
   return is_rdna4 ? 2 * kWaveSums : kWaveSums;
 }
