@@ -11,13 +11,18 @@
 
 enum { kInvalidPtx = 218, kNotReady = 600, kIllegalInstruction = 715 };
 
-// Each kernel here is launched before the next is loaded.
-static char entry[64];
-static int is_spoilt;
+typedef struct {
+  void* kernel;
+  char entry[64];
+  int is_spoilt;
+} Loaded;
+
+static Loaded loaded[256];
+static int count;
 static int event_result;
 
-static int spoils_by(const char* way) {
-  return is_spoilt && strcmp(getenv("SPOIL_BY"), way) == 0;
+static int spoils_by(const Loaded* kernel, const char* way) {
+  return kernel->is_spoilt && strcmp(getenv("SPOIL_BY"), way) == 0;
 }
 
 int cuInit(unsigned flags) {
@@ -29,27 +34,37 @@ int cuDriverGetVersion(int* version) {
   return 0;
 }
 
-int cuModuleLoadDataEx(void** module, const char* ptx, unsigned count, int* keys, void** values) {
-  sscanf(strstr(ptx, ".entry"), ".entry %63[a-z0-9_]", entry);
-  is_spoilt = strstr(ptx, getenv("SPOIL_WORD")) != NULL;
-  if (spoils_by("refusing")) return kInvalidPtx;
-  return NEXT(cuModuleLoadDataEx)(module, ptx, count, keys, values);
+int cuModuleLoadDataEx(void** module, const char* ptx, unsigned options, int* keys, void** values) {
+  Loaded* latest = &loaded[count++];
+  sscanf(strstr(ptx, ".entry"), ".entry %63[a-z0-9_]", latest->entry);
+  latest->is_spoilt = strstr(ptx, getenv("SPOIL_WORD")) != NULL;
+  if (spoils_by(latest, "refusing")) return kInvalidPtx;
+  return NEXT(cuModuleLoadDataEx)(module, ptx, options, keys, values);
 }
 
-static int skips_launch(void) {
-  dprintf(1, "launched %s\n", entry);
-  event_result = spoils_by("hanging") ? kNotReady : spoils_by("faulting") ? kIllegalInstruction : 0;
-  return is_spoilt;
+int cuModuleGetFunction(void** kernel, void* module, const char* name) {
+  const int result = NEXT(cuModuleGetFunction)(kernel, module, name);
+  loaded[count - 1].kernel = *kernel;
+  return result;
+}
+
+static int skips_launch(void* kernel) {
+  const Loaded* found = &loaded[count - 1];
+  while (found->kernel != kernel) --found;
+  dprintf(1, "launched %s\n", found->entry);
+  event_result = spoils_by(found, "hanging") ? kNotReady : 0;
+  if (spoils_by(found, "faulting")) event_result = kIllegalInstruction;
+  return found->is_spoilt;
 }
 
 int cuLaunchKernelEx(const void* config, void* kernel, void** arguments, void** extra) {
-  return skips_launch() ? 0 : NEXT(cuLaunchKernelEx)(config, kernel, arguments, extra);
+  return skips_launch(kernel) ? 0 : NEXT(cuLaunchKernelEx)(config, kernel, arguments, extra);
 }
 
 int cuLaunchKernel(void* kernel, unsigned x, unsigned y, unsigned z, unsigned width,
                    unsigned height, unsigned depth, unsigned shared, void* stream, void** arguments,
                    void** extra) {
-  if (skips_launch()) return 0;
+  if (skips_launch(kernel)) return 0;
   return NEXT(cuLaunchKernel)(kernel, x, y, z, width, height, depth, shared, stream, arguments,
                               extra);
 }

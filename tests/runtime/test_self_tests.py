@@ -63,7 +63,8 @@ def run(driver, tmp_path):
 
 
 def trials(result):
-    return re.findall(r"launched despina_try_(\w+)", result.stdout)
+    """Less that of tensor maps, which every GPU with TMA runs."""
+    return re.findall(r"launched despina_try_(?!maps)(\w+)", result.stdout)
 
 
 def uses(result):
@@ -71,17 +72,17 @@ def uses(result):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "first", "words"),
+    ("gpu", "trial", "words"),
     [
         ("sm_75", "f16", ["mma.sync"]),
-        ("sm_100", "tma", ["cp.async.bulk", "tcgen05"]),
-        ("sm_120", "tma", ["mma.sync", "cp.async.bulk"]),
+        ("sm_100", "producer", ["cp.async.bulk", "tcgen05"]),
+        ("sm_120", "producer", ["mma.sync", "cp.async.bulk"]),
     ],
 )
-def test_a_path_is_tested_once_before_its_first_use(run, gpu, first, words):
+def test_a_path_is_tested_once_before_its_first_use(run, gpu, trial, words):
     result = run(gpu)
-    assert result.stdout.startswith(f"launched despina_try_{first}\n")
-    assert "despina_try" not in result.stdout.partition("launched product")[2]
+    assert trial in trials(result)
+    assert not re.search("launched product.*try_(?!maps)", result.stdout, re.DOTALL)
     assert "mxfp8" not in trials(result)
     assert (uses(result), result.stderr) == (words, "")
     again = run(gpu)
@@ -104,7 +105,7 @@ def test_a_family_that_despina_has_run_on_is_not_tested(run, gpu):
         ("sm_100", "tcgen05", "idling", "tcgen05 .* wrong values", ["mma.sync", "cp.async.bulk"]),
         ("sm_100", "kind::i8", "faulting", "tcgen05 .* ended with", ["mma.sync", "cp.async.bulk"]),
         ("sm_100", "cp.async.bulk", "refusing", "tma .* was not assembled", ["tcgen05"]),
-        ("sm_120", "cp.async.bulk", "hanging", "tma .* did not end", ["mma.sync"]),
+        ("sm_120", "try_producer", "hanging", "tma .* did not end", ["mma.sync"]),
     ],
 )
 def test_the_older_path_runs_in_place_of_one_that_fails(run, gpu, word, by, notice, words):

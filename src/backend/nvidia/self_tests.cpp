@@ -103,7 +103,9 @@ class Verdicts {
   }
 
   /// A test that could not run, for want of memory say, counts as failed in this process alone.
-  std::string settle(Path path, const Target& target, int device, bool is_anew) {
+  std::string settle(Path path, const Target& whole, int device, bool is_anew) {
+    // A later path must not take this one down with it.
+    const Target target = without(whole, ~(2 * only(path) - 1));
     const support::Digest key = key_of(path, target, device);
     std::optional<std::string> verdict = is_anew ? std::nullopt : support::cache::load(key);
     try {
