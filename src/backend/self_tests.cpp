@@ -96,7 +96,8 @@ std::string SelfTests::failure_of(Path path, const Target& target, int device) c
 }
 
 // A test that could not run, for want of memory say, counts as failed in this process alone.
-std::string SelfTests::settle(Path path, const Target& target, int device, bool is_anew) {
+std::string SelfTests::settle(Path path, const Target& whole, int device, bool is_anew) {
+  const Target target = up_to(whole, path);
   support::Hasher hasher = support::cache::key_for_this_build("self-test");
   hasher.add(name_of(path)).add(target.name()).add(paths_of(target));
   identify_tools(hasher.add(own_driver().device_name(device)), target);

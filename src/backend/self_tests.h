@@ -63,7 +63,7 @@ class SelfTests {
 
   Known known(const std::string& target);
   std::string failure_of(Path path, const Target& target, int device) const;
-  std::string settle(Path path, const Target& target, int device, bool is_anew);
+  std::string settle(Path path, const Target& whole, int device, bool is_anew);
 
   std::mutex testing_;
   std::mutex mutex_;  ///< For `known_` alone, which compiling reads while a test runs.

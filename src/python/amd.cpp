@@ -53,7 +53,7 @@ std::vector<AmdCode> sources_of_trials(std::string_view processor) {
   for (const Path path : kPaths) {
     if ((paths_of(target) & only(path)) == 0) continue;
     for (const backend::Trial& trial : backend::trials_of(path, target)) {
-      sources.push_back(backend::amd::code_of_trial(trial, path, target));
+      sources.push_back(backend::amd::code_of_trial(trial, path, up_to(target, path)));
     }
   }
   return sources;

@@ -36,4 +36,8 @@ Target without(Target target, Paths paths) {
   return target;
 }
 
+Target up_to(const Target& target, Path path) {
+  return without(target, ~(2 * only(path) - 1));
+}
+
 }  // namespace despina

@@ -39,4 +39,7 @@ Paths paths_of(const Target& target);
 /// The target with the older paths in their place.
 Target without(Target target, Paths paths);
 
+/// Without the later paths, which must not take this one down with them in its self-test.
+Target up_to(const Target& target, Path path);
+
 }  // namespace despina

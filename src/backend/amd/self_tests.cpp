@@ -63,8 +63,8 @@ Paths failing_paths(std::string_view processor, Paths paths) {
 }
 
 Code code_of_trial(const Trial& trial, Path path, const Target& target) {
-  const Target own = without(target, kAllPaths & ~(2 * only(path) - 1));
-  Code code = code_of_threads(Program(trial.tiles, trial.options).threads(own), own, trial.options);
+  const Program program(trial.tiles, trial.options);
+  Code code = code_of_threads(program.threads(target), target, trial.options);
   ensure((code.paths & only(path)) != 0, "a self-test does not take its path");
   return code;
 }

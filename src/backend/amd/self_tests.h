@@ -14,7 +14,6 @@ SelfTests& hip_self_tests();
 /// GPU.
 Paths failing_paths(std::string_view processor, Paths paths);
 
-/// The trial, for a target that has no later path, so that a failure is this one's own.
 Code code_of_trial(const Trial& trial, Path path, const Target& target);
 
 }  // namespace despina::backend::amd
