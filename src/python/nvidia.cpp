@@ -53,6 +53,7 @@ std::vector<int> known_capabilities() {
 void bind_nvidia(nb::module_ module) {
   using nvidia::Code;
   nb::register_exception_translator(translate_assembly_error);
+  bind_tensor_maps(module);
   nb::class_<Code>(module, "Code")
       .def(nb::init<const Code&>())
       .def_rw("ptx", &Code::ptx)
@@ -85,6 +86,7 @@ void bind_nvidia(nb::module_ module) {
   module.def("code", nvidia::code_of, CompilingCall());
   module.def("self_tests", self_tests, CompilingCall());
   module.def("is_untried", [](int capability) { return untried_paths(capability) != 0; });
+  module.def("can_test", [](int capability) { return nvidia::device_to_test(capability).has_value(); });
   module.def("capabilities", known_capabilities);
 }
 

@@ -146,14 +146,17 @@ Paths withheld_paths(int capability) {
   return disabled_paths() | Verdicts::instance().known_failures(capability);
 }
 
-Paths failing_paths(int capability, Paths paths) {
-  if (paths == 0 || !driver().is_installed() || !driver().unavailable_reason().empty()) return 0;
-  std::optional<int> device;
+std::optional<int> device_to_test(int capability) {
+  if (!driver().is_installed() || !driver().unavailable_reason().empty()) return std::nullopt;
   try {
-    device = device_with(capability);
+    return device_with(capability);
   } catch (const ToolError&) {
-    // A forked process cannot ask, and the one that loads the code will.
+    return std::nullopt;
   }
+}
+
+Paths failing_paths(int capability, Paths paths) {
+  const std::optional<int> device = paths != 0 ? device_to_test(capability) : std::nullopt;
   return device ? Verdicts::instance().failures(*device, paths) : 0;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,9 @@ namespace despina::backend::nvidia {
 
 /// Those that DESPINA_DISABLE names, and those that this process has seen fail on such a GPU.
 Paths withheld_paths(int capability);
+
+/// None in a forked process, which cannot ask.
+std::optional<int> device_to_test(int capability);
 
 /// Those of `paths` that fail on this machine's GPU of that capability; none if it has no such GPU.
 /// The first to hear of each failure tells the user.

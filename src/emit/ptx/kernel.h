@@ -11,6 +11,7 @@
 #include "despina/options.h"
 #include "emit/ptx/code.h"
 #include "emit/ptx/dialect.h"
+#include "emit/ptx/float_pairs.h"
 #include "emit/ptx/registers.h"
 
 namespace despina::emit::nvptx {
@@ -102,6 +103,7 @@ class Kernel {
   std::map<std::string, const LibraryFunction*> spliced;
   /// The time at which waits give up, if the target has a patience.
   Operand deadline;
+  FloatPairs float_pairs;
   bool has_group_mma = false;
   bool prints = false;
   bool asserts = false;
@@ -126,6 +128,10 @@ std::string_view float_type(ir::Scalar scalar);
 inline bool is_false(Operand predicate) {
   return predicate.is_integer() && predicate.value == 0;
 }
+
+/// Writes "mnemonic.type result,operands".
+void write_instruction(Kernel& kernel, std::string_view mnemonic, std::string_view type,
+                       Operand result, std::span<const Operand> operands);
 
 // Each of these writes one family of operations.
 
