@@ -38,6 +38,8 @@ struct Operand {
   std::vector<Operand> items = {};
 
   bool is_list() const { return kind == Kind::List; }
+  /// Of a register of 128 bits.
+  Operand half(uint32_t which) const { return {.kind = kind, .index = index + which}; }
 };
 
 class Step;
@@ -75,6 +77,7 @@ struct Function {
   std::string_view name;
   bool is_defined = false;
   uint32_t start = 0;
+  uint32_t end = 0;
   uint32_t return_register = 0;
   std::vector<Parameter> parameters;
   std::vector<Parameter> results;
@@ -97,6 +100,7 @@ struct Preset {
 
 struct Module {
   std::string text;
+  std::string_view target;  ///< Such as "sm_90a".
   std::map<std::string_view, Behaviour> behaviours;
   std::vector<Instruction> instructions;
   std::vector<Lanes> constants;
