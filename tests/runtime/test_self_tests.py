@@ -135,3 +135,25 @@ def test_a_path_that_is_turned_off_is_neither_tested_nor_taken(run):
 def test_a_driver_too_old_for_a_path_gets_the_older_one(run):
     result = run("sm_103", cuda=12080)
     assert (trials(result), uses(result)) == ([], ["mma.sync"])
+
+
+COMPILE = """
+from despina.compiler import ASTSource, GPUTarget
+types = {"a": "*fp16", "b": "*fp16", "out": "*fp32", "k": "i32", "N": "constexpr"}
+for options in ({}, {"untried_paths": "all"}, {"untried_paths": "none"}):
+    kernel = despina.compile(ASTSource(product, types, {"N": 64}), GPUTarget("cuda", 100, 32), options)
+    print("tcgen05" in kernel.asm["ptx"], end=" ")
+"""
+
+
+@pytest.mark.parametrize(
+    ("gpu", "word", "taken"),
+    [
+        ("sm_100", "no such word", "True True False "),
+        ("sm_100", "tcgen05", "False False False "),
+        ("sm_90", "no such word", "False True False "),
+    ],
+)
+def test_code_for_another_launcher_takes_only_what_has_passed(run, tmp_path, gpu, word, taken):
+    (tmp_path / "program.py").write_text(PROGRAM.partition("for n in")[0] + COMPILE)
+    assert re.sub("launched .*\n", "", run(gpu, word, "idling").stdout) == taken

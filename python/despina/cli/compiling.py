@@ -63,10 +63,9 @@ def _compiled(arguments: argparse.Namespace, non_negative: bool = False) -> Any:
             source.attrs[(position,)].append(ATTRIBUTES[NON_NEGATIVE])
     names = ("num_warps", "num_stages", "maxnreg", "debug")
     given = {name: vars(arguments)[name] for name in names if vars(arguments)[name] is not None}
+    as_a_launch = {"tensor_maps": True, "adjust_warps": True, "untried_paths": "all"}
     try:
-        return compile(
-            source, target, {"tensor_maps": True, "adjust_warps": True} | options | given
-        )
+        return compile(source, target, as_a_launch | options | given)
     except ValueError as error:
         raise command_line.UsageError(error) from error
 

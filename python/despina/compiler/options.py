@@ -10,13 +10,18 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from despina import devices, settings
-from despina._native import amd
+from despina._native import amd, nvidia
 from despina.devices import GPUTarget
 from despina.language.values import plain
 
 FP8_TYPES = ("fp8e4b15", "fp8e4nv", "fp8e5")
 
-FOR_ANY_LAUNCHER = {"tensor_maps": False, "adjust_warps": False, "few_programs": False}
+FOR_ANY_LAUNCHER: dict[str, Any] = {
+    "tensor_maps": False,
+    "untried_paths": "passed",
+    "adjust_warps": False,
+    "few_programs": False,
+}
 """The defaults where others may load the binary."""
 
 
@@ -47,7 +52,7 @@ class KernelOptions:
     tensor_maps: bool = True
     """Whether the kernel may take parameters that only Despina's launcher knows to pass."""
     untried_paths: str = "all"
-    """Whether it may take paths that need a self-test, which only Despina runs."""
+    """Of the paths that need a self-test, it takes "all", "none", or those that have "passed"."""
     persistent: bool | None = None
     """Whether such a kernel's programs stay to do the work of later ones; by default if it pays."""
     wide_offsets: bool = False
@@ -87,6 +92,12 @@ class KernelOptions:
         if self.backend_name == "hip" and self.waves_per_eu:
             return int(amd.register_file(self.arch)) // self.waves_per_eu
         return self.maxnreg or 0
+
+    def may_try_paths(self) -> bool:
+        """Where there is such a GPU, compiling leaves out the paths that fail on it."""
+        if self.untried_paths == "passed" and nvidia.is_untried(self.capability):
+            return bool(nvidia.can_test(self.capability))
+        return self.untried_paths != "none"
 
     def hash(self) -> str:
         return repr(self)
@@ -159,6 +170,8 @@ def _refuse_what_cannot_be_honoured(given: Mapping[str, Any], options: KernelOpt
             raise ValueError(f"num_ctas > 1 requires NVIDIA SM90+ (Hopper), not {options.arch}")
         if given.get("clc") and options.capability < 100:
             raise ValueError(f"clc=True requires NVIDIA SM100+ (Blackwell), not {options.arch}")
+    if options.untried_paths not in ("all", "passed", "none"):
+        raise ValueError(f"untried_paths is 'all', 'passed' or 'none', not {options.untried_paths!r}")
     if given.get("wgp_cu_mode") not in (None, "wgp", "cu"):
         raise ValueError(f"wgp_cu_mode must be 'wgp' or 'cu', not {given['wgp_cu_mode']!r}")
     attributes = str(given.get("llvm_fn_attrs"))

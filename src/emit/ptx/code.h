@@ -86,7 +86,7 @@ class Code {
     write(format, std::array<Piece, sizeof...(Pieces)>{Piece(pieces)...});
   }
 
-  void truncate(size_t size) { text_.resize(size); }
+  void truncate(size_t size) { size_ = size; }
 
   /// Appends text in which no character is special.
   void append(std::string_view text);

@@ -38,17 +38,19 @@ bool FloatPairs::can_join(const Written& next) const {
 void FloatPairs::write(Kernel& kernel, std::string_view mnemonic, Operand result,
                        std::span<const Operand> operands) {
   if (high_of_.empty()) return write_instruction(kernel, mnemonic, "f32", result, operands);
-  Written next{std::string(mnemonic), result, {operands.begin(), operands.end()}, kernel.body.size()};
+  Written next{
+      std::string(mnemonic), result, {operands.begin(), operands.end()}, kernel.body.text().size()};
   if (!can_join(next) || !kernel.dialect.try_use(kFloatPairs)) {
     write_instruction(kernel, mnemonic, "f32", result, operands);
-    next.end = kernel.body.size();
+    next.end = kernel.body.text().size();
     last_ = std::move(next);
     return;
   }
   kernel.body.truncate(last_.begin);
   Operands pairs;
   for (size_t i = 0; i < operands.size(); ++i) {
-    const std::array words = {kernel.in_register(last_.operands[i]), kernel.in_register(operands[i])};
+    const std::array words = {kernel.in_register(last_.operands[i]),
+                              kernel.in_register(operands[i])};
     pairs.push_back(kernel.compute(Width::B64, "mov.b64", std::span<const Operand>(words)));
   }
   const Operand both = kernel.registers.fresh(Width::B64);
