@@ -44,10 +44,11 @@ class Code(NamedTuple):
 
 def compiled(name: str, capability: int, compiler: str) -> Any:
     source, options = prepared(name, compiler)
-    options["tensor_maps"] = True  # As a launch has it. Triton ignores the option.
+    # As a launch has them. Triton ignores these options.
+    given = options | {"tensor_maps": True, "untried_paths": "all"}
     backends = importlib.import_module(f"{compiler}.backends.compiler")
     target = backends.GPUTarget("cuda", capability, 32)
-    return importlib.import_module(compiler).compile(source, target=target, options=options)
+    return importlib.import_module(compiler).compile(source, target=target, options=given)
 
 
 def dump(cubin: bytes) -> str:

@@ -66,7 +66,7 @@ FORMS = [
     (TMA, (r"^ *pipe\.wait (.*)\n", r"%m: mbarriers<1> = pipe.expect \1 [0]\n"), "for one warp"),
     (TMA, (r"mbarriers<6>", "mbarriers<5>"), "no such mbarrier"),
     (TMA, (r"pipe<3>", "pipe<4>"), "the numbers of stages differ"),
-    (TMA, (r"\[wgmma", "[mma.sync"), "only wgmma runs on"),
+    (TMA, (r"\[wgmma", "[mma.sync"), "only wgmma and tcgen05 run on"),
     (TMA, (r"\[wgmma, 0", "[wgmma, -1"), "the coarse limit is not a part of K"),
     ("choose_packs/pairs", (r"\[2, 1, 1, 0\]", "[2, 1, 8, 0]"), "bits that its tiles lack"),
     (TMA, (r" warps 4 lanes 32", ""), "belongs to another level"),

@@ -150,8 +150,8 @@ def test_compile_needs_no_gpu():
     assert all(kernel.asm[stage] for stage in ("tiles", "optimised", "threads", "ttir"))
     with pytest.raises(ValueError, match="`n` of add has no type"):
         despina.compile(ASTSource(fresh_add(), dict.fromkeys(["out", "x", "y"], "*fp32")))
-    with pytest.raises(despina.CompilationError, match="sm_80"):
-        despina.compile(source, target=GPUTarget("cuda", 75, 32))
+    with pytest.raises(despina.CompilationError, match="sm_75"):
+        despina.compile(source, target=GPUTarget("cuda", 70, 32))
 
 
 def test_a_named_assembler_must_be_fit(monkeypatch, tmp_path):

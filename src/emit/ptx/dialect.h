@@ -36,6 +36,7 @@ constexpr Feature kTensorCopies{"a tensor copy", 90, 80};
 constexpr Feature kSetRegisters{"setmaxnreg", 90, 80, 121};
 constexpr Feature kGroupMma{"wgmma", 90, 80, 90};
 constexpr Feature kLocalTensorCopies{"a tensor copy to shared::cta", 100, 86};
+constexpr Feature kFloatPairs{"arithmetic on pairs of f32", 100, 86};
 constexpr Feature kTensorMemory{"tcgen05", 100, 86, 110};
 constexpr Feature kScaledTensorMemory{"tcgen05 with block scales", 100, 88, 110};
 constexpr Feature kScaledMma{"mma with block scales", 120, 87, 121};

@@ -61,6 +61,13 @@ void write_propagating(Kernel& kernel, std::string_view mnemonic, Operand result
 
 }  // namespace
 
+void write_instruction(Kernel& kernel, std::string_view mnemonic, std::string_view type,
+                       Operand result, std::span<const Operand> operands) {
+  kernel.body.add("#.# #", mnemonic, type, result);
+  for (const Operand operand : operands) kernel.body.add(",#", operand);
+  kernel.line("");
+}
+
 void write_arithmetic(Kernel& kernel, std::string_view mnemonic, std::string_view type,
                       Operand result, std::span<const Operand> operands) {
   const bool is_bf16 = type.starts_with("bf16");
@@ -68,9 +75,8 @@ void write_arithmetic(Kernel& kernel, std::string_view mnemonic, std::string_vie
   const bool came_late =
       is_bf16 || mnemonic.ends_with(".NaN") || (is_extreme && type.starts_with("f16"));
   if (!came_late || kernel.dialect.try_use(kAmpereFloats)) {
-    kernel.body.add("#.# #", mnemonic, type, result);
-    for (const Operand operand : operands) kernel.body.add(",#", operand);
-    return kernel.line("");
+    if (type == "f32") return kernel.float_pairs.write(kernel, mnemonic, result, operands);
+    return write_instruction(kernel, mnemonic, type, result, operands);
   }
   if (type == "f32") return write_propagating(kernel, mnemonic, result, operands);
   if (type.ends_with("x2")) {

@@ -22,8 +22,9 @@ void write_access(Kernel& kernel, const Op& op) {
   const std::string_view shape = distance == 0 ? "32x32b" : "16x32bx2";
   const std::string second_half = distance == 0 ? "" : "," + std::to_string(distance);
   if (op.code == Opcode::Tcgen05Load) {
-    return kernel.line("tcgen05.ld.sync.aligned.#.x#.b32 #,##", shape, op.results.size(),
-                       kernel.outs(op), address, second_half);
+    const Operands words = kernel.outs(op);
+    kernel.float_pairs.note_neighbours(words);
+    return kernel.line("tcgen05.ld.sync.aligned.#.x#.b32 #,##", shape, words.size(), words, address, second_half);
   }
   const Operands words = kernel.in_registers(std::span(op.operands).subspan(1));
   kernel.line("tcgen05.st.sync.aligned.#.x#.b32 ##,#", shape, words.size(), address, second_half,

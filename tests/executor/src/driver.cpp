@@ -76,12 +76,21 @@ int shared_limit() {
   return (number >= 90 && number < 120 ? 227 : 99) << 10;
 }
 
+/// Text for `sm_90a` suits that GPU alone, and for `sm_100f` the later ones of its family.
+void require_suitable(std::string_view target) {
+  const int wanted = target.starts_with("sm_") ? std::atoi(target.data() + 3) : 0;
+  const int present = capability();
+  if (wanted == 0 || wanted > present || (target.ends_with('a') && wanted != present) ||
+      (target.ends_with('f') && wanted / 10 != present / 10)) {
+    fail("sm_", present, " cannot run text for '", target, "'");
+  }
+}
+
 Waivers waivers() {
   const auto has = [list = setting("DESPINA_EXECUTOR_WAIVE")](std::string_view name) {
     return list.find(name) != std::string_view::npos;
   };
-  return {has("tensor_fences"), has("proxy_fences"), has("unwritten_reads"),
-          has("wgmma_registers")};
+  return {has("tensor_fences"), has("proxy_fences")};
 }
 
 template <typename Work>
@@ -168,6 +177,9 @@ int cuDriverGetVersion(int* version) { return give(version, 13040); }
 int cuGetErrorName(int, const char** name) { return give(name, "EXECUTOR_FAULT"); }
 int cuGetErrorString(int, const char** text) { return give(text, last_fault.c_str()); }
 int cuDeviceGetCount(int* count) { return give(count, 1); }
+int cuDeviceGet(int* device, int ordinal) { return ordinal == 0 ? give(device, 0) : kInvalidValue; }
+int cuCtxCreate_v2(void** context, unsigned, int) { return give(context, contexts.emplace_back(new char)); }
+int cuCtxDestroy_v2(void* context) { std::erase(contexts, context); delete static_cast<char*>(context); return 0; }
 int cuDevicePrimaryCtxRetain(void** context, int) { return give(context, &mutex); }
 int cuCtxGetCurrent(void** context) { return give(context, contexts.empty() ? nullptr : contexts.back()); }
 int cuCtxGetDevice(int* device) { return contexts.empty() ? kInvalidContext : give(device, 0); }
@@ -184,7 +196,8 @@ int cuEventCreate(void** event, unsigned) { return give(event, &allocations); }
 int cuEventRecord(void*, void*) { return 0; }
 int cuEventQuery(void*) { return 0; }
 int cuEventSynchronize(void*) { return 0; }
-int cuEventElapsedTime(float* milliseconds, void*, void*) { return give(milliseconds, 1.0F); }
+// A second, so that whatever times a kernel repeats it little.
+int cuEventElapsedTime(float* milliseconds, void*, void*) { return give(milliseconds, 1000.0F); }
 int cuEventDestroy_v2(void*) { return 0; }
 int cuModuleUnload(Loaded* loaded) { delete loaded; return 0; }
 int cuLinkCreate_v2() { return reporting(kInvalidValue, [] { fail("the executor makes no cubins"); }); }
@@ -252,7 +265,9 @@ int cuPointerGetAttribute(void* value, int attribute, uint64_t address) {
 int cuModuleLoadDataEx(Loaded** loaded, const char* image, unsigned, int*, void**) {
   return reporting(kInvalidPtx, [&] {
     if (std::string_view(image).starts_with("\177ELF")) fail("the executor runs PTX, not cubins");
-    *loaded = new Loaded{parse(image), {}};
+    std::unique_ptr<Module> module = parse(image);
+    require_suitable(module->target);
+    *loaded = new Loaded{std::move(module), {}};
   });
 }
 
