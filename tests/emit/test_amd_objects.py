@@ -90,7 +90,7 @@ def test_benchmark_kernels(name, processor):
         is_wide = name.startswith(("matmul_tf32", "f64", "f32_ieee"))
         assert ("v_wmma" in found.code) == (has_dot and not is_wide)
     else:
-        assert ("v_mfma" in found.code) == (has_dot and not name.startswith("f64"))
+        assert ("v_mfma" in found.code) == has_dot
     # A lane of 32 holds 64 rows of the inverse and of its matrix, and LLVM spills a few.
     is_crowded = name == "triangular_inverse" and LANES[processor] == 32
     assert has_dot or is_crowded or found.fields["private_segment_fixed_size"] == "0"
