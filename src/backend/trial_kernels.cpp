@@ -48,8 +48,9 @@ class TrialWriter {
     const auto [name, element, m, n, k, warps, b_runs_along_k, form] = recipe_;
     ir::Function& function = trial_.tiles;
     function.name = "despina_try_" + std::string(name);
-    const Type sums(element == Scalar::I8 && form < Form::MxF8 ? Scalar::I32 : std::max(element, Scalar::F32),
-                    {m, form == Form::Chained ? k : n});
+    const Type sums(
+        element == Scalar::I8 && form < Form::MxF8 ? Scalar::I32 : std::max(element, Scalar::F32),
+        {m, form == Form::Chained ? k : n});
     const Value a = add_array(element, kPrograms * m * k * kSteps);
     const Value b = add_array(element, n * k * kSteps);
     const Value c = add_array(sums.scalar(), kPrograms * sums.size());

@@ -621,7 +621,8 @@ class Rules {
       return;
     const int bits =
         WaveProduct::factor_bits(a, has_scales) + WaveProduct::factor_bits(b, has_scales);
-    const Types sums(out_.size(), is_float(a) || has_scales ? std::max(a, Scalar::F32) : Scalar::I32);
+    const Types sums(out_.size(),
+                     is_float(a) || has_scales ? std::max(a, Scalar::F32) : Scalar::I32);
     Types expected(run * bits / 32, Scalar::I32);
     expected.insert(expected.end(), sums.begin(), sums.end());
     expected.insert(expected.end(), has_scales ? 2 : 0, Scalar::I8);

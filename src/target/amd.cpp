@@ -11,16 +11,19 @@ namespace {
 
 using Fp8 = AmdFeatures::Fp8;
 
-constexpr AmdFeatures kCdna2{.runs = {.f64 = 1, .f32 = 1, .f16 = 4, .i8 = 4}, .loads_from_buffers = true};
-constexpr AmdFeatures kCdna3{
-    .runs = {.f64 = 1, .f32 = 1, .f16 = 4, .i8 = 8, .fp8 = 8}, .fp8 = Fp8::Fnuz, .loads_from_buffers = true};
-constexpr AmdFeatures kCdna4{.runs = {.f64 = 1, .f32 = 1, .f16 = 4 | 8, .i8 = 8 | 16, .fp8 = 8 | 32},
-                             .fp8 = Fp8::Ocp,
-                             .scales_products = true,
-                             .rounds_to_bf16 = true,
-                             .transposes_reads = true,
-                             .copies_by_waves = true,
+constexpr AmdFeatures kCdna2{.runs = {.f64 = 1, .f32 = 1, .f16 = 4, .i8 = 4},
                              .loads_from_buffers = true};
+constexpr AmdFeatures kCdna3{.runs = {.f64 = 1, .f32 = 1, .f16 = 4, .i8 = 8, .fp8 = 8},
+                             .fp8 = Fp8::Fnuz,
+                             .loads_from_buffers = true};
+constexpr AmdFeatures kCdna4{
+    .runs = {.f64 = 1, .f32 = 1, .f16 = 4 | 8, .i8 = 8 | 16, .fp8 = 8 | 32},
+    .fp8 = Fp8::Ocp,
+    .scales_products = true,
+    .rounds_to_bf16 = true,
+    .transposes_reads = true,
+    .copies_by_waves = true,
+    .loads_from_buffers = true};
 constexpr AmdFeatures kRdna3{.runs = {.f16 = 16, .i8 = 16},
                              .repeats_operands = true,
                              .loads_from_buffers = true,

@@ -53,7 +53,12 @@ def run(text, entry, processor, warps, *arguments):
 def test_products(processor, a_type, b_type, side, depth):
     step = max(depth, 16)
     a, b, c, expected = factors(a_type, b_type, side, 2 * step + 16)
-    types = [f"*{a_type}", f"*{b_type}", {"i8": "*i32", "fp64": "*fp64"}.get(a_type, "*fp32"), "i32"]
+    types = [
+        f"*{a_type}",
+        f"*{b_type}",
+        {"i8": "*i32", "fp64": "*fp64"}.get(a_type, "*fp32"),
+        "i32",
+    ]
     text = llvm_ir(product, processor, types, {"SIDE": side, "STEP": step}, num_warps=1)
     assert f"{side}x{side}x{depth}" in text
     run(text, "product", processor, 1, a, b, c, a.shape[1])

@@ -90,7 +90,8 @@ hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t
 hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_tR0600* properties, int device) {
   memset(properties, 'x', sizeof *properties);
   const char* first = fake_state.first_processor ?: "gfx90a:sramecc+:xnack-";
-  snprintf(properties->gcnArchName, sizeof properties->gcnArchName, "%s", device == 0 ? first : "gfx1100");
+  snprintf(properties->gcnArchName, sizeof properties->gcnArchName, "%s",
+           device == 0 ? first : "gfx1100");
   return hipSuccess;
 }
 
@@ -145,7 +146,8 @@ hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
   const Elf64_Ehdr* header = image;
   const unsigned processor = current == 0 ? 0x3f : 0x41;
   if (memcmp(image, ELFMAG, SELFMAG) != 0 || header->e_type != ET_DYN ||
-      header->e_machine != EM_AMDGPU || (!fake_state.first_processor && (header->e_flags & 0xff) != processor)) {
+      header->e_machine != EM_AMDGPU ||
+      (!fake_state.first_processor && (header->e_flags & 0xff) != processor)) {
     return refuse(hipErrorNoBinaryForGpu);
   }
   // Like HIP, it takes the section headers to end the file.

@@ -74,7 +74,8 @@ class WaveMultiplier {
           instruction_.widens ? out_.make(Opcode::FConvert, Scalar::F16, {given}, {0}) : given);
     }
     if (out_.scalar(elements[0]) == Scalar::F64) {
-      return out_.from_words(Values{out_.cast(Opcode::Bitcast, elements[0], Scalar::I64)}, Scalar::I32);
+      return out_.from_words(Values{out_.cast(Opcode::Bitcast, elements[0], Scalar::I64)},
+                             Scalar::I32);
     }
     Values packed = out_.to_words(elements);
     for (Value& word : packed) word = out_.cast(Opcode::Bitcast, word, Scalar::I32);

@@ -83,8 +83,9 @@ struct Patch {
 constexpr Patch kTensorCorePatch = {
     16, 8, {{{0, 0, 2}, {0, 0, 4}, {0, 1, 0}, {0, 2, 0}, {0, 4, 0}}}};
 
-/// A lane of a matrix core sums runs of rows: of eight on RDNA 4, of one f64, and else of this many. It is
-/// given the transposed product, so that they are columns, which suits stores and a next mma.
+/// A lane of a matrix core sums runs of rows: of eight on RDNA 4, of one f64, and else of this
+/// many. It is given the transposed product, so that they are columns, which suits stores and a
+/// next mma.
 constexpr uint32_t kWaveSums = 4;
 
 Patch wave_patch(uint32_t size, uint32_t sums, Block block) {
