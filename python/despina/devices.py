@@ -40,9 +40,9 @@ def gpu_name(target: GPUTarget) -> str | None:
     return {"cuda": f"sm_{target.arch}", "hip": target.arch}.get(target.backend)
 
 
-SIMULATED = {
-    f"sm_{number}": GPUTarget("cuda", number, 32) for number in nvidia.capabilities()
-} | {processor: amd_target(processor) for processor in ("gfx90a", "gfx942", "gfx1100")}
+SIMULATED = {f"sm_{number}": GPUTarget("cuda", number, 32) for number in nvidia.capabilities()} | {
+    processor: amd_target(processor) for processor in ("gfx90a", "gfx942", "gfx1100")
+}
 
 
 class Engine(Enum):

@@ -53,7 +53,9 @@ def check_matmul(shape, dtype=tl.float16, orders="CC", steps=5, programs=3, **op
     m, n, k = shape
     a = whole_numbers(programs * m, max(steps, 1) * k, dtype=int)
     b = whole_numbers(a.shape[1], n, dtype=int)
-    held = [np.asarray(encoded(x, dtype), order=order) for x, order in zip((a, b), orders, strict=True)]
+    held = [
+        np.asarray(encoded(x, dtype), order=order) for x, order in zip((a, b), orders, strict=True)
+    ]
     strides = [tuple(step // x.itemsize for step in x.strides) for x in held]
     out = untouched(programs * m, n, dtype=np.int32 if dtype is tl.int8 else np.float32)
     kernel = matmul[(programs,)](*held, out, steps * k, *strides, shape, dtype, **options)
@@ -81,7 +83,9 @@ def test_each_type_in_each_order(device, dtype, orders):
     "shape", [(64, 16, 16), (64, 256, 32), (16, 128, 64), (256, 32, 128), (256, 256, 16)], ids=str
 )
 def test_each_shape_of_sums(device, shape, num_warps):
-    assert_tcgen05(check_matmul(shape, steps=2, programs=1, num_warps=num_warps, adjust_warps=False))
+    assert_tcgen05(
+        check_matmul(shape, steps=2, programs=1, num_warps=num_warps, adjust_warps=False)
+    )
 
 
 @with_tensor_memory

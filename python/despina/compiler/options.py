@@ -171,7 +171,9 @@ def _refuse_what_cannot_be_honoured(given: Mapping[str, Any], options: KernelOpt
         if given.get("clc") and options.capability < 100:
             raise ValueError(f"clc=True requires NVIDIA SM100+ (Blackwell), not {options.arch}")
     if options.untried_paths not in ("all", "passed", "none"):
-        raise ValueError(f"untried_paths is 'all', 'passed' or 'none', not {options.untried_paths!r}")
+        raise ValueError(
+            f"untried_paths is 'all', 'passed' or 'none', not {options.untried_paths!r}"
+        )
     if given.get("wgp_cu_mode") not in (None, "wgp", "cu"):
         raise ValueError(f"wgp_cu_mode must be 'wgp' or 'cu', not {given['wgp_cu_mode']!r}")
     attributes = str(given.get("llvm_fn_attrs"))
