@@ -141,7 +141,8 @@ COMPILE = """
 from despina.compiler import ASTSource, GPUTarget
 types = {"a": "*fp16", "b": "*fp16", "out": "*fp32", "k": "i32", "N": "constexpr"}
 for options in ({}, {"untried_paths": "all"}, {"untried_paths": "none"}):
-    kernel = despina.compile(ASTSource(product, types, {"N": 64}), GPUTarget("cuda", 100, 32), options)
+    source = ASTSource(product, types, {"N": 64})
+    kernel = despina.compile(source, GPUTarget("cuda", 100, 32), options)
     print("tcgen05" in kernel.asm["ptx"], end=" ")
 """
 
