@@ -73,7 +73,8 @@ std::string describe_mma(const Function& function, const Op& mma) {
   switch (instruction_of(mma)) {
     case Instruction::Fma:
       return text +
-             "no tensor cores, which need 32 bytes of K, 64 of f64, and take f32 only as tf32";
+             "no tensor cores, which need 32 bytes of K, 64 of f64, and take f32 only as tf32; "
+             "on sm_75 they take only f16 and 8 bits";
     case Instruction::MmaSync: text += "mma.sync"; break;
     case Instruction::Wgmma: text += "wgmma"; break;
     case Instruction::Tcgen05: text += "tcgen05"; break;

@@ -87,6 +87,7 @@ class Reserver {
     bool is_held = is_reserved;
     for (Op& op : old) {
       const Location location = op.location;
+      const bool is_last = &op == last;
       if (!is_held && reaches_tensor_memory(op)) {
         std::ranges::copy(reserving(location), std::back_inserter(ops));
         add_barrier(ops, location);
@@ -98,7 +99,7 @@ class Reserver {
       } else {
         ops.push_back(std::move(op));
       }
-      if (&op != last) continue;
+      if (!is_last) continue;
       add_free(ops, location);
       is_held = false;
     }
