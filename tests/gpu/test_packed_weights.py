@@ -77,7 +77,8 @@ def test_runs_that_are_cut_by_their_start_their_sign_or_a_mask(first, limit, how
 def test_each_word_is_fetched_once(transposed, device):
     kernel = run_repeated(0, 96, 8, 1, "divide", transposed)
     if "scheduled" in kernel.asm and kernel.target.backend == "cuda":
-        assert re.findall(r"shared<\d+ x i32\[(\d+x\d+)\]", kernel.asm["scheduled"]) == ["4x64"]
+        pipes = re.findall(r"shared<\d+ x i32\[(\d+x\d+)\]", kernel.asm["scheduled"])
+    assert pipes == ([] if kernel.options.arch == "sm75" else ["4x64"])
 
 
 @despina.jit
