@@ -6,6 +6,7 @@
 
 #include "check/simulator/program.h"
 #include "ir/hidden_arguments.h"
+#include "ir/wave_mma.h"
 
 namespace despina::check {
 namespace {
@@ -17,10 +18,17 @@ using simulator::Program;
 /// As many programs as may wait for each other: more than any GPU holds at once is a deadlock.
 constexpr size_t kMostResidentPrograms = 4096;
 
-bool target_has(const Target& target, const ir::Op& op) {
+bool target_has(const ir::Function& function, const Target& target, const ir::Op& op) {
   switch (op.code) {
-    case Opcode::SetRegisters:
+    case Opcode::SetRegisters: return target.tma;
     case Opcode::Wgmma: return target.wgmma;
+    case Opcode::MmaScaled: return target.block_scales && !target.tensor_memory;
+    case Opcode::Tcgen05Alloc: return target.tensor_memory;
+    case Opcode::Tcgen05Mma: {
+      const auto kind = op.attribute<ir::TmemKind>(0);
+      return target.tensor_memory && (kind != ir::TmemKind::I8 || target.tensor_memory_i8) &&
+             (kind < ir::TmemKind::MxF8 || target.block_scales);
+    }
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
     case Opcode::AtomicShared:
@@ -28,13 +36,14 @@ bool target_has(const Target& target, const ir::Op& op) {
     case Opcode::PrefetchGlobal: return target.capability != 0;
     case Opcode::CpAsync: return target.async_copy;
     case Opcode::MmaSync:
+      if (!target.wide_mma) {
+        const auto scalar = op.attribute<ir::Scalar>(0);
+        return scalar == ir::Scalar::F16 || scalar == ir::Scalar::I8;
+      }
       return target.warp_mma && (target.fp8_mma || !ir::is_float(op.attribute<ir::Scalar>(0)) ||
                                  ir::bit_width(op.attribute<ir::Scalar>(0)) > 8);
-    case Opcode::WaveMma: {
-      const int size = op.results.size() == 16 ? 32 : 16;
-      const int depth = target.wave_run(op.attribute<ir::Scalar>(0)) * target.wave_groups(size);
-      return op.attribute(1) == depth && std::ssize(op.results) == size * size / target.lanes();
-    }
+    case Opcode::WaveMma: return target.has_instruction({function, op});
+    case Opcode::LoadTransposed: return target.amd.transposes_reads;
     case Opcode::GlobalAccess: return false;
     case Opcode::FenceShared:
     case Opcode::FenceGlobal:
@@ -51,7 +60,7 @@ void check_supported(const ir::Function& function, const Target& target, const i
     throw CompileError("inline PTX runs on an NVIDIA GPU only, not in the simulator",
                        function.frames(op.location));
   }
-  if (target_has(target, op)) return;
+  if (target_has(function, target, op)) return;
   throw CompileError(target.name() + " cannot run " + simulator::describe(function, op),
                      function.frames(op.location));
 }

@@ -38,6 +38,7 @@ int64_t bytes_of(const Type& allocated) {
   switch (allocated.kind()) {
     case Kind::Shared: return allocated.count() * stage_bytes(allocated);
     case Kind::Mbarriers: return int64_t{allocated.count()} * kMbarrierBytes;
+    case Kind::Tmem: return 0;
     case Kind::Words: return int64_t{allocated.count()} * kWordsBytes;
     default: return allocated.bytes();
   }

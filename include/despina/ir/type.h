@@ -10,8 +10,23 @@
 namespace despina::ir {
 
 /// Integers carry no sign; operations do. Pointers carry no pointee; accesses do.
-/// F8E4 is e4m3 with no infinity, F8E5 is e5m2.
-enum class Scalar : uint8_t { I1, I8, I16, I32, I64, F8E4, F8E5, F16, BF16, F32, F64, Ptr };
+/// F8E4 is e4m3 with no infinity, F8E5 is e5m2. The two after them are AMD's "fnuz" forms.
+enum class Scalar : uint8_t {
+  I1,
+  I8,
+  I16,
+  I32,
+  I64,
+  F8E4,
+  F8E5,
+  F8E4B8,
+  F8E5B16,
+  F16,
+  BF16,
+  F32,
+  F64,
+  Ptr
+};
 
 constexpr bool is_integer(Scalar scalar) {
   return scalar <= Scalar::I64;
@@ -21,8 +36,13 @@ constexpr bool is_float(Scalar scalar) {
   return scalar >= Scalar::F8E4 && scalar <= Scalar::F64;
 }
 
+/// Whether its bias is one more than usual, it has no infinity, and the bits of -0 are its NaN.
+constexpr bool is_fnuz(Scalar scalar) {
+  return scalar == Scalar::F8E4B8 || scalar == Scalar::F8E5B16;
+}
+
 constexpr int bit_width(Scalar scalar) {
-  constexpr std::array<int, 12> widths = {1, 8, 16, 32, 64, 8, 8, 16, 16, 32, 64, 64};
+  constexpr std::array<int, 14> widths = {1, 8, 16, 32, 64, 8, 8, 8, 8, 16, 16, 32, 64, 64};
   return widths[static_cast<size_t>(scalar)];
 }
 
@@ -42,6 +62,7 @@ enum class Kind : uint8_t {
   Shared,     ///< `shared<3 x f16[64x32] inner 1>`: a buffer in shared memory, of so many stages.
   View,       ///< `view<f16[64x32]>`: the tile in one stage of a buffer.
   Scratch,    ///< `scratch<i32[256]>`: shared memory that one operation uses while it runs.
+  Tmem,       ///< `tmem<2 x f32[128x64]>`: stages of tensor memory; see gpu/tensor_memory.h.
   Mbarriers,  ///< `mbarriers<6>`
   Words,      ///< `words<512>`: so many times 8 bytes of shared memory, for an author to arrange.
   Pipe,       ///< `pipe<3>`: buffers of so many stages that are filled and read in turn.
@@ -71,6 +92,8 @@ class Type {
   static Type counted(Kind kind, int count);
   /// A buffer for tiles of this type, whose elements are contiguous along `inner_axis`.
   Type shared(int stages, int inner_axis, bool is_transposed = false) const;
+  /// Tensor memory for matrices of this type, or for block scales.
+  Type tmem(int stages, bool holds_scales = false) const;
   /// The same tile as Plain, Pending, a View or Scratch, with no layout.
   Type as(Kind kind) const;
   /// Layouts are numbered from 1 in their function; 0 is none.
@@ -83,6 +106,7 @@ class Type {
   int inner_axis() const { return inner_axis_; }
   /// Threads transpose the tile as they write it, so its buffer is swizzled twice.
   bool is_transposed() const { return is_transposed_; }
+  bool holds_scales() const { return holds_scales_; }
   bool is_in_registers() const { return is_tile() && kind_ <= Kind::Pending; }
 
   Scalar scalar() const { return scalar_; }
@@ -128,7 +152,8 @@ class Type {
   uint8_t rank_ = 0;
   std::array<uint8_t, kMaxRank> log2_dims_{};
   Kind kind_ = Kind::Plain;
-  uint8_t inner_axis_ : 7 = 0;
+  uint8_t inner_axis_ : 6 = 0;
+  bool holds_scales_ : 1 = false;
   bool is_transposed_ : 1 = false;
   uint16_t count_ = 0;
   uint32_t layout_ = 0;

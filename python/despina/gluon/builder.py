@@ -209,6 +209,8 @@ class LayoutBuilder:
     def dot(self, *operands: Any) -> NoReturn:
         raise TypeError("Gluon has no tl.dot; use gl.dot_fma, mma_v2 or warpgroup_mma")
 
+    scaled_dot = dot
+
     # ---- Where layouts show ----
 
     def load(self, pointer: Any, mask: Any, other: Any, *options: Any) -> tensor:

@@ -11,6 +11,7 @@
 #include "check/simulator/global_memory.h"
 #include "check/simulator/lanes.h"
 #include "check/simulator/shared_memory.h"
+#include "check/simulator/tensor_memory.h"
 #include "check/simulator/timeline.h"
 #include "despina/ir/function.h"
 #include "despina/launch.h"
@@ -101,6 +102,7 @@ struct Warp {
   Groups<PendingCopy> copies;
   Groups<PendingStore> stores;
   Groups<bool> products;
+  TmemWork tmem;
   const ir::Op* last_store = nullptr;
   /// Its last MbarWait, with that one's address and parity.
   const ir::Op* last_wait = nullptr;
@@ -166,6 +168,7 @@ class Program {
   Grid id{};
   Timeline timeline;
   SharedMemory shared;
+  TensorMemory tensor_memory;
   std::map<uint32_t, Mbarrier> mbarriers;
   std::vector<Warp> warps;
   /// Room for values that move all at once.
@@ -204,7 +207,9 @@ void execute(Program& program, Warp& warp, const ir::Op& op);
 void run_control_op(Program& program, Warp& warp, const ir::Op& op);
 void run_memory_op(Program& program, Warp& warp, const ir::Op& op);
 void run_matrix_op(Program& program, Warp& warp, const ir::Op& op);
-void run_wave_mma(Warp& warp, const ir::Op& op);
+void run_tcgen05_op(Program& program, Warp& warp, const ir::Op& op);
+void run_wave_mma(const Program& program, Warp& warp, const ir::Op& op);
+void run_load_transposed(Program& program, Warp& warp, const ir::Op& op);
 void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
 void run_print(Program& program, Warp& warp, const ir::Op& op);
 

@@ -12,7 +12,9 @@
 #include "gpu/distribute/footprints.h"
 #include "gpu/distribute/global_memory.h"
 #include "gpu/distribute/pipes.h"
+#include "gpu/distribute/tcgen05.h"
 #include "gpu/distribute/uncommon.h"
+#include "gpu/distribute/wave_copies.h"
 #include "gpu/distribute/workers.h"
 
 namespace despina::gpu {
@@ -154,6 +156,7 @@ class Distributor {
         return values_.define(op.result(), share_from_owner(out_, {own}, Layout{}));
       }
       default:
+        if (lower_tensor_memory(out_, values_, op)) return;
         if (lower_asynchronous(out_, values_, op, [&](const Region& inner) { lower_all(inner); }))
           return;
         pass_on({.code = op.code, .attributes = op.attributes, .text = op.text}, op);
@@ -191,9 +194,11 @@ class Distributor {
     const Group vector{bits_of(static_cast<uint32_t>(notes[kAccessVector] - 1) << first_bit)};
     TileAccess access{
         plain, layout_of(op), vector, registers(in[0]), registers(in[1]), masking == Masking::Tail};
-    if (masking == Masking::Stray) null_masked_pointers(out_, access);
+    const bool is_by_waves = op.code == Opcode::CopyAsync && out_.target.amd.copies_by_waves;
+    if (masking == Masking::Stray && !is_by_waves) null_masked_pointers(out_, access);
     const bool is_used = !op.results.empty() && uses_[op.result().id] != 0;
     footprints_.mark(op, is_used);
+    if (is_by_waves) return copy_by_waves(out_, values_, access, values_.stage_of(op));
     switch (op.code) {
       case Opcode::CopyAsync:
         authored_.fit_copy(op, access);
@@ -225,8 +230,13 @@ class Distributor {
 
   Values multiply(const Op& op) {
     const auto [a, b, c] = std::array{op.operands[0], op.operands[1], op.operands[2]};
-    const Product product{MmaShape(scheduled_, op), mma_layouts(scheduled_, op), registers(a),
-                          registers(b), registers(c)};
+    Product product{MmaShape(scheduled_, op), mma_layouts(scheduled_, op), registers(a),
+                    registers(b), registers(c)};
+    if (has_scales(op)) {
+      product.scales = {registers(op.operands[kMmaOperands]), registers(op.operands.back())};
+      product.groups = static_cast<uint32_t>(scheduled_.type(op.operands.back()).dim(1));
+      product.formats = {op.attribute(kMmaFormatA), op.attribute(kMmaFormatB)};
+    }
     const auto suits = [&](Value operand, const Layout& wanted) {
       return registers(operand).empty() || layout_of(operand) == wanted;
     };
@@ -236,11 +246,13 @@ class Distributor {
     switch (instruction_of(op)) {
       case Instruction::MmaSync: return multiply_by_warps(out_, product);
       case Instruction::MatrixCore:
-        return multiply_by_waves(out_, product, wave_size(scheduled_, op));
+      case Instruction::Wmma3:
+        return multiply_by_waves(out_, product, wave_instruction(scheduled_, op, out_.target));
       case Instruction::Fma: {
         const SharedTile left = values_.matrix_of(a).tile;
         return multiply_by_threads(out_, product, left, values_.matrix_of(b).tile);
       }
+      case Instruction::Tcgen05: internal_error("tcgen05's sums are not in tensor memory");
       case Instruction::Wgmma: break;
     }
     const int64_t coarse_limit = op.attribute(kMmaCoarseLimit);
@@ -249,8 +261,10 @@ class Distributor {
     return multiply_by_groups(out_, product, left, values_.matrix_of(b), coarse_limit);
   }
 
-  /// Buffers have no registers.
+  /// Buffers have no registers. A warp that has seen a commit arrive needs no barrier to reuse
+  /// them.
   void lower_mma_wait(const Op& op) {
+    if (out_.target.tensor_memory) return;
     pass_on({.code = Opcode::WgmmaWait, .attributes = values_.with_buffers(op)}, op);
   }
 

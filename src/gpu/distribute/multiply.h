@@ -16,6 +16,10 @@ struct Product {
   ir::Values a;
   ir::Values b;
   ir::Values c;
+  // Any block scales: those of a and of b, how many there are along K, and both Microformats.
+  std::array<ir::Values, 2> scales{};
+  uint32_t groups = 0;
+  ir::Attributes formats{};
   ir::Value adds;                      ///< For a wgmma: whether c counts. None means that it does.
   uint32_t most_columns = UINT32_MAX;  ///< Of one wgmma.
 };
@@ -28,8 +32,8 @@ ir::Values multiply_by_threads(ThreadBuilder& out, const Product& product, const
 ir::Values multiply_in_registers(ThreadBuilder& out, const Product& product);
 
 ir::Values multiply_by_warps(ThreadBuilder& out, const Product& product);
-/// With instructions of `size` rows and columns.
-ir::Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size);
+ir::Values multiply_by_waves(ThreadBuilder& out, const Product& product,
+                             const WaveInstruction& instruction);
 
 /// A matrix in a `swizzled_layout`, or a transposed view of one.
 struct SharedMatrix {

@@ -31,11 +31,13 @@ std::vector<SharedUse> shared_uses(const Op& op) {
   switch (op.code) {
     case Opcode::LoadShared:
     case Opcode::LoadMatrix:
+    case Opcode::LoadTransposed:
     case Opcode::TensorStore: add(Kind::Read, 0, 1); break;
     case Opcode::StoreShared:
     case Opcode::StoreMatrix:
     case Opcode::CpAsync:
     case Opcode::TensorLoad:
+    case Opcode::Tcgen05Alloc:
     case Opcode::MbarInit:
     case Opcode::MbarInvalidate: add(Kind::Write, 0, 1); break;
     case Opcode::AtomicShared:

@@ -13,6 +13,7 @@
 #include "gpu/layout/traffic.h"
 #include "gpu/mma/mma.h"
 #include "gpu/plan/masked_tails.h"
+#include "gpu/tensor_memory.h"
 #include "ir/authored.h"
 
 namespace despina::gpu {
@@ -57,9 +58,10 @@ struct Family {
 
 class Assigner {
  public:
-  Assigner(const Function& function, const Definitions& definitions, const Tuning& tuning)
+  Assigner(const Function& function, const Definitions& definitions, const Target& target)
       : function_(function),
-        tuning_(tuning),
+        target_(target),
+        tuning_(target.tuning()),
         block_(function.block),
         definitions_(definitions),
         roles_(function.types.size()),
@@ -180,7 +182,7 @@ class Assigner {
     } else if (op.code == Opcode::Multiply) {
       join(op.result().id, op.operands[2]);
     } else if (is_mma(op) || op.code == Opcode::Gather) {
-      join(op.result().id, op.operands.back());
+      join(op.result().id, is_mma(op) ? op.operands[2] : op.operands.back());
     } else if (takes_tiles && works_apart(op.code)) {
       const Node node = new_node(op);
       join(node, op.operands);
@@ -230,6 +232,10 @@ class Assigner {
       if (has_family(result)) family(result);
     }
     if (is_mma(op)) mmas_.push_back(&op);
+    if (op.code == Opcode::TmemLoad || op.code == Opcode::TmemStore) {
+      tmem_accesses_.push_back(&op);
+      result_.of_op[&op] = tmem_layout(function_, op);
+    }
     if (op.code == Opcode::Scan) {
       family(op.results[0]).combined_bits |= axis_bits(op);
       family(op.results[0]).scanned_bits |= axis_bits(op);
@@ -353,9 +359,18 @@ class Assigner {
       return std::pair(type(mma->result()).size(), loop_depths_[mma->result().id]);
     });
     for (const Op* mma : mmas_) offer(family(mma->result()), mma_layouts(function_, *mma).c);
+    for (const Op* access : tmem_accesses_) {
+      if (access->code == Opcode::TmemLoad) offer(family(access->result()), result_.of_op[access]);
+    }
     flood();
     for (const Op* mma : mmas_) {
       if (mma->attribute<bool>(kMmaKeepsA)) want(mma->operands[0], mma_layouts(function_, *mma).a);
+      for (size_t side = 0; side < mma->operands.size() - kMmaOperands; ++side) {
+        want(mma->operands[kMmaOperands + side], mma_layouts(function_, *mma).scales.at(side));
+      }
+    }
+    for (const Op* access : tmem_accesses_) {
+      if (access->code == Opcode::TmemStore) want(access->operands[0], result_.of_op[access]);
     }
     flood();
   }
@@ -537,6 +552,11 @@ class Assigner {
     const Type tile = type(access.operands[0]);
     const AccessShape shape = shape_of(access);
     int64_t vector = std::min(shape.vector, share_of(tile));
+    if (access.code == Opcode::CopyAsync && target_.amd.copies_by_waves) {
+      const Type copied = type(access.result());
+      return wave_copy_layout(block_, copied, shape.axis,
+                              wave_copy_bytes(block_, copied, shape.vector_bytes()));
+    }
     if (access.code == Opcode::CopyAsync) {
       return blocked_layout(block_, tile, shape.axis,
                             std::max<int64_t>(vector, 4 / shape.element_bytes));
@@ -578,6 +598,7 @@ class Assigner {
   }
 
   const Function& function_;
+  const Target& target_;
   const Tuning& tuning_;
   const Block block_;
   const bool has_tile_loop_ = contains(function_.body, is_tile_loop);
@@ -594,6 +615,7 @@ class Assigner {
   std::unordered_map<Node, Family> families_;
   std::vector<Family*> order_;
   std::vector<const Op*> mmas_;
+  std::vector<const Op*> tmem_accesses_;
   std::vector<const Op*> pins_;
   bool obeys_author_ = false;
   std::deque<Family*> fresh_;
@@ -604,8 +626,8 @@ class Assigner {
 }  // namespace
 
 Assignment choose_layouts(const Function& function, const Definitions& definitions,
-                          const analysis::AccessAnalysis& facts, const Tuning& tuning) {
-  return Assigner(function, definitions, tuning).run(facts);
+                          const analysis::AccessAnalysis& facts, const Target& target) {
+  return Assigner(function, definitions, target).run(facts);
 }
 
 }  // namespace despina::gpu

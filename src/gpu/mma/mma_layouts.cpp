@@ -83,15 +83,16 @@ struct Patch {
 constexpr Patch kTensorCorePatch = {
     16, 8, {{{0, 0, 2}, {0, 0, 4}, {0, 1, 0}, {0, 2, 0}, {0, 4, 0}}}};
 
-/// A lane of a matrix core sums runs of this many rows. It is given the transposed product, so that
-/// they are columns, which suits stores and the left operand of a next mma.
+/// A lane of a matrix core sums runs of rows: of eight on RDNA 4, of one f64, and else of this
+/// many. It is given the transposed product, so that they are columns, which suits stores and a
+/// next mma.
 constexpr uint32_t kWaveSums = 4;
 
-Patch wave_patch(uint32_t size, Block block) {
+Patch wave_patch(uint32_t size, uint32_t sums, Block block) {
   Patch patch{size, size};
   for (int t = 0; t < block.lane_bits; ++t) {
     const uint32_t lane = 1U << t;
-    patch.lanes[t] = lane < size ? Position{0, lane, 0} : Position{0, 0, lane / size * kWaveSums};
+    patch.lanes[t] = lane < size ? Position{0, lane, 0} : Position{0, 0, lane / size * sums};
   }
   return patch;
 }
@@ -146,6 +147,8 @@ void shape_wave_operands(MmaLayouts& layouts, const MmaShape& shape, Block block
     layouts.a.thread[t] = bit_of(shape.a_index(0, across, depth));
     layouts.b.thread[t] = bit_of(shape.b_index(0, depth, across));
   }
+  layouts.a.fragment[0] = bit_of(shape.a_index(0, 0, 1));
+  layouts.b.fragment[0] = bit_of(shape.b_index(0, 1, 0));
 }
 
 bool uses_wmma(Block block) {
@@ -163,14 +166,33 @@ void shape_wmma_operands(MmaLayouts& layouts, const MmaShape& shape) {
   }
 }
 
+uint32_t wave_size(const Function& function, const Op& mma) {
+  const Block block = function.block;
+  constexpr uint32_t kLarge = 32;
+  if (uses_wmma(block) || function.scalar(mma.result()) == Scalar::F64) return kLarge / 2;
+  const MmaShape shape(function, mma);
+  // The small instruction would take four scales along K.
+  if (has_scales(mma) && function.type(mma.operands[kMmaOperands]).dim(1) < 4) return kLarge;
+  // Chained dots must agree, so only their rows, which they share, have a say.
+  const uint32_t patches = shape.batches * (shape.m / kLarge) *
+                           (mma.attribute<bool>(kMmaIsChained) ? 1 : shape.n / kLarge);
+  return patches >> block.warp_bits() != 0 ? kLarge : kLarge / 2;
+}
+
+uint32_t wave_sums(const Function& function, const Op& mma) {
+  if (function.scalar(mma.result()) == Scalar::F64) return 1;
+  const bool is_rdna4 = uses_wmma(function.block) && instruction_of(mma) != Instruction::Wmma3;
+  return is_rdna4 ? 2 * kWaveSums : kWaveSums;
+}
+
 Steps steps_of(const Function& function, const Op& mma) {
   const Block block = function.block;
   const MmaShape shape(function, mma);
   const auto instruction = mma.attribute<Instruction>(kMmaInstruction);
   if (instruction == Instruction::Fma)
     return fma_steps(shape, block, mma.attribute<bool>(kMmaBAlongK));
-  const Patch patch = instruction == Instruction::MatrixCore
-                          ? wave_patch(wave_size(function, mma), block)
+  const Patch patch = uses_matrix_core(mma)
+                          ? wave_patch(wave_size(function, mma), wave_sums(function, mma), block)
                           : kTensorCorePatch;
   // Warps that share rows would each compute all of a left operand that is in registers.
   const bool computes_a = instruction == Instruction::MmaSync && mma.attribute<bool>(kMmaKeepsA);
@@ -179,17 +201,56 @@ Steps steps_of(const Function& function, const Op& mma) {
       instruction == Instruction::Wgmma || mma.attribute<bool>(kMmaIsChained) || computes_a);
 }
 
+/// Of four lanes, two give an instruction the scales of its rows, and one that of its column. The
+/// others hold those of the warp's next instructions.
+void shape_scales(MmaLayouts& layouts, const MmaShape& shape, const Steps& steps, int group_bits) {
+  const uint32_t rows = layouts.c.registers / shape.n & ~8U;
+  const uint32_t columns = layouts.c.registers & (shape.n - 1) & ~7U;
+  const std::array<std::array<uint32_t, 5>, 2> lanes = {
+      {{8, deposit(1, rows), 1, 2, 4}, {deposit(1, columns), deposit(2, columns), 1, 2, 4}}};
+  for (size_t side = 0; side < 2; ++side) {
+    Layout& layout = layouts.scales.at(side);
+    for (size_t t = 0; t < steps.size(); ++t) {
+      const uint32_t by_warp = side == 0 ? steps[t].row : steps[t].column;
+      layout.thread[t] = bit_of((t < lanes[0].size() ? lanes[side][t] : by_warp) << group_bits);
+    }
+    layout.fill_registers(log2_of(side == 0 ? shape.m : shape.n) + group_bits);
+  }
+}
+
+/// The low lane bits pick a row of A or a column of B, as for the operands, and the others a scale.
+void shape_wave_scales(MmaLayouts& layouts, const MmaShape& shape, const Steps& steps, Block block,
+                       uint32_t size, int group_bits) {
+  for (size_t side = 0; side < 2; ++side) {
+    Layout& layout = layouts.scales.at(side);
+    const uint32_t lines = side == 0 ? shape.m : shape.n;
+    for (int t = 0; t < block.thread_bits; ++t) {
+      const uint32_t lane = t < block.lane_bits ? 1U << t : 0;
+      const uint32_t by_warp = side == 0 ? steps[t].row : steps[t].column;
+      const uint32_t line = lane != 0 ? lane % size : by_warp;
+      layout.thread[t] = bit_of(line % lines << group_bits | lane / size);
+    }
+    layout.fill_registers(log2_of(lines) + group_bits);
+  }
+}
+
 }  // namespace
 
-uint32_t wave_size(const Function& function, const Op& mma) {
-  const Block block = function.block;
-  constexpr uint32_t kLarge = 32;
-  if (uses_wmma(block)) return kLarge / 2;
-  const MmaShape shape(function, mma);
-  // Chained dots must agree, so only their rows, which they share, have a say.
-  const uint32_t patches = shape.batches * (shape.m / kLarge) *
-                           (mma.attribute<bool>(kMmaIsChained) ? 1 : shape.n / kLarge);
-  return patches >> block.warp_bits() != 0 ? kLarge : kLarge / 2;
+WaveInstruction wave_instruction(const Function& function, const Op& mma, const Target& target) {
+  const uint32_t size = wave_size(function, mma);
+  const auto sharers_of_k = static_cast<uint32_t>(target.wave_groups(static_cast<int>(size)));
+  if (has_scales(mma)) {
+    const bool holds_pairs = mma.attribute<Microformat>(kMmaFormatA) == Microformat::E2M1;
+    return {size, kWaveSums, sharers_of_k, holds_pairs ? kScaledRun / 2 : kScaledRun, false};
+  }
+  const auto run_of = [&](Scalar element) {
+    const uint32_t own_depth = MmaShape(function, mma).k / sharers_of_k;
+    return static_cast<uint32_t>(target.amd.longest_run(element, own_depth));
+  };
+  const uint32_t run =
+      std::min(run_of(function.scalar(mma.operands[0])), run_of(function.scalar(mma.operands[1])));
+  return {size, wave_sums(function, mma), sharers_of_k, run != 0 ? run : run_of(Scalar::F16),
+          run == 0};
 }
 
 MmaLayouts mma_layouts(const Function& function, const Op& mma) {
@@ -205,13 +266,14 @@ MmaLayouts mma_layouts(const Function& function, const Op& mma) {
     layouts.c.thread[t] = bit_of(shape.c_index(batch, row, column));
   }
   const auto element_bytes = static_cast<uint32_t>(byte_width(function.scalar(mma.operands[0])));
-  if (instruction == Instruction::MatrixCore && uses_wmma(block)) {
+  if (instruction == Instruction::Wmma3) {
     shape_wmma_operands(layouts, shape);
   } else if (instruction == Instruction::MatrixCore) {
-    const bool takes_sums = mma.attribute<bool>(kMmaIsChained) && mma.attribute<bool>(kMmaKeepsA) &&
+    const bool takes_sums = mma.attribute(kMmaIsChained) == kTakesSums &&
+                            mma.attribute<bool>(kMmaKeepsA) &&
                             function.scalar(mma.operands[0]) != Scalar::I8;
     shape_wave_operands(layouts, shape, block, wave_size(function, mma),
-                        takes_sums ? kWaveSums : kVectorBytes / element_bytes);
+                        takes_sums ? wave_sums(function, mma) : kVectorBytes / element_bytes);
   } else if (instruction != Instruction::Fma) {
     // One access reads a pair of f64, and a product leaves its sums in pairs.
     const bool takes_sums = instruction == Instruction::MmaSync &&
@@ -222,6 +284,13 @@ MmaLayouts mma_layouts(const Function& function, const Op& mma) {
   layouts.a.fill_registers(function.type(mma.operands[0]).index_bits());
   layouts.b.fill_registers(function.type(mma.operands[1]).index_bits());
   layouts.c.fill_registers(function.type(mma.result()).index_bits());
+  if (instruction == Instruction::MatrixCore && has_scales(mma)) {
+    shape_wave_scales(layouts, shape, steps, block, wave_size(function, mma),
+                      function.type(mma.operands[kMmaOperands]).axis_bits(1));
+  }
+  if (instruction == Instruction::MmaSync && has_scales(mma)) {
+    shape_scales(layouts, shape, steps, function.type(mma.operands[kMmaOperands]).axis_bits(1));
+  }
   return layouts;
 }
 
