@@ -43,7 +43,8 @@ std::string_view name_of(Scalar scalar) {
 
 std::string_view name_of(Kind kind) {
   static constexpr std::array<std::string_view, 10> names = {
-      "plain", "pending", "shared", "view", "scratch", "tmem", "mbarriers", "words", "pipe", "cursor"};
+      "plain", "pending",   "shared", "view", "scratch",
+      "tmem",  "mbarriers", "words",  "pipe", "cursor"};
   return names[static_cast<size_t>(kind)];
 }
 

@@ -33,16 +33,10 @@ constexpr KindRow kKindRows[] = {
     {PipeCreate, "UU*m*", "P"},  {PipeAcquire, "Pc", ""},   {PipeExpect, "Pc", "m"},
     {PipeWait, "Pc", ""},        {PipeRelease, "Pcb", ""},  {PipeCommit, "Pc", ""},
     {CursorAt, "n", "c"},        {CursorNext, "c", "c"},    {CursorAhead, "c", "c"},
-    {WarpId, "", "n"},           {FirstWarp, "nb", ""},
-    {Pin, "t", "t"},
-    {Window, "w", "B"},
-    {Keep, "w", ""},
-    {WordsGather, "tw", "t"},
-    {WordsScatter, "tttw", "t"},
-    {Signal, "wnbn", ""},
-    {BoxLoad, "rbvwnn*", ""},
-    {BoxStore, "rbvn*", ""},
-    {Multiply, "ootb", "t"},
+    {WarpId, "", "n"},           {FirstWarp, "nb", ""},     {Pin, "t", "t"},
+    {Window, "w", "B"},          {Keep, "w", ""},           {WordsGather, "tw", "t"},
+    {WordsScatter, "tttw", "t"}, {Signal, "wnbn", ""},      {BoxLoad, "rbvwnn*", ""},
+    {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"},
 };
 
 bool is_of_class(char letter, const Type& type) {
