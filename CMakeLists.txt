@@ -68,12 +68,17 @@ endif()
 include(cmake/install.cmake)
 
 if(DESPINA_PYTHON)
-  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+               ${SKBUILD_SABI_COMPONENT})
   execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
   find_package(nanobind CONFIG REQUIRED)
   file(GLOB binding_sources CONFIGURE_DEPENDS src/python/*.cpp)
-  nanobind_add_module(_native NB_STATIC NOMINSIZE ${binding_sources})
+  if(SKBUILD_SABI_COMPONENT)
+    set(abi STABLE_ABI)
+  endif()
+  # In a domain of its own, it shares no C++ object with an extension that has another libstdc++.
+  nanobind_add_module(_native ${abi} NB_STATIC NOMINSIZE NB_DOMAIN despina ${binding_sources})
   compile_in_batches(_native)
   target_link_libraries(_native PRIVATE despina)
   target_link_options(_native PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/native.map")

@@ -90,7 +90,7 @@ bool read(Program& /*program*/, nb::handle object, As<bool> /*type*/) {
 std::string_view read(Program& /*program*/, nb::handle object, As<std::string_view> /*type*/) {
   if (object.is_none()) return "";
   if (!nb::isinstance<nb::str>(object)) refuse("a string", object);
-  const char* text = PyUnicode_AsUTF8(object.ptr());
+  const char* text = PyUnicode_AsUTF8AndSize(object.ptr(), nullptr);
   if (text == nullptr) nb::raise_python_error();
   return text;
 }

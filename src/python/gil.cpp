@@ -45,12 +45,10 @@ void retake_gil() {
   PyEval_RestoreThread(std::exchange(this_thread.released_state, nullptr));
 }
 
+/// Python marks itself uninitialised as it begins to end other threads. The stable ABI has no
+/// Py_IsFinalizing before 3.13.
 bool is_finalising() {
-#if PY_VERSION_HEX >= 0x030D0000
-  return Py_IsFinalizing() != 0;
-#else
-  return _Py_IsFinalizing() != 0;
-#endif
+  return Py_IsInitialized() == 0;
 }
 
 void park_if_finalising(void* /*unused*/) {

@@ -25,7 +25,7 @@ struct Array {
 };
 
 nb::object call_method(nb::handle object, nb::handle name) {
-  return checked(PyObject_CallMethodNoArgs(object.ptr(), name.ptr()));
+  return checked(PyObject_CallMethodObjArgs(object.ptr(), name.ptr(), nullptr));
 }
 
 nb::handle pointer_type(nb::handle array) {
@@ -254,14 +254,13 @@ Grid read_grid(nb::handle grid) {
     raise_error(type, std::string(rule) + ", not " + nb::repr(grid).c_str());
   };
   constexpr const char* kForm = "a grid is a tuple of one to three integers, such as (n,)";
-  const nb::object sizes = nb::steal(PySequence_Fast(grid.ptr(), kForm));
+  const nb::object sizes = nb::steal(PySequence_Tuple(grid.ptr()));
   if (!sizes.is_valid()) refuse(PyExc_TypeError, kForm);
-  const Py_ssize_t rank = PySequence_Fast_GET_SIZE(sizes.ptr());
+  const Py_ssize_t rank = PyTuple_Size(sizes.ptr());
   if (rank < 1) refuse(PyExc_ValueError, kForm);
   Grid result{1, 1, 1};
   for (Py_ssize_t axis = 0; axis < rank; ++axis) {
-    const Py_ssize_t size =
-        PyNumber_AsSsize_t(PySequence_Fast_GET_ITEM(sizes.ptr(), axis), nullptr);
+    const Py_ssize_t size = PyNumber_AsSsize_t(PyTuple_GetItem(sizes.ptr(), axis), nullptr);
     if (size == -1 && PyErr_Occurred() != nullptr) refuse(PyExc_TypeError, kForm);
     if (size < 0 || size > INT32_MAX) {
       refuse(PyExc_ValueError, "a grid's sizes run from 0 to 2147483647");

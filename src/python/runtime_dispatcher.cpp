@@ -62,11 +62,29 @@ uint64_t settings_id() {
   return last_id;
 }
 
+nb::handle standard_type(const char* name) {
+  return nb::object(nb::module_::import_("types").attr(name)).release();
+}
+
+/// Null unless it is a cell or a function, which the stable ABI opens only by name.
+nb::handle attribute_held_by(PyObject* holder) {
+  static const nb::handle cell = standard_type("CellType");
+  static const nb::handle function = standard_type("FunctionType");
+  static const nb::handle contents = lasting_name("cell_contents");
+  static const nb::handle code = lasting_name("__code__");
+  const nb::handle type = nb::handle(holder).type();
+  if (type.is(cell)) return contents;
+  return type.is(function) ? code : nb::handle();
+}
+
 /// Null if there is none. Only its address may be used.
 const PyObject* bound_to(PyObject* holder, PyObject* key) {
   if (PyDict_Check(holder)) return PyDict_GetItem(holder, key);
-  if (PyCell_Check(holder)) return PyCell_GET(holder);
-  if (PyFunction_Check(holder)) return PyFunction_GET_CODE(holder);
+  if (const nb::handle name = attribute_held_by(holder); name.is_valid()) {
+    const nb::object held = nb::steal(PyObject_GetAttr(holder, name.ptr()));
+    if (!held.is_valid()) PyErr_Clear();
+    return held.ptr();
+  }
   const bool is_absent = !PyList_Check(holder) && PySequence_Contains(holder, key) == 0;
   const nb::object item = nb::steal(is_absent ? nullptr : PyObject_GetItem(holder, key));
   PyErr_Clear();
@@ -79,7 +97,7 @@ struct Call {
   PyObject* const* keyword_values = nullptr;
   PyObject* keywords = nullptr;
 
-  Py_ssize_t keyword_count() const { return keywords == nullptr ? 0 : PyTuple_GET_SIZE(keywords); }
+  Py_ssize_t keyword_count() const { return keywords == nullptr ? 0 : PyTuple_Size(keywords); }
 };
 
 struct Bound {
@@ -201,7 +219,7 @@ class Dispatcher {
     }
     std::ranges::copy(call.positional, bound.values.begin());
     for (Py_ssize_t i = 0; i < call.keyword_count(); ++i) {
-      const nb::handle name = PyTuple_GET_ITEM(call.keywords, i);
+      const nb::handle name = PyTuple_GetItem(call.keywords, i);
       PyObject* position = PyDict_GetItem(positions_.ptr(), name.ptr());
       const size_t index = position != nullptr ? PyLong_AsSize_t(position) : 0;
       if (position == nullptr || rules_[index].is_option) {
@@ -225,7 +243,7 @@ class Dispatcher {
     nb::handle name;
     try {
       for (size_t index = 0; index < rules_.size(); ++index) {
-        name = PyTuple_GET_ITEM(names_.ptr(), index);
+        name = PyTuple_GetItem(names_.ptr(), index);
         specialiser.arguments.begin_parameter(index);
         specialiser.add(bound.values[index], rules_[index], found);
       }
@@ -276,8 +294,8 @@ class Dispatcher {
     const nb::tuple watched = watched_;
     for (const nb::handle global : watched) {
       const PyObject* now =
-          bound_to(PyTuple_GET_ITEM(global.ptr(), 0), PyTuple_GET_ITEM(global.ptr(), 1));
-      if ((now != nullptr ? now : Py_NotImplemented) == PyTuple_GET_ITEM(global.ptr(), 2)) continue;
+          bound_to(PyTuple_GetItem(global.ptr(), 0), PyTuple_GetItem(global.ptr(), 1));
+      if ((now != nullptr ? now : Py_NotImplemented) == PyTuple_GetItem(global.ptr(), 2)) continue;
       owner_.attr("_review_globals")();
       return;
     }
@@ -292,7 +310,7 @@ class Dispatcher {
   nb::dict by_name(const Bound& bound) const {
     nb::dict named;
     for (size_t index = 0; index < bound.values.size(); ++index) {
-      named[nb::handle(PyTuple_GET_ITEM(names_.ptr(), index))] = bound.values[index];
+      named[nb::handle(PyTuple_GetItem(names_.ptr(), index))] = bound.values[index];
     }
     return named;
   }

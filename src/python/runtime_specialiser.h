@@ -117,13 +117,16 @@ class Specialiser {
   uint64_t id_of(nb::handle value) const {
     // The table may be emptied while keys made from it live on, so no number is used twice.
     static uint64_t count = 0;
-    const nb::int_ next(++count);
-    PyObject* id = PyDict_SetDefault(constant_ids_.ptr(), value.ptr(), next.ptr());
-    if (id != nullptr) return nb::cast<uint64_t>(nb::handle(id));
+    PyObject* known = PyDict_GetItemWithError(constant_ids_.ptr(), value.ptr());
+    if (known != nullptr) return nb::cast<uint64_t>(nb::handle(known));
+    if (PyErr_Occurred() == nullptr) {
+      const uint64_t id = ++count;
+      if (PyDict_SetItem(constant_ids_.ptr(), value.ptr(), nb::int_(id).ptr()) == 0) return id;
+    }
     if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
     PyErr_Clear();
     raise_error(PyExc_TypeError, std::string("a constexpr must be hashable, and a ") +
-                                     Py_TYPE(value.ptr())->tp_name + " is not");
+                                     nb::inst_name(value).c_str() + " is not");
   }
 
   void add_tuple(nb::handle tuple, KnownType type, nb::list* found) {
