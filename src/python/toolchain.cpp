@@ -1,4 +1,4 @@
-// The checker's records are dataclasses in Python; here they become the structs that rules read.
+// Here the checker's records become the structs that rules read.
 
 #include <nanobind/stl/string_view.h>
 
@@ -7,64 +7,20 @@
 #include "backend/cpu/llvm.h"
 #include "python/bindings.h"
 #include "python/gil.h"
+#include "python/toolchain_records.h"
 #include "support/cache.h"
 #include "target/target.h"
+#include "toolchain/cuda_releases.h"
 #include "toolchain/inspect/store.h"
 #include "toolchain/paths.h"
 #include "toolchain/ptxas.h"
 #include "toolchain/rules/rules.h"
 
 namespace despina::python {
+namespace records {
 namespace {
 
-namespace nb = nanobind;
 using namespace toolchain;
-
-// File names need not be valid UTF-8, so text crosses in the encoding that Python gives to paths.
-
-std::string text(nb::handle value) {
-  const nb::object encoded = nb::steal(PyUnicode_EncodeFSDefault(value.ptr()));
-  if (!encoded.is_valid()) throw nb::python_error();
-  const auto bytes = nb::borrow<nb::bytes>(encoded);
-  return {bytes.c_str(), bytes.size()};
-}
-
-Strings texts(nb::handle values) {
-  Strings list;
-  for (const nb::handle value : values) list.push_back(text(value));
-  return list;
-}
-
-nb::object to_python(std::string_view value) {
-  return nb::steal(PyUnicode_DecodeFSDefaultAndSize(value.data(), std::ssize(value)));
-}
-
-nb::list to_python(const Strings& values) {
-  nb::list list;
-  for (const std::string& value : values) list.append(to_python(value));
-  return list;
-}
-
-/// Reads the fields of a Python object.
-struct Record {
-  nb::handle object;
-
-  std::string operator[](const char* field) const { return text(nb::getattr(object, field)); }
-  nb::object get(const char* field) const { return nb::getattr(object, field); }
-  Strings list(const char* field) const { return texts(get(field)); }
-  bool flag(const char* field) const { return nb::cast<bool>(get(field)); }
-  uint64_t number(const char* field) const { return nb::cast<uint64_t>(get(field)); }
-  Version version(const char* field) const {
-    return Version::parse((*this)[field]).value_or(Version{});
-  }
-};
-
-Environment environment_from(Record record) {
-  return {.variables = record.list("variables"),
-          .package_folders = record.list("package_folders"),
-          .prefix = record["prefix"],
-          .root = record["root"]};
-}
 
 FileOrigin origin_from(Record record) {
   return {record["path"], record.number("container"), record.flag("executable"),
@@ -72,19 +28,13 @@ FileOrigin origin_from(Record record) {
 }
 
 Package package_from(Record record) {
-  Package package{.name = record["name"],
-                  .version = record["version"],
-                  .path = record["path"],
-                  .size = record.number("size"),
-                  .platforms = record.list("platforms"),
-                  .tools = record.list("tools"),
-                  .triton_folder = record["triton_folder"]};
-  for (const nb::handle item : record.get("requirements")) {
-    const Record requirement{item};
-    package.requirements.push_back(
-        {requirement["name"], requirement["text"], requirement.flag("conflicts")});
-  }
-  return package;
+  return {.name = record["name"],
+          .version = record["version"],
+          .path = record["path"],
+          .size = record.number("size"),
+          .platforms = record.list("platforms"),
+          .requirements = record.list("required_names"),
+          .tools = record.list("tools")};
 }
 
 /// Each of `entries` is (path, size, deriver, references). Paths go by their base names, which is
@@ -118,6 +68,8 @@ size_t set_store_closure(Inventory& inventory, const nb::list& entries) {
 
 Destination destination_from(Record record) {
   Destination destination{.platform = Platform::in_name(record["platform"]),
+                          .is_here = record.flag("is_here"),
+                          .has_executable_stack = record.flag("has_executable_stack"),
                           .gpus = record.list("gpus")};
   if (record.version("glibc").known()) destination.platform.glibc = record.version("glibc");
   if (const std::string ptxas = record["ptxas"]; !ptxas.empty()) {
@@ -128,11 +80,8 @@ Destination destination_from(Record record) {
 }
 
 Host host_from(Record record) {
-  Host host{.survey = nb::cast<const Survey&>(record.get("survey")),
-            .has_gpu_device = record.flag("has_gpu_device"),
+  Host host{.has_gpu_device = record.flag("has_gpu_device"),
             .driver_fault = record["driver_fault"],
-            .python_headers = record["python_headers"],
-            .compiler_fault = record["compiler_fault"],
             .hip_fault = record["hip_fault"],
             .unsupported_amd_gpus = record.list("unsupported_amd_gpus"),
             .opencl_fault = record["opencl_fault"],
@@ -158,16 +107,14 @@ Download download_from(Record record) {
 }
 
 nb::list check(const Inventory& inventory, nb::handle destination, nb::handle environment,
-               nb::handle host, nb::handle downloads) {
-  Facts facts{inventory, destination_from({destination})};
+               const Survey* survey, nb::handle host, nb::handle downloads) {
+  Facts facts{
+      .inventory = inventory, .destination = destination_from({destination}), .survey = survey};
   std::optional<Environment> variables;
   std::optional<Host> machine;
   if (!environment.is_none())
     facts.environment = &variables.emplace(environment_from({environment}));
-  if (!host.is_none()) {
-    facts.host = &machine.emplace(host_from({host}));
-    facts.destination.glibcxx = installed_glibcxx(machine->survey.environment);
-  }
+  if (!host.is_none()) facts.host = &machine.emplace(host_from({host}));
   for (const nb::handle download : downloads) facts.downloads.push_back(download_from({download}));
   nb::list findings;
   for (const Finding& finding : apply_rules(facts)) {
@@ -211,6 +158,27 @@ nb::list clashes_in(const Inventory& inventory) {
   return clashes;
 }
 
+/// (path, whether it is a library, soname, needed names) of each ELF file that the loader handles.
+nb::list linked_files(const Inventory& inventory) {
+  nb::list rows;
+  for (const BinaryFile& file : inventory.binaries) {
+    if (!file.is_library && !file.is_linked_program) continue;
+    if (file.code[0].platform.machine != host_machine()) continue;
+    rows.append(nb::make_tuple(to_python(file.path), file.is_library,
+                               to_python(file.linkage.soname), to_python(file.linkage.needed)));
+  }
+  return rows;
+}
+
+/// The driver's name and its CUDA release, which is empty if the driver is not known.
+nb::tuple describe_driver(nb::handle record) {
+  Destination destination;
+  destination.set_driver(Record{record}.version("driver"), Record{record}.version("driver_cuda"));
+  const Version cuda = destination.driver_cuda;
+  return nb::make_tuple(to_python(destination.driver_name),
+                        to_python(cuda.known() ? cuda.str() : ""));
+}
+
 nb::list finish_store_closure(Inventory& inventory) {
   mark_propagated_inputs(inventory.store_closure);
   nb::list paths;
@@ -246,6 +214,7 @@ void bind_inventory(nb::module_& module) {
              self.store_closure = scan_store_closure(text(path));
            })
       .def("finish_store_closure", finish_store_closure)
+      .def("linked_files", linked_files)
       .def("llvm_clashes", clashes_in)
       .def("why",
            [](const Inventory& self, nb::handle name) {
@@ -291,8 +260,15 @@ nb::object why_unsupported(std::string_view amd_processor) {
 void bind_survey(nb::module_& module) {
   nb::class_<Survey>(module, "Survey")
       .def("choices", choices_of)
+      .def("triton_version",
+           [](const Survey& self) { return to_python(self.triton_version.str()); })
       .def("triton_folder", [](const Survey& self) { return to_python(self.triton_folder); });
   module.def("survey", survey);
+  module.def("read_frameworks", [](nb::handle record) {
+    Environment environment = environment_from({record});
+    environment.runs_nothing = true;
+    return survey_frameworks(std::move(environment));
+  });
   module.def("find_libcuda", [](nb::handle environment) {
     return candidates_of(find_libcuda(environment_from({environment})));
   });
@@ -300,9 +276,6 @@ void bind_survey(nb::module_& module) {
     return candidates_of(find_hip(environment_from({environment})));
   });
   module.def("why_unsupported", why_unsupported);
-  module.def("load_closure", [](nb::handle libraries, nb::handle environment) {
-    return to_python(load_closure(texts(libraries), environment_from({environment})));
-  });
   module.def("cache_directory", [] { return to_python(support::cache::directory()); });
 }
 
@@ -317,13 +290,20 @@ void share_python_folders() {
 }
 
 }  // namespace
+}  // namespace records
 
-void bind_toolchain(nb::module_ module) {
+void bind_toolchain(nanobind::module_ module) {
+  using namespace records;
   share_python_folders();
   bind_inventory(module);
   bind_survey(module);
+  bind_loading(module);
+  module.def("describe_driver", describe_driver);
+  module.def("driver_branch_of", [](int cuda) { return to_python(driver_branch_of({cuda})); });
+  module.def("is_triton", [](nb::handle name) { return is_triton(text(name)); });
   module.def("check", check, nb::arg("inventory"), nb::arg("destination"),
-             nb::arg("environment").none(), nb::arg("host").none(), nb::arg("downloads"));
+             nb::arg("environment").none(), nb::arg("survey").none(), nb::arg("host").none(),
+             nb::arg("downloads"));
   module.def("rule_names", [] { return to_python(rule_names()); });
   module.def("program_fault", [](nb::handle path) { return to_python(program_fault(text(path))); });
 }

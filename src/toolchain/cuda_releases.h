@@ -10,9 +10,6 @@
 
 namespace despina::toolchain {
 
-/// From this capability on, Triton 3.3 and later may use a second assembler.
-constexpr int kFirstBlackwell = 100;
-
 /// The highest PTX version that a CUDA release assembles.
 Version ptx_limit_of(Version cuda);
 

@@ -1,6 +1,7 @@
 #include "toolchain/elf.h"
 
 #include <elf.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -83,12 +84,17 @@ void ElfFile::read_segments(std::string_view header) {
   for (uint64_t index = 0; index < count; ++index) {
     const std::string_view record = std::string_view(records).substr(index * size);
     const uint64_t type = field(record, 0, 0, 4);
-    if (type != PT_LOAD && type != PT_DYNAMIC && type != PT_INTERP) continue;
+    const bool has_bytes = type == PT_LOAD || type == PT_DYNAMIC || type == PT_INTERP;
+    if (!has_bytes && type != PT_TLS && type != PT_GNU_STACK) continue;
     // Files of debugging information keep the offsets of segments whose bytes they dropped.
-    const uint64_t length = field(record, 16, 32, word());
-    const uint64_t offset = length == 0 ? 0 : field(record, 4, 8, word());
-    segments_.push_back(
-        {type, field(record, 24, 4, 4), field(record, 8, 16, word()), file_.slice(offset, length)});
+    const uint64_t length = has_bytes ? field(record, 16, 32, word()) : 0;
+    const uint64_t offset = field(record, 4, 8, word());
+    segments_.push_back({.type = type,
+                         .flags = field(record, 24, 4, 4),
+                         .address = field(record, 8, 16, word()),
+                         .offset = offset,
+                         .memory_size = field(record, 20, 40, word()),
+                         .bytes = file_.slice(length == 0 ? 0 : offset, length)});
   }
 }
 
@@ -219,30 +225,57 @@ Linkage ElfFile::linkage() const {
   }
   if (const auto path = dynamic_value(DT_RUNPATH)) {
     linkage.runpath = strings.text_at(*path, kLongestSearchPath);
+    linkage.has_runpath = true;
   }
+  linkage.skips_default_folders = (dynamic_value(DT_FLAGS_1).value_or(0) & DF_1_NODEFLIB) != 0;
   return linkage;
 }
 
-Strings ElfFile::needed_versions() const {
-  Strings versions;
+LoadRequests ElfFile::load_requests() const {
+  const uint64_t flags = dynamic_value(DT_FLAGS_1).value_or(0);
+  const auto page = static_cast<uint64_t>(::sysconf(_SC_PAGESIZE));
+  // On x86, a file that does not say is taken to want an executable stack.
+  LoadRequests requests{
+      .is_executable = type_ == ET_EXEC || (flags & DF_1_PIE) != 0,
+      .is_dynamic = type_ == ET_DYN && !dynamic_.empty(),
+      .forbids_dlopen = (flags & DF_1_NOOPEN) != 0,
+      .executable_stack = machine_ == Machine::kX8664 || machine_ == Machine::kX86};
+  for (const Segment& segment : segments_) {
+    if (segment.type == PT_GNU_STACK) requests.executable_stack = (segment.flags & PF_X) != 0;
+    if (segment.type == PT_TLS) requests.tls_size = segment.memory_size;
+    if (segment.type == PT_INTERP && !segment.bytes.empty()) {
+      requests.interpreter = segment.bytes.text_at(0);
+    }
+    if (segment.type == PT_LOAD && (segment.address - segment.offset) % page != 0) {
+      requests.is_page_aligned = false;
+    }
+  }
+  return requests;
+}
+
+std::vector<NeededVersion> ElfFile::version_needs() const {
+  std::vector<NeededVersion> needs;
   const FileRange strings = dynamic_strings();
   FileRange library = table(SHT_GNU_verneed, DT_VERNEED);
   size_t steps = 0;
   while (!library.empty() && ++steps < kMostVersions) {
+    const std::string file = strings.text_at(number(library, offsetof(Elf64_Verneed, vn_file), 4));
     FileRange version = library.from(number(library, offsetof(Elf64_Verneed, vn_aux), 4));
     uint64_t count = number(library, offsetof(Elf64_Verneed, vn_cnt), 2);
     for (; count > 0 && ++steps < kMostVersions; --count) {
-      if ((number(version, offsetof(Elf64_Vernaux, vna_flags), 2) & VER_FLG_WEAK) == 0) {
-        const uint64_t name = number(version, offsetof(Elf64_Vernaux, vna_name), 4);
-        versions.push_back(strings.text_at(name, kLongestVersionName));
-      }
+      const uint64_t name = number(version, offsetof(Elf64_Vernaux, vna_name), 4);
+      const uint64_t index = number(version, offsetof(Elf64_Vernaux, vna_other), 2);
+      const uint64_t flags = number(version, offsetof(Elf64_Vernaux, vna_flags), 2);
+      needs.push_back({file, strings.text_at(name, kLongestVersionName),
+                       static_cast<uint16_t>(index & kVersionIndexMask),
+                       (flags & VER_FLG_WEAK) != 0});
       version = version.from(number(version, offsetof(Elf64_Vernaux, vna_next), 4));
     }
     const uint64_t next = number(library, offsetof(Elf64_Verneed, vn_next), 4);
     if (next == 0) break;
     library = library.from(next);
   }
-  return versions;
+  return needs;
 }
 
 Strings ElfFile::defined_versions() const {
@@ -271,6 +304,7 @@ ElfFile::Symbol ElfFile::parse_symbol(std::string_view record) const {
   const bool visible = visibility == STV_DEFAULT || visibility == STV_PROTECTED;
   return {.name = field(record, 0, 0, 4),
           .address = field(record, 4, 8, word()),
+          .defined = defined,
           .exported = defined && visible && binding != STB_LOCAL,
           .weak = binding != STB_GLOBAL};
 }
@@ -312,24 +346,60 @@ std::string ElfFile::code_of(std::string_view name, uint64_t size) const {
   return symbol ? at_address(symbol->address).head(size) : "";
 }
 
-void ElfFile::for_each_export(const std::function<void(const ExportedSymbol&)>& visit) const {
+void ElfFile::for_each_symbol(const std::function<void(const DynamicSymbol&)>& visit) const {
   const std::string records = dynamic_symbols().read();
   if (records.empty()) return;
   const uint64_t count = records.size() / symbol_size();
   const std::string strings = dynamic_strings().read();
-  const Strings versions = defined_versions();
-  const std::string indices =
-      versions.empty() ? "" : table(SHT_GNU_versym, DT_VERSYM).head(count * 2);
+  const std::string indices = table(SHT_GNU_versym, DT_VERSYM).head(count * 2);
   for (uint64_t index = 0; index < count; ++index) {
     const Symbol symbol = parse_symbol(std::string_view(records).substr(index * symbol_size()));
-    if (!symbol.exported) continue;
-    ExportedSymbol exported{.name = text_at(strings, symbol.name), .weak = symbol.weak};
-    if (!indices.empty()) {
-      const uint64_t version = number_at(indices, index * 2, 2, big_endian_) & kVersionIndexMask;
-      if (version < versions.size()) exported.version = versions[version];
-    }
-    visit(exported);
+    const uint64_t version = indices.empty() ? 0 : number_at(indices, index * 2, 2, big_endian_);
+    visit({.name = text_at(strings, symbol.name),
+           .defined = symbol.defined,
+           .exported = symbol.exported,
+           .weak = symbol.weak,
+           .version = static_cast<uint16_t>(version & kVersionIndexMask),
+           .hidden = version > kVersionIndexMask});
   }
+}
+
+void ElfFile::for_each_export(const std::function<void(const ExportedSymbol&)>& visit) const {
+  const Strings versions = defined_versions();
+  for_each_symbol([&](const DynamicSymbol& symbol) {
+    if (!symbol.exported) return;
+    ExportedSymbol exported{.name = symbol.name, .weak = symbol.weak};
+    if (symbol.version < versions.size()) exported.version = versions[symbol.version];
+    visit(exported);
+  });
+}
+
+void ElfFile::for_each_relocation(const std::function<void(uint64_t, uint64_t)>& visit) const {
+  constexpr uint64_t kSize = sizeof(Elf64_Rela);
+  constexpr uint64_t kAtOnce = 4096 * kSize;
+  if (!wide_) return;
+  for (const auto& [start, size] : {std::pair(DT_RELA, DT_RELASZ), {DT_JMPREL, DT_PLTRELSZ}}) {
+    const uint64_t length = dynamic_value(size).value_or(0);
+    const auto address = dynamic_value(start);
+    if (length == 0 || !address) continue;
+    for (FileRange rest = at_address(*address).slice(0, length); rest.size() >= kSize;) {
+      const std::string records = rest.head(kAtOnce);
+      for (uint64_t at = 0; at + kSize <= records.size(); at += kSize) {
+        const uint64_t info = number_at(records, at + offsetof(Elf64_Rela, r_info), 8, big_endian_);
+        visit(ELF64_R_SYM(info), ELF64_R_TYPE(info));
+      }
+      rest = rest.from(records.size());
+    }
+  }
+}
+
+FileRange ElfFile::section(std::string_view name) const {
+  if (section_names_ == SHN_UNDEF || section_names_ >= sections_.size()) return {};
+  const std::string names = sections_[section_names_].bytes.read();
+  for (const Section& each : sections_) {
+    if (text_at(names, each.name) == name) return each.bytes;
+  }
+  return {};
 }
 
 std::vector<FileRange> ElfFile::constants() const {

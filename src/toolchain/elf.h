@@ -19,6 +19,37 @@ struct Linkage {
   Strings needed;
   std::string rpath;
   std::string runpath;
+  bool has_runpath = false;  ///< Even an empty one keeps RPATH from being read.
+  bool skips_default_folders = false;
+};
+
+/// What its headers ask of whoever maps it.
+struct LoadRequests {
+  std::string interpreter;
+  bool is_executable =
+      false;  ///< The loader refuses these as libraries, position-independent or not.
+  bool is_dynamic = false;
+  bool forbids_dlopen = false;
+  bool is_page_aligned = true;
+  bool executable_stack = false;
+  uint64_t tls_size = 0;
+};
+
+/// A symbol version, such as "GLIBC_2.34", that a library must define.
+struct NeededVersion {
+  std::string library;
+  std::string name;
+  uint16_t index = 0;  ///< By which symbols refer to it.
+  bool weak = false;
+};
+
+struct DynamicSymbol {
+  std::string_view name;
+  bool defined = false;
+  bool exported = false;
+  bool weak = false;
+  uint16_t version = 0;  ///< An index. Zero in a file with no table of them.
+  bool hidden = false;   ///< It is not the default among the versions of its name.
 };
 
 struct ExportedSymbol {
@@ -42,8 +73,9 @@ class ElfFile {
 
   Linkage linkage() const;
 
-  /// Symbol versions without which it will not load, such as "GLIBC_2.34".
-  Strings needed_versions() const;
+  LoadRequests load_requests() const;
+
+  std::vector<NeededVersion> version_needs() const;
   /// Symbol versions that it defines. The index is the one that symbols refer to.
   Strings defined_versions() const;
 
@@ -53,13 +85,21 @@ class ElfFile {
   std::string code_of(std::string_view name, uint64_t size) const;
 
   void for_each_export(const std::function<void(const ExportedSymbol&)>& visit) const;
+  /// In the order of their indices.
+  void for_each_symbol(const std::function<void(const DynamicSymbol&)>& visit) const;
+  uint64_t symbol_count() const { return dynamic_symbols().size() / symbol_size(); }
+  /// Those that the loader applies, with their symbol's index. Only for 64-bit files.
+  void for_each_relocation(const std::function<void(uint64_t symbol, uint64_t type)>& visit) const;
+
+  /// Empty if there is none of that name.
+  FileRange section(std::string_view name) const;
 
   /// Where its string constants lie. Embedded GPU code is left out if the sections tell it apart.
   std::vector<FileRange> constants() const;
 
  private:
   struct Segment {
-    uint64_t type, flags, address;
+    uint64_t type, flags, address, offset, memory_size;
     FileRange bytes;
   };
   struct Section {
@@ -68,7 +108,7 @@ class ElfFile {
   };
   struct Symbol {
     uint64_t name, address;
-    bool exported, weak;
+    bool defined, exported, weak;
   };
   struct DynamicEntry {
     uint64_t tag, value;

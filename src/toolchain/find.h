@@ -40,6 +40,7 @@ struct Environment {
   std::string prefix;                        ///< Python's `sys.prefix`, for conda's packages.
   std::string root;                          ///< Put before fixed paths such as /usr/lib.
   bool this_process = false;                 ///< Libraries that are loaded already count first.
+  bool runs_nothing = false;                 ///< A framework's ptxas is read, not asked.
   bool exhaustive = false;                   ///< Go on past the winner and judge every candidate.
 
   /// This process, as it is now. Searches in it stop at the winner.
@@ -88,7 +89,7 @@ struct Ptxas {
 Ptxas probe_ptxas(const std::string& path);
 
 /// Whether the user chose an assembler (TRITON_PTXAS_PATH, or TRITON_PTXAS_BLACKWELL_PATH for
-/// targets from sm_100 on). Reads only the variables.
+/// targets from sm_90 on). Reads only the variables.
 bool ptxas_is_named(std::string_view target = "",
                     const Environment& environment = Environment::current());
 

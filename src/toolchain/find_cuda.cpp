@@ -4,6 +4,7 @@
 #include "toolchain/cuda_releases.h"
 #include "toolchain/judges.h"
 #include "toolchain/paths.h"
+#include "toolchain/triton_releases.h"
 
 namespace despina::toolchain {
 namespace {
@@ -56,7 +57,8 @@ void offer_toolkit_library(Contest& contest, std::string_view name, std::string_
 /// The variable by which the user chose an assembler for the target. Empty if there is none.
 std::string_view ptxas_variable(std::string_view target, const Environment& environment) {
   const auto is_set = [&](std::string_view name) { return !environment.variable(name).empty(); };
-  if (capability_of(target) >= kFirstBlackwell && is_set("TRITON_PTXAS_BLACKWELL_PATH")) {
+  if (capability_of(target) >= first_for_second_ptxas(kNewestKnownTriton) &&
+      is_set("TRITON_PTXAS_BLACKWELL_PATH")) {
     return "TRITON_PTXAS_BLACKWELL_PATH";
   }
   return is_set("TRITON_PTXAS_PATH") ? "TRITON_PTXAS_PATH" : "";

@@ -2,6 +2,8 @@
 
 #include <link.h>
 
+#include <algorithm>
+
 #include "toolchain/paths.h"
 
 namespace despina::toolchain {
@@ -28,26 +30,34 @@ Strings paths_in_cache(std::string_view cache, std::string_view prefix) {
   return paths;
 }
 
-Places expand_search_path(std::string_view search_path, const char* origin,
-                          const std::string& requester) {
-  Places folders;
-  for (const std::string_view entry : split(search_path, ":")) {
-    std::string folder(entry);
-    for (const std::string_view token : {"$ORIGIN", "${ORIGIN}"}) {
-      if (folder.starts_with(token)) folder.replace(0, token.size(), parent_of(requester));
+void replace_token(std::string& path, std::string_view name, std::string_view meaning) {
+  for (const std::string& token : {concat({"${", name, "}"}), concat({"$", name})}) {
+    for (size_t at = path.find(token); at != std::string::npos;) {
+      path.replace(at, token.size(), meaning);
+      at = path.find(token, at + meaning.size());
     }
-    folders.push_back({std::move(folder), origin});
   }
-  return folders;
 }
 
-/// The loader passes over files built for another processor.
-bool is_for_this_machine(const std::string& path) {
-  try {
-    return is_file(path) && ElfFile::machine_in(OpenFile(path).bytes().head(64)) == host_machine();
-  } catch (const BadFile&) {
-    return false;
+std::string expand_tokens(std::string path, std::string_view owner) {
+  if (contains(path, "$LIB") || contains(path, "${LIB}")) {
+    const std::string multiarch = concat({"lib/", host_triplet()});
+    replace_token(path, "LIB", is_folder("/usr/" + multiarch) ? multiarch : "lib64");
   }
+  replace_token(path, "ORIGIN", parent_of(owner));
+  return path;
+}
+
+/// An empty entry means the working folder.
+Places expand_search_path(std::string_view list, std::string_view separators,
+                          const std::string& origin, std::string_view owner) {
+  Places folders;
+  for (size_t start = 0; !list.empty() && start <= list.size();) {
+    const std::string_view entry = until(list.substr(start), separators);
+    folders.push_back({entry.empty() ? "." : expand_tokens(std::string(entry), owner), origin});
+    start += entry.size() + 1;
+  }
+  return folders;
 }
 
 }  // namespace
@@ -103,30 +113,32 @@ Linkage linkage_of(const std::string& path) {
   }
 }
 
-Places loader_candidates(const std::string& name, const std::string& requester,
-                         const Linkage& linkage, const Environment& environment) {
-  if (contains(name, "/")) return {{name, "named in full"}};
+Places loader_candidates(const std::string& name, const std::vector<Requester>& chain,
+                         const Environment& environment) {
+  const Linkage none;
+  const Requester needer = chain.empty() ? Requester{"", none} : chain.front();
+  if (contains(name, "/")) return {{expand_tokens(name, needer.path), "named in full"}};
   Places files;
   const auto add = [&](const Places& folders) {
     for (const Place& folder : folders)
       files.push_back({join_path(folder.path, name), folder.origin});
   };
-  if (linkage.runpath.empty()) add(expand_search_path(linkage.rpath, "RPATH", requester));
-  add(folders_in("LD_LIBRARY_PATH", environment));
-  add(expand_search_path(linkage.runpath, "RUNPATH", requester));
+  for (const auto& [path, linkage] : chain) {
+    if (needer.linkage.has_runpath || linkage.has_runpath) continue;
+    add(expand_search_path(linkage.rpath, ":", concat({"RPATH of ", base_name(path)}), path));
+  }
+  add(expand_search_path(environment.variable("LD_LIBRARY_PATH"), ":;", "LD_LIBRARY_PATH",
+                         chain.empty() ? "" : chain.back().path));
+  add(expand_search_path(needer.linkage.runpath, ":",
+                         concat({"RUNPATH of ", base_name(needer.path)}), needer.path));
+  const Places defaults = system_library_folders(environment);
   for (const std::string& path : cached_libraries(name, environment)) {
+    const auto holds_it = [&](const Place& folder) { return path.starts_with(folder.path + "/"); };
+    if (needer.linkage.skips_default_folders && std::ranges::any_of(defaults, holds_it)) continue;
     if (base_name(path) == name) files.push_back({path, "loader cache"});
   }
-  add(system_library_folders(environment));
+  if (!needer.linkage.skips_default_folders) add(defaults);
   return files;
-}
-
-std::string resolve_library(const std::string& name, const std::string& requester,
-                            const Linkage& linkage, const Environment& environment) {
-  for (const Place& file : loader_candidates(name, requester, linkage, environment)) {
-    if (is_for_this_machine(file.path)) return file.path;
-  }
-  return "";
 }
 
 }  // namespace despina::toolchain

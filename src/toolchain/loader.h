@@ -33,12 +33,14 @@ Strings loaded_libraries(std::string_view prefix);
 /// Empty for a file that cannot be read as ELF.
 Linkage linkage_of(const std::string& path);
 
-/// The files that the loader tries, in order, when `requester` needs the library `name`.
-Places loader_candidates(const std::string& name, const std::string& requester,
-                         const Linkage& linkage, const Environment& environment);
+struct Requester {
+  std::string_view path;
+  const Linkage& linkage;
+};
 
-/// The first of those that the loader would accept. Empty if none.
-std::string resolve_library(const std::string& name, const std::string& requester,
-                            const Linkage& linkage, const Environment& environment);
+/// The files that the loader tries, in order, for the library `name`. `chain` is the file that
+/// needs it, then the one that brought that in, and so on; the program comes last.
+Places loader_candidates(const std::string& name, const std::vector<Requester>& chain,
+                         const Environment& environment);
 
 }  // namespace despina::toolchain

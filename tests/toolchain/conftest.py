@@ -9,6 +9,7 @@ import pytest
 from pins_support import make_checkout, make_mirror, serving
 from toolchain_support import COMPILER, run, write, write_tree
 
+from despina.toolchain import audit as audit_module
 from despina.toolchain import doctor as doctor_module
 from despina.toolchain.facts import Environment
 from despina.toolchain.pins import transfer
@@ -42,9 +43,8 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setenv("DESPINA_OPENCL", "none")
     for name in ("CC", "LD_LIBRARY_PATH", "PYTHONPATH"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr(
-        doctor_module, "Environment", functools.partial(Environment, root=str(root))
-    )
+    for module in (audit_module, doctor_module):
+        monkeypatch.setattr(module, "Environment", functools.partial(Environment, root=str(root)))
     monkeypatch.setattr(doctor_module, "GPU_DEVICE", str(root / "dev/nvidiactl"))
     monkeypatch.setattr(doctor_module, "try_kernels", lambda *arguments: None)
     return types.SimpleNamespace(

@@ -10,6 +10,8 @@
 #include <random>
 
 #include "toolchain/inspect/binary.h"
+#include "toolchain/inspect/gpu_code.h"
+#include "toolchain/load/image.h"
 
 namespace {
 
@@ -24,8 +26,11 @@ bool inspect(std::string_view bytes) {
   }
   try {
     const FileRange file(descriptor);
+    Image(file).defines({.hash = symbol_hash("LLVMContextCreate")});
     inspect_binary(file, Depth::kConstants);
-    if (ElfFile::has_magic(bytes)) ElfFile(file).code_of("LLVMContextCreate", 16);
+    if (!ElfFile::has_magic(bytes)) return true;
+    ElfFile(file).code_of("LLVMContextCreate", 16);
+    gpu_code_in(ElfFile(file));
     return true;
   } catch (const BadFile&) {
     return false;

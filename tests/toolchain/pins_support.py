@@ -56,7 +56,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         start = int(self.headers["Range"][6:].split("-")[0]) if self.headers["Range"] else 0
         # As at Azure, which holds Triton's LLVM.
         start = start if server.knows_ranges and self.headers["x-ms-version"] else 0
-        if start >= len(body):
+        if start and start >= len(body):
             self.send_error(416)
             return
         self.send_response(206 if start else 200)

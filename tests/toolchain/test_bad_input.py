@@ -128,7 +128,7 @@ def test_members_that_escape_or_loop(tmp_path):
 def test_odd_names_stay_on_one_line(tmp_path):
     name = os.fsdecode(b"caf\xc3\xa9 \xff\n\x1b[2J")
     write(tmp_path / name, program("x86_64"))
-    [line] = run("audit", tmp_path, "--platform", "linux-aarch64").out.splitlines()
+    _, line, _ = run("audit", tmp_path, "--platform", "linux-aarch64").out.splitlines()
     assert "café \\udcff\\n\\x1b[2J" in line
     outcome = audit(tmp_path, "--platform", "linux-aarch64")
     assert outcome.findings[0]["paths"] == [str(tmp_path / name)]
@@ -151,6 +151,7 @@ def test_fuzzing_the_readers_under_sanitizers(tmp_path):
     sources = [toolchain / f"{name}.cpp" for name in ("elf", "file_range", "machine", "paths")]
     sources += [toolchain / f"{name}.cpp" for name in ("text", "version", "llvm_library")]
     sources += [toolchain / f"inspect/{name}.cpp" for name in ("binary", "llvm_traces", "platform")]
+    sources += [toolchain / f"{name}.cpp" for name in ("inspect/gpu_code", "load/image")]
     sources += [Path(__file__).with_name("fuzz_binaries.cpp")]
     whole = write(tmp_path / "all.cpp", "".join(f'#include "{path}"\n' for path in sources))
     command = [shutil.which("c++"), "-std=c++20", f"-I{ROOT}/src", f"-I{ROOT}/include", whole]

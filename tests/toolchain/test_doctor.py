@@ -3,7 +3,6 @@
 import functools
 import json
 import os
-import platform
 import re
 import struct
 import subprocess
@@ -12,6 +11,7 @@ import sys
 import pytest
 from toolchain_support import (
     LLVM_SOURCE,
+    OTHER_MACHINE,
     TRITON_PTXAS,
     for_machine,
     library,
@@ -36,7 +36,6 @@ int cuDeviceGet(int* device, int index) { *device = index; return 0; }
 int cuDeviceGetName(char* name, int size, int device) { name[0] = 'G'; return 0; }
 int cuDeviceGetAttribute(int* out, int what, int gpu) { *out = what == 75 ? %d : %d; return 0; }
 """
-OTHER_MACHINE = "aarch64" if platform.machine() == "x86_64" else "x86_64"
 
 
 def install_driver(machine, folder="drivers", cuda=12040, capability=(9, 0), cached=True):
@@ -80,7 +79,7 @@ def test_the_command_line_loads_the_checker_only_when_asked():
 
 
 def test_each_framework_has_its_own_rule(machine):
-    torch = {"torch/__init__.py": "raise SystemExit", "torch/bin/ptxas": ptxas_script("12.6.85")}
+    torch = {"torch/__init__.py": "", "torch/bin/ptxas": ptxas_script("12.6.85")}
     machine.install(triton_files() | torch)
     write_tree(machine.root / "usr/local/cuda", {"bin/ptxas": ptxas_script("12.2.140")})
     line = choices(machine.doctor(), "ptxas")
@@ -145,7 +144,7 @@ def test_triton_against_the_driver_and_the_gpu(machine, driver, faults):
 )
 def test_only_blackwell_needs_the_second_ptxas(machine, monkeypatch, tmp_path, source, variable):
     compiler = {"triton/backends/nvidia/compiler.py": f"ptxas-blackwell {source}"}
-    machine.install(triton_files(ptxas_script("12.8.93")) | compiler)
+    machine.install(triton_files(ptxas_script("12.8.93"), more=compiler))
     install_driver(machine, cuda=12080)
     assert machine.doctor().is_clean
     install_driver(machine, cuda=12080, capability=(10, 0))
@@ -205,7 +204,8 @@ def test_no_c_compiler(machine, monkeypatch, tmp_path):
 def test_no_python_headers(machine, monkeypatch, tmp_path):
     machine.install(triton_files())
     ask = children.ask
-    monkeypatch.setattr(children, "ask", lambda *words: ask(*words) | {"headers": str(tmp_path)})
+    elsewhere = {"headers": str(tmp_path)}
+    monkeypatch.setattr(children, "ask", lambda *words, **more: ask(*words, **more) | elsewhere)
     assert machine.doctor().faults == ["missing-headers"]
 
 

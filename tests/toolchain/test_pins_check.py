@@ -5,7 +5,7 @@ import socket
 
 import pytest
 from pins_support import COMMIT, LLVM
-from toolchain_support import run, write, write_tree
+from toolchain_support import run, tar_bytes, write, write_tree
 
 BOTH = ("--platform", "ubuntu-x64", "--platform", "centos-x64")
 CENTOS_LLVM = LLVM.replace("ubuntu", "centos")
@@ -29,8 +29,19 @@ def test_the_pin_exists_for_ubuntu_only(checkout, mirror, server):
         ["LLVM", "ok", "missing"],
         ["ptxas", "ok", "ok"],
     ]
-    write(mirror / CENTOS_LLVM, "an archive")
+    write(mirror / CENTOS_LLVM, tar_bytes({"README": "LLVM"}))
     assert check(checkout, server.url, *BOTH).is_clean
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.99])
+@pytest.mark.parametrize("ending", [".tar.gz", ".tar.xz", ".zip"])
+def test_an_empty_or_cut_file_is_no_artifact(checkout, mirror, server, ending, kept):
+    for path in mirror.glob(f"*{ending}"):
+        write(path, path.read_bytes()[: int(path.stat().st_size * kept)])
+    for source in (mirror, server.url):
+        outcome = check(checkout, source)
+        assert outcome.faults == ["missing-artifact"]
+        assert ("truncated" if kept else "is empty") in outcome.messages("missing-artifact")[0]
 
 
 @pytest.mark.parametrize(

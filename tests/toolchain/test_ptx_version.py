@@ -71,7 +71,8 @@ def test_the_incident_with_real_releases(machine):
 )
 def test_triton_against_the_driver(tmp_path, driver, severities):
     outcome = audit(write_tree(tmp_path, triton_files()), "--driver", driver)
-    assert {each["rule"]: each["severity"] for each in outcome.findings} == severities
+    judged = [each for each in outcome.findings if each["rule"] != "not-checked"]
+    assert {each["rule"]: each["severity"] for each in judged} == severities
 
 
 def test_a_ptx_file_as_people_save_it(tmp_path):

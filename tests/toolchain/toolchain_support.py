@@ -1,5 +1,6 @@
 """Builds small stacks, sound and broken, and runs the checker's commands on them."""
 
+import base64
 import contextlib
 import functools
 import glob
@@ -7,6 +8,7 @@ import hashlib
 import io
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -21,6 +23,7 @@ import pytest
 from despina.cli import main
 
 MACHINES = {"x86_64": 62, "aarch64": 183}
+OTHER_MACHINE = "aarch64" if platform.machine() == "x86_64" else "x86_64"
 COMPILER = shutil.which("cc")
 ORIGINAL_PATH = os.environ["PATH"]
 
@@ -181,26 +184,38 @@ def distribution(name, version, *, requires=(), files=(), tag="any"):
     return {
         f"{folder}/METADATA": "\n".join(lines) + "\n\nA description.\n",
         f"{folder}/WHEEL": f"Tag: py3-none-{tag}\n",
-        f"{folder}/RECORD": "".join(f"{file},,1000\n" for file in files),
+        f"{folder}/RECORD": "".join(record_row(*each) for each in dict(files).items()),
     }
+
+
+def record_row(name, contents):
+    contents = contents.encode() if isinstance(contents, str) else contents
+    digest = base64.urlsafe_b64encode(hashlib.sha256(contents).digest()).rstrip(b"=")
+    return f"{name},sha256={digest.decode()},{len(contents)}\n"
+
+
+def package(name, version, files, **metadata):
+    """The files, and a .dist-info folder that records them."""
+    return files | distribution(name, version, files=files, **metadata)
 
 
 TRITON_PTXAS = "triton/backends/nvidia/bin/ptxas"
 JAX_PTXAS = "nvidia/cuda_nvcc/bin/ptxas"
 
 
-def triton_files(ptxas=None, version="3.6.0", requires=(), name="triton"):
+def triton_files(ptxas=None, version="3.6.0", requires=(), name="triton", more=()):
     files = {
-        "triton/__init__.py": f"__version__ = '{version}'\nraise SystemExit('imported')\n",
+        "triton/__init__.py": f"__version__ = '{version}'  # {name}\n",
+        "triton/language/__init__.py": "",
         "triton/backends/nvidia/compiler.py": "",
         TRITON_PTXAS: ptxas or ptxas_script("12.4.99"),
     }
-    return files | distribution(name, version, requires=requires, files=files)
+    return package(name, version, files | dict(more), requires=requires)
 
 
 def jax_files(ptxas):
     return distribution("jaxlib", "0.4.30") | {
-        "jaxlib/__init__.py": "raise SystemExit('imported')\n",
+        "jaxlib/__init__.py": "",
         "jax_plugins/xla_cuda12/__init__.py": "",
         JAX_PTXAS: ptxas,
         "nvidia/cuda_nvcc/nvvm/libdevice/libdevice.10.bc": b"BC\xc0\xde",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import platform
 import re
 import shutil
 import stat
@@ -12,8 +13,10 @@ from typing import IO
 from despina.toolchain import archives, nix
 from despina.toolchain.archives import Allowance, BadArchive
 from despina.toolchain.facts import Destination, Environment, Trouble, native
+from despina.toolchain.installation import installation_at
+from despina.toolchain.judging import Judge, on_this_machine
 from despina.toolchain.packages import is_metadata
-from despina.toolchain.report import Finding, Report, check
+from despina.toolchain.report import Finding, Report, check, not_checked
 from despina.toolchain.scan import Scanner, Unit, is_named_for_its_platform
 
 _VERSION = re.compile(r"\d{1,5}(\.\d{1,4}){0,2}")
@@ -52,7 +55,7 @@ class _Auditor:
                 self._add_store_path(real)
             elif is_folder:
                 os.scandir(path).close()
-                unit = self._new_unit()
+                unit = Unit(self._destination.platform, path)
                 self._scanner.add_folders(unit, path)
                 self._judge(unit)
             else:
@@ -145,29 +148,47 @@ class _Auditor:
         self._judge(unit)
 
     def _judge(self, unit: Unit) -> None:
-        inventory = unit.finish()
-        # The TRITON_*_PATH variables bear only on a target that holds a Triton.
-        environment = Environment() if unit.has_triton else None
+        installation = installation_at(unit.folder, unit) if unit.folder else None
+        environment = Environment()
+        if installation:
+            environment.package_folders, environment.prefix = (
+                installation.folders,
+                installation.prefix,
+            )
+        judge = Judge(unit, installation, environment)
+        inventory = judge.inventory
         if self._arguments.why and (chains := inventory.why(self._arguments.why)):
             self._has_found_why = True
-            self._report.describe("why", chains.splitlines())
+            self._report.describe("why", chains.splitlines(), asked=True)
         if (self._arguments.tree or self._arguments.dot) and (tree := inventory.tree()):
             self._has_shown_a_view = True
             self._report.show(inventory.dot() if self._arguments.dot else tree)
-        self._report.add(check(inventory, self._destination, environment=environment))
+        destination, survey = self._destination, None
+        if judge.stack.is_whole and _may_mean_this_machine(destination):
+            destination, survey = on_this_machine(destination), native.read_frameworks(environment)
+        self._report.add(judge.findings(destination, survey))
+        if judge.stack.is_whole and judge.stack.members:
+            message = "real imports, Triton's C build, the driver's library and the caches' folders"
+            self._report.add([not_checked(message, "Run `despina doctor` where it is used.")])
+
+
+def _may_mean_this_machine(destination: Destination) -> bool:
+    return not destination.glibc and destination.platform in ("", f"linux-{platform.machine()}")
 
 
 def _nothing_to_check(path: str) -> Finding:
     """Silence must not pass for a clean result, but `audit dist/*` may well meet a README."""
     message = f"{path} was not checked: it is no binary, archive, .ptx file or JSON of Nix's"
-    return Finding("bad-input", "info", message, (path,), "Name the files that it stands for.")
+    return Finding(
+        "bad-input", "info", message, (path,), "Name the files that it stands for.", True
+    )
 
 
 def _not_a_closure(path: str, listed: int, unlisted: int) -> Finding:
     """With only the root listed, nothing has been checked. A filtered listing may be meant."""
     message = f"{path} is not a whole closure: {unlisted} of its references lead out of it"
     fix = "Run `nix path-info` with --recursive."
-    return Finding("bad-input", "warning" if listed == 1 else "info", message, (path,), fix)
+    return Finding("bad-input", "warning" if listed == 1 else "info", message, (path,), fix, True)
 
 
 def _destination(arguments: argparse.Namespace) -> Destination:
@@ -181,6 +202,7 @@ def _destination(arguments: argparse.Namespace) -> Destination:
         raise Trouble(f"--glibc {arguments.glibc!r} is not a version such as 2.28")
     if arguments.driver is not None:
         destination.driver, destination.driver_cuda = _driver(arguments.driver)
+        destination.driver_is_named = True
     for gpu in arguments.gpu:
         if not re.fullmatch(r"sm_\d{2,3}[af]?", gpu):
             raise Trouble(f"--gpu {gpu!r} is not a target such as sm_90")

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 
 from despina.toolchain.facts import CacheFolder, native
 
@@ -21,9 +22,27 @@ def triton_home() -> str:
 def inspect_caches(has_triton: bool) -> list[CacheFolder]:
     caches = [_inspect("Despina", native.cache_directory())]
     if has_triton:
-        folder = os.environ.get("TRITON_CACHE_DIR") or os.path.join(triton_home(), "cache")
-        caches.append(_inspect("Triton", folder))
+        caches.append(_inspect("Triton", _triton_cache()))
     return caches
+
+
+def _triton_cache() -> str:
+    return os.environ.get("TRITON_CACHE_DIR") or os.path.join(triton_home(), "cache")
+
+
+def cached_libraries() -> Iterator[tuple[str, str]]:
+    """A sample of those that Triton and PyTorch have compiled, each after the name of its user."""
+    inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(
+        tempfile.gettempdir(), f"torchinductor_{os.environ.get('USER', '')}"
+    )
+    folders = [("triton", _triton_cache())]
+    folders += [("triton", device.path) for device in _sample(f"{inductor}/triton", 16)]
+    if named := os.environ.get("TORCH_EXTENSIONS_DIR"):
+        folders.append(("torch", named))
+    for user, folder in folders:
+        for entry in _sample(folder, MOST_ENTRIES):
+            names = (file.path for file in _sample(entry.path, 32))
+            yield from ((user, path) for path in names if path.endswith(".so"))
 
 
 def _inspect(user: str, folder: str) -> CacheFolder:

@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +15,10 @@ PROBES = os.path.join(os.path.dirname(__file__), "probes.py")
 
 class ChildFailed(Exception):
     """The message says how, in words that follow the child's name."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
 
 
 def run(command: Sequence[str], limit: float, variables: dict[str, str] | None = None) -> str:
@@ -38,9 +41,11 @@ def run(command: Sequence[str], limit: float, variables: dict[str, str] | None =
     errors = [line for line in lines if "error" in line.lower() and not line.startswith(" ")]
     last_words = f": {(errors or lines)[-1]}" if lines else ""
     if result.returncode < 0:
-        raise ChildFailed(f"crashes ({signal.strsignal(-result.returncode)}){last_words}")
+        raise ChildFailed(
+            f"crashes ({signal.strsignal(-result.returncode)}){last_words}", result.stderr
+        )
     if result.returncode > 0:
-        raise ChildFailed(f"fails with status {result.returncode}{last_words}")
+        raise ChildFailed(f"fails with status {result.returncode}{last_words}", result.stderr)
     return result.stdout
 
 
@@ -73,16 +78,3 @@ def _answer_in(output: str) -> dict[str, Any]:
         if line.startswith('{"'):
             return dict(json.loads(line))
     raise ChildFailed("does not answer as Python does")
-
-
-def compiler_fault(compiler: str) -> str:
-    """Why it cannot build a shared library, as Triton would have it do. Empty if it can."""
-    with tempfile.TemporaryDirectory() as folder:
-        source = os.path.join(folder, "trial.c")
-        with open(source, "w", encoding="ascii") as file:
-            file.write("#include <stdlib.h>\nint trial(void) { return EXIT_SUCCESS; }\n")
-        try:
-            run([compiler, source, "-shared", "-fPIC", "-o", f"{folder}/trial.so"], 60)
-        except ChildFailed as error:
-            return str(error)
-    return ""

@@ -40,14 +40,19 @@ def _add_command(subparsers: Any, name: str, summary: str, module: str) -> argpa
         metavar="RULE",
         help="accept a rule's findings; may be repeated",
     )
-    parser.set_defaults(run=_lazy(module, name))
+    parser.set_defaults(run=_lazy(module, name), verbose=True)
     return parser
+
+
+def _add_verbose(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("-v", "--verbose", action="store_true", default=False, help=f"also {what}")
 
 
 def _add_doctor(subparsers: Any) -> None:
     parser = _add_command(subparsers, "doctor", "check this machine's GPU toolchain", "doctor")
     parser.add_argument("--python", metavar="PATH", help="check this interpreter's environment")
     parser.add_argument("--no-trials", action="store_true", help="run no kernels or imports")
+    _add_verbose(parser, "list each tool that was found, and which framework takes it")
 
 
 def _add_audit(subparsers: Any) -> None:
@@ -68,6 +73,7 @@ def _add_audit(subparsers: Any) -> None:
     parser.add_argument(
         "--gpu", action="append", default=[], metavar="TARGET", help="a GPU there, such as sm_90"
     )
+    _add_verbose(parser, "print the findings that are only information")
     parser.add_argument("--why", metavar="NAME", help="print the chain that pulls this in")
     view = parser.add_mutually_exclusive_group()
     view.add_argument("--tree", action="store_true", help="print the closure with added sizes")

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import argparse
 import os
-import platform
+import re
 import shutil
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from despina.toolchain import children
+from despina.toolchain import children, imports
 from despina.toolchain.amd import AmdStack, start_hip
 from despina.toolchain.caches import inspect_caches
 from despina.toolchain.children import ChildFailed
 from despina.toolchain.facts import Destination, Environment, Host, Trouble, native
-from despina.toolchain.installed import take_inventory
+from despina.toolchain.installation import Installation
+from despina.toolchain.judging import Judge, on_this_machine
 from despina.toolchain.opencl import OpenClStack, start_opencl
-from despina.toolchain.report import Report, check
+from despina.toolchain.report import Finding, Report, not_checked
+from despina.toolchain.scan import Unit
 from despina.toolchain.survey import (
     Candidate,
     Choice,
@@ -28,7 +31,8 @@ from despina.toolchain.survey import (
     describe_tool,
     winner_among,
 )
-from despina.toolchain.trials import try_imports, try_kernels
+from despina.toolchain.trials import try_import_orders, try_kernels
+from despina.toolchain.triton_build import TritonBuild
 
 GPU_DEVICE = "/dev/nvidiactl"
 
@@ -40,18 +44,21 @@ def doctor(arguments: argparse.Namespace, report: Report) -> None:
     except ChildFailed as error:
         raise Trouble(f"{python} {error}") from None
     environment = Environment(package_folders=about["folders"], prefix=about["prefix"])
+    installation = Installation(about["prefix"], about["folders"], about["program"])
     with ThreadPoolExecutor() as pool:
+        to_import = [] if arguments.no_trials else about["folders"]
+        importing = pool.submit(imports.import_each, python, to_import)
         starting_driver = pool.submit(_start_driver, environment)
         starting_hip = pool.submit(start_hip, environment)
         starting_opencl = pool.submit(start_opencl, environment)
-        taking_inventory = pool.submit(take_inventory, environment)
+        scanning = pool.submit(Judge, Unit(), installation, environment)
         driver, amd = starting_driver.result(), starting_hip.result()
         target = driver.gpus[0]["target"] if driver.gpus else ""
         survey = native.survey(environment, target, amd.processors)
         choices = choices_in(survey)
         opencl = starting_opencl.result()
-        host = _host(survey, choices, about["headers"], driver, amd, opencl)
-        inventory = taking_inventory.result()
+        host = _host(survey, driver, amd, opencl)
+        judge, imported = scanning.result(), importing.result()
 
     report.describe("machine", describe_machine(python, about["version"], driver) + amd.describe())
     for tool in dict.fromkeys(choice.tool for choice in choices):
@@ -59,10 +66,39 @@ def doctor(arguments: argparse.Namespace, report: Report) -> None:
     if lines := opencl.describe():
         report.describe("opencl", lines)
     report.describe("cache", ["Caches", *map(describe_cache, host.caches)])
-    report.add(check(inventory, _destination(driver), environment=environment, host=host))
-    if not arguments.no_trials:
-        try_imports(report, python, inventory.llvm_clashes(), environment)
-        try_kernels(report, choices, driver, amd, opencl)
+    proven = [path for each in imported for path in each.libraries]
+    report.add(judge.findings(_destination(driver), survey, host, proven))
+    report.add(_try_tritons_build(judge, survey, choices, about, for_amd=bool(amd.gpus)))
+    if arguments.no_trials:
+        report.add([not_checked("imports and kernels", "Leave out --no-trials.")])
+        return
+    outcomes = [f"  {each.name}: {'failed' if each.fault else 'imports'}" for each in imported]
+    if outcomes:
+        report.describe("imports", ["Imports", *outcomes])
+    report.add(imports.findings_of(imported, python, has_driver=bool(driver.path)))
+    try_import_orders(report, python, judge.inventory.llvm_clashes(), environment)
+    try_kernels(report, choices, driver, amd, opencl)
+
+
+def _try_tritons_build(
+    judge: Judge, survey: Any, choices: list[Choice], about: dict[str, Any], for_amd: bool
+) -> Iterable[Finding]:
+    compiler = winner_among(choices, "Triton", "C compiler")
+    if not compiler:  # There is no Triton, or a rule has said that there is no compiler.
+        return []
+    [libcuda] = [each for each in choices if (each.user, each.tool) == ("Triton", "libcuda")]
+    folders = [os.path.dirname(c.path) for c in libcuda.candidates if os.path.isfile(c.path)]
+    triton = survey.triton_folder()
+    build = TritonBuild(
+        triton,
+        tuple(map(int, re.findall(r"\d+", survey.triton_version()))),
+        compiler,
+        about["headers"],
+        about["prefix"],
+        folders,
+        for_amd=for_amd and not folders and os.path.isdir(f"{triton}/backends/amd"),
+    )
+    return build.check(judge.check_built)
 
 
 def _interpreter(named: str | None) -> str:
@@ -85,21 +121,10 @@ def _start_driver(environment: Environment) -> Driver:
     return Driver(chosen.path, chosen.version, **answer)
 
 
-def _host(
-    survey: Any,
-    choices: list[Choice],
-    headers: str,
-    driver: Driver,
-    amd: AmdStack,
-    opencl: OpenClStack,
-) -> Host:
-    compiler = winner_among(choices, "Triton", "C compiler")
+def _host(survey: Any, driver: Driver, amd: AmdStack, opencl: OpenClStack) -> Host:
     return Host(
-        survey,
         has_gpu_device=os.path.exists(GPU_DEVICE) or bool(driver.gpus),
         driver_fault=driver.fault,
-        python_headers=headers,
-        compiler_fault=children.compiler_fault(compiler.path) if compiler else "",
         caches=inspect_caches(has_triton=bool(survey.triton_folder())),
         hip_fault=amd.fault,
         unsupported_amd_gpus=[gpu.why_unsupported for gpu in amd.gpus if gpu.why_unsupported],
@@ -109,10 +134,5 @@ def _host(
 
 
 def _destination(driver: Driver) -> Destination:
-    return Destination(
-        platform=f"linux-{platform.machine()}",
-        glibc=platform.libc_ver()[1],
-        driver=driver.version,
-        driver_cuda=driver.cuda,
-        gpus=sorted({gpu["target"] for gpu in driver.gpus}),
-    )
+    gpus = sorted({gpu["target"] for gpu in driver.gpus})
+    return on_this_machine(Destination(driver=driver.version, driver_cuda=driver.cuda, gpus=gpus))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+import posixpath
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -35,6 +36,10 @@ class Destination:
     driver: str = ""
     driver_cuda: str = ""
     gpus: list[str] = field(default_factory=list)
+    is_here: bool = False
+    has_executable_stack: bool = False
+    # The driver is one that the user named, so this machine's says nothing.
+    driver_is_named: bool = False
 
 
 class Origin(NamedTuple):
@@ -44,15 +49,26 @@ class Origin(NamedTuple):
     borrowed: bool = False
 
 
-@dataclass
+@dataclass(frozen=True)
 class Requirement:
     name: str
-    text: str
     specifier: str = ""
-    conflicts: bool = False
+    extras: frozenset[str] = frozenset()
+
+    def __str__(self) -> str:
+        return self.name + self.specifier
 
 
-@dataclass
+class Recorded(NamedTuple):
+    """A file as its package's record has it."""
+
+    name: str
+    size: int | None = None
+    algorithm: str = ""
+    digest: bytes = b""
+
+
+@dataclass(eq=False)
 class Package:
     path: str
     name: str = ""
@@ -61,7 +77,32 @@ class Package:
     platforms: list[str] = field(default_factory=list)
     requirements: list[Requirement] = field(default_factory=list)
     tools: list[str] = field(default_factory=list)
-    triton_folder: str = ""
+    # The folder that the names of its files start from.
+    root: str = ""
+    files: list[Recorded] = field(default_factory=list)
+    top_levels: set[str] = field(default_factory=set)
+    optional_lines: list[str] = field(default_factory=list)
+    installer: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}".rstrip()
+
+    @property
+    def required_names(self) -> list[str]:
+        return [requirement.name for requirement in self.requirements]
+
+    @property
+    def is_conda(self) -> bool:
+        return self.path.endswith(".json")
+
+    @property
+    def is_repackaged(self) -> bool:
+        """Such packagers patch files and drop requirements, but keep pip's metadata as it was."""
+        return self.installer in ("conda", "debian", "rpm") or "/nix/store/" in self.path
+
+    def path_of(self, file: Recorded) -> str:
+        path = f"{self.root}/{file.name}"
+        return posixpath.normpath(path) if "./" in file.name else path
 
 
 @dataclass
@@ -76,11 +117,8 @@ class CacheFolder:
 
 @dataclass
 class Host:
-    survey: Any
     has_gpu_device: bool = False
     driver_fault: str = ""
-    python_headers: str = ""
-    compiler_fault: str = ""
     caches: list[CacheFolder] = field(default_factory=list)
     hip_fault: str = ""
     unsupported_amd_gpus: list[str] = field(default_factory=list)

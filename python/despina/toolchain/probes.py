@@ -23,7 +23,9 @@ def describe_python() -> dict[str, Any]:
     headers = sysconfig.get_paths(scheme="posix_prefix")["include"]
     folders = [folder for folder in sys.path if os.path.isdir(folder)]
     version = ".".join(map(str, sys.version_info[:3]))
-    return {"version": version, "prefix": sys.prefix, "folders": folders, "headers": headers}
+    about = {"version": version, "prefix": sys.prefix, "folders": folders, "headers": headers}
+    # What was started may be a script that runs the real one.
+    return {**about, "program": os.path.realpath("/proc/self/exe")}
 
 
 def describe_driver(path: str) -> dict[str, Any]:
@@ -52,6 +54,13 @@ def _describe_gpu(driver: ctypes.CDLL, index: int) -> dict[str, str]:
     driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
     driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
     return {"name": name.value.decode(errors="replace"), "target": f"sm_{major.value}{minor.value}"}
+
+
+def import_module(name: str) -> dict[str, Any]:
+    importlib.import_module(name)
+    with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as maps:
+        paths = {line.rstrip("\n").split(None, 5)[-1] for line in maps if ".so" in line}
+    return {"libraries": sorted(paths)}
 
 
 def import_in_order(first: str, second: str, symbol: str) -> dict[str, Any]:

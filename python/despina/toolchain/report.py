@@ -7,6 +7,7 @@ import dataclasses
 import json
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TextIO
@@ -15,11 +16,18 @@ from despina.errors import DespinaError
 from despina.toolchain.facts import Destination, Download, Environment, Host, Trouble, native
 
 FORMAT_VERSION = 1
-SEVERITIES = ("info", "warning", "error")
+SEVERITIES = ("info", "warning", "error", "info")
+_UNCHECKED = 3
 CLEAN, FINDINGS, TROUBLE = 0, 1, 2
 
-# These come from doing something, not from judging facts, so the C++ table lacks them.
-RULES_OF_ACTIONS = ("checksum-mismatch", "trial-kernel", "unsafe-archive")
+# The C++ table lacks the rules on Python's packages, and those that come from doing something.
+RULES_IN_PYTHON = (
+    *("changed-file", "checksum-mismatch", "conflicting-packages", "cpu-only-build"),
+    *("failed-import", "hidden-package", "missing-file", "missing-headers", "missing-library"),
+    *("missing-requirement", "missing-symbol", "refused-library", "requirement-mismatch"),
+    *("trial-kernel", "unsafe-archive"),
+)
+_MOST_OF_ONE_RULE = 3
 
 
 @dataclass(frozen=True)
@@ -29,10 +37,24 @@ class Finding:
     message: str
     paths: Sequence[str] = ()
     fix: str = ""
+    # It tells of something that could not be judged, which silence must not hide.
+    is_gap: bool = False
+
+    def as_json(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("rule", "severity", "message", "paths", "fix")}
 
     def __str__(self) -> str:
         remedy = f" Fix: {self.fix}" if self.fix else ""
         return f"{self.severity}: {self.rule}: {self.message}.{remedy}"
+
+
+def not_checked(what: str, fix: str = "") -> Finding:
+    return Finding("not-checked", "info", what, (), fix, is_gap=True)
+
+
+def abridge(items: Sequence[str], shown: int = 3) -> str:
+    rest = f" and {len(items) - shown:,} more" if len(items) > shown else ""
+    return ", ".join(items[:shown]) + rest
 
 
 def check(
@@ -40,13 +62,14 @@ def check(
     destination: Destination,
     *,
     environment: Environment | None = None,
+    survey: Any = None,
     host: Host | None = None,
     downloads: Sequence[Download] = (),
 ) -> list[Finding]:
-    """Apply every rule."""
-    rows = native.check(inventory, destination, environment, host, downloads)
+    """Apply every rule of the C++ table."""
+    rows = native.check(inventory, destination, environment, survey, host, downloads)
     return [
-        Finding(rule, SEVERITIES[severity], message, tuple(paths), fix)
+        Finding(rule, SEVERITIES[severity], message, tuple(paths), fix, severity == _UNCHECKED)
         for rule, severity, message, paths, fix in rows
     ]
 
@@ -62,6 +85,8 @@ def printable(text: str) -> str:
 class Report:
     as_json: bool = False
     allowed: frozenset[str] = frozenset()
+    # Otherwise only the verdict, the faults and the gaps are printed, at the end.
+    verbose: bool = True
     # Set when standard output is for another program, such as Graphviz or a shell.
     findings_to_stderr: bool = False
     findings: list[Finding] = field(default_factory=list)
@@ -77,7 +102,7 @@ class Report:
                 message = f"(allowed) {finding.message}"
                 finding = dataclasses.replace(finding, severity="info", message=message)
             self.findings.append(finding)
-            if not self.as_json:
+            if not self.as_json and self.verbose:
                 self._write(printable(str(finding)) + "\n", self._findings_stream())
 
     def trouble(self, message: str, path: str = "") -> None:
@@ -91,25 +116,51 @@ class Report:
         """Print something other than a finding, keeping it out of the JSON."""
         self._write(text, sys.stderr if self.as_json else sys.stdout)
 
-    def describe(self, rule: str, lines: Sequence[str], paths: Sequence[str] = ()) -> None:
-        """Print plain facts. In JSON they are one informational finding."""
+    def describe(
+        self, rule: str, lines: Sequence[str], paths: Sequence[str] = (), asked: bool = False
+    ) -> None:
+        """Print plain facts, if verbose or `asked`. In JSON they are one informational finding."""
         if self.as_json:
             self.add([Finding(rule, "info", "; ".join(map(str.strip, lines)), tuple(paths))])
-        else:
+        elif self.verbose or asked:
             self.show("".join(printable(line) + "\n" for line in lines))
 
     def finish(self) -> int:
         serious = sum(finding.severity != "info" for finding in self.findings)
         if self.as_json:
-            findings = [vars(finding) for finding in self.findings]
+            findings = [finding.as_json() for finding in self.findings]
             print(
                 json.dumps({"version": FORMAT_VERSION, "findings": findings}, indent=2), flush=True
             )
+        elif not self.verbose:
+            lines = self._summary()
+            self._write("".join(printable(line) + "\n" for line in lines), self._findings_stream())
         elif not serious and not self.had_trouble and not self.findings_to_stderr:
             self.show("No faults found.\n")
         if self.had_trouble:
             return TROUBLE
         return FINDINGS if serious else CLEAN
+
+    def _summary(self) -> list[str]:
+        errors = [each for each in self.findings if each.severity == "error"]
+        warnings = [each for each in self.findings if each.severity == "warning"]
+        counts = [_count(errors, "error"), _count(warnings, "warning")]
+        verdict = (
+            f"Found {' and '.join(filter(None, counts))}." if any(counts) else "No faults found."
+        )
+        lines = [] if self.had_trouble or self.findings_to_stderr else [verdict]
+        shown: Counter[str] = Counter()
+        for finding in errors + warnings:
+            shown[finding.rule] += 1
+            if shown[finding.rule] <= _MOST_OF_ONE_RULE:
+                lines.append(f"{finding.severity}: {finding.rule}: {finding.message}.")
+                lines += [f"  Fix: {finding.fix}"] if finding.fix else []
+        for rule, count in shown.items():
+            if count > _MOST_OF_ONE_RULE:
+                lines.append(f"--verbose shows {count - _MOST_OF_ONE_RULE} more of {rule}.")
+        gaps = [each for each in self.findings if each.is_gap and each.severity == "info"]
+        lines += ["Not checked:"] if gaps else []
+        return lines + [f"  {each.message}. {each.fix}".rstrip() for each in gaps]
 
     def _findings_stream(self) -> TextIO:
         return sys.stderr if self.findings_to_stderr else sys.stdout
@@ -121,11 +172,15 @@ class Report:
         stream.flush()
 
 
+def _count(findings: list[Finding], noun: str) -> str:
+    return f"{len(findings)} {noun}{'s' * (len(findings) > 1)}" if findings else ""
+
+
 def run_command(
     command: Callable[[argparse.Namespace, Report], None], arguments: argparse.Namespace
 ) -> int:
     allowed = frozenset(rule for listed in arguments.allow for rule in listed.split(","))
-    report = Report(arguments.json, allowed)
+    report = Report(arguments.json, allowed, arguments.verbose)
     try:
         try:
             _check_rule_names(allowed)
@@ -143,6 +198,6 @@ def run_command(
 
 
 def _check_rule_names(names: frozenset[str]) -> None:
-    known = {*native.rule_names(), *RULES_OF_ACTIONS}
+    known = {*native.rule_names(), *RULES_IN_PYTHON}
     if unknown := sorted(names - known):
         raise Trouble(f"there is no rule {unknown[0]!r}; the rules are {', '.join(sorted(known))}")

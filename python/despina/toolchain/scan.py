@@ -25,7 +25,9 @@ DANGLING = "is a dangling link"
 class Unit:
     """Files that are used together, and so are judged together."""
 
-    def __init__(self, platform: str = "") -> None:
+    def __init__(self, platform: str = "", folder: str = "") -> None:
+        # Empty unless the files are all that one folder on the disk holds.
+        self.folder = folder
         self.inventory = native.Inventory()
         self.packages = PackageIndex(platform)
         self.has_triton = False
@@ -83,9 +85,12 @@ class _Walk:
 
 
 class Scanner:
-    """Gives each unit to `on_unit` as soon as it is whole, so that memory does not pile up."""
+    """Gives each unit to `on_unit` as soon as it is whole, so that memory does not pile up.
 
-    def __init__(self, on_unit: Callable[[Unit], None], platform: str = "") -> None:
+    With no `on_unit`, environments and archives within a folder are passed over.
+    """
+
+    def __init__(self, on_unit: Callable[[Unit], None] | None, platform: str = "") -> None:
         self._on_unit = on_unit
         self._platform = platform
 
@@ -170,15 +175,19 @@ class Scanner:
                 walk.links.append((entry.path, container))
             elif not entry.is_dir():
                 self.add_file(unit, entry.path, container)
-            elif _is_environment(entry.path):
-                inner = Unit(self._platform)
-                self.add_folders(inner, entry.path)
-                self._on_unit(inner)
+            elif is_environment(entry.path):
+                self._add_environment(entry.path)
             elif _is_installation(entry):
                 below.append((entry.path, unit.container(entry.path, [entry.name])))
             elif not (is_conda_root and entry.name == "pkgs"):  # conda's cache of downloads
                 below.append((entry.path, container))
         walk.folders.extend(reversed(below))
+
+    def _add_environment(self, prefix: str) -> None:
+        if self._on_unit:
+            unit = Unit(self._platform, prefix)
+            self.add_folders(unit, prefix)
+            self._on_unit(unit)
 
     def _follow(self, unit: Unit, walk: _Walk, link: str, container: int) -> None:
         try:
@@ -200,6 +209,10 @@ class Scanner:
         if is_metadata(origin.path):
             unit.add_metadata(origin.path, file.read(min(size, LARGEST_RECORD + 1)))
         elif _is_archive(origin.path, os.pread(file.fileno(), archives.HEAD_SIZE, 0)):
+            # An installed package's archives are test data and spare installers.
+            is_installed = unit.folder and "-packages/" in origin.path
+            if is_installed or not self._on_unit:
+                return
             try:
                 self._add_inner_archive(unit, origin.path, file, Allowance(size), ())
             except OverLimit as error:
@@ -246,7 +259,7 @@ class Scanner:
         except BadArchive as error:
             unit.problem(path, str(error))
         finally:
-            if inner is not unit:
+            if inner is not unit and self._on_unit:
                 self._on_unit(inner)
 
 
@@ -271,7 +284,7 @@ def _is_installation(folder: os.DirEntry[str]) -> bool:
     return is_named_for_its_platform(folder.name) and any(map(os.path.isdir, parts))
 
 
-def _is_environment(folder: str) -> bool:
+def is_environment(folder: str) -> bool:
     return any(os.path.lexists(f"{folder}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
 
 

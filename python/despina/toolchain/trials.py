@@ -29,7 +29,7 @@ def _package_of(library: str, environment: Environment) -> str:
     return ""
 
 
-def try_imports(
+def try_import_orders(
     report: Report, python: str, clashes: list[list[str]], environment: Environment
 ) -> None:
     """Whether clashing symbols do harm depends on who loads globally, and on the order."""

@@ -50,7 +50,13 @@ Binary inspect_elf(const FileRange& file, Depth depth) {
   if (elf.machine() == Machine::kOther) return binary;
   add_code(binary, {elf.machine(), System::kLinux});
   binary.linkage = elf.linkage();
-  for (const std::string& version : elf.needed_versions()) {
+  const LoadRequests requests = elf.load_requests();
+  binary.is_library = elf.is_library() && requests.is_dynamic;
+  binary.is_linked_program = elf.is_program() && !requests.interpreter.empty();
+  binary.wants_executable_stack = binary.is_library && requests.executable_stack;
+  for (const NeededVersion& need : elf.version_needs()) {
+    if (need.weak) continue;
+    const std::string& version = need.name;
     const Version glibc =
         version == "GLIBC_ABI_DT_RELR" ? Version{2, 36} : version_after(version, "GLIBC_");
     binary.glibc = std::max(binary.glibc, glibc);

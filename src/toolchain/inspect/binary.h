@@ -34,6 +34,9 @@ struct Code {
 struct Binary {
   std::vector<Code> code;
   bool is_universal = false;  ///< A loader picks one of its kinds of code.
+  bool is_library = false;
+  bool is_linked_program = false;  ///< One that the dynamic loader starts.
+  bool wants_executable_stack = false;
   Linkage linkage;
   Version glibc;               ///< The oldest that it runs on.
   Version glibcxx;             ///< Likewise for libstdc++.

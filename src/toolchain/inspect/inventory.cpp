@@ -126,8 +126,8 @@ Closure Inventory::dependencies() const {
   }
   for (const Package& each : packages) {
     NodeIds& references = closure.nodes[ids[each.name]].references;
-    for (const Requirement& requirement : each.requirements) {
-      if (const auto found = ids.find(requirement.name); found != ids.end())
+    for (const std::string& requirement : each.requirements) {
+      if (const auto found = ids.find(requirement); found != ids.end())
         references.push_back(found->second);
     }
     std::sort(references.begin(), references.end());

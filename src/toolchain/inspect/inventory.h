@@ -47,22 +47,15 @@ struct PtxFile : PtxHeader {
 
 struct LlvmSettingsFile : FileOrigin, LlvmSettings {};
 
-struct Requirement {
-  std::string name;  ///< Normalised.
-  std::string text;
-  bool conflicts = false;  ///< The package is there, in a version that this rules out.
-};
-
 /// A Python distribution or a conda package.
 struct Package {
   std::string name;  ///< Normalised.
   std::string version;
   std::string path;  ///< Of its metadata.
   uint64_t size = 0;
-  Strings platforms;  ///< Wheel tags, or conda's subdir.
-  std::vector<Requirement> requirements;
-  Strings tools;              ///< The paths of those that it installed, and that may be gone.
-  std::string triton_folder;  ///< Set if it is a distribution that installed `triton/`.
+  Strings platforms;     ///< Wheel tags, or conda's subdir.
+  Strings requirements;  ///< Normalised names.
+  Strings tools;         ///< The paths of those that it installed, and that may be gone.
 };
 
 /// Input that could not be read.

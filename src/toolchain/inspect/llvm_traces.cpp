@@ -65,9 +65,15 @@ void note_triples(LlvmTraces& traces, std::string_view constants) {
   }
 }
 
+/// LLVM's message quotes the option. The quote is left out of the text sought, or else this very
+/// library would show a registry.
 bool shows_option_registry(std::string_view constants) {
   constexpr std::string_view kMessage = "registered more than once!";
-  return find_bytes(constants, kMessage) != std::string_view::npos;
+  for (size_t at = find_bytes(constants, kMessage); at != std::string_view::npos;
+       at = find_bytes(constants, kMessage, at + 1)) {
+    if (constants.substr(0, at).ends_with("' ")) return true;
+  }
+  return false;
 }
 
 }  // namespace

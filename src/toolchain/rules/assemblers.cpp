@@ -6,6 +6,7 @@
 #include "toolchain/paths.h"
 #include "toolchain/ptxas.h"
 #include "toolchain/rules/rules.h"
+#include "toolchain/triton_releases.h"
 
 namespace despina::toolchain {
 namespace {
@@ -34,8 +35,8 @@ Assemblers chosen_on(const Survey& survey) {
     // Despina leaves the assembling to the driver, unless the user names a ptxas.
     if (chosen == nullptr || (user == "Despina" && !chosen->origin.starts_with("TRITON_")))
       continue;
-    assemblers.push_back(
-        {user == "JAX" ? "XLA" : user, probe_ptxas(chosen->path), search.tool != "ptxas"});
+    assemblers.push_back({user == "JAX" ? "XLA" : user,
+                          examine_ptxas(chosen->path, survey.environment), search.tool != "ptxas"});
   }
   return assemblers;
 }
@@ -91,21 +92,45 @@ Assemblers shipped_in(const Facts& facts) {
   return assemblers;
 }
 
-bool is_used_for(const Assembler& assembler, std::string_view gpu, const Assemblers& all) {
-  const bool is_blackwell = capability_of(gpu) >= kFirstBlackwell;
-  const bool has_second =
-      std::any_of(all.begin(), all.end(), [](const Assembler& each) { return each.for_blackwell; });
-  return !assembler.serves_triton() || !has_second || assembler.for_blackwell == is_blackwell;
+Version triton_version(const Facts& facts) {
+  if (facts.survey != nullptr && facts.survey->triton_version.known())
+    return facts.survey->triton_version;
+  for (const Package& package : facts.inventory.packages) {
+    if (is_triton(package.name)) return Version::parse(package.version).value_or(Version{});
+  }
+  return {};
 }
 
-/// Those that the GPUs would need, or those for GPUs before Blackwell if none is known.
+/// The capability from which this Triton runs its second assembler. Zero if it has none.
+int first_for_second(const Facts& facts) {
+  std::string folder = facts.survey != nullptr ? facts.survey->triton_folder : "";
+  const auto& backends = facts.inventory.nvidia_backends;
+  if (folder.empty() && !backends.empty()) folder = backends.begin()->first;
+  const std::string source = text_of(folder + "/backends/nvidia/compiler.py");
+  const int first = first_for_second_ptxas(triton_version(facts), source);
+  return first == 0 && contains(source, "ptxas-blackwell") ? 100 : first;
+}
+
+bool is_used_for(const Assembler& assembler, std::string_view gpu, const Assemblers& all,
+                 int first_for_second) {
+  const bool has_second =
+      std::any_of(all.begin(), all.end(), [](const Assembler& each) { return each.for_blackwell; });
+  if (!assembler.serves_triton() || !has_second) return true;
+  return assembler.for_blackwell ==
+         (first_for_second != 0 && capability_of(gpu) >= first_for_second);
+}
+
+/// Those that the GPUs would need, or those for sm_80 if none is known.
 /// PyTorch's is left out where it is Triton's.
 Assemblers in_use(const Facts& facts) {
-  const Assemblers all = facts.host != nullptr ? chosen_on(facts.host->survey) : shipped_in(facts);
+  const Assemblers all = facts.survey != nullptr ? chosen_on(*facts.survey) : shipped_in(facts);
   const Strings gpus = facts.destination.gpus.empty() ? Strings{"sm_80"} : facts.destination.gpus;
+  const int first = first_for_second(facts);
   Assemblers used;
   for (const Assembler& assembler : all) {
-    const auto needs_it = [&](const std::string& gpu) { return is_used_for(assembler, gpu, all); };
+    const auto needs_it = [&](const std::string& gpu) {
+      return is_used_for(assembler, gpu, all, first);
+    };
     const auto is_tritons = [&](const Assembler& earlier) {
       return assembler.user == "PyTorch" && earlier.user == "Triton" &&
              earlier.ptxas.path == assembler.ptxas.path;
@@ -116,23 +141,6 @@ Assemblers in_use(const Facts& facts) {
     }
   }
   return used;
-}
-
-Version triton_version(const Facts& facts) {
-  if (facts.host != nullptr && facts.host->survey.triton_version.known())
-    return facts.host->survey.triton_version;
-  for (const Package& package : facts.inventory.packages) {
-    if (is_triton(package.name)) return Version::parse(package.version).value_or(Version{});
-  }
-  return {};
-}
-
-/// The last CUDA release for which a Triton release works out the right PTX version.
-Version newest_ptxas_for(Version triton) {
-  if (triton < Version{3, 2}) return {12, 5};
-  if (triton < Version{3, 3}) return {12, 6};
-  if (triton < Version{3, 5}) return {12, 9};
-  return {1000};
 }
 
 struct Reader {
@@ -163,11 +171,21 @@ std::vector<Reader> readers_at(const Destination& destination) {
   return readers;
 }
 
+/// An installed package chooses among its own PTX by the GPU and the driver that it meets.
+std::vector<PtxFile> ptx_to_judge(const Facts& facts) {
+  std::vector<PtxFile> files = facts.inventory.ptx_files;
+  std::erase_if(files, [&](const PtxFile& file) {
+    return facts.destination.is_here && !facts.destination.ptxas &&
+           contains(file.path, "-packages/");
+  });
+  return files;
+}
+
 void check_ptx_files(const Facts& facts, Report& report) {
   for (const Reader& reader : readers_at(facts.destination)) {
     std::vector<Problem> too_new;
     Version highest;
-    for (const PtxFile& file : facts.inventory.ptx_files) {
+    for (const PtxFile& file : ptx_to_judge(facts)) {
       if (file.version <= reader.limit) continue;
       highest = std::max(highest, file.version);
       too_new.push_back({file.path, concat({"is PTX ", file.version.str(), ", but ", reader.name,
@@ -185,13 +203,15 @@ void note_unknown_versions(const Facts& facts, Report& report) {
   for (const Tool& tool : facts.inventory.tools) {
     if (!tool.fault.empty() || tool.release.known() || !base_name(tool.path).starts_with("ptxas"))
       continue;
-    report.add(Severity::kInfo, tool.path + " does not say its release, so it was not compared",
-               {tool.path}, "`despina doctor` runs it to ask.");
+    report.add(Severity::kUnchecked,
+               tool.path + " does not say its release, so it was not compared", {tool.path},
+               "`despina doctor` runs it to ask.");
   }
-  const std::vector<PtxFile>& files = facts.inventory.ptx_files;
+  const std::vector<PtxFile> files = ptx_to_judge(facts);
   if (!files.empty() && readers_at(facts.destination).empty()) {
-    report.add(Severity::kInfo, files[0].path + " is PTX, and nothing was named that must read it",
-               {files[0].path}, "Give --ptxas or --driver to have all PTX files compared with it.");
+    report.add(Severity::kUnchecked,
+               files[0].path + " is PTX, and nothing was named that must read it", {files[0].path},
+               "Give --ptxas or --driver to have all PTX files compared with it.");
     return;
   }
   for (const PtxFile& file : files) {
@@ -222,8 +242,11 @@ void rules::ptx_version(const Facts& facts, Report& report) {
       // Triton itself gives the driver cubins, which load on any driver of their major release.
       const bool cubins_load = reader.is_driver && !has_xla &&
                                writer.ptxas.release.major <= facts.destination.driver_cuda.major;
+      // PyTorch gives it nothing else, and the second assembler is ahead of most drivers by design.
+      const bool is_harmless = writer.for_blackwell || facts.inventory.package("torch") != nullptr;
+      const Severity if_cubins_load = is_harmless ? Severity::kInfo : Severity::kWarning;
       report.add(
-          cubins_load ? Severity::kWarning : Severity::kError,
+          cubins_load ? if_cubins_load : Severity::kError,
           concat({writer.str(), " makes it write PTX ", written.str(), ", but ", reader.name,
                   " stops at ", reader.limit.str(),
                   cubins_load ? "; Triton's cubins still load, but its PTX will not" : ""}),
@@ -258,13 +281,14 @@ void rules::unsupported_gpu(const Facts& facts, Report& report) {
                : "a ptxas that knows it.";
   };
   const Assemblers assemblers = in_use(facts);
+  const int first = first_for_second(facts);
   for (const std::string& gpu : facts.destination.gpus) {
     for (const Assembler& each : assemblers) {
       // From Hopper on, Triton asks for the instructions that only that very GPU has.
       const int capability = capability_of(gpu);
       const std::string target = concat(
           {"sm_", std::to_string(capability), each.serves_triton() && capability >= 90 ? "a" : ""});
-      if (!is_used_for(each, gpu, assemblers) || each.ptxas.knows(target)) continue;
+      if (!is_used_for(each, gpu, assemblers, first) || each.ptxas.knows(target)) continue;
       report.add(Severity::kError, concat({each.str(), " does not know ", target}),
                  {each.ptxas.path},
                  concat({"Use ", each.variable(), " to choose ", remedy(target)}));
@@ -283,15 +307,37 @@ void rules::unsupported_gpu(const Facts& facts, Report& report) {
 }
 
 void rules::missing_blackwell_ptxas(const Facts& facts, Report& report) {
+  const int first = first_for_second(facts);
   const Search* search =
-      facts.host != nullptr ? facts.host->survey.search("Triton", "ptxas-blackwell") : nullptr;
-  if (search == nullptr || search->winner() != nullptr) return;
+      facts.survey != nullptr ? facts.survey->search("Triton", "ptxas-blackwell") : nullptr;
+  bool is_missing = search != nullptr && search->winner() == nullptr;
+  if (facts.survey == nullptr && !facts.inventory.nvidia_backends.empty()) {
+    // Nix patches the toolkit's own ptxas into Triton.
+    is_missing = facts.inventory.store_closure.nodes.empty() &&
+                 !named_by("TRITON_PTXAS_BLACKWELL_PATH", facts) &&
+                 std::ranges::none_of(facts.inventory.tools, [](const Tool& tool) {
+                   return tool.path.ends_with("/ptxas-blackwell");
+                 });
+  }
   for (const std::string& gpu : facts.destination.gpus) {
-    if (capability_of(gpu) < kFirstBlackwell) continue;
+    if (!is_missing || first == 0 || capability_of(gpu) < first) continue;
     report.add(Severity::kError,
                concat({"Triton assembles for ", gpu, " with ptxas-blackwell, and finds none"}), {},
-               search->remedy);
+               search != nullptr
+                   ? search->remedy
+                   : "Reinstall Triton, or set TRITON_PTXAS_BLACKWELL_PATH to a ptxas.");
   }
+}
+
+void rules::unknown_triton(const Facts& facts, Report& report) {
+  const Version triton = triton_version(facts);
+  if (triton.without_patch() <= kNewestKnownTriton) return;
+  report.add(Severity::kUnchecked,
+             concat({"Triton ", triton.str(),
+                     " is newer than any release that this checker knows, "
+                     "so it was judged by the rules of ",
+                     kNewestKnownTriton.str()}),
+             {}, "Upgrade Despina.");
 }
 
 void rules::ptxas_too_new(const Facts& facts, Report& report) {
@@ -310,21 +356,20 @@ void rules::ptxas_too_new(const Facts& facts, Report& report) {
 }
 
 void rules::shadowed_ptxas(const Facts& facts, Report& report) {
-  const Search* search =
-      facts.host != nullptr ? facts.host->survey.search("JAX", "ptxas") : nullptr;
+  const Search* search = facts.survey != nullptr ? facts.survey->search("JAX", "ptxas") : nullptr;
   const Candidate* chosen = search != nullptr ? search->winner() : nullptr;
   if (chosen == nullptr) return;
   for (const Candidate& other : search->candidates) {
     const bool is_the_environments = is_one_of(other.origin, {"NVIDIA's wheel", "conda's prefix"});
     const bool is_newer = other.version.without_patch() > chosen->version.without_patch();
     if (!is_the_environments || !is_newer) continue;
-    report.add(
-        Severity::kWarning,
-        concat({"XLA picks ptxas ", chosen->version.str(), " (", chosen->path, ", by ",
-                chosen->origin, "), which stops at PTX ", probe_ptxas(chosen->path).ptx_limit.str(),
-                ", over this environment's ", other.version.str(), " (", other.path, ")"}),
-        {chosen->path, other.path},
-        concat({"Set CUDA_ROOT to ", parent_of(parent_of(other.path)), "."}));
+    report.add(Severity::kWarning,
+               concat({"XLA picks ptxas ", chosen->version.str(), " (", chosen->path, ", by ",
+                       chosen->origin, "), which stops at PTX ",
+                       examine_ptxas(chosen->path, facts.survey->environment).ptx_limit.str(),
+                       ", over this environment's ", other.version.str(), " (", other.path, ")"}),
+               {chosen->path, other.path},
+               concat({"Set CUDA_ROOT to ", parent_of(parent_of(other.path)), "."}));
   }
 }
 

@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kOrUseDespina = " Despina needs none.";
 
 bool has_triton(const Facts& facts) {
-  return facts.host != nullptr && !facts.host->survey.triton_folder.empty();
+  return facts.host != nullptr && !facts.survey->triton_folder.empty();
 }
 
 const std::vector<CacheFolder>& caches_of(const Facts& facts) {
@@ -28,7 +28,7 @@ std::string move_the_cache(const CacheFolder& cache, std::string_view kind) {
 
 void rules::bad_override(const Facts& facts, Report& report) {
   if (facts.host == nullptr) return;
-  for (const auto& [user, search] : facts.host->survey.choices) {
+  for (const auto& [user, search] : facts.survey->choices) {
     if (search.candidates.empty()) continue;
     const Candidate& first = search.candidates[0];
     const bool is_ptxas = search.tool.starts_with("ptxas");
@@ -49,7 +49,7 @@ void rules::bad_override(const Facts& facts, Report& report) {
 
 void rules::missing_driver(const Facts& facts, Report& report) {
   if (facts.host == nullptr) return;
-  const Survey& survey = facts.host->survey;
+  const Survey& survey = *facts.survey;
   const Search& own = *survey.search("Despina", "libcuda");
   const Candidate* driver = own.winner();
   if (driver == nullptr) {
@@ -83,7 +83,7 @@ void rules::missing_driver(const Facts& facts, Report& report) {
 
 void rules::stub_driver(const Facts& facts, Report& report) {
   if (facts.host == nullptr) return;
-  const Search& search = *facts.host->survey.search("Despina", "libcuda");
+  const Search& search = *facts.survey->search("Despina", "libcuda");
   for (const Candidate& candidate : search.candidates) {
     if (&candidate == search.winner()) return;
     if (candidate.why_lost != kStubDriver ||
@@ -100,7 +100,7 @@ void rules::stub_driver(const Facts& facts, Report& report) {
 
 void rules::missing_compiler(const Facts& facts, Report& report) {
   if (!has_triton(facts)) return;
-  const Search& search = *facts.host->survey.search("Triton", "C compiler");
+  const Search& search = *facts.survey->search("Triton", "C compiler");
   const std::string need = "Triton builds a C library at its first kernel, but ";
   if (search.candidates.empty()) {
     report.add(Severity::kError,
@@ -108,29 +108,12 @@ void rules::missing_compiler(const Facts& facts, Report& report) {
                concat({search.remedy, kOrUseDespina}));
     return;
   }
-  const Candidate& compiler = search.winner() != nullptr ? *search.winner() : search.candidates[0];
-  const std::string& fault =
-      search.winner() != nullptr ? facts.host->compiler_fault : compiler.why_lost;
-  if (fault.empty()) return;
+  if (search.winner() != nullptr) return;
+  const Candidate& compiler = search.candidates[0];
   report.add(Severity::kError,
-             concat({need, "its C compiler ", compiler.path, " (", compiler.origin, ") ", fault}),
-             {compiler.path},
-             concat({"Install a working compiler with the C library's headers, or set CC to one.",
-                     kOrUseDespina}));
-}
-
-void rules::missing_headers(const Facts& facts, Report& report) {
-  if (!has_triton(facts)) return;
-  for (const char* header : {"Python.h", "pyconfig.h"}) {
-    const std::string path = join_path(facts.host->python_headers, header);
-    if (is_file(path)) continue;
-    report.add(
-        Severity::kError,
-        concat({"Triton compiles against ", path, " at its first kernel, and that is missing"}),
-        {path},
-        concat({"Install this Python's headers (python3-dev, python3-devel).", kOrUseDespina}));
-    return;
-  }
+             concat({need, "its C compiler ", compiler.path, " (", compiler.origin, ") ",
+                     compiler.why_lost}),
+             {compiler.path}, concat({"Install a compiler, or set CC to one.", kOrUseDespina}));
 }
 
 void rules::unusable_cache(const Facts& facts, Report& report) {

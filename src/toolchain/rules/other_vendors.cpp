@@ -7,8 +7,8 @@ namespace {
 
 /// Null unless the machine has an AMD GPU that Despina compiles for.
 const Search* hip_search(const Facts& facts) {
-  if (facts.host == nullptr || facts.host->survey.amd_processors.empty()) return nullptr;
-  return facts.host->survey.search("Despina", "libamdhip64");
+  if (facts.host == nullptr || facts.survey->amd_processors.empty()) return nullptr;
+  return facts.survey->search("Despina", "libamdhip64");
 }
 
 /// Null if the tool was found, or if another rule reports the variable that names a bad one.
@@ -20,8 +20,7 @@ const Search* failed(const Survey& survey, std::string_view tool) {
 /// Whether kernels for AMD's GPUs would be run, and be built without comgr.
 bool needs_llvm_for_amd(const Facts& facts) {
   const Search* hip = hip_search(facts);
-  return hip != nullptr && hip->winner() != nullptr &&
-         failed(facts.host->survey, "comgr") != nullptr;
+  return hip != nullptr && hip->winner() != nullptr && failed(*facts.survey, "comgr") != nullptr;
 }
 
 std::string or_install_comgr(const Search& search) {
@@ -33,7 +32,7 @@ std::string or_install_comgr(const Search& search) {
 void rules::missing_hip(const Facts& facts, Report& report) {
   const Search* hip = hip_search(facts);
   if (hip == nullptr || hip->bad_override) return;
-  const Survey& survey = facts.host->survey;
+  const Survey& survey = *facts.survey;
   const std::string gpus = join(survey.amd_processors, " and ");
   if (hip->winner() == nullptr) {
     if (survey.environment.variable("TRITON_LIBHIP_PATH") == "none") return;
@@ -56,8 +55,8 @@ void rules::unsupported_amd_gpu(const Facts& facts, Report& report) {
     report.add(Severity::kInfo, reason, {}, "");
   }
   if (!needs_llvm_for_amd(facts)) return;
-  for (const std::string& processor : facts.host->survey.amd_processors) {
-    const Search* llvm = failed(facts.host->survey, "LLVM for " + processor);
+  for (const std::string& processor : facts.survey->amd_processors) {
+    const Search* llvm = failed(*facts.survey, "LLVM for " + processor);
     if (llvm == nullptr) continue;
     Strings losers;
     Strings paths;
@@ -74,7 +73,7 @@ void rules::unsupported_amd_gpu(const Facts& facts, Report& report) {
 
 void rules::missing_amd_linker(const Facts& facts, Report& report) {
   if (!needs_llvm_for_amd(facts)) return;
-  if (const Search* linker = failed(facts.host->survey, "ld.lld")) {
+  if (const Search* linker = failed(*facts.survey, "ld.lld")) {
     report.add(Severity::kError, "no usable ld.lld was found to link kernels for AMD's GPUs", {},
                or_install_comgr(*linker));
   }
@@ -82,7 +81,7 @@ void rules::missing_amd_linker(const Facts& facts, Report& report) {
 
 void rules::missing_amd_device_library(const Facts& facts, Report& report) {
   if (!needs_llvm_for_amd(facts)) return;
-  if (const Search* library = failed(facts.host->survey, "ROCm device library")) {
+  if (const Search* library = failed(*facts.survey, "ROCm device library")) {
     report.add(Severity::kWarning,
                "ROCm's device library was not found, so kernels that call libdevice will fail", {},
                or_install_comgr(*library));
@@ -91,7 +90,7 @@ void rules::missing_amd_device_library(const Facts& facts, Report& report) {
 
 void rules::bad_opencl_override(const Facts& facts, Report& report) {
   if (facts.host == nullptr || facts.host->opencl_fault.empty()) return;
-  const std::string named(facts.host->survey.environment.variable("DESPINA_OPENCL"));
+  const std::string named(facts.survey->environment.variable("DESPINA_OPENCL"));
   if (named.empty()) return;
   report.add(Severity::kError,
              concat({"DESPINA_OPENCL names no usable loader: ",

@@ -1,7 +1,6 @@
-// Whether installed packages agree with each other and are whole.
+// Cycles among packages, and the tools and files that they cannot do without.
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "toolchain/paths.h"
@@ -119,51 +118,11 @@ void rules::dependency_cycle(const Facts& facts, Report& report) {
   }
   if (!nodes_named(closure, is_torch).empty()) return;
   for (const Package& package : inventory.packages) {
-    const auto names_torch = [](const Requirement& each) { return is_torch(each.name); };
-    if (!is_triton(package.name) ||
-        std::none_of(package.requirements.begin(), package.requirements.end(), names_torch))
-      continue;
+    if (!is_triton(package.name) || std::ranges::none_of(package.requirements, is_torch)) continue;
     report.add(Severity::kWarning,
                concat({package.path, " makes ", package.name,
                        " require torch, whose GPU builds require triton"}),
                {package.path}, std::string(kBreakTheCycle));
-  }
-}
-
-void rules::requirement_mismatch(const Facts& facts, Report& report) {
-  const Inventory& inventory = facts.inventory;
-  for (const Package& package : inventory.packages) {
-    for (const Requirement& requirement : package.requirements) {
-      const bool shares_internals = is_triton(requirement.name) || requirement.name == "jaxlib";
-      const Package* installed =
-          requirement.conflicts && shares_internals ? inventory.package(requirement.name) : nullptr;
-      if (installed == nullptr) continue;
-      report.add(Severity::kError,
-                 concat({package.name, " ", package.version, " requires ", requirement.text,
-                         ", but ", installed->name, " ", installed->version, " is installed"}),
-                 {package.path, installed->path},
-                 concat({"Install ", requirement.text, ": ", package.name,
-                         " relies on the internals of that release."}));
-    }
-  }
-}
-
-void rules::conflicting_packages(const Facts& facts, Report& report) {
-  std::map<std::string_view, std::vector<const Package*>> owners;
-  for (const Package& package : facts.inventory.packages) {
-    if (!package.triton_folder.empty()) owners[package.triton_folder].push_back(&package);
-  }
-  for (const auto& [folder, packages] : owners) {
-    if (packages.size() < 2) continue;
-    Strings names;
-    Strings paths;
-    for (const Package* package : packages) {
-      names.push_back(package->name + " " + package->version);
-      paths.push_back(package->path);
-    }
-    report.add(Severity::kError,
-               concat({join(names, " and "), " have overwritten each other in ", folder}), paths,
-               "Uninstall all of them, then install the one that torch requires.");
   }
 }
 
@@ -180,10 +139,10 @@ void rules::broken_tool(const Facts& facts, Report& report) {
 }
 
 void rules::missing_libdevice(const Facts& facts, Report& report) {
-  if (facts.host != nullptr) {
-    const Search* search = facts.host->survey.search("JAX", "libdevice");
+  if (facts.survey != nullptr) {
+    const Search* search = facts.survey->search("JAX", "libdevice");
     if (search == nullptr || search->winner() != nullptr) return;
-    const bool for_cuda = facts.host->survey.has_xla_for_cuda;
+    const bool for_cuda = facts.survey->has_xla_for_cuda;
     report.add(for_cuda ? Severity::kError : Severity::kInfo,
                concat({"no folder that XLA searches holds nvvm/libdevice/libdevice.10.bc",
                        for_cuda ? "" : ", which JAX would need on a GPU"}),

@@ -85,10 +85,10 @@ bool suits(const BinaryFile& file, const Platform& platform) {
                            : std::all_of(file.code.begin(), file.code.end(), fits);
 }
 
-/// Compilers carry run-time libraries for the processors that they compile for.
+/// Compilers carry run-time libraries and link stubs for the processors that they compile for.
 bool is_for_cross_compiling(std::string_view path) {
   for (const std::string_view part :
-       {"/sysroot/", "/libclang_rt.", "/lib/gcc/", "/lib/gcc-cross/", "/lib/rustlib/"}) {
+       {"/sysroot/", "/libclang_rt.", "/lib/gcc/", "/lib/gcc-cross/", "/lib/rustlib/", "/stubs/"}) {
     if (contains(path, part)) return true;
   }
   return false;
@@ -179,7 +179,7 @@ constexpr std::string_view kPinAnother =
 /// The packages of which no build here carries a tag that installs on the platform.
 std::vector<Problem> unserved_packages(const Facts& facts, const Platform& platform,
                                        const std::string& platform_name) {
-  if (facts.host != nullptr) return {};
+  if (facts.destination.is_here) return {};
   const auto installs = [&platform](const std::string& tag) {
     return platform.installs(Platform::in_name(tag));
   };
@@ -283,24 +283,22 @@ void rules::missing_target(const Facts& facts, Report& report) {
 
 void rules::glibc_version(const Facts& facts, Report& report) {
   const Expectations expectations(facts);
-  const bool own_libstdcxx = ships(facts.inventory, "libstdc++.so.6");
-  const Version known_glibcxx = facts.destination.glibcxx;
+  const bool may_lack_libstdcxx =
+      !facts.destination.is_here && !ships(facts.inventory, "libstdc++.so.6");
   std::vector<Problem> too_new;
   std::vector<Problem> likely_too_new;
   for (const BinaryFile& file : facts.inventory.binaries) {
     const Version glibc = expectations.of(file.container).platform.glibc;
     if (file.borrowed || !glibc.known() || is_for_cross_compiling(file.path)) continue;
-    const Version glibcxx = known_glibcxx.known() ? known_glibcxx : usual_glibcxx(glibc);
+    const Version glibcxx = usual_glibcxx(glibc);
     if (file.glibc > glibc) {
       too_new.push_back({file.path, concat({"needs GLIBC_", file.glibc.str(),
                                             ", but must run on glibc ", glibc.str()})});
-    } else if (!own_libstdcxx && glibcxx.known() && file.glibcxx > glibcxx) {
-      const std::string whose = known_glibcxx.known()
-                                    ? "this machine's libstdc++"
-                                    : "the usual libstdc++ beside glibc " + glibc.str();
-      (known_glibcxx.known() ? too_new : likely_too_new)
-          .push_back({file.path, concat({"needs ", file.libstdcxx_need, ", but ", whose,
-                                         " stops at GLIBCXX_", glibcxx.str()})});
+    } else if (may_lack_libstdcxx && glibcxx.known() && file.glibcxx > glibcxx) {
+      likely_too_new.push_back(
+          {file.path,
+           concat({"needs ", file.libstdcxx_need, ", but the usual libstdc++ beside glibc ",
+                   glibc.str(), " stops at GLIBCXX_", glibcxx.str()})});
     }
   }
   report.add_each(Severity::kError, too_new,
@@ -309,6 +307,19 @@ void rules::glibc_version(const Facts& facts, Report& report) {
   report.add_each(
       Severity::kWarning, likely_too_new,
       "Ship libstdc++ with it, link that statically, or build on an older distribution.");
+}
+
+void rules::executable_stack(const Facts& facts, Report& report) {
+  const Version glibc = facts.destination.platform.glibc;
+  if (glibc < Version{2, 41} || facts.destination.has_executable_stack) return;
+  std::vector<Problem> refused;
+  for (const BinaryFile& file : facts.inventory.binaries) {
+    if (!file.wants_executable_stack || is_for_cross_compiling(file.path)) continue;
+    refused.push_back({file.path, concat({"wants an executable stack, so glibc ", glibc.str(),
+                                          " refuses to load it into a running program"})});
+  }
+  report.add_each(Severity::kError, refused,
+                  "Upgrade its package, or run `patchelf --clear-execstack` on it.");
 }
 
 }  // namespace despina::toolchain

@@ -14,7 +14,8 @@
 
 namespace despina::toolchain {
 
-enum class Severity : uint8_t { kInfo, kWarning, kError };
+/// `kUnchecked` is information on what could not be judged.
+enum class Severity : uint8_t { kInfo, kWarning, kError, kUnchecked };
 
 struct Finding {
   std::string rule;
@@ -27,7 +28,9 @@ struct Finding {
 /// Where the files are to run. Any part may be unknown.
 struct Destination {
   Platform platform;
-  Version glibcxx;
+  /// The files are installed on this very machine, so the loader's search has been replayed.
+  bool is_here = false;
+  bool has_executable_stack = false;  ///< From the start, as some builds of Python have.
   std::optional<Ptxas> ptxas;
   Version driver_cuda;  ///< The CUDA release that the driver belongs to.
   std::string driver_name;
@@ -49,11 +52,8 @@ struct CacheFolder {
 
 /// The machine that the check runs on.
 struct Host {
-  Survey survey;
   bool has_gpu_device = false;  ///< The kernel's driver is there, whatever the libraries say.
   std::string driver_fault;     ///< Why the chosen libcuda would not start.
-  std::string python_headers;   ///< The folder in which Python.h belongs.
-  std::string compiler_fault;   ///< Why Triton's C compiler could not build a library.
   std::vector<CacheFolder> caches;
   std::string hip_fault;         ///< Why the chosen libamdhip64 would not start.
   Strings unsupported_amd_gpus;  ///< A sentence on each that Despina does not compile for.
@@ -88,6 +88,8 @@ struct Facts {
   Destination destination;
   /// The variables that a build or a run would see. Null if they have no bearing.
   const Environment* environment = nullptr;
+  /// What each framework would choose, if the files are installed here. A host comes with one.
+  const Survey* survey = nullptr;
   const Host* host = nullptr;
   std::vector<Download> downloads;
 };
@@ -132,15 +134,15 @@ using Rule = void(const Facts& facts, Report& report);
 Rule duplicate_llvm_libraries, duplicate_llvm_builds;
 // platforms.cpp
 Rule wrong_architecture, wrong_package_platform, default_triple, missing_target, package_glibc,
-    glibc_version;
+    glibc_version, executable_stack;
 // packages.cpp
-Rule dependency_cycle, requirement_mismatch, conflicting_packages, broken_tool, missing_libdevice;
+Rule dependency_cycle, broken_tool, missing_libdevice;
 // assemblers.cpp
 Rule ptx_version, driver_version, unsupported_gpu, ptxas_too_new, shadowed_ptxas,
-    missing_blackwell_ptxas;
+    missing_blackwell_ptxas, unknown_triton;
 // host.cpp
-Rule bad_override, missing_driver, stub_driver, missing_compiler, missing_headers, unusable_cache,
-    network_cache, damaged_cache;
+Rule bad_override, missing_driver, stub_driver, missing_compiler, unusable_cache, network_cache,
+    damaged_cache;
 // other_vendors.cpp
 Rule missing_hip, unsupported_amd_gpu, missing_amd_linker, missing_amd_device_library,
     bad_opencl_override, crashing_opencl_driver;

@@ -44,12 +44,19 @@ void offer_variable(Contest& contest, std::string_view variable, const Environme
   if (!path.empty()) contest.offer_named({std::string(path), std::string(variable)});
 }
 
+Contest::Judge ptxas_judge(const Environment& environment) {
+  return [&environment](Candidate& candidate) {
+    candidate.version = examine_ptxas(candidate.path, environment).release;
+    return environment.runs_nothing ? program_fault(candidate.path) : "";
+  };
+}
+
 /// A variable that names a missing file does not stop Triton: it goes on to its own copy.
 Search triton_ptxas(const NvidiaBackend& backend, const std::string& name,
                     const std::string& from_torch, const Environment& environment) {
   const char* variable = name == "ptxas" ? "TRITON_PTXAS_PATH" : backend.blackwell_variable;
   Contest contest(name, concat({"Reinstall Triton, or set ", variable, " to a ptxas."}),
-                  environment, judge_ptxas);
+                  environment, ptxas_judge(environment));
   offer_variable(contest, variable, environment);
   if (!from_torch.empty() && environment.variable(variable).empty()) {
     contest.offer({from_torch, "bundled with PyTorch"});
@@ -107,7 +114,8 @@ Search triton_compiler(const Environment& environment) {
 Search through_loader(const char* tool, const std::string& name, const std::string& requester,
                       const Contest::Judge& judge, const Environment& environment) {
   Contest contest(tool, concat({"Put ", name, " where the loader finds it."}), environment, judge);
-  for (const Place& file : loader_candidates(name, requester, linkage_of(requester), environment)) {
+  const Linkage linkage = linkage_of(requester);
+  for (const Place& file : loader_candidates(name, {{requester, linkage}}, environment)) {
     const std::string folder = real_path(std::string(parent_of(file.path)));
     if (!folder.empty()) contest.offer({join_path(folder, name), file.origin});
   }
@@ -154,8 +162,8 @@ Places xla_fallback_roots(const Environment& environment) {
   return roots;
 }
 
-std::string judge_ptxas_for_xla(Candidate& candidate) {
-  judge_ptxas(candidate);
+std::string judge_ptxas_for_xla(Candidate& candidate, const Environment& environment) {
+  if (std::string fault = ptxas_judge(environment)(candidate); !fault.empty()) return fault;
   const bool refused =
       candidate.version < Version{11, 8} || candidate.version == Version{12, 3, 103};
   return refused ? "is a release that XLA refuses" : "";
@@ -213,7 +221,7 @@ std::vector<Search> replay_jax(const Environment& environment) {
   const Places fallbacks = xla_fallback_roots(environment);
 
   Contest ptxas("ptxas", "Install NVIDIA's nvcc wheel, or set CUDA_ROOT to a toolkit.", environment,
-                judge_ptxas_for_xla);
+                [&](Candidate& each) { return judge_ptxas_for_xla(each, environment); });
   ptxas.offer_in(data_folder, "bin/ptxas");
   ptxas.offer_in(folders_in("PATH", environment), "ptxas");
   ptxas.offer_in(fallbacks, "bin/ptxas");

@@ -1,11 +1,11 @@
 #include "toolchain/survey/survey.h"
 
 #include <algorithm>
-#include <set>
 
+#include "toolchain/file_range.h"
 #include "toolchain/find_rocm.h"
-#include "toolchain/loader.h"
 #include "toolchain/paths.h"
+#include "toolchain/ptxas.h"
 
 namespace despina::toolchain {
 namespace {
@@ -38,6 +38,10 @@ std::vector<Search> searches_for_amd(const Survey& survey) {
   return searches;
 }
 
+void add_choices(std::vector<Choice>& choices, const char* user, std::vector<Search> searches) {
+  for (Search& search : searches) choices.push_back({user, std::move(search)});
+}
+
 }  // namespace
 
 const Search* Survey::search(std::string_view user, std::string_view tool) const {
@@ -62,56 +66,33 @@ std::string package_folder(std::string_view name, const Environment& environment
   return without_code;
 }
 
-Survey survey_machine(Environment environment, const LlvmNeeds& llvm_needs, std::string_view target,
-                      Strings amd_processors) {
+Survey survey_frameworks(Environment environment) {
   environment.exhaustive = true;
-  Survey survey{.environment = environment, .amd_processors = std::move(amd_processors)};
+  Survey survey{.environment = environment};
   find_upstream_triton(survey);
-  const auto add = [&survey](const char* user, std::vector<Search> searches) {
-    for (Search& search : searches) survey.choices.push_back({user, std::move(search)});
-  };
-  add("Despina",
-      {find_libcuda(environment), find_ptxas(target, environment), find_nvrtc(environment),
-       find_libdevice(environment), find_llvm(llvm_needs, environment)});
-  add("Despina", searches_for_amd(survey));
-  add("Triton", replay_triton(survey.triton_folder, environment));
-  add("PyTorch", replay_torch(survey.triton_folder, environment));
-  add("JAX", replay_jax(environment));
+  add_choices(survey.choices, "Triton", replay_triton(survey.triton_folder, environment));
+  add_choices(survey.choices, "PyTorch", replay_torch(survey.triton_folder, environment));
+  add_choices(survey.choices, "JAX", replay_jax(environment));
   survey.has_xla_for_cuda = !xla_cuda_plugin(environment).empty();
   return survey;
 }
 
-Version installed_glibcxx(const Environment& environment) {
-  Version newest;
-  try {
-    const OpenFile file(resolve_library("libstdc++.so.6", "", {}, environment));
-    for (const std::string& version : ElfFile(file.bytes()).defined_versions()) {
-      newest = std::max(newest, version_after(version, "GLIBCXX_"));
-    }
-  } catch (const BadFile&) {
-    return {};
-  }
-  return newest;
+Survey survey_machine(Environment environment, const LlvmNeeds& llvm_needs, std::string_view target,
+                      Strings amd_processors) {
+  Survey survey = survey_frameworks(std::move(environment));
+  survey.amd_processors = std::move(amd_processors);
+  const Environment& where = survey.environment;
+  std::vector<Choice> own;
+  add_choices(own, "Despina",
+              {find_libcuda(where), find_ptxas(target, where), find_nvrtc(where),
+               find_libdevice(where), find_llvm(llvm_needs, where)});
+  add_choices(own, "Despina", searches_for_amd(survey));
+  survey.choices.insert(survey.choices.begin(), own.begin(), own.end());
+  return survey;
 }
 
-Strings load_closure(const Strings& libraries, const Environment& environment) {
-  Strings loaded = libraries;
-  std::set<std::string> files;
-  for (const std::string& library : libraries) files.insert(real_path(library));
-  std::set<std::string> names;  // The loader meets a name once in a process.
-  for (size_t done = 0; done < loaded.size(); ++done) {
-    const std::string requester = loaded[done];
-    const Linkage linkage = linkage_of(requester);
-    for (const std::string& name : linkage.needed) {
-      if (names.contains(name)) continue;
-      const std::string path = real_path(resolve_library(name, requester, linkage, environment));
-      // Another requester's own search path may lead to another LLVM of the same name.
-      if (!name.starts_with("libLLVM")) names.insert(name);
-      if (!path.empty() && files.insert(path).second) loaded.push_back(path);
-    }
-  }
-  loaded.erase(loaded.begin(), loaded.begin() + std::ssize(libraries));
-  return loaded;
+Ptxas examine_ptxas(const std::string& path, const Environment& environment) {
+  return environment.runs_nothing ? read_ptxas(path) : probe_ptxas(path);
 }
 
 }  // namespace despina::toolchain

@@ -30,6 +30,9 @@ struct Survey {
   const Candidate* chosen(std::string_view user, std::string_view tool) const;
 };
 
+/// Without Despina's own choices.
+Survey survey_frameworks(Environment environment);
+
 /// `target` is the GPU that Despina's ptxas must know, if there is one.
 Survey survey_machine(Environment environment, const LlvmNeeds& llvm_needs, std::string_view target,
                       Strings amd_processors);
@@ -40,11 +43,8 @@ std::string package_folder(std::string_view name, const Environment& environment
 /// The folder of the plug-in that lets JAX use NVIDIA's GPUs. Empty if it is not installed.
 std::string xla_cuda_plugin(const Environment& environment);
 
-/// The libraries that loading these would bring in besides, directly or not.
-Strings load_closure(const Strings& libraries, const Environment& environment);
-
-/// The newest GLIBCXX version that the loader's libstdc++ defines.
-Version installed_glibcxx(const Environment& environment);
+/// Asks it, or reads it if the environment may run nothing. Throws ToolError.
+Ptxas examine_ptxas(const std::string& path, const Environment& environment);
 
 // The searches of each framework. They return nothing if it is not installed.
 

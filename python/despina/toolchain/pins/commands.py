@@ -167,7 +167,7 @@ def _downloads(plan: Plan, outcomes: Outcomes, source: Source) -> list[Download]
 def _as_package(checkout: Checkout) -> Package:
     path, lines = checkout.install_requirements()
     names = (re.split(r"[^\w.-]", line.strip())[0] for line in lines)
-    requirements = [Requirement(normalise(name), name) for name in names]
+    requirements = [Requirement(normalise(name)) for name in names]
     return Package(path, "triton", requirements=requirements)
 
 

@@ -6,6 +6,7 @@ import http.client
 import os
 import re
 import shutil
+import tempfile
 import time
 import urllib.error
 import urllib.request
@@ -15,7 +16,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from despina.progress import Progress
-from despina.toolchain.archives import PIECE
+from despina.toolchain.archives import PIECE, Allowance, BadArchive, read_members
 from despina.toolchain.facts import Availability, Trouble
 from despina.toolchain.pins.artifacts import LLVM_STORE, RETIRED_LLVM_STORE, Artifact
 
@@ -71,11 +72,16 @@ class Source:
         return os.path.join(self.mirror, artifact.file_name)
 
     def probe(self, location: str) -> None:
-        """Raises Unavailable."""
-        if _is_url(location):
+        """A mirror's file is read to its end, since copies get cut short. Raises Unavailable."""
+        if not _is_url(location):
+            _check_file(location)
+            _check_archive(location)
+        elif self.mirror is None:
             _retrying(lambda: self._probe_url(location), attempts=3)
         else:
-            _check_file(location)
+            with tempfile.TemporaryDirectory() as folder:
+                self.download(location, Path(folder, "copy"))
+                _check_archive(f"{folder}/copy")
 
     def download(self, location: str, part: Path) -> None:
         """Complete the file `part`, going on from what it holds already. Raises Unavailable."""
@@ -91,7 +97,9 @@ class Source:
 
     def _probe_url(self, url: str) -> None:
         try:
-            self._open(url, "HEAD", {}).close()
+            with self._open(url, "HEAD", {}) as response:
+                if response.headers.get("Content-Length") == "0":
+                    raise Unavailable(Availability.MISSING, "is empty")
         except urllib.error.HTTPError as error:
             # Some servers have no HEAD, and signed links are good for GET alone.
             if error.code not in (400, 403, 405, 501):
@@ -154,6 +162,16 @@ def _check_file(path: str) -> None:
         raise Unavailable(Availability.MISSING, "does not exist")
     if not os.access(path, os.R_OK):
         raise Unavailable(Availability.FORBIDDEN, "may not be read")
+
+
+def _check_archive(path: str) -> None:
+    try:
+        with open(path, "rb") as file:
+            for member in read_members(file, Allowance(os.path.getsize(path))):
+                while member.stream and member.stream.read(PIECE):
+                    pass
+    except BadArchive as error:
+        raise Unavailable(Availability.MISSING, str(error)) from None
 
 
 def _retrying(

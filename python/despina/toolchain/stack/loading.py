@@ -1,0 +1,241 @@
+"""Whether glibc's loader would accept every native file of the stack."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from despina.toolchain.caches import cached_libraries
+from despina.toolchain.facts import Destination, Environment, Package, native
+from despina.toolchain.report import Finding, abridge, not_checked
+from despina.toolchain.stack.failures import Failure, Kind, cause_of, describe, failures_in, tidy
+from despina.toolchain.stack.importing import Importer
+from despina.toolchain.stack.members import GPU_LIBRARY, NativeFile, Stack, is_framework
+from despina.toolchain.stack.records import LIBRARY_NAME
+
+# What tells apart builds of one library, of which a package loads the one that suits.
+_VARIANT = re.compile(r"\d+|cuda|cu(?=\d)|rocm|hip|cpu|xpu|nocublaslt|[-_.]")
+# With so many, a package has a way to go on when none suits.
+_MANY_VARIANTS = 4
+_PYTHON_TAG = re.compile(r"\.cpython-3(\d+t?)-")
+
+
+class Loading:
+    def __init__(
+        self,
+        stack: Stack,
+        environment: Environment,
+        destination: Destination,
+        proven: Iterable[str],
+    ) -> None:
+        assert stack.installation
+        self._stack = stack
+        self._installation = stack.installation
+        self._is_here = destination.is_here
+        self._proven = set(proven)
+        libraries = [file for file in stack.native_files if file.is_library and not _is_stub(file)]
+        spares = [(name, file.path) for file in libraries for name in {file.name, file.soname}]
+        is_another_driver = not destination.is_here or destination.driver_is_named
+        self._loader = native.Loader(environment, spares, is_another_driver)
+        self._interpreter = self._loader.new_process()
+        # Any Python shows which libraries are there from the start.
+        python = stack.installation.interpreter or sys.executable
+        self._start_failures = failures_in(self._interpreter.start(python))
+        program: tuple[str, bool] = self._loader.program(python) or ("", False)
+        linker, has_executable_stack = program
+        self._has_glibcs_loader = bool(linker) and "musl" not in linker
+        tunables = os.environ.get("GLIBC_TUNABLES", "")
+        self.has_executable_stack = has_executable_stack or "rtld.execstack=2" in tunables
+        self._importer = Importer(stack, self._interpreter)
+        # Every file that some opening has brought in.
+        self.loaded: dict[str, None] = {}
+        self._causes: dict[object, tuple[Failure, list[str]]] = {}
+        self._absent: dict[str, None] = {}
+
+    def check(self) -> Iterator[Finding]:
+        if not self._has_glibcs_loader:
+            yield not_checked("whether libraries load, as this Python does not use glibc's loader")
+            return
+        self._note(self._installation.interpreter, self._start_failures)
+        packages = [each for each in self._stack.members if not self._stack.is_hidden(each)]
+        # A package that holds only libraries is judged as its users would load them.
+        for package in sorted(packages, key=lambda p: not self._importer.preloads(p).has_code):
+            self._check_package(package)
+            yield from self._built_for_another_python(package)
+        self._load_other_packages()
+        for failure, roots in self._causes.values():
+            yield describe(failure, roots, self._stack)
+        if self._is_here:
+            yield from self._check_cached()
+        if self._absent:
+            names = abridge(sorted(self._absent), 2)
+            yield not_checked(f"optional libraries that need {names}, which this machine lacks")
+
+    def check_built(self, path: str) -> Iterator[Finding]:
+        """For a library that has just been compiled."""
+        for failure in failures_in(self._interpreter.fork().open(path, False)):
+            yield describe(failure, [path], self._stack)
+
+    def _files(self, package: Package) -> list[NativeFile]:
+        """Those that this Python might load, with the ones that are libraries in name alone."""
+        version = self._installation.python_version.removeprefix("3.")
+        files = [
+            file
+            for file in self._stack.files_of(package)
+            if not _is_stub(file) and _python_of(file) in ("", version or _python_of(file))
+        ]
+        if package.is_conda:
+            return files
+        known = {file.path for file in self._stack.files_of(package)}
+        paths = (package.path_of(each) for each in package.files)
+        named = (path for path in paths if path not in known and LIBRARY_NAME.fullmatch(path))
+        return files + [NativeFile(path, True, "", []) for path in named if _is_rubbish(path)]
+
+    def _check_package(self, package: Package) -> None:
+        files = self._files(package)
+        outcomes = {file.path: self._try(package, file) for file in files}
+        variants: dict[str, list[bool]] = {}
+        for path, failures in outcomes.items():
+            variants.setdefault(_VARIANT.sub("", path), []).append(not failures)
+        for file in files:
+            failures = outcomes[file.path]
+            if not failures or os.path.realpath(file.path) in self._proven:
+                continue
+            is_optional = not self._importer.is_imported(package, file)
+            siblings = variants[_VARIANT.sub("", file.path)]
+            if is_optional and (any(siblings) or len(siblings) >= _MANY_VARIANTS):
+                continue
+            is_optional = is_optional or any(siblings)
+            kept = [each for each in failures if self._counts(package, file, each, is_optional)]
+            lacks_an_option = any(f.kind is Kind.NO_LIBRARY and f not in kept for f in failures)
+            if not (lacks_an_option and is_optional):
+                self._note(file.path, kept)
+
+    def _try(self, package: Package, file: NativeFile) -> list[Failure]:
+        if not file.is_library:
+            return failures_in(self._loader.new_process().start(file.path))
+        is_passive = not self._importer.preloads(package).has_code
+        if is_passive and os.path.realpath(file.path) in self.loaded:
+            return []
+        failures: list[Failure] = []
+        for user in (self._users_of(package) if is_passive else []) or [package]:
+            process = self._importer.after(user).fork()
+            failures = self._importer.open(package, process, file.path)
+            if not failures:
+                self._remember(process)
+                break
+        return failures
+
+    def _users_of(self, package: Package) -> list[Package]:
+        frameworks = [each for each in self._stack.gpu_packages if is_framework(each.name)]
+        return [each for each in frameworks if self._stack.files_of(each) and each is not package]
+
+    def _remember(self, process: Any) -> None:
+        self.loaded.update((_real_path(path), None) for path, _ in process.loaded())
+
+    def _counts(
+        self, package: Package, file: NativeFile, failure: Failure, is_optional: bool
+    ) -> bool:
+        is_ours = bool(self._stack.owner_of(failure.winner.path))
+        if failure.kind is Kind.NO_VERSION:
+            # The rule on glibc judges each file by itself, and another machine has other libraries.
+            return not failure.detail.startswith("GLIBC_") and (self._is_here or is_ours)
+        if failure.kind is Kind.NO_LIBRARY:
+            is_for_gpus = GPU_LIBRARY.fullmatch(failure.name)
+            is_wanted = is_for_gpus or (self._is_here and not is_optional)
+            if self._stack.is_whole and (is_wanted or failure.rival.path):
+                return True
+            self._absent[failure.name] = None
+            return False
+        if failure.kind is not Kind.NO_SYMBOL or failure.winner.path:
+            return True
+        symbols = failure.symbols
+        if not self._stack.is_whole:
+            symbols = [name for name in symbols if not name.lstrip("_").startswith("Py")]
+        # A plug-in takes symbols from whoever opens it, and a bridge from the framework at hand.
+        hosts = self._users_of(package) if is_optional else []
+        is_plugin = is_optional and not file.is_extension
+        if is_plugin or self._importer.preloads(package).shares_symbols:
+            hosts.append(package)
+        for library in (each for host in hosts for each in self._stack.files_of(host)):
+            symbols = symbols and self._loader.lacks(library.path, symbols)
+        return bool(symbols)
+
+    def _note(self, root: str, failures: list[Failure]) -> None:
+        # What is missing beside the first library is most often from the same release.
+        for failure in failures[:1]:
+            self._causes.setdefault(cause_of(failure, self._stack), (failure, []))[1].append(root)
+
+    def _load_other_packages(self) -> None:
+        """Their faults are not the GPU stack's, but they may bring a second LLVM in."""
+        for package in self._stack.packages:
+            if package in self._stack.members or package.is_conda:
+                continue
+            for file in self._stack.files_of(package):
+                if file.is_library and file.needed:
+                    self.loaded.update(
+                        (_real_path(path), None) for path in self._interpreter.reach(file.path)
+                    )
+
+    def _built_for_another_python(self, package: Package) -> Iterator[Finding]:
+        version = self._installation.python_version
+        tags = {file.path: _python_of(file) for file in self._stack.files_of(package)}
+        fits = any(f"3.{tag}" == version or "abi3" in path for path, tag in tags.items())
+        others = [path for path, tag in tags.items() if tag]
+        if others and not fits and version and self._stack.is_whole:
+            message = (
+                f"{others[0]} is for Python 3.{tags[others[0]]}, so {version} will not find it"
+            )
+            fix = f"Reinstall {package.name} with this Python."
+            yield Finding("refused-library", "error", message, tuple(others), fix)
+
+    def _check_cached(self) -> Iterator[Finding]:
+        """What Triton and PyTorch have compiled, perhaps on another machine with the same home."""
+        version = self._installation.python_version
+        stale: dict[object, tuple[Failure, list[str]]] = {}
+        for user, path in cached_libraries():
+            packages = [
+                p
+                for p in self._stack.gpu_packages
+                if p.name == user or (user == "triton" and native.is_triton(p.name))
+            ]
+            tag = _PYTHON_TAG.search(path)
+            if not packages or (tag and f"3.{tag[1]}" != version):
+                continue
+            process = self._importer.after(packages[0]).fork()
+            for failure in failures_in(process.open(path, False))[:1]:
+                stale.setdefault((user, failure.kind, failure.name), (failure, []))[1].append(path)
+        for failure, paths in stale.values():
+            finding = describe(failure, paths, self._stack)
+            folder = os.path.dirname(os.path.dirname(paths[0]))
+            fix = f"Empty {folder}, and do not share it between unlike machines or environments."
+            yield dataclasses.replace(finding, fix=fix)
+
+
+def _real_path(path: str) -> str:
+    return os.path.realpath(tidy(path))
+
+
+def _python_of(file: NativeFile) -> str:
+    tag = _PYTHON_TAG.search(file.name)
+    return tag[1] if tag else ""
+
+
+def _is_stub(file: NativeFile) -> bool:
+    return "/stubs/" in file.path
+
+
+def _is_rubbish(path: str) -> bool:
+    """Neither ELF nor a linker's script."""
+    try:
+        if not os.path.isfile(path):
+            return False
+        with open(path, "rb") as file:
+            head = file.read(256)
+    except OSError:
+        return False
+    return not head.startswith(b"\x7fELF") and not re.search(rb"(INPUT|GROUP) ?\(|ld script", head)

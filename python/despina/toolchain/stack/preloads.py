@@ -1,0 +1,76 @@
+"""What a package opens by hand as it is imported, as far as its source shows."""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from despina.toolchain.facts import Package
+from despina.toolchain.stack.members import NativeFile, importable_names
+
+_OPENS = re.compile(r"CDLL|LoadLibrary|load_library|dlopen|load_nvidia_dynamic_lib")
+_LIBRARY = re.compile(r"[\w+-][\w.+-]{0,80}\.so\b[\w.*\[\]-]*")
+_COMMENT = re.compile(r"(?m)^\s*#.*")
+# It builds the paths of NVIDIA's wheels itself, so any of their libraries may be loaded.
+_SEARCHES = re.compile(r"""["'/]nvidia["'/.]|import nvidia|pathfinder""")
+_LISTS = re.compile(r"glob|listdir|iterdir|walk\(|pathfinder")
+_LARGEST_SOURCE = 1 << 20
+
+
+@dataclass
+class Preloads:
+    # Each with whether its symbols become global, in the order of the source.
+    libraries: dict[str, bool] = field(default_factory=dict)
+    # Those of its extension modules that this code names.
+    modules: set[str] = field(default_factory=set)
+    has_code: bool = False
+    searches: bool = False
+    shares_symbols: bool = False
+    # PyTorch, from 2.6 on, preloads even when it has found its libraries without.
+    looks_at_what_is_mapped: bool = False
+
+
+def _sources(package: Package) -> Iterator[str]:
+    """Those near the top, where loading is done."""
+    for name in sorted(importable_names(package)):
+        folder = glob.escape(f"{package.root}/{name.replace('.', '/')}")
+        patterns = ["/__init__.py", ".py"] if name == "torch" else [".py", "/*.py", "/*/*.py"]
+        for pattern in patterns:
+            yield from sorted(glob.glob(folder + pattern))
+
+
+def _text_of(path: str) -> str:
+    try:
+        if not os.path.isfile(path):
+            return ""
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read(_LARGEST_SOURCE)
+    except OSError:
+        return ""
+
+
+def preloads_of(
+    package: Package, modules: set[str], libraries: dict[str, list[NativeFile]]
+) -> Preloads:
+    """`libraries` are those of all packages, by the part of their name before ".so"."""
+    preloads = Preloads()
+    for path in _sources(package):
+        source = _text_of(path)
+        preloads.has_code = preloads.has_code or bool(source.strip())
+        preloads.modules.update(name for name in modules - preloads.modules if name in source)
+        if not _OPENS.search(source):
+            continue
+        source = _COMMENT.sub("", source)
+        is_global = "RTLD_GLOBAL" in source
+        preloads.shares_symbols |= is_global
+        preloads.searches |= bool(_SEARCHES.search(source) and _LISTS.search(source))
+        preloads.looks_at_what_is_mapped |= "/proc/self/maps" in source
+        for pattern in _LIBRARY.findall(source):
+            for file in libraries.get(pattern.partition(".so")[0], []):
+                if fnmatch.fnmatchcase(file.name, pattern + "*"):
+                    preloads.libraries.setdefault(file.path, is_global)
+    return preloads
