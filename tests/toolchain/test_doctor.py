@@ -4,11 +4,11 @@ import functools
 import json
 import os
 import re
-import struct
 import subprocess
 import sys
 
 import pytest
+from stack_support import driver, install_driver
 from toolchain_support import (
     LLVM_SOURCE,
     OTHER_MACHINE,
@@ -28,26 +28,6 @@ import despina
 from despina.devices import why_unavailable
 from despina.toolchain import caches, children
 
-DRIVER = """
-int cuInit(unsigned flags) { return 0; }
-int cuDriverGetVersion(int* version) { *version = %d; return 0; }
-int cuDeviceGetCount(int* count) { *count = 1; return 0; }
-int cuDeviceGet(int* device, int index) { *device = index; return 0; }
-int cuDeviceGetName(char* name, int size, int device) { name[0] = 'G'; return 0; }
-int cuDeviceGetAttribute(int* out, int what, int gpu) { *out = what == 75 ? %d : %d; return 0; }
-"""
-
-
-def install_driver(machine, folder="drivers", cuda=12040, capability=(9, 0), cached=True):
-    path = write(machine.root / folder / "libcuda.so.1", library(DRIVER % (cuda, *capability)))
-    write(machine.root / "dev/nvidiactl")
-    if cached:
-        strings = f"libcuda.so.1\0/{folder}/libcuda.so.1\0".encode()
-        header = struct.pack("20sII20x", b"glibc-ld.so.cache1.1", 1, len(strings))
-        entry = struct.pack("iII12x", 0x303, 72, 72 + len("libcuda.so.1\0"))
-        write(machine.root / "etc/ld.so.cache", header + entry + strings)
-    return path
-
 
 def choices(outcome, tool):
     [line] = [each for each in outcome.messages("tool-choice") if each.startswith(f"{tool}")]
@@ -63,9 +43,7 @@ def test_this_machine_runs_a_kernel_on_each_device():
 
 
 def test_a_failed_trial_is_an_error(monkeypatch, tmp_path):
-    monkeypatch.setenv(
-        "DESPINA_LIBCUDA", str(write(tmp_path / "d.so", library(DRIVER % (13000, 9, 0))))
-    )
+    monkeypatch.setenv("DESPINA_LIBCUDA", str(write(tmp_path / "d.so", driver(13000))))
     outcome = run("doctor", "--json")
     assert "trial-kernel" in outcome.faults
     assert outcome.messages("trial-kernel")[1].startswith("a kernel on cuda:0")
@@ -123,7 +101,7 @@ def test_an_override_that_is_unfit(machine, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("driver", "faults"),
+    ("traits", "faults"),
     [
         ({}, []),
         ({"cuda": 12030}, ["ptx-version"]),
@@ -131,9 +109,9 @@ def test_an_override_that_is_unfit(machine, monkeypatch, tmp_path):
         ({"capability": (12, 1)}, ["unsupported-gpu"]),
     ],
 )
-def test_triton_against_the_driver_and_the_gpu(machine, driver, faults):
+def test_triton_against_the_driver_and_the_gpu(machine, traits, faults):
     machine.install(triton_files())
-    install_driver(machine, **driver)
+    install_driver(machine, **traits)
     outcome = machine.doctor()
     assert outcome.faults == faults and "GPU 0: G (sm_" in outcome.only("machine")["message"]
 
@@ -155,10 +133,10 @@ def test_only_blackwell_needs_the_second_ptxas(machine, monkeypatch, tmp_path, s
 
 def test_nixos_has_no_ldconfig(machine, monkeypatch):
     machine.install(triton_files())
-    driver = install_driver(machine, "run/opengl-driver/lib", cached=False)
+    found = install_driver(machine, "run/opengl-driver/lib", cached=False)
     (machine.root / "sbin/ldconfig").unlink()
     assert "/sbin/ldconfig" in machine.doctor().only("missing-driver")["fix"]
-    monkeypatch.setenv("TRITON_LIBCUDA_PATH", str(driver.parent))
+    monkeypatch.setenv("TRITON_LIBCUDA_PATH", str(found.parent))
     assert machine.doctor().is_clean
 
 
@@ -176,13 +154,13 @@ def test_a_gpu_without_a_library(machine):
 
 
 def test_a_stub_ahead_of_the_driver(machine, monkeypatch, tmp_path):
-    driver = install_driver(machine)
+    found = install_driver(machine)
     stub = write(
         tmp_path / "copied/libcuda.so.1", library("int cuInit(void) { return 34; }", "-O2")
     )
     monkeypatch.setenv("LD_LIBRARY_PATH", str(stub.parent))
     outcome = machine.doctor()
-    assert outcome.faults == ["stub-driver"] and f"Despina: {driver}" in choices(outcome, "libcuda")
+    assert outcome.faults == ["stub-driver"] and f"Despina: {found}" in choices(outcome, "libcuda")
 
 
 def test_a_driver_that_crashes(machine):
