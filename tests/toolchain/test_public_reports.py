@@ -113,18 +113,24 @@ def jax_meets_an_older_cudnn_than_it_was_built_with(machine, broken, patch):
     return "cuDNN"
 
 
-@report()
+@report(needs_a_trial=True)
 def an_older_cudnn_with_the_same_functions_comes_first(machine, broken, patch):
     def cudnn(version):
         return shared("libcudnn.so.8", more=f"long cudnnGetVersion(void) {{ return {version}; }}")
 
+    code = """class backends:
+    class cudnn:
+        def version():
+            if ctypes.CDLL("libcudnn.so.8").cudnnGetVersion() < 8300:
+                raise RuntimeError("cuDNN version incompatibility")
+"""
     cuda = shared("libtorch_cuda.so", "", "cudnnGetVersion", [cudnn(8302)], runpath=".")
-    machine.install(torch({"libtorch_cuda.so": cuda, "libcudnn.so.8": cudnn(8302)}))
+    machine.install(torch({"libtorch_cuda.so": cuda, "libcudnn.so.8": cudnn(8302)}, code=code))
     name, number = ("8.0.3", 8003) if broken else ("8.4.0", 8400)
     other = write(machine.root / f"apps/cudnn/libcudnn.so.{name}", cudnn(number))
     other.with_name("libcudnn.so.8").symlink_to(other.name)
     patch.setenv("LD_LIBRARY_PATH", str(other.parent))
-    return "libcudnn.so.8"
+    return "cuDNN"
 
 
 @report()
@@ -151,7 +157,8 @@ def torch_preloads_the_runtime_of_another_cuda(machine, broken, patch):
 try:
     ctypes.CDLL(__path__[0] + "/lib/" + "libtorch_global_deps" + ".so", ctypes.RTLD_GLOBAL)
 except OSError:
-    found = (glob.glob(f"{each}/nvidia/cuda_runtime/lib/" + "libcudart.so.*[0-9]") for each in sys.path)
+    pattern = "libcudart.so.*[0-9]"
+    found = (glob.glob(f"{each}/nvidia/cuda_runtime/lib/{pattern}") for each in sys.path)
     ctypes.CDLL(next(filter(None, found))[0])
     ctypes.CDLL(__path__[0] + "/lib/" + "libtorch_global_deps" + ".so", ctypes.RTLD_GLOBAL)
 """
@@ -195,10 +202,16 @@ def torchvision_is_for_another_cuda_than_torch(machine, broken, patch):
 @report(needs_a_trial=True)
 def torch_was_built_for_numpy_1(machine, broken, patch):
     machine.install(package("numpy", "2.1.2" if broken else "1.26.4", {"numpy/__init__.py": ""}))
-    warning = "import warnings; warnings.warn('Failed to initialize NumPy: _ARRAY_API not found')"
-    code = warning if broken else ""
+    code = """import types, warnings
+warnings.warn("Failed to initialize NumPy: _ARRAY_API not found")
+def refuse():
+    raise RuntimeError("Numpy is not available")
+def ones(size):
+    return types.SimpleNamespace(numpy=refuse)
+"""
+    code = code if broken else ""
     machine.install(torch({"libtorch.so": shared("libtorch.so")}, "2.2.2", code=code))
-    return "NumPy"
+    return "Numpy"
 
 
 @report(needs_a_trial=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import itertools
 import json
 import os
@@ -30,19 +31,28 @@ def _triton_cache() -> str:
     return os.environ.get("TRITON_CACHE_DIR") or os.path.join(triton_home(), "cache")
 
 
-def cached_libraries() -> Iterator[tuple[str, str]]:
-    """A sample of those that Triton and PyTorch have compiled, each after the name of its user."""
-    inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(
-        tempfile.gettempdir(), f"torchinductor_{os.environ.get('USER', '')}"
-    )
+def downloaded_build_tools() -> list[str]:
+    """The programs in the LLVMs that builds of Triton have fetched, which the next will run."""
+    return sorted(glob.glob(f"{glob.escape(triton_home())}/llvm/*/bin/*-tblgen"))
+
+
+def cached_libraries(torch_build: str) -> Iterator[tuple[str, str]]:
+    """A sample of those that Triton and PyTorch have compiled, each after the name of its user.
+
+    PyTorch keeps those of each Python and CUDA apart, under a name such as "py312_cu128".
+    """
+    user = os.environ.get("LOGNAME") or os.environ.get("USER", "")
+    usual = f"{tempfile.gettempdir()}/torchinductor_{user}"
+    inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR", usual)
     folders = [("triton", _triton_cache())]
     folders += [("triton", device.path) for device in _sample(f"{inductor}/triton", 16)]
-    if named := os.environ.get("TORCH_EXTENSIONS_DIR"):
-        folders.append(("torch", named))
-    for user, folder in folders:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    extensions = f"{home}/torch_extensions/{torch_build}"
+    folders.append(("torch", os.environ.get("TORCH_EXTENSIONS_DIR", extensions)))
+    for owner, folder in folders:
         for entry in _sample(folder, MOST_ENTRIES):
             names = (file.path for file in _sample(entry.path, 32))
-            yield from ((user, path) for path in names if path.endswith(".so"))
+            yield from ((owner, path) for path in names if path.endswith(".so"))
 
 
 def _inspect(user: str, folder: str) -> CacheFolder:

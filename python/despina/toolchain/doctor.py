@@ -46,14 +46,14 @@ def doctor(arguments: argparse.Namespace, report: Report) -> None:
     environment = Environment(package_folders=about["folders"], prefix=about["prefix"])
     installation = Installation(about["prefix"], about["folders"], about["program"])
     with ThreadPoolExecutor() as pool:
-        to_import = [] if arguments.no_trials else about["folders"]
-        importing = pool.submit(imports.import_each, python, to_import)
         starting_driver = pool.submit(_start_driver, environment)
         starting_hip = pool.submit(start_hip, environment)
         starting_opencl = pool.submit(start_opencl, environment)
         scanning = pool.submit(Judge, Unit(), installation, environment)
         driver, amd = starting_driver.result(), starting_hip.result()
         target = driver.gpus[0]["target"] if driver.gpus else ""
+        to_import = [] if arguments.no_trials else about["folders"]
+        importing = pool.submit(imports.import_each, python, to_import, target)
         survey = native.survey(environment, target, amd.processors)
         choices = choices_in(survey)
         opencl = starting_opencl.result()
@@ -75,7 +75,7 @@ def doctor(arguments: argparse.Namespace, report: Report) -> None:
     outcomes = [f"  {each.name}: {'failed' if each.fault else 'imports'}" for each in imported]
     if outcomes:
         report.describe("imports", ["Imports", *outcomes])
-    report.add(imports.findings_of(imported, python, has_driver=bool(driver.path)))
+    report.add(imports.findings_of(imported, python, target))
     try_import_orders(report, python, judge.inventory.llvm_clashes(), environment)
     try_kernels(report, choices, driver, amd, opencl)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -33,7 +34,8 @@ class Import:
     libraries: list[str] = field(default_factory=list)
 
 
-def import_each(python: str, folders: list[str]) -> list[Import]:
+def import_each(python: str, folders: list[str], gpu: str) -> list[Import]:
+    """`gpu` names NVIDIA's GPU, if there is one to try them on."""
     imports = []
     for name in _MODULES:
         path = next(filter(None, (module_in(folder, name) for folder in folders)), "")
@@ -42,7 +44,7 @@ def import_each(python: str, folders: list[str]) -> list[Import]:
 
     def attempt(each: Import) -> None:
         try:
-            answer = children.ask(python, "import_module", _MODULES[each.name], limit=LIMIT)
+            answer = children.ask(python, "import_module", _MODULES[each.name], gpu, limit=LIMIT)
             each.libraries = answer["libraries"]
         except ChildFailed as error:
             each.fault, each.output = str(error), error.output
@@ -52,16 +54,18 @@ def import_each(python: str, folders: list[str]) -> list[Import]:
     return imports
 
 
-def findings_of(imports: list[Import], python: str, has_driver: bool) -> Iterator[Finding]:
+def findings_of(imports: list[Import], python: str, gpu: str) -> Iterator[Finding]:
     """Those that fail alike, as all do when PyTorch does, make one finding."""
     by_fault: dict[str, list[Import]] = {}
     for each in imports:
-        if not has_driver and "libcuda.so.1: cannot open" in each.output:
+        if not gpu and "libcuda.so.1: cannot open" in each.output:
             yield not_checked(f"whether {each.name} can be imported, as that takes the driver")
         elif each.fault:
             by_fault.setdefault(each.fault, []).append(each)
     for fault, failed in by_fault.items():
-        message = f"importing {' or '.join(each.name for each in failed)} {fault}"
-        again = f"{python} -c 'import {_MODULES[failed[0].name]}'"
+        message = f"a trial import of {' or '.join(each.name for each in failed)} {fault}"
+        again = shlex.join(
+            [python, children.PROBES, "import_module", _MODULES[failed[0].name], gpu]
+        )
         fix = f"Mend any other fault first; `{again}` shows the whole error."
         yield Finding("failed-import", "error", message, tuple(each.path for each in failed), fix)

@@ -21,6 +21,19 @@ class Installation:
     # Empty if there is none that could start here. The folders may then hold only part of a stack.
     interpreter: str = ""
 
+    def editable_packages(self) -> list[str]:
+        """The folders, in checkouts, that `pip install -e` has made importable."""
+        found = []
+        for site in map(glob.escape, self.folders):
+            for finder in glob.glob(f"{site}/__editable__*finder.py"):
+                mapping = re.search(r"(?m)^MAPPING\b.*", _text(finder))
+                found += re.findall(r": '(/[^']+)'", mapping[0] if mapping else "")
+            for origin in glob.glob(f"{site}/*.dist-info/direct_url.json"):
+                if re.search(r'"editable":\s*true', _text(origin)):
+                    names = _text(f"{os.path.dirname(origin)}/top_level.txt").split()
+                    found += [f"{folder}/{name}" for folder in self.folders for name in names]
+        return [each for each in dict.fromkeys(found) if os.path.isfile(f"{each}/__init__.py")]
+
     @property
     def python_version(self) -> str:
         """Such as "3.12" or "3.13t". Empty if no folder's name says."""
@@ -86,6 +99,7 @@ def scan_the_rest(unit: Unit, installation: Installation) -> None:
     scanner = Scanner(on_unit=None)
     if is_environment(installation.prefix):
         scanner.add_folders(unit, installation.prefix)
+    scanner.add_folders(unit, *installation.editable_packages())
     for folder in installation.folders:
         inside = glob.escape(folder)
         if _SITE.fullmatch(folder) or glob.glob(f"{inside}/*.dist-info"):

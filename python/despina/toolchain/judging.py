@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import glob
 import os
 import platform
 from collections.abc import Iterable
 from typing import Any
 
-from despina.toolchain.caches import triton_home
+from despina.toolchain.caches import downloaded_build_tools
 from despina.toolchain.facts import Destination, Environment, Host, Origin
 from despina.toolchain.installation import Installation, scan_the_rest
 from despina.toolchain.report import Finding, check, not_checked
@@ -56,7 +55,9 @@ class Judge:
                 destination, has_executable_stack=loading.has_executable_stack
             )
             if destination.is_here:
-                self._borrow([*loading.loaded, *_downloaded_build_tools()])
+                self._borrow(
+                    [*loading.loaded, *loading.reached_by_others(), *downloaded_build_tools()]
+                )
         elif stack.members:
             message = "whether the packages load and their files are whole, as none is installed"
             findings.append(not_checked(message, "Audit an environment that holds them."))
@@ -82,8 +83,3 @@ class Judge:
                         self.inventory.add_file(Origin(path, container), file.fileno(), False)
             except OSError as error:
                 self._unit.problem(path, f"cannot be read: {error.strerror}")
-
-
-def _downloaded_build_tools() -> list[str]:
-    """The programs in the LLVMs that builds of Triton have fetched, which the next will run."""
-    return sorted(glob.glob(f"{glob.escape(triton_home())}/llvm/*/bin/*-tblgen"))

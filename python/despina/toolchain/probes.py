@@ -7,7 +7,8 @@ only the standard library, as the interpreter in question may lack Despina.
 from __future__ import annotations
 
 import ctypes
-import importlib
+import glob
+import importlib.util
 import json
 import os
 import sys
@@ -56,8 +57,29 @@ def _describe_gpu(driver: ctypes.CDLL, index: int) -> dict[str, str]:
     return {"name": name.value.decode(errors="replace"), "target": f"sm_{major.value}{minor.value}"}
 
 
-def import_module(name: str) -> dict[str, Any]:
-    importlib.import_module(name)
+def _use_torch(torch: Any, has_gpu: bool) -> None:
+    """These compare what it was built against with what it has met."""
+    if hasattr(torch, "backends"):
+        torch.backends.cudnn.version()
+    if hasattr(torch, "ones") and importlib.util.find_spec("numpy"):
+        torch.ones(1).numpy()
+    if hasattr(torch, "ones") and has_gpu and torch.version.cuda:
+        square = torch.ones(8, 8, device="cuda")
+        (square @ square).sum().item()
+
+
+def _use_jax(jax: Any, has_gpu: bool) -> None:
+    """Its plug-in starts, and checks NVIDIA's libraries, only when a device is asked for."""
+    plugins = (glob.glob(f"{glob.escape(folder)}/jax_plugins/xla_cuda*") for folder in sys.path)
+    if has_gpu and hasattr(jax, "devices") and any(plugins):
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        jax.devices("cuda")
+
+
+def import_module(name: str, gpu: str) -> dict[str, Any]:
+    module = importlib.import_module(name)
+    if name in ("torch", "jax"):
+        (_use_torch if name == "torch" else _use_jax)(module, bool(gpu))
     with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as maps:
         paths = {line.rstrip("\n").split(None, 5)[-1] for line in maps if ".so" in line}
     return {"libraries": sorted(paths)}

@@ -25,7 +25,7 @@ RULES_IN_PYTHON = (
     *("changed-file", "checksum-mismatch", "conflicting-packages", "cpu-only-build"),
     *("failed-import", "hidden-package", "missing-file", "missing-headers", "missing-library"),
     *("missing-requirement", "missing-symbol", "refused-library", "requirement-mismatch"),
-    *("trial-kernel", "unsafe-archive"),
+    *("shadowed-library", "trial-kernel", "unsafe-archive"),
 )
 _MOST_OF_ONE_RULE = 3
 

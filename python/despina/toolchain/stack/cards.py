@@ -48,6 +48,7 @@ def check(stack: Stack, destination: Destination, knows_the_machine: bool) -> It
     for package, release in releases.items():
         if cuda and _numbers(release)[0] > _numbers(cuda)[0]:
             yield _needs_a_newer_driver(package, release, driver, cuda)
+    yield from _unlike_torch(stack, releases)
     if destination.gpus and stack.installation:
         for gpu in destination.gpus:
             yield from _check_gpu(stack, packages, gpu, cuda)
@@ -88,7 +89,7 @@ def cuda_release(stack: Stack, package: Package) -> str:
         return match[1]
     # A package may hold a build for each of several releases.
     needed = (name for file in stack.files_of(package) for name in file.needed)
-    majors = (re.fullmatch(r"libcudart\.so\.(\d\d)\b.*", name) for name in needed)
+    majors = (re.fullmatch(r"libcudart\b.*\.so\.(\d\d)\b.*", name) for name in needed)
     return min((match[1] for match in majors if match), default="")
 
 
@@ -99,6 +100,19 @@ def _needs_a_newer_driver(package: Package, release: str, driver: str, cuda: str
         f"or install a build of {package.name} for CUDA {_numbers(cuda)[0]}."
     )
     return Finding("driver-version", "error", message, (package.path,), fix)
+
+
+def _unlike_torch(stack: Stack, releases: dict[Package, str]) -> Iterator[Finding]:
+    """Its companions then refuse to start, and a requirement cannot name a build."""
+    torch = next(iter(stack.named("torch")), None)
+    if torch is None or torch not in releases or not stack.installation:
+        return
+    for package, release in releases.items():
+        is_companion = package.name in ("torchvision", "torchaudio")
+        if is_companion and _numbers(release)[0] != _numbers(releases[torch])[0]:
+            message = f"{package} is built for CUDA {release}, but {torch} for {releases[torch]}"
+            fix = "Install both from the same index."
+            yield Finding("requirement-mismatch", "error", message, (package.path, torch.path), fix)
 
 
 def _flags_in(path: str) -> set[Code]:

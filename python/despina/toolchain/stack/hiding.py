@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 
 from despina.toolchain.facts import Package
@@ -41,9 +42,11 @@ def check(stack: Stack) -> Iterator[Finding]:
     for package in stack.members:
         home = os.path.realpath(package.root)
         for name in sorted(importable_names(package)):
-            if name in ("test", "tests", "tools") or not module_in(home, name):
+            if name in ("test", "tests", "tools"):
                 continue
-            if path := _first_in(folders[: folders.index(home)], name):
+            if not module_in(home, name):
+                yield from _hidden_by_its_checkout(package, name, folders)
+            elif path := _first_in(folders[: folders.index(home)], name):
                 other = owners.get((os.path.dirname(path), name))
                 yield from _hidden(stack, package, path, other)
             elif package in stack.gpu_packages and os.getcwd() not in folders:
@@ -79,6 +82,17 @@ def _hidden_by_working_folder(package: Package, name: str) -> Iterator[Finding]:
         yield Finding(
             _RULE, "warning", message, (path, package.path), "Rename it, or work elsewhere."
         )
+
+
+def _hidden_by_its_checkout(package: Package, name: str, folders: list[str]) -> Iterator[Finding]:
+    """An editable install's finder is asked last, so even a bare folder of its name comes first."""
+    has_finder = any(re.fullmatch(r"__editable__.*finder\.py", file.name) for file in package.files)
+    places = [os.getcwd(), *folders]
+    bare = [f"{folder}/{name}" for folder in places if os.path.isdir(f"{folder}/{name}")]
+    if has_finder and bare and not _first_in(places, name):
+        message = f"{bare[0]} hides the editable {package}: `import {name}` gives an empty package"
+        fix = "Rename that folder, or work elsewhere."
+        yield Finding(_RULE, "warning", message, (bare[0], package.path), fix)
 
 
 def _leftovers(stack: Stack, folders: list[str]) -> Iterator[Finding]:

@@ -9,10 +9,20 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from despina.toolchain.caches import cached_libraries
+from despina.toolchain.caches import cached_libraries, downloaded_build_tools
 from despina.toolchain.facts import Destination, Environment, Package, native
 from despina.toolchain.report import Finding, abridge, not_checked
-from despina.toolchain.stack.failures import Failure, Kind, cause_of, describe, failures_in, tidy
+from despina.toolchain.stack import displaced
+from despina.toolchain.stack.cards import cuda_release
+from despina.toolchain.stack.failures import (
+    Failure,
+    Kind,
+    Place,
+    cause_of,
+    describe,
+    failures_in,
+    tidy,
+)
 from despina.toolchain.stack.importing import Importer
 from despina.toolchain.stack.members import GPU_LIBRARY, NativeFile, Stack, is_framework
 from despina.toolchain.stack.records import LIBRARY_NAME
@@ -50,9 +60,12 @@ class Loading:
         self._has_glibcs_loader = bool(linker) and "musl" not in linker
         tunables = os.environ.get("GLIBC_TUNABLES", "")
         self.has_executable_stack = has_executable_stack or "rtld.execstack=2" in tunables
+        torches = stack.named("torch")
+        self._torchs_cuda = cuda_release(stack, torches[0]) if torches else ""
         self._importer = Importer(stack, self._interpreter)
         # Every file that some opening has brought in.
-        self.loaded: dict[str, None] = {}
+        self.loaded: dict[str, Place] = {}
+        self._met: set[str] = set()
         self._causes: dict[object, tuple[Failure, list[str]]] = {}
         self._absent: dict[str, None] = {}
 
@@ -66,10 +79,15 @@ class Loading:
         for package in sorted(packages, key=lambda p: not self._importer.preloads(p).has_code):
             self._check_package(package)
             yield from self._built_for_another_python(package)
-        self._load_other_packages()
+        for tool in downloaded_build_tools() if self._is_here else ():
+            if self._loader.program(tool):
+                failures = failures_in(self._loader.new_process().start(tool))
+                self._note(tool, [each for each in failures if not _is_glibcs(each)])
         for failure, roots in self._causes.values():
             yield describe(failure, roots, self._stack)
         if self._is_here:
+            blamed = {os.path.realpath(each.winner.path) for each, _ in self._causes.values()}
+            yield from displaced.check(self._stack, list(self.loaded.values()), blamed)
             yield from self._check_cached()
         if self._absent:
             names = abridge(sorted(self._absent), 2)
@@ -107,13 +125,18 @@ class Loading:
                 continue
             is_optional = not self._importer.is_imported(package, file)
             siblings = variants[_VARIANT.sub("", file.path)]
-            if is_optional and (any(siblings) or len(siblings) >= _MANY_VARIANTS):
+            is_spare = any(siblings) or len(siblings) >= _MANY_VARIANTS
+            if is_optional and is_spare and not self._is_for_torchs_cuda(file):
                 continue
             is_optional = is_optional or any(siblings)
             kept = [each for each in failures if self._counts(package, file, each, is_optional)]
             lacks_an_option = any(f.kind is Kind.NO_LIBRARY and f not in kept for f in failures)
             if not (lacks_an_option and is_optional):
                 self._note(file.path, kept)
+
+    def _is_for_torchs_cuda(self, file: NativeFile) -> bool:
+        tag = re.search(r"cu(?:da)?(\d{2,3})\.so", file.name)
+        return tag is not None and tag[1] == self._torchs_cuda.replace(".", "")
 
     def _try(self, package: Package, file: NativeFile) -> list[Failure]:
         if not file.is_library:
@@ -135,15 +158,18 @@ class Loading:
         return [each for each in frameworks if self._stack.files_of(each) and each is not package]
 
     def _remember(self, process: Any) -> None:
-        self.loaded.update((_real_path(path), None) for path, _ in process.loaded())
+        for path, origin in process.loaded():
+            if path not in self._met:
+                self._met.add(path)
+                self.loaded.setdefault(os.path.realpath(path), Place(tidy(path), origin))
 
     def _counts(
         self, package: Package, file: NativeFile, failure: Failure, is_optional: bool
     ) -> bool:
         is_ours = bool(self._stack.owner_of(failure.winner.path))
         if failure.kind is Kind.NO_VERSION:
-            # The rule on glibc judges each file by itself, and another machine has other libraries.
-            return not failure.detail.startswith("GLIBC_") and (self._is_here or is_ours)
+            # Another machine has other libraries of its own.
+            return not _is_glibcs(failure) and (self._is_here or is_ours)
         if failure.kind is Kind.NO_LIBRARY:
             is_for_gpus = GPU_LIBRARY.fullmatch(failure.name)
             is_wanted = is_for_gpus or (self._is_here and not is_optional)
@@ -170,16 +196,12 @@ class Loading:
         for failure in failures[:1]:
             self._causes.setdefault(cause_of(failure, self._stack), (failure, []))[1].append(root)
 
-    def _load_other_packages(self) -> None:
-        """Their faults are not the GPU stack's, but they may bring a second LLVM in."""
+    def reached_by_others(self) -> Iterator[str]:
+        """Other packages' faults are not the GPU stack's, but they may bring a second LLVM in."""
         for package in self._stack.packages:
-            if package in self._stack.members or package.is_conda:
-                continue
-            for file in self._stack.files_of(package):
-                if file.is_library and file.needed:
-                    self.loaded.update(
-                        (_real_path(path), None) for path in self._interpreter.reach(file.path)
-                    )
+            if package not in self._stack.members and not package.is_conda:
+                for file in self._stack.files_of(package):
+                    yield from map(tidy, self._interpreter.reach(file.path))
 
     def _built_for_another_python(self, package: Package) -> Iterator[Finding]:
         version = self._installation.python_version
@@ -197,7 +219,8 @@ class Loading:
         """What Triton and PyTorch have compiled, perhaps on another machine with the same home."""
         version = self._installation.python_version
         stale: dict[object, tuple[Failure, list[str]]] = {}
-        for user, path in cached_libraries():
+        torch_build = f"py{version}_cu{self._torchs_cuda}".replace(".", "")
+        for user, path in cached_libraries(torch_build):
             packages = [
                 p
                 for p in self._stack.gpu_packages
@@ -216,8 +239,9 @@ class Loading:
             yield dataclasses.replace(finding, fix=fix)
 
 
-def _real_path(path: str) -> str:
-    return os.path.realpath(tidy(path))
+def _is_glibcs(failure: Failure) -> bool:
+    """The rule on glibc's versions judges each file by itself."""
+    return failure.kind is Kind.NO_VERSION and failure.detail.startswith("GLIBC_")
 
 
 def _python_of(file: NativeFile) -> str:

@@ -64,6 +64,9 @@ class Stack:
         self._by_name: dict[str, list[Package]] = defaultdict(list)
         self._files: dict[Package, list[NativeFile]] = defaultdict(list)
         self._owners: dict[str, Package] = {}
+        self._sites = list(installation.folders) if installation else []
+        if installation and self.is_whole:
+            self._sites += map(os.path.dirname, installation.editable_packages())
         self._assign_files()
         for package in self.packages:
             self._by_name[package.name].append(package)
@@ -89,7 +92,8 @@ class Stack:
     def is_hidden(self, package: Package) -> bool:
         """By one of its name in an earlier folder."""
         first = self.named(package.name)[0]
-        return self.is_whole and not package.is_conda and first.root != package.root
+        is_recorded = bool(package.version) and not package.is_conda
+        return self.is_whole and is_recorded and first.root != package.root
 
     def _importable(self, packages: list[Package]) -> list[Package]:
         if not self.installation:
@@ -117,15 +121,16 @@ class Stack:
                 self._files[owner].append(file)
 
     def _package_folder(self, path: str) -> str:
-        sites = self.installation.folders if self.installation else []
-        site = max((each for each in sites if path.startswith(each + "/")), key=len, default="")
+        site = max(
+            (each for each in self._sites if path.startswith(each + "/")), key=len, default=""
+        )
         if not site or site.endswith("/lib-dynload") or os.path.exists(f"{site}/os.py"):
             return ""
         name = _top_level(path[len(site) + 1 :])
         return f"{site}/{name.replace('.', '/')}" if name else ""
 
     def _unrecorded(self, folder: str) -> Package:
-        """Stands for a package that was copied in, or whose metadata is lost."""
+        """Stands for a package that was copied in, or whose metadata lies elsewhere."""
         root, name = posixpath.split(folder)
         if posixpath.basename(root) in _NAMESPACES:
             root, namespace = posixpath.split(root)
@@ -167,6 +172,7 @@ def importable_names(package: Package) -> set[str]:
     """Its top-level packages and modules. Those in a shared namespace have a dot."""
     if package.is_conda:
         return set()
-    names = {_top_level(file.name) for file in package.files} - {""}
+    names = {_top_level(file.name) for file in package.files}
+    names = {name for name in names if name and not name.startswith("__editable__")}
     guess = "triton" if native.is_triton(package.name) else package.name.replace("-", "_")
     return names or package.top_levels or {guess}

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import fnmatch
 import glob
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from despina.toolchain.facts import Package
 from despina.toolchain.stack.members import NativeFile, importable_names
@@ -58,8 +58,7 @@ def preloads_of(
 ) -> Preloads:
     """`libraries` are those of all packages, by the part of their name before ".so"."""
     preloads = Preloads()
-    for path in _sources(package):
-        source = _text_of(path)
+    for source in map(_text_of, _sources(package)):
         preloads.has_code = preloads.has_code or bool(source.strip())
         preloads.modules.update(name for name in modules - preloads.modules if name in source)
         if not _OPENS.search(source):
@@ -67,10 +66,19 @@ def preloads_of(
         source = _COMMENT.sub("", source)
         is_global = "RTLD_GLOBAL" in source
         preloads.shares_symbols |= is_global
-        preloads.searches |= bool(_SEARCHES.search(source) and _LISTS.search(source))
+        names = _LIBRARY.findall(source)
+        is_blind = not any("*" in name for name in names)
+        preloads.searches |= bool(is_blind and _SEARCHES.search(source) and _LISTS.search(source))
         preloads.looks_at_what_is_mapped |= "/proc/self/maps" in source
-        for pattern in _LIBRARY.findall(source):
-            for file in libraries.get(pattern.partition(".so")[0], []):
-                if fnmatch.fnmatchcase(file.name, pattern + "*"):
-                    preloads.libraries.setdefault(file.path, is_global)
+        for pattern in names:
+            candidates = libraries.get(pattern.partition(".so")[0], [])
+            paths = [each.path for each in candidates if fnmatchcase(each.name, pattern + "*")]
+            if "*" in pattern:  # A search by pattern ends at the first folder with a match.
+                paths = [path for path in paths if _site_of(path) == _site_of(paths[0])]
+            for path in paths:
+                preloads.libraries.setdefault(path, is_global)
     return preloads
+
+
+def _site_of(path: str) -> str:
+    return path.rpartition("/nvidia/")[0]
