@@ -33,6 +33,13 @@ def test_the_pin_exists_for_ubuntu_only(checkout, mirror, server):
     assert check(checkout, server.url, *BOTH).is_clean
 
 
+@pytest.mark.parametrize(("version", "is_known"), [("3.9.1", True), ("4.0.0", False)])
+def test_a_release_newer_than_any_known(checkout, mirror, version, is_known):
+    write(checkout / "python/triton/__init__.py", f"__version__ = '{version}'\n")
+    outcome = check(checkout, mirror)
+    assert outcome.is_clean and bool(outcome.messages("unknown-release")) != is_known
+
+
 @pytest.mark.parametrize("kept", [0, 0.5, 0.99])
 @pytest.mark.parametrize("ending", [".tar.gz", ".tar.xz", ".zip"])
 def test_an_empty_or_cut_file_is_no_artifact(checkout, mirror, server, ending, kept):

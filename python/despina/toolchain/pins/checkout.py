@@ -75,8 +75,10 @@ class Checkout:
     @cached_property
     def version(self) -> tuple[int, ...]:
         """Empty if the tree does not say."""
-        source = self.text("python/triton/__init__.py") + self.scripts
-        match = re.search(r"""(?i:version_*)\s*=\s*["']([23])\.(\d{1,2})\.\d""", source)
+        own = self.text("python/triton/__init__.py")
+        match = re.search(r"""__version__\s*=\s*["'](\d{1,2})\.(\d{1,2})\.\d""", own)
+        pattern = r"""(?i:version_*)\s*=\s*["']([23])\.(\d{1,2})\.\d"""
+        match = match or re.search(pattern, self.scripts)
         return (int(match[1]), int(match[2])) if match else ()
 
     def install_requirements(self) -> tuple[str, list[str]]:

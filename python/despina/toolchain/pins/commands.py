@@ -168,7 +168,7 @@ def _as_package(checkout: Checkout) -> Package:
     path, lines = checkout.install_requirements()
     names = (re.split(r"[^\w.-]", line.strip())[0] for line in lines)
     requirements = [Requirement(normalise(name)) for name in names]
-    return Package(path, "triton", requirements=requirements)
+    return Package(path, "triton", ".".join(map(str, checkout.version)), requirements=requirements)
 
 
 def _matrix(plan: Plan, outcomes: Outcomes) -> str:

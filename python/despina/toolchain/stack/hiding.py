@@ -41,11 +41,11 @@ def check(stack: Stack) -> Iterator[Finding]:
     }
     for package in stack.members:
         home = os.path.realpath(package.root)
-        for name in sorted(importable_names(package)):
+        for name in sorted(importable_names(package)) if home in folders else ():
             if name in ("test", "tests", "tools"):
                 continue
             if not module_in(home, name):
-                yield from _hidden_by_its_checkout(package, name, folders)
+                yield from _hidden_editable(stack, package, name, folders)
             elif path := _first_in(folders[: folders.index(home)], name):
                 other = owners.get((os.path.dirname(path), name))
                 yield from _hidden(stack, package, path, other)
@@ -84,15 +84,21 @@ def _hidden_by_working_folder(package: Package, name: str) -> Iterator[Finding]:
         )
 
 
-def _hidden_by_its_checkout(package: Package, name: str, folders: list[str]) -> Iterator[Finding]:
-    """An editable install's finder is asked last, so even a bare folder of its name comes first."""
-    has_finder = any(re.fullmatch(r"__editable__.*finder\.py", file.name) for file in package.files)
+def _hidden_editable(
+    stack: Stack, package: Package, name: str, folders: list[str]
+) -> Iterator[Finding]:
+    """Its finder is asked last, so even a bare folder of its name comes first."""
+    assert stack.installation
+    if not any(re.fullmatch(r"__editable__.*finder\.py", file.name) for file in package.files):
+        return
     places = [os.getcwd(), *folders]
-    bare = [f"{folder}/{name}" for folder in places if os.path.isdir(f"{folder}/{name}")]
-    if has_finder and bare and not _first_in(places, name):
-        message = f"{bare[0]} hides the editable {package}: `import {name}` gives an empty package"
-        fix = "Rename that folder, or work elsewhere."
-        yield Finding(_RULE, "warning", message, (bare[0], package.path), fix)
+    bare = (f"{folder}/{name}" for folder in places if os.path.isdir(f"{folder}/{name}"))
+    path = _first_in(places, name) or next(bare, "")
+    own = map(os.path.realpath, stack.installation.editable_packages())
+    if path and not is_despinas_triton(path) and os.path.realpath(path) not in own:
+        message = f"{path} hides the editable install of {package}"
+        fix = "Rename it, take it off Python's path, or work elsewhere."
+        yield Finding(_RULE, "warning", message, (path, package.path), fix)
 
 
 def _leftovers(stack: Stack, folders: list[str]) -> Iterator[Finding]:

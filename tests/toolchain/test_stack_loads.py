@@ -1,0 +1,211 @@
+"""Every native file of the stack must load. Each verdict is held against a real import."""
+
+import os
+import subprocess
+
+import pytest
+from stack_support import EXTENSION, names, nvidia, opening, shared, torch, write_loader_cache
+from toolchain_support import audit, library, package, triton_files, write, write_tree
+
+LINK = "libnvJitLink.so.42"
+
+
+def imports(machine, module):
+    command = [machine.prefix / "bin/python", "-c", f"import {module}"]
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def agreed(machine):
+    """What both commands find, with no trial to lean on."""
+    doctor, other = machine.doctor("--no-trials"), audit(machine.prefix)
+    faults = [[f for f in each.findings if f["severity"] != "info"] for each in (doctor, other)]
+    assert faults[0] == faults[1]
+    return doctor
+
+
+def jitlink(newest):
+    return shared(LINK, " ".join(f"complete_{n}" for n in range(newest + 1)), version=LINK)
+
+
+def install_sparse(machine, code="", **search):
+    """torch needs cuSPARSE, which needs nvJitLink and looks for it as `search` says."""
+    sparse = shared("libcusparse.so.42", "sparse", "complete_4", [jitlink(4)], **search)
+    machine.install(nvidia("nvjitlink", "42.4.127", {LINK: jitlink(4)}))
+    machine.install(nvidia("cusparse", "42.3", {"libcusparse.so.42": sparse}))
+    cuda = shared("libtorch_cuda.so", "", "sparse", [sparse], runpath="../../nvidia/cusparse/lib")
+    init = {"torch/__init__.py": code + opening("lib/libtorch_cuda.so")}
+    machine.install(package("torch", "2.5.1", init | {"torch/lib/libtorch_cuda.so": cuda}))
+
+
+def test_it_names_the_winner_the_loser_and_the_reason(machine, monkeypatch):
+    install_sparse(machine, runpath="../../nvjitlink/lib")
+    older = write(machine.root / "toolkit" / LINK, jitlink(1))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(older.parent))
+    assert not imports(machine, "torch")
+    finding = agreed(machine).only("missing-symbol")
+    assert finding["message"] == (
+        f"{machine.site}/nvidia/cusparse/lib/libcusparse.so.42 needs complete_4, and the loader "
+        f"takes {older} (LD_LIBRARY_PATH), which lacks it; {machine.site}/nvidia/nvjitlink/lib/"
+        f"{LINK} of nvidia-nvjitlink-cu12 42.4.127 would serve, but RUNPATH of libcusparse.so.42 "
+        "comes later. That stops libtorch_cuda.so"
+    )
+    assert finding["fix"].startswith(f"Take {older.parent} out of LD_LIBRARY_PATH")
+    assert machine.doctor().faults == ["failed-import", "missing-symbol"]
+
+
+def test_rpath_comes_before_the_variable(machine, monkeypatch):
+    install_sparse(machine, rpath="../../nvjitlink/lib")
+    older = write(machine.root / "toolkit" / LINK, jitlink(1))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(older.parent))
+    assert imports(machine, "torch") and agreed(machine).is_clean
+
+
+def test_runpath_is_not_inherited(machine):
+    install_sparse(machine)
+    assert not imports(machine, "torch")
+    assert "nothing leads it to" in agreed(machine).only("missing-library")["message"]
+
+
+def test_the_loaders_cache(machine):
+    install_sparse(machine)
+    write(machine.root / "opt" / LINK, jitlink(1))
+    write_loader_cache(machine, f"/opt/{LINK}")
+    assert "(loader cache)" in agreed(machine).only("missing-symbol")["message"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        opening(f"../nvidia/nvjitlink/lib/{LINK}"),
+        "import ctypes, glob\nctypes.CDLL(*glob.glob(__path__[0] + '/../nvidia/nvj*/*/*'))\n",
+    ],
+)
+def test_what_a_package_preloads(machine, code):
+    install_sparse(machine, code)
+    assert imports(machine, "torch") and agreed(machine).is_clean
+
+
+def test_ld_preload_wins_over_all(machine, monkeypatch):
+    install_sparse(machine, rpath="../../nvjitlink/lib")
+    monkeypatch.setenv("LD_PRELOAD", str(write(machine.root / LINK, jitlink(1))))
+    assert not imports(machine, "torch")
+    assert "out of LD_PRELOAD" in agreed(machine).only("missing-symbol")["fix"]
+
+
+@pytest.mark.parametrize(("release", "faults"), [("42.3.9", ["shadowed-library"]), ("42.6.1", [])])
+def test_an_older_library_with_every_symbol(machine, monkeypatch, release, faults):
+    install_sparse(machine, runpath="../../nvjitlink/lib")
+    other = write(machine.root / f"toolkit/libnvJitLink.so.{release}", jitlink(4))
+    other.with_name(LINK).symlink_to(other.name)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(other.parent))
+    assert imports(machine, "torch") and agreed(machine).faults == faults
+
+
+BIG_TLS = '__thread char b[4096] __attribute__((tls_model("initial-exec"))); char* f() {return b;}'
+
+
+@pytest.mark.parametrize(
+    ("contents", "words"),
+    [
+        (lambda: b"version https://git-lfs\n" * 9, "is not an ELF file"),
+        (lambda: b"", "is empty"),
+        (lambda: library("int f;", "-Wl,-z,nodlopen"), "nodlopen"),
+        (lambda: library(BIG_TLS), "static TLS"),
+    ],
+)
+def test_files_that_the_loader_refuses(machine, contents, words):
+    machine.install(torch({"libtorch.so": contents()}))
+    assert not imports(machine, "torch")
+    assert words in agreed(machine).only("refused-library")["message"]
+
+
+@pytest.mark.parametrize(("glibc", "faults"), [("2.40", []), ("2.41", ["executable-stack"])])
+def test_an_executable_stack(machine, glibc, faults):
+    machine.install(torch({"libtorch.so": library("int f;", "-Wl,-z,execstack")}))
+    assert audit(machine.prefix, "--glibc", glibc).faults == faults
+
+
+def test_a_library_that_is_opened_only_later(machine):
+    linalg = shared("libtorch_cuda_linalg.so", "", "solve")
+    machine.install(torch({"libtorch.so": shared("libtorch.so"), "liblinalg.so": linalg}))
+    assert imports(machine, "torch") and names(machine.doctor(), "solve") == ["missing-symbol"]
+
+
+def test_plugins_for_what_this_machine_lacks_are_no_fault(machine):
+    host = shared("libnvshmem_host.so.3", "host")
+    plugins = {
+        "libnvshmem_host.so.3": host,
+        "bootstrap_mpi.so.3": shared("m.so", "", "MPI_Init", [shared("libmpi.so.99", "MPI_Init")]),
+        "bootstrap_uid.so.3": shared("u.so", "", "host"),
+    }
+    machine.install(nvidia("nvshmem", "3.3", plugins))
+    outcome = agreed(machine)
+    assert outcome.is_clean and "libmpi.so.99" in " ".join(outcome.messages("not-checked"))
+
+
+def test_the_driver_is_taken_on_trust_only_where_there_is_none(machine, monkeypatch):
+    new = shared("libcuda.so.1", "cuInit cuTensorMapEncodeTiled")
+    files = {"vllm/_C.so": shared("_C.so", "PyInit__C", "cuTensorMapEncodeTiled", [new])}
+    machine.install(package("vllm", "0.9", files | {"vllm/__init__.py": "# _C"}))
+    assert audit(machine.prefix).is_clean
+    write(machine.root / "usr/lib/libcuda.so.1", shared("libcuda.so.1", "cuInit"))
+    assert names(audit(machine.prefix), "libcuda.so.1") == ["missing-symbol"]
+    assert audit(machine.prefix, "--driver", "580").is_clean
+
+
+def test_an_extension_for_another_python(machine):
+    files = {"flash_attn_2_cuda.cpython-37-x86_64-linux-gnu.so": shared("f.so")}
+    machine.install(package("flash-attn", "2.8", files))
+    assert "is for Python 3.7" in agreed(machine).only("refused-library")["message"]
+
+
+@pytest.mark.parametrize("through", ["finder", "path"])
+def test_an_editable_install_is_followed(machine, tmp_path, through):
+    machine.install(torch({"libc10.so": shared("libc10.so")}))
+    stale = shared("_C.so", "PyInit__C", "gone", [shared("libc10.so", "gone")])
+    checkout = write_tree(tmp_path / "src", {"vllm/__init__.py": "", f"vllm/_C{EXTENSION}": stale})
+    if through == "finder":
+        files = {"__editable___vllm_finder.py": f"MAPPING = {{'vllm': '{checkout}/vllm'}}\n"}
+    else:
+        files = {"__editable__.vllm.pth": f"{checkout}\n"}
+    files["vllm-0.9.dist-info/direct_url.json"] = '{"dir_info": {"editable": true}}'
+    machine.install(package("vllm", "0.9", files | {"vllm-0.9.dist-info/top_level.txt": "vllm"}))
+    assert names(agreed(machine), "gone") == ["missing-symbol"]
+
+
+def test_a_cached_helper_from_a_newer_glibc(machine):
+    machine.install(triton_files())
+    newer = shared("libc.so.6", "strtol", version="GLIBC_2.99")
+    cache = machine.root / os.environ["TRITON_HOME"] / ".triton/cache"
+    write(cache / "OLD/cuda_utils.cpython-37-x86_64-linux-gnu.so", shared("u.so", "", "absent"))
+    assert agreed(machine).is_clean
+    helper = write(cache / f"KEY/cuda_utils{EXTENSION}", shared("u.so", "", "strtol", [newer]))
+    finding = agreed(machine).only("glibc-version")
+    assert str(helper) in finding["paths"] and finding["fix"].startswith(f"Empty {cache}")
+
+
+def test_a_folder_of_packages_need_not_hold_all_that_they_load(tmp_path):
+    cuda = shared("libtorch_cuda.so", "", "f PyFuture", [shared("libcudart.so.42", "f")])
+    outcome = audit(write_tree(tmp_path, torch({"libtorch_cuda.so": cuda})))
+    assert outcome.is_clean and "libcudart.so.42" in outcome.messages("not-checked")[0]
+
+
+def test_a_real_import_overrules_the_replay(machine):
+    hidden = "import ctypes\nctypes.CDLL(__path__[0] + '/../nvidia/nvjitlink/lib/' + %r[::-1])\n"
+    install_sparse(machine, hidden % LINK[::-1])
+    assert machine.doctor("--no-trials").faults == ["missing-library"]
+    assert machine.doctor().is_clean
+
+
+@pytest.mark.parametrize(
+    ("code", "words"), [("import absent", "No module named"), ("import os; os.abort()", "crashes")]
+)
+def test_an_import_that_fails_for_any_reason(machine, code, words):
+    machine.install(package("jax", "0.6", {"jax/__init__.py": code}))
+    assert words in machine.doctor().only("failed-import")["message"]
+
+
+def test_audit_imports_nothing(machine, tmp_path):
+    code = f"open({str(tmp_path / 'ran')!r}, 'w')"
+    machine.install(torch({}, code=code) | {"start.pth": f"import os; {code}"})
+    assert audit(machine.prefix).is_clean and not (tmp_path / "ran").exists()
