@@ -11,7 +11,7 @@ OUTSIDE_THE_BUILD = $(shell git ls-files '*.cpp' ':!src' ':!tests/cpp/*_test.cpp
 PUBLIC_HEADERS := "--extra-arg=-I$(CURDIR)/include"
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test setup wheel lint clean
+.PHONY: run test setup wheel dist lint clean
 
 run: setup
 	$(BIN)/python examples/tour.py
@@ -35,6 +35,11 @@ $(VENV)/installed: $(VENV)/tools pyproject.toml $(NATIVE_SOURCES)
 wheel: export SOURCE_DATE_EPOCH ?= 315532800
 wheel: setup
 	$(BIN)/pip wheel $(IN_PLACE) --no-deps --wheel-dir dist .
+
+# What is published: the sdist, and manylinux wheels for x86-64 and aarch64.
+dist: $(VENV)/tools
+	$(BIN)/pip install --quiet auditwheel build wheel
+	$(BIN)/python -m release
 
 lint: setup
 	$(BIN)/pip install --quiet ruff mypy

@@ -1,4 +1,4 @@
-"""The wheel that `make wheel` leaves in dist/, installed outside the checkout."""
+"""The newest wheel in dist/ for this Python, installed outside the checkout."""
 
 import importlib.util
 import os
@@ -10,9 +10,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.tags import sys_tags
+from packaging.utils import parse_wheel_filename
 
 ROOT = Path(__file__).parents[2]
-BASE_LIBRARIES = {"libc", "libm", "libstdc++", "libgcc_s", "libpthread", "libdl"}
+BASE_LIBRARIES = {"libc", "libm", "libstdc++", "libgcc_s", "libpthread", "libdl", "librt"}
 
 
 def output_of(*command, **options):
@@ -23,7 +25,9 @@ def output_of(*command, **options):
 
 @pytest.fixture(scope="module")
 def wheel():
+    ours = set(sys_tags())
     wheels = sorted(ROOT.glob("dist/despina-*.whl"), key=os.path.getmtime)
+    wheels = [each for each in wheels if parse_wheel_filename(each.name)[3] & ours]
     if not wheels:
         pytest.skip("there is no wheel in dist/; run `make wheel`")
     return wheels[-1]

@@ -1,0 +1,1 @@
+"""Builds what is published: the sdist and the manylinux wheels. `make dist` runs it."""
