@@ -62,7 +62,6 @@ def _build_variables(version: str, machine: str, stable_abi: bool) -> dict[str, 
         "LDFLAGS": "-static-libstdc++",
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
         "CCACHE_DIR": str(conda.WORK / "ccache"),
-        "SKBUILD_WHEEL_PY_API": f"cp{version.replace('.', '')}" if stable_abi else "",
         "SKBUILD_BUILD_DIR": "build",
         "SKBUILD_CMAKE_DEFINE": f"DESPINA_PYTHON=ON;Python_INCLUDE_DIR={headers}",
         "_PYTHON_HOST_PLATFORM": f"linux-{machine}",
@@ -76,6 +75,7 @@ def build_wheel(sdist: Path, version: str, machine: str, stable_abi: bool) -> Pa
     out = _emptied(conda.WORK / "out")
     pip = [sys.executable, "-m", "pip", "--python", str(conda.python(version) / "bin/python")]
     options = ["--quiet", "--no-deps", "--wheel-dir", str(out)]
+    options += [] if stable_abi else ["--config-settings=wheel.py-api="]
     _run(*pip, "wheel", *options, _unpack(sdist), variables=variables)
     # auditwheel's own `repair` sets no tag for another processor.
     tag = f"manylinux_{conda.GLIBC.replace('.', '_')}_{machine}"
