@@ -158,14 +158,15 @@ nb::list clashes_in(const Inventory& inventory) {
   return clashes;
 }
 
-/// (path, whether it is a library, soname, needed names) of each ELF file that the loader handles.
+/// The fields of a NativeFile, for each ELF file that the loader handles.
 nb::list linked_files(const Inventory& inventory) {
   nb::list rows;
   for (const BinaryFile& file : inventory.binaries) {
     if (!file.is_library && !file.is_linked_program) continue;
     if (file.code[0].platform.machine != host_machine()) continue;
     rows.append(nb::make_tuple(to_python(file.path), file.is_library,
-                               to_python(file.linkage.soname), to_python(file.linkage.needed)));
+                               to_python(file.linkage.soname), to_python(file.linkage.needed),
+                               !file.linkage.rpath.empty() && !file.linkage.has_runpath));
   }
   return rows;
 }

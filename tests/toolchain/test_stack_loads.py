@@ -131,6 +131,24 @@ def test_a_library_that_is_opened_only_later(machine):
     assert imports(machine, "torch") and names(machine.doctor(), "solve") == ["missing-symbol"]
 
 
+@pytest.mark.parametrize(
+    ("is_whole", "search", "faults"),
+    [(True, "runpath", []), (False, "runpath", ["missing-symbol"]), (False, "rpath", [])],
+)
+def test_the_parts_of_cudnn_beside_another_cudnn(machine, monkeypatch, is_whole, search, faults):
+    def parts(function):
+        graph = shared("libcudnn_graph.so.42", function)
+        cnn = shared("libcudnn_cnn.so.42", "", function, [graph], runpath=".")
+        return {"libcudnn_graph.so.42": graph, "libcudnn_cnn.so.42": cnn}
+
+    front = {"libcudnn.so.42": shared("libcudnn.so.42", **{search: "."})}
+    machine.install(nvidia("cudnn", "42.8", front | parts("new")))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(write_tree(machine.root / "cuda", parts("old"))))
+    if not is_whole:
+        (machine.root / "cuda/libcudnn_cnn.so.42").unlink()
+    assert agreed(machine).faults == faults
+
+
 def test_plugins_for_what_this_machine_lacks_are_no_fault(machine):
     host = shared("libnvshmem_host.so.3", "host")
     plugins = {

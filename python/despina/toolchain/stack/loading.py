@@ -166,6 +166,8 @@ class Loading:
     def _counts(
         self, package: Package, file: NativeFile, failure: Failure, is_optional: bool
     ) -> bool:
+        if is_optional and self._keeps_to_its_own_set(package, file, failure):
+            return False
         is_ours = bool(self._stack.owner_of(failure.winner.path))
         if failure.kind is Kind.NO_VERSION:
             # Another machine has other libraries of its own.
@@ -190,6 +192,15 @@ class Loading:
         for library in (each for host in hosts for each in self._stack.files_of(host)):
             symbols = symbols and self._loader.lacks(library.path, symbols)
         return bool(symbols)
+
+    def _keeps_to_its_own_set(self, package: Package, file: NativeFile, failure: Failure) -> bool:
+        """cuDNN's front library opens its parts by name, and so takes all from the first folder."""
+        folder = os.path.dirname(os.path.realpath(file.path))
+        if folder != os.path.dirname(os.path.realpath(failure.rival.path or "/")):
+            return False
+        fronts = (f for f in self._stack.files_of(package) if file.name.startswith(f"{f.module}_"))
+        namesake = os.path.join(os.path.dirname(failure.winner.path), file.soname or file.name)
+        return any(front.has_rpath for front in fronts) or os.path.exists(namesake)
 
     def _note(self, root: str, failures: list[Failure]) -> None:
         # What is missing beside the first library is most often from the same release.

@@ -41,6 +41,8 @@ class NativeFile:
     is_library: bool
     soname: str
     needed: list[str]
+    # Its own search path comes before LD_LIBRARY_PATH.
+    has_rpath: bool = False
 
     @property
     def name(self) -> str:

@@ -141,7 +141,7 @@ def check_files(stack: Stack) -> Iterator[Finding]:
             if paths:
                 yield _damage(package, fault, paths)
     recorded = {package.name for package in stack.packages if package.files}
-    unrecorded = [str(package) for package in files if package.name not in recorded]
+    unrecorded = [str(p) for p in files if p.name not in recorded and not p.is_conda]
     if unrecorded and stack.is_whole:
         yield not_checked(f"the files of {abridge(unrecorded)}, as no record lists them")
 
