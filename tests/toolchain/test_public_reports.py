@@ -264,13 +264,13 @@ def the_images_compatibility_driver_comes_before_the_hosts(machine, broken, patc
 
 @report()
 def a_part_of_cudnn_needs_nvrtc_by_a_name_that_the_wheel_lacks(machine, broken, patch):
-    nvrtc = shared("libnvrtc-unhashed.so", "nvrtcVersion")
+    nvrtc = shared("libnvrtc.so.0", "nvrtcVersion")
     infer = shared("libcudnn_cnn_infer.so.8", "", "nvrtcVersion", [nvrtc], rpath=".")
     libraries = {"libtorch.so": shared("libtorch.so"), "libcudnn_cnn_infer.so.8": infer}
     libraries["libnvrtc-672ee683.so.11.2"] = shared("libnvrtc-672ee683.so.11.2", "nvrtcVersion")
-    libraries |= {} if broken else {"libnvrtc-unhashed.so": nvrtc}
+    libraries |= {} if broken else {"libnvrtc.so.0": nvrtc}
     machine.install(torch(libraries, "2.0.0+cu118", "11.8"))
-    return "libnvrtc-unhashed.so"
+    return "libnvrtc.so.0"
 
 
 @report()

@@ -99,6 +99,14 @@ def test_an_extra_that_only_the_user_asked_for(machine, cudnn, faults):
     assert audit(machine.prefix).faults == faults
 
 
+def test_jax_may_pair_a_plugin_with_the_jaxlib_before(machine):
+    machine.install(distribution("jaxlib", "0.4.34") | distribution("jax-cuda12-plugin", "0.4.35"))
+    assert audit(machine.prefix).faults == ["requirement-mismatch"]
+    pair = ["jaxlib==0.4.34; extra == 'cuda'", "jax-cuda12-plugin<=0.4.35; extra == 'cuda'"]
+    machine.install(distribution("jax", "0.4.35", requires=pair))
+    assert audit(machine.prefix).is_clean
+
+
 def test_jax_with_two_plugins(machine):
     machine.install(distribution("jax-cuda12-pjrt", "0.7") | distribution("jax-cuda13-pjrt", "0.7"))
     assert audit(machine.prefix).faults == ["conflicting-packages"]

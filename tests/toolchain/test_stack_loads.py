@@ -149,6 +149,23 @@ def test_the_parts_of_cudnn_beside_another_cudnn(machine, monkeypatch, is_whole,
     assert agreed(machine).faults == faults
 
 
+def test_a_library_that_counts_on_an_inherited_rpath(machine):
+    quad = shared("libquadmath.so.42")
+    fortran = shared("libgfortran.so.42", needs=[quad])
+    libraries = {"libtorch.so": shared("libtorch.so", needs=[fortran], rpath="../libs")}
+    machine.install(torch(libraries | {"../libs/libgfortran.so.42": fortran}))
+    write(machine.site / "torch/libs/libquadmath.so.42", quad)
+    assert imports(machine, "torch") and agreed(machine).is_clean
+
+
+@pytest.mark.parametrize(("name", "faults"), [("nvinfer", []), ("cudnn", ["missing-library"])])
+def test_a_provider_that_lacks_a_library(machine, name, faults):
+    provider = shared("provider.so", needs=[shared(f"lib{name}.so.42")])
+    files = {"onnxruntime/__init__.py": "a = 1", "onnxruntime/capi/provider.so": provider}
+    machine.install(package("onnxruntime-gpu", "1.20", files))
+    assert agreed(machine).faults == faults
+
+
 def test_plugins_for_what_this_machine_lacks_are_no_fault(machine):
     host = shared("libnvshmem_host.so.3", "host")
     plugins = {
@@ -200,6 +217,15 @@ def test_a_cached_helper_from_a_newer_glibc(machine):
     helper = write(cache / f"KEY/cuda_utils{EXTENSION}", shared("u.so", "", "strtol", [newer]))
     finding = agreed(machine).only("glibc-version")
     assert str(helper) in finding["paths"] and finding["fix"].startswith(f"Empty {cache}")
+
+
+def test_a_library_from_outside_that_needs_a_newer_glibc(machine):
+    newer = shared("libc.so.6", "strtol", version="GLIBC_2.99")
+    blas = write(
+        machine.root / "usr/lib/libblas.so.42", shared("libblas.so.42", "", "strtol", [newer])
+    )
+    machine.install(torch({"libtorch.so": shared("libtorch.so", needs=[blas.read_bytes()])}))
+    assert names(agreed(machine), "libblas.so.42") == ["glibc-version"]
 
 
 def test_a_folder_of_packages_need_not_hold_all_that_they_load(tmp_path):

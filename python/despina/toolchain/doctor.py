@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import shutil
 import sys
 from collections.abc import Iterable
@@ -15,7 +14,7 @@ from despina.toolchain import children, imports
 from despina.toolchain.amd import AmdStack, start_hip
 from despina.toolchain.caches import inspect_caches
 from despina.toolchain.children import ChildFailed
-from despina.toolchain.facts import Destination, Environment, Host, Trouble, native
+from despina.toolchain.facts import Destination, Environment, Host, Trouble, native, numbers_in
 from despina.toolchain.installation import Installation
 from despina.toolchain.judging import Judge, on_this_machine
 from despina.toolchain.opencl import OpenClStack, start_opencl
@@ -91,7 +90,7 @@ def _try_tritons_build(
     triton = survey.triton_folder()
     build = TritonBuild(
         triton,
-        tuple(map(int, re.findall(r"\d+", survey.triton_version()))),
+        numbers_in(survey.triton_version()),
         compiler,
         about["headers"],
         about["prefix"],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import os
 import posixpath
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +16,11 @@ native: Any = _native.toolchain
 
 class Trouble(Exception):
     """The check itself cannot go on."""
+
+
+def numbers_in(version: str) -> tuple[int, ...]:
+    """The first two, by which releases are compared."""
+    return tuple(map(int, re.findall(r"\d{1,9}", version)[:2]))
 
 
 @dataclass

@@ -37,7 +37,9 @@ class Installation:
     @property
     def python_version(self) -> str:
         """Such as "3.12" or "3.13t". Empty if no folder's name says."""
-        found = (re.search(r"/python(3\.\d+t?)(/|$)", folder) for folder in self.folders)
+        # PYTHONPATH may name another Python's folders.
+        own = [folder for folder in self.folders if folder.startswith(self.prefix)]
+        found = (re.search(r"/python(3\.\d+t?)(/|$)", folder) for folder in own)
         return next((match[1] for match in found if match), "")
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from despina.toolchain.archives import PIECE
-from despina.toolchain.facts import Destination, Package, native
+from despina.toolchain.facts import Destination, Package, native, numbers_in
 from despina.toolchain.report import Finding, not_checked
 from despina.toolchain.stack.members import JAX_PLUGIN, Stack, is_framework
 
@@ -29,7 +29,7 @@ class Code(NamedTuple):
         return f"{'compute' if self.reader else 'sm'}_{self.capability}{self.suffix}"
 
     def runs_on(self, gpu: int, cuda: str) -> bool:
-        if self.reader and cuda and _numbers(self.reader) > _numbers(cuda):
+        if self.reader and cuda and numbers_in(self.reader) > numbers_in(cuda):
             return False
         if self.suffix == "a":
             return gpu == self.capability
@@ -37,16 +37,12 @@ class Code(NamedTuple):
         return gpu >= self.capability and (is_portable or gpu // 10 == self.capability // 10)
 
 
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
 def check(stack: Stack, destination: Destination, knows_the_machine: bool) -> Iterator[Finding]:
     driver, cuda = native.describe_driver(destination)
     packages = [each for each in stack.gpu_packages if not stack.is_hidden(each)]
     releases = {each: release for each in packages if (release := cuda_release(stack, each))}
     for package, release in releases.items():
-        if cuda and _numbers(release)[0] > _numbers(cuda)[0]:
+        if cuda and numbers_in(release)[0] > numbers_in(cuda)[0]:
             yield _needs_a_newer_driver(package, release, driver, cuda)
     yield from _unlike_torch(stack, releases)
     if destination.gpus and stack.installation:
@@ -96,8 +92,8 @@ def cuda_release(stack: Stack, package: Package) -> str:
 def _needs_a_newer_driver(package: Package, release: str, driver: str, cuda: str) -> Finding:
     message = f"{package} is built for CUDA {release}, which {driver} cannot run"
     fix = (
-        f"Upgrade the driver to {native.driver_branch_of(_numbers(release)[0])} or later, "
-        f"or install a build of {package.name} for CUDA {_numbers(cuda)[0]}."
+        f"Upgrade the driver to {native.driver_branch_of(numbers_in(release)[0])} or later, "
+        f"or install a build of {package.name} for CUDA {numbers_in(cuda)[0]}."
     )
     return Finding("driver-version", "error", message, (package.path,), fix)
 
@@ -109,7 +105,7 @@ def _unlike_torch(stack: Stack, releases: dict[Package, str]) -> Iterator[Findin
         return
     for package, release in releases.items():
         is_companion = package.name in ("torchvision", "torchaudio")
-        if is_companion and _numbers(release)[0] != _numbers(releases[torch])[0]:
+        if is_companion and numbers_in(release)[0] != numbers_in(releases[torch])[0]:
             message = f"{package} is built for CUDA {release}, but {torch} for {releases[torch]}"
             fix = "Install both from the same index."
             yield Finding("requirement-mismatch", "error", message, (package.path, torch.path), fix)
@@ -172,7 +168,7 @@ def _lack_of_kernels(stack: Stack, package: Package, gpu: str, cuda: str) -> Fin
     message = f"{package} has no kernels for {gpu}: it is compiled for {' '.join(map(str, usual))}"
     fix = f"Install a build of {package.name} for {gpu}."
     if readers := [code.reader for code in usual if code.runs_on(capability, "")]:
-        message += f", and its PTX needs the driver of CUDA {min(readers, key=_numbers)}"
+        message += f", and its PTX needs the driver of CUDA {min(readers, key=numbers_in)}"
         fix = f"Upgrade the driver, or install a build of {package.name} for {gpu}."
     severity = "error" if is_general else "warning"
     return Finding("unsupported-gpu", severity, message, (package.path,), fix)

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 
+from despina.toolchain.facts import numbers_in
 from despina.toolchain.report import Finding
 from despina.toolchain.stack.failures import Place
 from despina.toolchain.stack.members import GPU_LIBRARY, Stack
 
 
-def _numbers(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)))
-
-
 def _release_in_name(path: str) -> tuple[int, ...]:
-    return _numbers(os.path.basename(os.path.realpath(path)).partition(".so.")[2])
+    return numbers_in(os.path.basename(os.path.realpath(path)).partition(".so.")[2])
 
 
 def check(stack: Stack, loaded: list[Place], blamed: set[str]) -> Iterator[Finding]:
@@ -35,10 +31,10 @@ def check(stack: Stack, loaded: list[Place], blamed: set[str]) -> Iterator[Findi
         folder = os.path.dirname(winner.path)
         if not rival or not owner or os.path.realpath(winner.path) in ours | blamed:
             continue
-        theirs, wanted = _release_in_name(winner.path)[:2], _release_in_name(rival)[:2]
+        theirs, wanted = _release_in_name(winner.path), _release_in_name(rival)
         # NVIDIA's wheels leave the release out of the file's name, but go by it themselves.
         if len(wanted) < 2 and owner.name.startswith("nvidia"):
-            wanted = _numbers(owner.version)[:2]
+            wanted = numbers_in(owner.version)
         if len(theirs) < 2 or theirs[:1] != wanted[:1] or theirs >= wanted or folder in folders:
             continue
         folders.add(folder)

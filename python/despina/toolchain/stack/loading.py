@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from despina.toolchain.caches import cached_libraries, downloaded_build_tools
-from despina.toolchain.facts import Destination, Environment, Package, native
+from despina.toolchain.facts import Destination, Environment, Package, native, numbers_in
 from despina.toolchain.report import Finding, abridge, not_checked
 from despina.toolchain.stack import displaced
 from despina.toolchain.stack.cards import cuda_release
@@ -29,6 +29,11 @@ from despina.toolchain.stack.records import LIBRARY_NAME
 
 # What tells apart builds of one library, of which a package loads the one that suits.
 _VARIANT = re.compile(r"\d+|cuda|cu(?=\d)|rocm|hip|cpu|xpu|nocublaslt|[-_.]")
+# A package's plug-in for MPI or TensorRT may well go unused, but not one that needs only these.
+_BASIC_LIBRARY = re.compile(
+    r"lib(cudart|cublas|cublasLt|cudnn\w*|cufft|curand|cusolver|cusparse|nvrtc|nvJitLink|amdhip64"
+    r"|torch\w*|c10\w*|python[\d.]*)\b"
+)
 # With so many, a package has a way to go on when none suits.
 _MANY_VARIANTS = 4
 _PYTHON_TAG = re.compile(r"\.cpython-3(\d+t?)-")
@@ -46,6 +51,7 @@ class Loading:
         self._stack = stack
         self._installation = stack.installation
         self._is_here = destination.is_here
+        self._glibc = numbers_in(destination.glibc)
         self._proven = set(proven)
         libraries = [file for file in stack.native_files if file.is_library and not _is_stub(file)]
         spares = [(name, file.path) for file in libraries for name in {file.name, file.soname}]
@@ -76,13 +82,15 @@ class Loading:
         self._note(self._installation.interpreter, self._start_failures)
         packages = [each for each in self._stack.members if not self._stack.is_hidden(each)]
         # A package that holds only libraries is judged as its users would load them.
-        for package in sorted(packages, key=lambda p: not self._importer.preloads(p).has_code):
-            self._check_package(package)
+        packages.sort(key=lambda package: not self._importer.preloads(package).has_code)
+        attempts = {p: [(file, self._try(p, file)) for file in self._files(p)] for p in packages}
+        for package, outcomes in attempts.items():
+            self._judge(package, outcomes)
             yield from self._built_for_another_python(package)
         for tool in downloaded_build_tools() if self._is_here else ():
             if self._loader.program(tool):
                 failures = failures_in(self._loader.new_process().start(tool))
-                self._note(tool, [each for each in failures if not _is_glibcs(each)])
+                self._note(tool, [each for each in failures if not self._needs_newer_glibc(each)])
         for failure, roots in self._causes.values():
             yield describe(failure, roots, self._stack)
         if self._is_here:
@@ -113,15 +121,14 @@ class Loading:
         named = (path for path in paths if path not in known and LIBRARY_NAME.fullmatch(path))
         return files + [NativeFile(path, True, "", []) for path in named if _is_rubbish(path)]
 
-    def _check_package(self, package: Package) -> None:
-        files = self._files(package)
-        outcomes = {file.path: self._try(package, file) for file in files}
+    def _judge(self, package: Package, outcomes: list[tuple[NativeFile, list[Failure]]]) -> None:
         variants: dict[str, list[bool]] = {}
-        for path, failures in outcomes.items():
-            variants.setdefault(_VARIANT.sub("", path), []).append(not failures)
-        for file in files:
-            failures = outcomes[file.path]
-            if not failures or os.path.realpath(file.path) in self._proven:
+        for file, failures in outcomes:
+            variants.setdefault(_VARIANT.sub("", file.path), []).append(not failures)
+        for file, failures in outcomes:
+            # A library may count on the search path of those that need it.
+            path = os.path.realpath(file.path)
+            if not failures or path in self._proven or path in self.loaded:
                 continue
             is_optional = not self._importer.is_imported(package, file)
             siblings = variants[_VARIANT.sub("", file.path)]
@@ -171,10 +178,13 @@ class Loading:
         is_ours = bool(self._stack.owner_of(failure.winner.path))
         if failure.kind is Kind.NO_VERSION:
             # Another machine has other libraries of its own.
-            return not _is_glibcs(failure) and (self._is_here or is_ours)
+            is_told = self._needs_newer_glibc(failure) and self._stack.owner_of(failure.requester)
+            return not is_told and (self._is_here or is_ours)
         if failure.kind is Kind.NO_LIBRARY:
-            is_for_gpus = GPU_LIBRARY.fullmatch(failure.name)
-            is_wanted = is_for_gpus or (self._is_here and not is_optional)
+            if is_optional:
+                is_wanted = bool(_BASIC_LIBRARY.match(failure.name))
+            else:
+                is_wanted = self._is_here or bool(GPU_LIBRARY.fullmatch(failure.name))
             if self._stack.is_whole and (is_wanted or failure.rival.path):
                 return True
             self._absent[failure.name] = None
@@ -192,6 +202,11 @@ class Loading:
         for library in (each for host in hosts for each in self._stack.files_of(host)):
             symbols = symbols and self._loader.lacks(library.path, symbols)
         return bool(symbols)
+
+    def _needs_newer_glibc(self, failure: Failure) -> bool:
+        """Another rule reports that, for each file that was scanned."""
+        is_glibcs = failure.kind is Kind.NO_VERSION and failure.detail.startswith("GLIBC_")
+        return is_glibcs and numbers_in(failure.detail) > self._glibc
 
     def _keeps_to_its_own_set(self, package: Package, file: NativeFile, failure: Failure) -> bool:
         """cuDNN's front library opens its parts by name, and so takes all from the first folder."""
@@ -247,12 +262,7 @@ class Loading:
             finding = describe(failure, paths, self._stack)
             folder = os.path.dirname(os.path.dirname(paths[0]))
             fix = f"Empty {folder}, and do not share it between unlike machines or environments."
-            yield dataclasses.replace(finding, fix=fix)
-
-
-def _is_glibcs(failure: Failure) -> bool:
-    """The rule on glibc's versions judges each file by itself."""
-    return failure.kind is Kind.NO_VERSION and failure.detail.startswith("GLIBC_")
+            yield dataclasses.replace(finding, severity="warning", fix=fix)
 
 
 def _python_of(file: NativeFile) -> str:

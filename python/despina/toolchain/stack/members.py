@@ -18,7 +18,7 @@ _FRAMEWORK = re.compile(r"torch|jax|jaxlib|tensorflow|cupy(-cuda\w+)?")
 _GPU_PACKAGE = re.compile(
     r"(lib)?torch.*|jax-.*|nvidia.*|cuda.*|cudnn.*|libcu(blas|dnn|fft|rand|solver|sparse|file).*"
     r"|libnv.*|nccl.*|rocm.*|tensorrt.*|vllm.*|sglang|sgl-kernel|flash-?(attn|infer).*|xformers"
-    r"|bitsandbytes|deepspeed|transformer-engine.*|onnxruntime-gpu"
+    r"|bitsandbytes|deepspeed|transformer-engine.*|onnxruntime-gpu|ctranslate2|numba|llvmlite"
 )
 GPU_LIBRARY = re.compile(
     r"lib(cu(da|blas|dnn|dss|fft|file|pti|rand|solver|sparse|tensor)|nv(?!me)|npp|nccl\.|torch|c10"

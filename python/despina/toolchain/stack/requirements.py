@@ -23,7 +23,7 @@ def check(stack: Stack) -> Iterator[Finding]:
             needs += optional[package].get(extra, [])
         yield from _unmet(stack, package, needs)
         yield from _outside_every_extra(stack, package, needs, optional[package])
-    yield from _jax_plugins(stack)
+    yield from _jax_plugins(stack, optional)
 
 
 def _extras_asked_for(
@@ -120,12 +120,24 @@ def _release(package: Package) -> list[str]:
     return package.version.partition("+")[0].split(".")[:3]
 
 
-def _jax_plugins(stack: Stack) -> Iterator[Finding]:
+def _is_a_set_of_jaxs(stack: Stack, extra: list[Requirement]) -> bool:
+    """Whether the extra asks for a jaxlib and a plug-in, and for the ones that are here."""
+    parts = [each for each in extra if each.name == "jaxlib" or JAX_PLUGIN.fullmatch(each.name)]
+    pins = [each for each in parts if each.specifier.startswith("==") and each.name == "jaxlib"]
+    are_here = all(_allows(each, _installed(stack, each.name)) for each in parts)
+    return bool(pins) and len(parts) > 1 and are_here
+
+
+def _jax_plugins(
+    stack: Stack, optional: dict[Package, dict[str, list[Requirement]]]
+) -> Iterator[Finding]:
     """No metadata ties a plug-in to jaxlib, but JAX refuses one of another release."""
     names = sorted({each.name for each in stack.packages if JAX_PLUGIN.fullmatch(each.name)})
     plugins = [found[0] for name in names if len(found := _installed(stack, name)) == 1]
     jaxlibs = _installed(stack, "jaxlib")
-    for plugin in plugins:
+    extras = (each for jax in _installed(stack, "jax") for each in optional[jax].values())
+    is_meant = any(_is_a_set_of_jaxs(stack, extra) for extra in extras)
+    for plugin in () if is_meant else plugins:
         if len(jaxlibs) == 1 and _release(plugin) != _release(jaxlibs[0]):
             message = f"{plugin} works only with its own release of jaxlib, not {jaxlibs[0]}"
             fix = f"Install {plugin.name}=={jaxlibs[0].version}."
