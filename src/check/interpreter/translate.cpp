@@ -2,6 +2,7 @@
 #include <bit>
 #include <utility>
 
+#include "check/interpreter/boxes.h"
 #include "check/interpreter/code.h"
 #include "despina/ir/builder.h"
 
@@ -22,7 +23,8 @@ using IndexBits = uint32_t;
 constexpr int kShortestPeriodBits = 9;
 
 /// Where a tile's elements are. Only those that can differ are stored, in order, so broadcasts and
-/// reshapes move nothing and arithmetic on a broadcast row costs one row.
+/// reshapes move nothing and arithmetic on a broadcast row costs one row. A tile whose size is no
+/// power of two counts as the start of a longer one of one axis, whose rest means nothing.
 struct Stored {
   BufferId buffer = 0;
   IndexBits varying = 0;
@@ -35,7 +37,7 @@ IndexBits bits_below(int bit) {
 }
 
 IndexBits all_bits(const Type& type) {
-  return bits_below(type.index_bits());
+  return static_cast<IndexBits>(std::bit_ceil(static_cast<uint64_t>(type.size())) - 1);
 }
 
 /// How far a bit of the index steps through the stored elements.
@@ -69,8 +71,7 @@ class Translator {
   // ---- Buffers and instructions ----
 
   Stored allocate(IndexBits varying) {
-    code_.buffers.push_back({.size = size_t{1} << std::popcount(varying)});
-    return {static_cast<BufferId>(code_.buffers.size() - 1), varying};
+    return {code_.add_buffer(size_t{1} << std::popcount(varying)), varying};
   }
 
   size_t here() const { return code_.instructions.size(); }
@@ -158,6 +159,7 @@ class Translator {
 
   void translate(const Op& op) {
     if (ir::has(op.code, ir::Elementwise)) return elementwise(op);
+    if (needs_boxes(op)) return by_boxes(op);
     switch (op.code) {
       case Opcode::Yield: return;
       case Opcode::Reshape: return bind(op.results, places(op.operands));
@@ -198,21 +200,65 @@ class Translator {
   void on_tiles(const Op& op) {
     ensure(ir::info(op.code).level == ir::Level::Tile || ir::info(op.code).level == ir::Level::Both,
            "the interpreter runs Tile IR only");
+    const bool is_padded = ir::is_access(op.code);
     const bool accesses = op.code == Opcode::Load || op.code == Opcode::Store;
     Instruction instruction{.action = Action::Tile, .op = &op};
     for (const Value operand : op.operands) {
-      const bool repeats = accesses && !instruction.inputs.empty();
-      const Stored input =
-          repeats ? periodic(stored_[operand.id], all_bits(type(operand))) : whole(operand);
-      instruction.inputs.push_back(input.buffer);
+      const Type& own = type(operand);
+      if (!own.is_power_of_two()) {
+        // An access finds its mask false past the last element.
+        const size_t room = is_padded ? all_bits(own) + 1 : own.size();
+        instruction.inputs.push_back(boxes_.resized(whole(operand).buffer, own.size(), room));
+      } else if (accesses && !instruction.inputs.empty()) {
+        instruction.inputs.push_back(periodic(stored_[operand.id], all_bits(own)).buffer);
+      } else {
+        instruction.inputs.push_back(whole(operand).buffer);
+      }
     }
-    if (op.code == Opcode::Hint) {
-      bind(op.results, places(op.operands));
-    } else if (!op.results.empty()) {
-      stored_[op.result().id] = allocate(all_bits(type(op.result())));
-      instruction.output = stored_[op.result().id].buffer;
+    if (op.code == Opcode::Hint) bind(op.results, places(op.operands));
+    if (op.code == Opcode::Hint || op.results.empty()) {
+      emit(std::move(instruction));
+      return;
     }
+    const Type& result = type(op.result());
+    const size_t room = all_bits(result) + 1;
+    const BufferId output = code_.add_buffer(is_padded ? room : result.size());
+    instruction.output = output;
     emit(std::move(instruction));
+    const bool is_short = code_.buffers[output].size != room;
+    stored_[op.result().id] = {is_short ? boxes_.resized(output, result.size(), room) : output,
+                               all_bits(result)};
+  }
+
+  // ---- Tiles of any shape ----
+
+  bool needs_boxes(const Op& op) const {
+    if (op.code == Opcode::Slice || op.code == Opcode::Concat) return true;
+    if (op.code == Opcode::Broadcast)
+      return !type(op.result()).is_power_of_two() && stored_[op.operands[0].id].varying != 0;
+    const bool follows_axes =
+        op.code == Opcode::Permute || op.code == Opcode::Reduce || op.code == Opcode::Scan;
+    return follows_axes && !type(op.operands[0]).is_power_of_two();
+  }
+
+  static StoredValues stored(const std::vector<Dense>& tiles) {
+    StoredValues places;
+    for (const Dense& tile : tiles) places.push_back({tile.buffer, all_bits(tile.type)});
+    return places;
+  }
+
+  void by_boxes(const Op& op) {
+    std::vector<Dense> tiles;
+    for (const Value operand : op.operands) tiles.push_back({whole(operand).buffer, type(operand)});
+    if (op.regions.empty())
+      return bind(op.results, stored({boxes_.moved(op, tiles, type(op.result()))}));
+    const auto apply = [&](const std::vector<Dense>& sides) {
+      std::vector<Dense> results;
+      for (const Stored result : combine(op.regions[0], stored(sides)))
+        results.push_back({expanded(result, all_bits(sides[0].type)).buffer, sides[0].type});
+      return results;
+    };
+    bind(op.results, stored(boxes_.combined(op, tiles, apply)));
   }
 
   // ---- Shapes ----
@@ -462,6 +508,7 @@ class Translator {
   bool observed_;
   std::vector<Stored> stored_;
   Code code_;
+  BoxWriter boxes_{code_};
 };
 
 }  // namespace

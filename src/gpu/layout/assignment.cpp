@@ -8,6 +8,7 @@
 
 #include "gpu/canonicalise/packs.h"
 #include "gpu/layout/exchange.h"
+#include "gpu/layout/indexed.h"
 #include "gpu/mma/mma.h"
 #include "gpu/plan/masked_tails.h"
 
@@ -42,9 +43,10 @@ struct Family {
   Type type;
   std::optional<Layout> layout;
   std::vector<const Op*> accesses;
+  std::vector<const Op*> extractions;
   std::vector<const Op*> links;  ///< Views and reductions that lead to other families.
   Values wanted;                 ///< Formulas that members use.
-  uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced or scanned.
+  uint32_t combined_bits = 0;    ///< Flat bits along which members are reduced, scanned or indexed.
   uint32_t scanned_bits = 0;
   uint32_t packed_bits = 0;    ///< Flat bits along which inline assembly takes neighbours.
   std::optional<Type> buffer;  ///< Where a member is put.
@@ -165,7 +167,7 @@ class Assigner {
     } else if (takes_tiles && works_apart(op.code)) {
       const Node node = new_node(op);
       join(node, op.operands);
-      if (op.code == Opcode::Reduce) return relate_results(op);
+      if (drops_axis(op.code)) return relate_results(op);
       if (op.code != Opcode::Histogram) join(node, op.results);
     } else if (!op.results.empty() && has_family(op.results[0])) {
       relate_results(op);
@@ -174,8 +176,8 @@ class Assigner {
   }
 
   static bool works_apart(Opcode code) {
-    return is_access(code) || code == Opcode::Reduce || code == Opcode::Histogram ||
-           code == Opcode::SharedStore || code == Opcode::Assert || code == Opcode::Print ||
+    return is_access(code) || drops_axis(code) || code == Opcode::Histogram ||
+           code == Opcode::SharedStore || code == Opcode::Assert || is_print(code) ||
            code == Opcode::InlineAsm;
   }
 
@@ -227,10 +229,9 @@ class Assigner {
     if (is_access(op.code)) own.accesses.push_back(&op);
     if (op.code == Opcode::InlineAsm) own.packed_bits |= pack_of(op).mask();
     if (op.code == Opcode::SharedStore) own.buffer = type(op.operands[1]);
-    if (op.code == Opcode::Reduce) {
-      own.combined_bits |= axis_bits(op);
-      if (type(op.results[0]).is_tile()) own.links.push_back(&op);
-    }
+    if (drops_axis(op.code)) own.combined_bits |= axis_bits(op);
+    if (op.code == Opcode::Extract) own.extractions.push_back(&op);
+    if (drops_axis(op.code) && type(op.results[0]).is_tile()) own.links.push_back(&op);
   }
 
   uint32_t axis_bits(const Op& op) const {
@@ -259,7 +260,7 @@ class Assigner {
   void follow(const Op& link, const Family& from) {
     Family& result = family(link.results[0]);
     Layout layout = *from.layout;
-    if (&result == &from && link.code != Opcode::Reduce) {
+    if (&result == &from && !drops_axis(link.code)) {
       if (link.code == Opcode::Join) layout = ready_for_halves(from, Opcode::Join);
       return want_operands(link, layout);
     }
@@ -295,7 +296,7 @@ class Assigner {
       const auto& [here, to_start] = pending.front();
       for (const Op* link : here->links) {
         const bool leads_forward = &family(link->results[0]) != here;
-        if (link->code == Opcode::Reduce || leads_forward != is_forward) continue;
+        if (drops_axis(link->code) || leads_forward != is_forward) continue;
         meets_split |= link->code == Opcode::Split;
         if (link->code == step && std::popcount(bits) < most) bits |= mask_of(to_start[0]);
         const BitMap to_operand = operand_bits(function_, *link);
@@ -351,7 +352,20 @@ class Assigner {
     }
     std::ranges::stable_sort(ranked, std::greater(), [](const auto& entry) { return entry.first; });
     for (const auto& [rank, each] : ranked) {
-      if (!each->layout) settle(*each, own_layout(*each));
+      if (each->layout) continue;
+      settle(*each, own_layout(*each));
+      if (std::ssize(each->extractions) >= tuning_.many_extractions) share_with_results(*each);
+    }
+  }
+
+  /// A tile that is built from another's rows would otherwise exchange each of them.
+  void share_with_results(const Family& source) {
+    const auto is_store = [](const Op* access) { return access->code == Opcode::Store; };
+    for (Family* each : order_) {
+      const bool is_only_stored =
+          each->combined_bits == 0 && std::ranges::all_of(each->accesses, is_store);
+      if (is_only_stored && each->type.same_shape(source.type))
+        settle(*each, source.layout.value_or(Layout{}));
     }
   }
 
@@ -388,6 +402,8 @@ class Assigner {
         vector = std::min(vector, shape.vector);
       }
     }
+    const uint32_t busy_bits = family.combined_bits | family.packed_bits;
+    if (const auto own = indexed_.choose(family.extractions, busy_bits, axis, vector)) return *own;
     vector = is_mostly_narrow(family, axis) ? 1 : std::min(vector, share_of(tile));
     const int64_t runs = share_of(tile) / vector;
     const uint32_t across = transposed_bits(family, axis, runs);
@@ -488,6 +504,7 @@ class Assigner {
   const Block block_;
   const bool has_tile_loop_ = contains(function_.body, is_tile_loop);
   const Definitions& definitions_;
+  const IndexedLayouts indexed_{function_, definitions_, tuning_};
   std::vector<Role> roles_;
   std::vector<int> depths_;
   std::vector<bool> is_wanted_;
