@@ -3,6 +3,7 @@
 import functools
 import glob
 import pickle
+import platform
 import re
 import subprocess
 
@@ -328,7 +329,9 @@ def without_comgr(monkeypatch, tmp_path):
 
 @pytest.mark.usefixtures("without_comgr")
 def test_an_llvm_too_old_for_the_card_is_named_with_it(monkeypatch):
-    old = glob.glob("/usr/lib/*/libLLVM-15.so.1") or pytest.skip("LLVM 15 is not installed")
+    old = glob.glob(f"/usr/lib/{platform.machine()}-*/libLLVM-15.so.1")
+    if not old:
+        pytest.skip("LLVM 15 is not installed")
     monkeypatch.setenv("DESPINA_LLVM", old[0])
     with pytest.raises(ToolError, match=r"(?s)LLVM for gfx942.*libLLVM-15.*older than LLVM 17"):
         amd.source(test_module.copy_kernel().function(), "gfx942").object()
