@@ -301,6 +301,9 @@ void bind_toolchain(nanobind::module_ module) {
   bind_loading(module);
   module.def("describe_driver", describe_driver);
   module.def("driver_branch_of", [](int cuda) { return to_python(driver_branch_of({cuda})); });
+  module.def("targets_of", [](int major, int minor) {
+    return to_python(targets_of({major, minor}));
+  });
   module.def("is_triton", [](nb::handle name) { return is_triton(text(name)); });
   module.def("check", check, nb::arg("inventory"), nb::arg("destination"),
              nb::arg("environment").none(), nb::arg("survey").none(), nb::arg("host").none(),

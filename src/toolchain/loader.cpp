@@ -1,8 +1,10 @@
 #include "toolchain/loader.h"
 
 #include <link.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "toolchain/paths.h"
 
@@ -58,6 +60,23 @@ Places expand_search_path(std::string_view list, std::string_view separators,
     start += entry.size() + 1;
   }
   return folders;
+}
+
+constexpr std::string_view kLevelsFolder = "/glibc-hwcaps/";
+
+/// The subfolders in which the loader looks first for a build that suits this processor.
+Strings processor_levels() {
+  Strings levels;
+#if defined(__x86_64__) && defined(_CS_GNU_LIBC_VERSION)
+  std::array<char, 64> glibc{};
+  ::confstr(_CS_GNU_LIBC_VERSION, glibc.data(), glibc.size());
+  if (version_after(glibc.data(), "glibc ") < Version{2, 33}) return levels;
+  // Each level has more features than these, but no processor has these without the rest.
+  if (__builtin_cpu_supports("avx512vl")) levels.emplace_back("x86-64-v4");
+  if (__builtin_cpu_supports("avx2")) levels.emplace_back("x86-64-v3");
+  if (__builtin_cpu_supports("sse4.2")) levels.emplace_back("x86-64-v2");
+#endif
+  return levels;
 }
 
 }  // namespace
@@ -118,10 +137,16 @@ Places loader_candidates(const std::string& name, const std::vector<Requester>& 
   const Linkage none;
   const Requester needer = chain.empty() ? Requester{"", none} : chain.front();
   if (contains(name, "/")) return {{expand_tokens(name, needer.path), "named in full"}};
+  static const Strings levels = processor_levels();
   Places files;
   const auto add = [&](const Places& folders) {
-    for (const Place& folder : folders)
+    for (const Place& folder : folders) {
+      const std::string builds = concat({folder.path, kLevelsFolder});
+      for (const std::string& level : is_folder(builds) ? levels : Strings()) {
+        files.push_back({join_path(builds + level, name), folder.origin});
+      }
       files.push_back({join_path(folder.path, name), folder.origin});
+    }
   };
   for (const auto& [path, linkage] : chain) {
     if (needer.linkage.has_runpath || linkage.has_runpath) continue;
@@ -135,6 +160,8 @@ Places loader_candidates(const std::string& name, const std::vector<Requester>& 
   for (const std::string& path : cached_libraries(name, environment)) {
     const auto holds_it = [&](const Place& folder) { return path.starts_with(folder.path + "/"); };
     if (needer.linkage.skips_default_folders && std::ranges::any_of(defaults, holds_it)) continue;
+    const std::string_view level = until(after(path, kLevelsFolder), "/");
+    if (!level.empty() && std::ranges::find(levels, level) == levels.end()) continue;
     if (base_name(path) == name) files.push_back({path, "loader cache"});
   }
   if (!needer.linkage.skips_default_folders) add(defaults);

@@ -19,7 +19,7 @@ from despina.toolchain.stack.failures import Kind, failures_in
 
 LAYOUTS = int(os.environ.get("DESPINA_TEST_LAYOUTS", 80))
 NAMES = "abcde"
-FOLDERS = ("p", "q", "r", "s", "s/deep")
+FOLDERS = ("p", "q", "r", "s", "s/deep", "p/glibc-hwcaps/x86-64-v2")
 # Each argument is G or L and a library. It prints whether that opened, and at last what is loaded.
 OPENER = r"""
 #define _GNU_SOURCE
