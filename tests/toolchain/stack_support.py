@@ -55,6 +55,14 @@ def shared(soname, defines="", uses="", needs=(), *, rpath="", runpath="", versi
         return library(source, *flags, symbol_versions=script)
 
 
+def extension(name, uses="", needs=(), **search):
+    """Python can import it, as an empty module."""
+    source = f"""void* PyModuleDef_Init(void*);
+static struct {{ long base[5]; const char* name; long rest[7]; }} definition = {{{{1}}, "{name}"}};
+void* PyInit_{name}(void) {{ return PyModuleDef_Init(&definition); }}"""
+    return shared(f"{name}.so", "", uses, needs, more=source, **search)
+
+
 def opening(*paths, mode="RTLD_LOCAL"):
     """An __init__.py that opens libraries, named from its own folder."""
     lines = [f"ctypes.CDLL(__path__[0] + '/{path}', ctypes.{mode})" for path in paths]
