@@ -77,6 +77,21 @@ def torch(libraries, version="2.5.1", cuda="12.4", code="", requires=()):
     return package("torch", version, files, requires=requires)
 
 
+def editable(name, version, checkout):
+    """setuptools appends a finder, which is asked only after the folders on the path."""
+    finder = f"""import importlib.machinery, sys
+MAPPING = {{{name!r}: '{checkout}/{name}'}}
+class Finder:
+    def find_spec(name, path, target=None):
+        if name in MAPPING:
+            return importlib.machinery.PathFinder.find_spec(name, ['{checkout}'])
+sys.meta_path.append(Finder)
+"""
+    files = {f"__editable___{name}_finder.py": finder}
+    files[f"__editable__.{name}.pth"] = f"import __editable___{name}_finder"
+    return package(name, version, files) | {f"{name}-{version}.dist-info/top_level.txt": name}
+
+
 def nvidia(name, version, libraries, suffix="cu12"):
     files = {f"nvidia/{name}/lib/{file}": contents for file, contents in libraries.items()}
     return package(f"nvidia-{name}-{suffix}", version, files)

@@ -6,6 +6,7 @@ Each case gives its source, and returns what a finding must name.
 import pytest
 from stack_support import (
     EXTENSION,
+    editable,
     extension,
     fat_binary,
     install_driver,
@@ -143,18 +144,7 @@ def a_library_of_condas_is_no_elf_file(machine, broken, patch):
 def an_editable_triton_cannot_import_its_back_ends(machine, broken, patch):
     files = {"triton/__init__.py": "", "triton/language.py": "from .backends import backends"}
     files["triton/backends/nvidia/a.py" if broken else "triton/backends.py"] = "backends = 1"
-    checkout = write_tree(machine.root / "src/python", files)
-    finder = f"""import importlib.machinery as machinery, sys
-MAPPING = {{'triton': '{checkout}/triton'}}
-class Finder:
-    def find_spec(name, path, target=None):
-        if name in MAPPING:
-            return machinery.PathFinder.find_spec(name, ['{checkout}'])
-sys.meta_path.append(Finder)
-"""
-    files = {"__editable___triton_finder.py": finder}
-    files["__editable__.triton.pth"] = "import __editable___triton_finder"
-    machine.install(package("triton", "3.2.0", files))
+    machine.install(editable("triton", "3.2.0", write_tree(machine.root / "src/python", files)))
     return "backends"
 
 

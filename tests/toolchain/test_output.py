@@ -4,6 +4,7 @@ from stack_support import torch
 from toolchain_support import audit, llvm_library, package, run, triton_files, write
 
 from despina import _native
+from despina.toolchain.report import Finding, Report, not_checked
 
 
 def doctor(machine, *options):
@@ -29,7 +30,7 @@ def test_many_faults_still_fit_a_screen(machine):
     lines = doctor(machine)
     assert lines[0] == "Found 30 errors." and len(lines) <= 24
     assert lines[1].startswith("error: missing-file: ") and lines[2].startswith("  Fix: Run `pip")
-    assert "--verbose shows 27 more of missing-file." in lines
+    assert "--verbose shows 22 more of missing-file." in lines
     assert sum("missing-file" in line for line in doctor(machine, "-v")) == 30
     assert len(machine.doctor().messages("missing-file")) == 30
 
@@ -39,3 +40,14 @@ def test_despina_is_no_copy_of_llvm(tmp_path):
         write(tmp_path / "_native.so", file.read())
     write(tmp_path / "libLLVM-17.so", llvm_library())
     assert audit(tmp_path).messages("duplicate-llvm") == []
+
+
+def test_each_rule_gets_a_place_on_the_screen(capsys):
+    report = Report(verbose=False)
+    report.add(Finding("missing-file", "error", str(index), (), "Mend it.") for index in range(30))
+    report.add([Finding("hidden-package", "warning", "last", (), "Rename it.")])
+    report.add(not_checked(str(index)) for index in range(30))
+    assert report.finish() == 1
+    lines = capsys.readouterr().out.splitlines()
+    assert "warning: hidden-package: last." in lines and len(lines) <= 24
+    assert lines[-1] == "  --verbose shows 26 more."

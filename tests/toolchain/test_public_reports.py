@@ -10,6 +10,7 @@ import pytest
 from stack_support import (
     EXTENSION,
     driver,
+    editable,
     install_driver,
     names,
     nvidia,
@@ -83,10 +84,7 @@ def vllm_was_built_against_another_torch(machine, broken, patch):
 def a_checkout_in_the_working_folder_hides_its_editable_install(machine, broken, patch):
     work = machine.prefix.parent / "work"
     write(work / "vllm/vllm/__init__.py", "LLM = 1\n")
-    # setuptools appends a finder, which is asked only after the folders on the path.
-    finder = {"__editable___vllm_finder.py": f"MAPPING = {{'vllm': '{work}/vllm/vllm'}}\n"}
-    metadata = package("vllm", "0.4.1", finder) | {"vllm-0.4.1.dist-info/top_level.txt": "vllm\n"}
-    machine.install(metadata)
+    machine.install(editable("vllm", "0.4.1", work / "vllm"))
     patch.chdir(work if broken else machine.prefix)
     return "work/vllm"
 

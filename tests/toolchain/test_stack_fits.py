@@ -7,8 +7,11 @@ import pytest
 from stack_support import fat_binary, install_driver, names, shared, torch
 from toolchain_support import (
     ORIGINAL_PATH,
+    OTHER_MACHINE,
     audit,
     distribution,
+    for_machine,
+    library,
     package,
     ptxas_script,
     triton_files,
@@ -155,3 +158,34 @@ def test_what_the_trial_builds_must_load(machine):
     machine.install(triton_files(more={f"{NVIDIA}/driver.c": source}))
     install_driver(machine)
     assert names(machine.doctor(), "cuLaunchEx") == ["missing-symbol"]
+
+
+def test_a_compiler_for_another_processor_shows_with_no_driver(machine, monkeypatch):
+    machine.install(triton_files())
+    foreign = write(machine.root / "foreign.so", for_machine(library(), OTHER_MACHINE))
+    script = f'#!/bin/sh\nwhile [ "$1" != -o ]; do shift; done\n/bin/cp "{foreign}" "$2"\n'
+    monkeypatch.setenv("CC", str(write(machine.root / "cc", script, 0o755)))
+    assert names(machine.doctor(), "Triton builds") == ["refused-library"]
+
+
+@pytest.mark.parametrize(
+    ("cuda", "gpu", "severities"),
+    [
+        ("13.0", "sm_70", ["error"]),
+        ("12.6", "sm_120", ["warning"]),
+        ("12.8", "sm_121", []),
+        ("12.6", "sm_70", []),
+    ],
+)
+def test_a_release_of_cuda_bounds_the_gpus(machine, cuda, gpu, severities):
+    machine.install(torch({}, "2.9.0", cuda))
+    outcome = audit(machine.prefix, "--gpu", gpu)
+    found = [each for each in outcome.findings if each["rule"] == "unsupported-gpu"]
+    assert [each["severity"] for each in found] == severities
+    assert found or "is compiled for" in " ".join(outcome.messages("not-checked"))
+
+
+def test_a_wheel_for_a_cuda_that_has_dropped_the_gpu(tmp_path):
+    wheel = write(tmp_path / "a.whl", zip_bytes(distribution("jax-cuda13-plugin", "0.7.2")))
+    assert audit(wheel, "--gpu", "sm_61").faults == ["unsupported-gpu"]
+    assert audit(wheel, "--gpu", "sm_121").is_clean

@@ -168,3 +168,93 @@ def test_despinas_triton_hides_the_other_on_purpose(machine, monkeypatch, tmp_pa
 def test_an_uninstall_has_left_a_folder(machine):
     machine.install(torch({}) | {"triton/__pycache__/a.pyc": ""})
     assert "`import triton` succeeds" in audit(machine.prefix).only("hidden-package")["message"]
+
+
+def both(machine):
+    return machine.doctor("--no-trials"), audit(machine.prefix)
+
+
+def test_a_record_with_sizes_but_no_checksums(machine):
+    machine.install(TORCH | distribution("torch", "2.5.1"))
+    write(machine.site / "torch-2.5.1.dist-info/RECORD", "torch/nn.py,,6\ntorch/include/a.h,,\n")
+    assert audit(machine.prefix).is_clean
+    write(machine.site / "torch/nn.py", "a")
+    assert names(audit(machine.prefix), "nn.py") == ["changed-file"]
+
+
+def test_two_records_of_one_package(machine):
+    machine.install(package("torch", "2.5.1", TORCH) | distribution("torch", "2.4.0"))
+    assert names(audit(machine.prefix), "torch 2.4.0") == ["conflicting-packages"]
+
+
+def test_what_an_interrupted_pip_has_renamed_does_no_harm(machine):
+    older = package("torch", "2.4.0", TORCH | {"torch/nn.py": "older"})
+    machine.install({f"~{name[1:]}": text for name, text in older.items()})
+    machine.install(package("torch", "2.5.1", TORCH))
+    assert all(each.is_clean for each in both(machine))
+
+
+def test_a_folder_of_an_earlier_release_hides_a_module(machine):
+    machine.install(package("torch", "2.5.1", TORCH) | {"torch/nn/__init__.py": ""})
+    assert all(names(each, "torch/nn") == ["hidden-package"] for each in both(machine))
+
+
+@pytest.mark.parametrize("pointer", ["__editable__.vllm.pth", "__editable___vllm_finder.py"])
+def test_the_checkout_of_an_editable_install_has_moved(machine, tmp_path, pointer):
+    checkout = write_tree(tmp_path / "src", {"vllm/__init__.py": ""})
+    text = str(checkout) if pointer.endswith(".pth") else f"MAPPING = {{'vllm': '{checkout}/vllm'}}"
+    machine.install(package("vllm", "0.9", {pointer: text}))
+    assert all(each.is_clean for each in both(machine))
+    checkout.rename(tmp_path / "moved")
+    assert all(names(each, str(checkout)) == ["missing-file"] for each in both(machine))
+
+
+def test_python_was_upgraded_under_the_environment(machine):
+    write_tree(machine.prefix / "lib/python3.8/site-packages", package("torch", "2.4.1", TORCH))
+    assert all(names(each, "python3.8") == ["hidden-package"] for each in both(machine))
+
+
+def test_the_environments_python_is_gone(machine):
+    machine.install(package("torch", "2.5.1", TORCH))
+    (machine.prefix / "bin/python").unlink()
+    (machine.prefix / "bin/python").symlink_to("/gone/python3")
+    assert machine.doctor().code == 2
+    assert names(audit(machine.prefix), "/gone/python3") == ["broken-tool"]
+    elsewhere = audit(machine.prefix, "--glibc", "2.28")
+    assert elsewhere.is_clean and "from outside" in elsewhere.messages("not-checked")[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_harmful"),
+    [
+        ("jax_plugins.py", True),
+        ("jax_plugins/mine/__init__.py", False),
+        ("jaxlib.abi3.so", True),
+        ("jaxlib/__init__.pyi", False),
+        ("dataclasses.py", True),
+        ("calendar.py", False),
+    ],
+)
+def test_other_things_on_the_path(machine, monkeypatch, tmp_path, name, is_harmful):
+    machine.install(package("jaxlib", "0.7", {"jaxlib/__init__.py": "import dataclasses"}))
+    machine.install(package("jax-rocm7-pjrt", "0.7", {"jax_plugins/xla_rocm7/__init__.py": ""}))
+    monkeypatch.setenv("PYTHONPATH", str(write_tree(tmp_path / "work", {name: ""})))
+    outcome = audit(machine.prefix)
+    assert outcome.faults == names(outcome, f"work/{name}") == ["hidden-package"] * is_harmful
+
+
+@pytest.mark.parametrize(
+    ("installed", "faults"),
+    [("4.9", []), ("5.0", ["requirement-mismatch"]), (None, ["missing-requirement"])],
+)
+def test_what_a_server_requires(machine, installed, faults):
+    machine.install(distribution("vllm", "0.9", requires=["transformers<5"]))
+    machine.install(distribution("transformers", installed) if installed else {})
+    assert audit(machine.prefix).faults == faults
+
+
+def test_conda_may_relax_the_pins_of_a_package(machine):
+    machine.install(torch({}, requires=["sympy==1.13.1"]) | distribution("sympy", "1.14"))
+    assert audit(machine.prefix).faults == ["requirement-mismatch"]
+    machine.install({"torch-2.5.1.dist-info/INSTALLER": "conda"})
+    assert audit(machine.prefix).is_clean

@@ -4,8 +4,17 @@ import os
 import subprocess
 
 import pytest
-from stack_support import EXTENSION, names, nvidia, opening, shared, torch, write_loader_cache
-from toolchain_support import audit, library, package, triton_files, write, write_tree
+from stack_support import (
+    EXTENSION,
+    extension,
+    names,
+    nvidia,
+    opening,
+    shared,
+    torch,
+    write_loader_cache,
+)
+from toolchain_support import audit, distribution, library, package, triton_files, write, write_tree
 
 LINK = "libnvJitLink.so.42"
 
@@ -231,7 +240,7 @@ def test_a_library_from_outside_that_needs_a_newer_glibc(machine):
 def test_a_folder_of_packages_need_not_hold_all_that_they_load(tmp_path):
     cuda = shared("libtorch_cuda.so", "", "f PyFuture", [shared("libcudart.so.42", "f")])
     outcome = audit(write_tree(tmp_path, torch({"libtorch_cuda.so": cuda})))
-    assert outcome.is_clean and "libcudart.so.42" in outcome.messages("not-checked")[0]
+    assert outcome.is_clean and "libcudart.so.42" in " ".join(outcome.messages("not-checked"))
 
 
 def test_a_real_import_overrules_the_replay(machine):
@@ -253,3 +262,76 @@ def test_audit_imports_nothing(machine, tmp_path):
     code = f"open({str(tmp_path / 'ran')!r}, 'w')"
     machine.install(torch({}, code=code) | {"start.pth": f"import os; {code}"})
     assert audit(machine.prefix).is_clean and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("absent", ["libnccl.so.42", "libnuma.so.42"])
+def test_a_framework_needs_its_own_libraries_however_it_opens_them(machine, absent):
+    files = {"torch/__init__.py": "", "torch/lib/libtorch_cpu.so": shared("libtorch_cpu.so")}
+    files["torch/lib/libtorch_cuda.so"] = shared("libtorch_cuda.so", needs=[shared(absent)])
+    machine.install(package("torch", "2.5.1", files))
+    assert names(agreed(machine), absent) == ["missing-library"]
+
+
+def test_a_part_of_cudnn_needs_zlib(machine):
+    part = shared("libcudnn_cnn.so.42", needs=[shared("libz.so.42")])
+    machine.install(nvidia("cudnn", "42.1", {"libcudnn_cnn.so.42": part}))
+    assert names(agreed(machine), "libz.so.42") == ["missing-library"]
+
+
+def test_a_library_that_was_cut_short_under_no_record(machine):
+    whole = shared("libtorch.so", more="char data[1 << 16] = {1};")
+    machine.install(distribution("torch", "2.5.1") | {"torch/lib/libtorch.so": whole[:5000]})
+    machine.install({"torch/__init__.py": opening("lib/libtorch.so")})
+    assert not imports(machine, "torch") and not agreed(machine).is_clean
+
+
+def test_a_link_that_leads_nowhere(machine):
+    blas = shared("libblas.so.42")
+    machine.install(torch({"libtorch.so": shared("libtorch.so", needs=[blas], rpath=".")}))
+    (machine.site / "torch/lib/libblas.so.42").symlink_to("libblas.so.42.1")
+    assert not imports(machine, "torch") and names(agreed(machine), "libblas.so.42")
+
+
+def test_a_build_for_the_processors_level_comes_first(machine, monkeypatch):
+    install_sparse(machine, runpath="../../nvjitlink/lib")
+    write(machine.root / "toolkit" / LINK, jitlink(4))
+    write(machine.root / "toolkit/glibc-hwcaps/x86-64-v2" / LINK, jitlink(1))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(machine.root / "toolkit"))
+    assert agreed(machine).is_clean == imports(machine, "torch")
+
+
+def test_the_order_of_imports(machine):
+    older, newer = shared("libomp.so.42", "start"), shared("libomp.so.42", "start cancel")
+    cpu = shared("libtorch_cpu.so", "", "cancel", [newer], rpath=".")
+    machine.install(torch({"libtorch_cpu.so": cpu, "libomp.so.42": newer}))
+    files = {"numpy/__init__.py": "from . import core", "numpy/libomp.so.42": older}
+    files[f"numpy/core{EXTENSION}"] = extension("core", "start", [older], rpath=".")
+    machine.install(package("numpy", "2.1", files))
+    assert imports(machine, "torch, numpy") and not imports(machine, "numpy, torch")
+    finding = agreed(machine).only("missing-symbol")
+    assert finding["message"].startswith("if numpy is imported before torch")
+    assert finding["fix"].endswith("Or import torch first.")
+
+
+def test_an_extension_may_count_on_torch_being_imported(machine):
+    c10 = shared("libc10.so", "check")
+    machine.install(torch({"libc10.so": c10}))
+    machine.install(
+        package("fused", "1", {f"fused{EXTENSION}": extension("fused", "check", [c10])})
+    )
+    outcome = machine.doctor()
+    assert outcome.is_clean and "fused: imports" in outcome.messages("imports")[0]
+
+
+def test_a_back_end_that_only_another_package_asked_for_is_not_imported(machine):
+    machine.install(package("torchcodec", "1", {"torchcodec/__init__.py": "import ffmpeg"}))
+    assert machine.doctor().faults == ["failed-import"]
+    machine.install(package("vllm", "1", {"vllm/__init__.py": ""}, requires=["torchcodec"]))
+    assert machine.doctor().is_clean
+
+
+def test_an_import_that_takes_a_gpu_is_not_checked_without_one(machine):
+    code = "raise RuntimeError('Found no NVIDIA driver on your system')"
+    machine.install(package("deepspeed", "1", {"deepspeed/__init__.py": code}))
+    outcome = machine.doctor()
+    assert outcome.is_clean and "deepspeed" in outcome.messages("not-checked")[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import platform
 import re
 import shutil
 import stat
@@ -14,7 +13,7 @@ from despina.toolchain import archives, nix
 from despina.toolchain.archives import Allowance, BadArchive
 from despina.toolchain.facts import Destination, Environment, Trouble, native
 from despina.toolchain.installation import installation_at
-from despina.toolchain.judging import Judge, on_this_machine
+from despina.toolchain.judging import Judge, may_mean_this_machine, on_this_machine
 from despina.toolchain.packages import is_metadata
 from despina.toolchain.report import Finding, Report, check, not_checked
 from despina.toolchain.scan import Scanner, Unit, is_named_for_its_platform
@@ -164,16 +163,12 @@ class _Auditor:
             self._has_shown_a_view = True
             self._report.show(inventory.dot() if self._arguments.dot else tree)
         destination, survey = self._destination, None
-        if judge.stack.is_whole and _may_mean_this_machine(destination):
+        if judge.stack.is_whole and may_mean_this_machine(destination):
             destination, survey = on_this_machine(destination), native.read_frameworks(environment)
         self._report.add(judge.findings(destination, survey))
         if judge.stack.is_whole and judge.stack.members:
             message = "real imports, Triton's C build, the driver's library and the caches' folders"
             self._report.add([not_checked(message, "Run `despina doctor` where it is used.")])
-
-
-def _may_mean_this_machine(destination: Destination) -> bool:
-    return not destination.glibc and destination.platform in ("", f"linux-{platform.machine()}")
 
 
 def _nothing_to_check(path: str) -> Finding:

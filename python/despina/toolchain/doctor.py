@@ -51,13 +51,12 @@ def doctor(arguments: argparse.Namespace, report: Report) -> None:
         scanning = pool.submit(Judge, Unit(), installation, environment)
         driver, amd = starting_driver.result(), starting_hip.result()
         target = driver.gpus[0]["target"] if driver.gpus else ""
-        to_import = [] if arguments.no_trials else about["folders"]
-        importing = pool.submit(imports.import_each, python, to_import, target)
         survey = native.survey(environment, target, amd.processors)
         choices = choices_in(survey)
         opencl = starting_opencl.result()
         host = _host(survey, driver, amd, opencl)
-        judge, imported = scanning.result(), importing.result()
+        judge = scanning.result()
+    imported = [] if arguments.no_trials else imports.import_each(python, judge.stack, target)
 
     report.describe("machine", describe_machine(python, about["version"], driver) + amd.describe())
     for tool in dict.fromkeys(choice.tool for choice in choices):

@@ -26,8 +26,7 @@ class Installation:
         found = []
         for site in map(glob.escape, self.folders):
             for finder in glob.glob(f"{site}/__editable__*finder.py"):
-                mapping = re.search(r"(?m)^MAPPING\b.*", _text(finder))
-                found += re.findall(r": '(/[^']+)'", mapping[0] if mapping else "")
+                found += folders_named_in(finder)
             for origin in glob.glob(f"{site}/*.dist-info/direct_url.json"):
                 if re.search(r'"editable":\s*true', _text(origin)):
                     names = _text(f"{os.path.dirname(origin)}/top_level.txt").split()
@@ -47,16 +46,18 @@ def installation_at(folder: str, unit: Unit) -> Installation | None:
     """Works out from files alone what the interpreter would say. None if there is no package."""
     site = _SITE.fullmatch(folder)
     prefix = site[1] if site else folder
-    sites = _sites_of(prefix)
-    if is_environment(prefix) and sites:
-        interpreter = f"{prefix}/bin/python"
-        if native.Loader(Environment(), [], True).program(interpreter):
-            return Installation(prefix, _search_path(prefix, sites), interpreter)
+    interpreter = f"{prefix}/bin/python"
+    can_start = native.Loader(Environment(), [], True).program(interpreter)
+    if is_environment(prefix) and (sites := sites_of(prefix)) and can_start:
+        release = re.fullmatch(r"python3\.\d+", os.path.basename(os.path.realpath(interpreter)))
+        if release:
+            sites = [each for each in sites if Path(each).parent.name.rstrip("t") == release[0]]
+        return Installation(prefix, _search_path(prefix, sites) if sites else [], interpreter)
     roots = dict.fromkeys(package.root for package in unit.packages.finish())
     return Installation(folder, list(roots)) if roots else None
 
 
-def _sites_of(prefix: str, python: str = "python3*") -> list[str]:
+def sites_of(prefix: str, python: str = "python3*") -> list[str]:
     found = glob.glob(f"{glob.escape(prefix)}/lib*/{python}/*-packages")
     # conda links python3.1 to the real folder, and a venv lib64 to lib.
     real = os.path.realpath(prefix)
@@ -68,13 +69,13 @@ def _search_path(prefix: str, sites: list[str]) -> list[str]:
     python = Path(sites[0]).parent.name
     settings = dict(re.findall(r"(?m)^([\w-]+)\s*=\s*(.*?)\s*$", _text(f"{prefix}/pyvenv.cfg")))
     user_base = os.environ.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
-    user = [] if os.environ.get("PYTHONNOUSERSITE") else _sites_of(user_base, python)
+    user = [] if os.environ.get("PYTHONNOUSERSITE") else sites_of(user_base, python)
     if not settings:
         sites = user + sites
     elif settings.get("include-system-site-packages", "").lower() == "true":
         base = os.path.dirname(settings.get("home", ""))
-        sites = sites + user + _sites_of(f"{base}/local", python) + _sites_of(base, python)
-        sites += _sites_of(base, "python3")
+        sites = sites + user + sites_of(f"{base}/local", python) + sites_of(base, python)
+        sites += sites_of(base, "python3")
     listed = os.environ.get("PYTHONPATH", "")
     folders = [os.path.abspath(entry) for entry in listed.split(os.pathsep)] if listed else []
     for site in sites:
@@ -84,9 +85,18 @@ def _search_path(prefix: str, sites: list[str]) -> list[str]:
 
 def _named_in_pth_files(site: str) -> list[str]:
     files = sorted(glob.glob(f"{glob.escape(site)}/*.pth"))
-    lines = (line.rstrip() for file in files for line in _text(file).splitlines())
+    return [folder for file in files for folder in folders_named_in(file)]
+
+
+def folders_named_in(path: str) -> list[str]:
+    """By a .pth file, or by the finder of an editable install. Any other file names none."""
+    site, name = os.path.split(path)
+    if re.fullmatch(r"__editable__.*finder\.py", name):
+        mapping = re.search(r"(?m)^MAPPING\b.*", _text(path))
+        return re.findall(r": '(/[^']+)'", mapping[0] if mapping else "")
+    lines = map(str.rstrip, _text(path).splitlines() if name.endswith(".pth") else ())
     paths = (line for line in lines if line and not line.startswith(("#", "import ", "import\t")))
-    return [os.path.normpath(os.path.join(site, path)) for path in paths]
+    return [os.path.normpath(os.path.join(site, each)) for each in paths]
 
 
 def _text(path: str) -> str:

@@ -13,7 +13,7 @@ from despina.toolchain.facts import Destination, Environment, Host, Origin
 from despina.toolchain.installation import Installation, scan_the_rest
 from despina.toolchain.report import Finding, check, not_checked
 from despina.toolchain.scan import Unit
-from despina.toolchain.stack import cards, hiding, records, requirements
+from despina.toolchain.stack import cards, hiding, interpreter, records, requirements
 from despina.toolchain.stack.loading import Loading
 from despina.toolchain.stack.members import Stack
 
@@ -23,6 +23,10 @@ def on_this_machine(destination: Destination) -> Destination:
     return dataclasses.replace(
         destination, platform=here, glibc=platform.libc_ver()[1], is_here=True
     )
+
+
+def may_mean_this_machine(destination: Destination) -> bool:
+    return not destination.glibc and destination.platform in ("", f"linux-{platform.machine()}")
 
 
 class Judge:
@@ -50,6 +54,9 @@ class Judge:
         findings = [*requirements.check(stack), *records.check_owners(stack)]
         if stack.installation:
             loading = self._loading = Loading(stack, self._environment, destination, proven)
+            findings += interpreter.check(
+                stack, stack.installation, may_mean_this_machine(destination)
+            )
             findings += [*hiding.check(stack), *records.check_files(stack), *loading.check()]
             destination = dataclasses.replace(
                 destination, has_executable_stack=loading.has_executable_stack
@@ -69,9 +76,9 @@ class Judge:
         )
         return of_files + findings
 
-    def check_built(self, library: str) -> Iterable[Finding]:
+    def check_built(self, library: str, is_linked: bool) -> Iterable[Finding]:
         """Whether a library that was compiled after `findings` would load."""
-        return self._loading.check_built(library) if self._loading else ()
+        return self._loading.check_built(library, is_linked) if self._loading else ()
 
     def _borrow(self, paths: Iterable[str]) -> None:
         """The rules judge what the loader would bring in from outside as well."""

@@ -11,6 +11,7 @@ import glob
 import importlib.util
 import json
 import os
+import re
 import sys
 import sysconfig
 from typing import Any
@@ -77,7 +78,14 @@ def _use_jax(jax: Any, has_gpu: bool) -> None:
 
 
 def import_module(name: str, gpu: str) -> dict[str, Any]:
-    module = importlib.import_module(name)
+    try:
+        module = importlib.import_module(name)
+    except ImportError as error:
+        # PyTorch's extensions count on their user to have imported it.
+        if name == "torch" or not re.match(r"lib(torch|c10)\w*\.so: cannot open", str(error)):
+            raise
+        importlib.import_module("torch")
+        module = importlib.import_module(name)
     if name in ("torch", "jax"):
         (_use_torch if name == "torch" else _use_jax)(module, bool(gpu))
     with open("/proc/self/maps", encoding="utf-8", errors="surrogateescape") as maps:

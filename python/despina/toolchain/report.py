@@ -24,10 +24,12 @@ CLEAN, FINDINGS, TROUBLE = 0, 1, 2
 RULES_IN_PYTHON = (
     *("changed-file", "checksum-mismatch", "conflicting-packages", "cpu-only-build"),
     *("failed-import", "hidden-package", "missing-file", "missing-headers", "missing-library"),
-    *("missing-requirement", "missing-symbol", "refused-library", "requirement-mismatch"),
-    *("shadowed-library", "trial-kernel", "unsafe-archive"),
+    *("missing-requirement", "missing-symbol", "not-checked", "refused-library"),
+    *("requirement-mismatch", "shadowed-library", "trial-kernel", "unsafe-archive"),
 )
-_MOST_OF_ONE_RULE = 3
+# With their remedies, the verdict and the gaps, these fill a screen.
+_MOST_FAULTS = 8
+_MOST_GAPS = 4
 
 
 @dataclass(frozen=True)
@@ -149,18 +151,21 @@ class Report:
             f"Found {' and '.join(filter(None, counts))}." if any(counts) else "No faults found."
         )
         lines = [] if self.had_trouble or self.findings_to_stderr else [verdict]
-        shown: Counter[str] = Counter()
-        for finding in errors + warnings:
-            shown[finding.rule] += 1
-            if shown[finding.rule] <= _MOST_OF_ONE_RULE:
-                lines.append(f"{finding.severity}: {finding.rule}: {finding.message}.")
-                lines += [f"  Fix: {finding.fix}"] if finding.fix else []
-        for rule, count in shown.items():
-            if count > _MOST_OF_ONE_RULE:
-                lines.append(f"--verbose shows {count - _MOST_OF_ONE_RULE} more of {rule}.")
+        shown = _first_of_each_rule(errors + warnings)
+        for finding in shown:
+            lines.append(f"{finding.severity}: {finding.rule}: {finding.message}.")
+            lines += [f"  Fix: {finding.fix}"] if finding.fix else []
+        if rest := Counter(each.rule for each in errors + warnings) - Counter(
+            e.rule for e in shown
+        ):
+            counted = ", ".join(f"{count} more of {rule}" for rule, count in rest.items())
+            lines.append(f"--verbose shows {counted}.")
         gaps = [each for each in self.findings if each.is_gap and each.severity == "info"]
         lines += ["Not checked:"] if gaps else []
-        return lines + [f"  {each.message}. {each.fix}".rstrip() for each in gaps]
+        lines += [f"  {each.message}. {each.fix}".rstrip() for each in gaps[:_MOST_GAPS]]
+        if len(gaps) > _MOST_GAPS:
+            lines.append(f"  --verbose shows {len(gaps) - _MOST_GAPS} more.")
+        return lines
 
     def _findings_stream(self) -> TextIO:
         return sys.stderr if self.findings_to_stderr else sys.stdout
@@ -170,6 +175,17 @@ class Report:
         encoding = stream.encoding or "utf-8"
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
+
+
+def _first_of_each_rule(faults: list[Finding]) -> list[Finding]:
+    """As many as fit, in their order. Each rule's first is chosen before any rule's second."""
+    seen: Counter[str] = Counter()
+    turns = {}
+    for fault in faults:
+        turns[fault] = seen[fault.rule]
+        seen[fault.rule] += 1
+    chosen = set(sorted(turns, key=turns.__getitem__)[:_MOST_FAULTS])
+    return [fault for fault in faults if fault in chosen]
 
 
 def _count(findings: list[Finding], noun: str) -> str:

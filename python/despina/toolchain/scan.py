@@ -170,6 +170,9 @@ class Scanner:
         is_conda_root = any(entry.name == "conda-meta" for entry in entries)
         below = []
         for entry in entries:
+            # pip renames what it is about to remove, and may be stopped before it does.
+            if entry.name.startswith("~") and folder.endswith("-packages"):
+                continue
             unit.add_name(entry.path)
             if entry.is_symlink():
                 walk.links.append((entry.path, container))

@@ -33,8 +33,8 @@ class TritonBuild:
     driver_folders: list[str]
     for_amd: bool
 
-    def check(self, load: Callable[[str], Iterable[Finding]]) -> Iterator[Finding]:
-        """`load` judges the library that was built."""
+    def check(self, load: Callable[[str, bool], Iterable[Finding]]) -> Iterator[Finding]:
+        """`load` judges the library that was built, given whether it links to the driver."""
         with tempfile.TemporaryDirectory() as folder:
             library = f"{folder}/utils.so"
             command = [self.compiler.path, self._source(folder), "-O3", "-shared", "-fPIC"]
@@ -45,11 +45,10 @@ class TritonBuild:
             except ChildFailed as error:
                 yield self._explain(error)
                 return
-            if self.driver_folders:
-                for finding in load(library):
-                    message = f"{_NEED}, and {finding.message.replace(library, 'that')}"
-                    fix = f"Set CC to a compiler for this system's libraries. {finding.fix}"
-                    yield Finding(finding.rule, "error", message, finding.paths[1:], fix)
+            for finding in load(library, bool(self.driver_folders)):
+                message = f"{_NEED}, and {finding.message.replace(library, 'that')}"
+                fix = f"Set CC to a compiler for this system's libraries. {finding.fix}"
+                yield Finding(finding.rule, "error", message, finding.paths[1:], fix)
 
     @property
     def _backend(self) -> str:

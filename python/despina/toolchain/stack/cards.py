@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections import Counter
@@ -12,11 +13,12 @@ from despina.toolchain.archives import PIECE
 from despina.toolchain.facts import Destination, Package, native, numbers_in
 from despina.toolchain.report import Finding, not_checked
 from despina.toolchain.stack.members import JAX_PLUGIN, Stack, is_framework
+from despina.toolchain.stack.strings import matches_in
 
 _TORCH_SETTING = r"""(?m)^{}\b[^=\n]*=\s*["']([\d.]+)"""
 # PyTorch keeps the flags that it was compiled with, for `get_arch_list` and `__config__.show`.
 _ARCH_FLAG = re.compile(rb"(?:code=|[\0 ])(sm|compute)_(\d{2,3})([af]?)(?=[\0 ;])")
-_LONGEST_FLAG = 32
+_COMPANIONS = ("torchvision", "torchaudio")
 
 
 class Code(NamedTuple):
@@ -50,7 +52,11 @@ def check(stack: Stack, destination: Destination, knows_the_machine: bool) -> It
             yield from _check_gpu(stack, packages, gpu, cuda)
         if not any(is_framework(each.name) for each in releases):
             yield from _built_for_cpus(stack, destination.gpus[0])
+        elif any(each.name == "torch" for each in releases):
+            yield from _companions_for_cpus(stack, releases, destination.gpus[0])
     elif destination.gpus and releases:
+        for package, gpu in itertools.product(filter(_is_general, releases), destination.gpus):
+            yield from filter(None, [_beyond_its_release(package, releases[package], gpu)])
         yield not_checked("the GPUs that kernels in an archive were compiled for", "Unpack it.")
     unknown = [
         what for what, is_known in (("driver", cuda), ("GPU", destination.gpus)) if not is_known
@@ -104,7 +110,7 @@ def _unlike_torch(stack: Stack, releases: dict[Package, str]) -> Iterator[Findin
     if torch is None or torch not in releases or not stack.installation:
         return
     for package, release in releases.items():
-        is_companion = package.name in ("torchvision", "torchaudio")
+        is_companion = package.name in _COMPANIONS
         if is_companion and numbers_in(release)[0] != numbers_in(releases[torch])[0]:
             message = f"{package} is built for CUDA {release}, but {torch} for {releases[torch]}"
             fix = "Install both from the same index."
@@ -112,13 +118,7 @@ def _unlike_torch(stack: Stack, releases: dict[Package, str]) -> Iterator[Findin
 
 
 def _flags_in(path: str) -> set[Code]:
-    flags = set()
-    with open(path, "rb") as file:
-        tail = b""
-        while piece := file.read(PIECE):
-            if b"sm_" in (text := tail + piece):
-                flags.update(_ARCH_FLAG.findall(text))
-            tail = piece[-_LONGEST_FLAG:]
+    flags = (match.groups() for match in matches_in(path, b"sm_", _ARCH_FLAG))
     return {Code(int(n), s.decode(), "10.0" if kind == b"compute" else "") for kind, n, s in flags}
 
 
@@ -130,8 +130,7 @@ def _compiled_code(stack: Stack, package: Package) -> Counter[frozenset[Code]]:
         for count, codes in native.gpu_code(file.path):
             counts[frozenset(Code(*code) for code in codes)] += count
     if not counts and package.name == "torch" and _torch_setting(package, "cuda"):
-        paths = [file.path for file in files if os.access(file.path, os.R_OK)]
-        if flags := frozenset().union(*map(_flags_in, paths)):
+        if flags := frozenset().union(*(_flags_in(file.path) for file in files)):
             counts[flags] = 1
     return counts
 
@@ -145,16 +144,40 @@ def _check_gpu(stack: Stack, packages: list[Package], gpu: str, cuda: str) -> li
     # A server pulls in back ends for particular GPUs, and uses each only where it fits.
     backends = {name for p in packages if not _is_general(p) for name in p.required_names}
     others = [each for each in packages if not _is_general(each) and each.name not in backends]
+    findings: list[Finding] = []
     for group in (filter(_is_general, packages), others):
-        findings = [_lack_of_kernels(stack, package, gpu, cuda) for package in group]
-        if any(findings):
-            return list(filter(None, findings))
-    return []
+        if all(each.is_gap for each in findings):
+            findings += filter(None, (_lack_of_kernels(stack, each, gpu, cuda) for each in group))
+    return findings
+
+
+def _capability_of(gpu: str) -> int:
+    return int(gpu[3:].rstrip("af"))
+
+
+def _beyond_its_release(package: Package, release: str, gpu: str) -> Finding | None:
+    """What follows from its CUDA release alone, where its kernels cannot be read."""
+    major, minor = (*numbers_in(release), 99)[:2]
+    known = [Code(_capability_of(each), "", "") for each in native.targets_of(major, minor)]
+    capability = _capability_of(gpu)
+    if not known or any(code.runs_on(capability, "") for code in known):
+        return None
+    # PTX may yet carry it to a later GPU.
+    is_dropped = capability < min(known).capability
+    reason = f"has dropped {gpu}" if is_dropped else f"came before {gpu}"
+    message = f"{package} is built for CUDA {release}, which {reason}"
+    fix = f"Install a build of {package.name} for {gpu}."
+    severity = "error" if is_dropped else "warning"
+    return Finding("unsupported-gpu", severity, message, (package.path,), fix)
 
 
 def _lack_of_kernels(stack: Stack, package: Package, gpu: str, cuda: str) -> Finding | None:
     counts = _compiled_code(stack, package)
-    capability = int(gpu[3:].rstrip("af"))
+    if not counts and _is_general(package) and (release := cuda_release(stack, package)):
+        unknown = not_checked(f"the GPUs that {package} is compiled for, as its files do not say")
+        is_expected = package.name == "torch" and not stack.named("libtorch")
+        return _beyond_its_release(package, release, gpu) or (unknown if is_expected else None)
+    capability = _capability_of(gpu)
     fitting = (codes for codes in counts if any(code.runs_on(capability, cuda) for code in codes))
     # A framework has a few kernels for special GPUs, which do not make it run on those.
     is_general = _is_general(package)
@@ -185,4 +208,15 @@ def _built_for_cpus(stack: Stack, gpu: str) -> Iterator[Finding]:
         if stack.is_whole and not has_plugin and not os.path.isdir(f"{package.root}/jax_plugins"):
             message = f"{package} has no CUDA plug-in beside it, so JAX will not use the {gpu}"
             fix = "Install jax[cuda13], or jax[cuda12] for a driver before 580."
+            yield Finding("cpu-only-build", "warning", message, (package.path,), fix)
+
+
+def _companions_for_cpus(stack: Stack, releases: dict[Package, str], gpu: str) -> Iterator[Finding]:
+    for package in (each for name in _COMPANIONS for each in stack.named(name)[:1]):
+        # torchaudio has few kernels of its own, and may have none.
+        has_operators = package.name == "torchvision" and stack.files_of(package)
+        lacks_kernels = package not in releases and not _compiled_code(stack, package)
+        if package.version.endswith("+cpu") or (has_operators and lacks_kernels):
+            message = f"{package} is built without CUDA, so its operators fail on the {gpu}"
+            fix = "Install it from the same index as torch."
             yield Finding("cpu-only-build", "warning", message, (package.path,), fix)

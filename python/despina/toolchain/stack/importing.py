@@ -43,7 +43,10 @@ class Importer:
         """The packages that it imports before it loads its own libraries."""
         needed = {name for file in self._stack.files_of(package) for name in file.needed}
         names = list(package.required_names)
-        if any(name.startswith(("libtorch", "libc10")) for name in needed):
+        links_to_torch = any(name.startswith(("libtorch", "libc10")) for name in needed)
+        if links_to_torch or (
+            self.preloads(package).imports_torch and not is_framework(package.name)
+        ):
             names.insert(0, "torch")
         if JAX_PLUGIN.fullmatch(package.name):
             names.insert(0, "jaxlib")
@@ -51,14 +54,23 @@ class Importer:
         hosts = [each for each in hosts if each in self._stack.gpu_packages and each is not package]
         return sorted(hosts, key=lambda host: host.name != "torch")
 
+    def failures_of(self, package: Package, after: Package | None = None) -> list[Failure]:
+        """Those of its import into a new Python, or into one that has imported another."""
+        process = self.after(after) if after else self._interpreter
+        return self._import_with_hosts(package, process.fork())
+
     def _after(self, package: Package) -> Any:
+        """Failures pass in silence here. Each shows when its file is opened in its turn."""
         process = self._interpreter.fork()
-        for each in (*self.hosts(package), package):
-            self._import(each, process)
+        self._import_with_hosts(package, process)
         return process
 
-    def _import(self, package: Package, process: Any) -> None:
-        """Failures pass in silence here. Each shows when its file is opened in its turn."""
+    def _import_with_hosts(self, package: Package, process: Any) -> list[Failure]:
+        for host in self.hosts(package):
+            self._import(host, process)
+        return self._import(package, process)
+
+    def _import(self, package: Package, process: Any) -> list[Failure]:
         preloads = self.preloads(package)
         files = self._stack.files_of(package)
         own = {file.path for file in files}
@@ -73,9 +85,8 @@ class Importer:
         for path, is_global in preloads.libraries.items():
             if path in own:
                 self.open(package, process, path, is_global)
-        for file in files:
-            if file.is_library and self.is_imported(package, file):
-                self.open(package, process, file.path)
+        imported = (file for file in files if file.is_library and self.is_imported(package, file))
+        return [failure for file in imported for failure in self.open(package, process, file.path)]
 
     def open(
         self, package: Package, process: Any, path: str, is_global: bool = False

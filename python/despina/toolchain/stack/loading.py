@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from despina.toolchain.caches import cached_libraries, downloaded_build_tools
+from despina.toolchain.caches import downloaded_build_tools
 from despina.toolchain.facts import Destination, Environment, Package, native, numbers_in
 from despina.toolchain.report import Finding, abridge, not_checked
-from despina.toolchain.stack import displaced
+from despina.toolchain.stack import cached, displaced, orders, parts
 from despina.toolchain.stack.cards import cuda_release
 from despina.toolchain.stack.failures import (
     Failure,
@@ -24,19 +23,19 @@ from despina.toolchain.stack.failures import (
     tidy,
 )
 from despina.toolchain.stack.importing import Importer
-from despina.toolchain.stack.members import GPU_LIBRARY, NativeFile, Stack, is_framework
-from despina.toolchain.stack.records import LIBRARY_NAME
-
-# What tells apart builds of one library, of which a package loads the one that suits.
-_VARIANT = re.compile(r"\d+|cuda|cu(?=\d)|rocm|hip|cpu|xpu|nocublaslt|[-_.]")
-# A package's plug-in for MPI or TensorRT may well go unused, but not one that needs only these.
-_BASIC_LIBRARY = re.compile(
-    r"lib(cudart|cublas|cublasLt|cudnn\w*|cufft|curand|cusolver|cusparse|nvrtc|nvJitLink|amdhip64"
-    r"|torch\w*|c10\w*|python[\d.]*)\b"
+from despina.toolchain.stack.members import (
+    BASIC_LIBRARY,
+    GPU_LIBRARY,
+    NativeFile,
+    Stack,
+    is_framework,
+    python_of,
 )
-# With so many, a package has a way to go on when none suits.
-_MANY_VARIANTS = 4
-_PYTHON_TAG = re.compile(r"\.cpython-3(\d+t?)-")
+from despina.toolchain.stack.records import LIBRARY_NAME
+from despina.toolchain.stack.variants import Outcome, Variants
+
+# The frameworks cannot do without these, however they come to open them.
+_CORE_LIBRARY = re.compile(r"lib(torch|c10|triton)\w*\.so|xla_\w+_plugin\.so")
 
 
 class Loading:
@@ -96,23 +95,28 @@ class Loading:
         if self._is_here:
             blamed = {os.path.realpath(each.winner.path) for each, _ in self._causes.values()}
             yield from displaced.check(self._stack, list(self.loaded.values()), blamed)
-            yield from self._check_cached()
+            python = self._installation.python_version
+            yield from cached.check(self._stack, self._importer, python, self._torchs_cuda)
+            yield from orders.check(self._stack, self._importer)
+        if self._stack.is_whole:
+            yield from parts.check(self._stack, self._importer)
         if self._absent:
             names = abridge(sorted(self._absent), 2)
             yield not_checked(f"optional libraries that need {names}, which this machine lacks")
 
-    def check_built(self, path: str) -> Iterator[Finding]:
-        """For a library that has just been compiled."""
+    def check_built(self, path: str, is_linked: bool) -> Iterator[Finding]:
+        """For a library that has just been compiled, and perhaps not linked to its driver."""
         for failure in failures_in(self._interpreter.fork().open(path, False)):
-            yield describe(failure, [path], self._stack)
+            if is_linked or failure.kind is not Kind.NO_SYMBOL:
+                yield describe(failure, [path], self._stack)
 
     def _files(self, package: Package) -> list[NativeFile]:
         """Those that this Python might load, with the ones that are libraries in name alone."""
-        version = self._installation.python_version.removeprefix("3.")
+        version = self._installation.python_version
         files = [
             file
             for file in self._stack.files_of(package)
-            if not _is_stub(file) and _python_of(file) in ("", version or _python_of(file))
+            if not _is_stub(file) and (not version or python_of(file.path) in ("", version))
         ]
         if package.is_conda:
             return files
@@ -121,29 +125,22 @@ class Loading:
         named = (path for path in paths if path not in known and LIBRARY_NAME.fullmatch(path))
         return files + [NativeFile(path, True, "", []) for path in named if _is_rubbish(path)]
 
-    def _judge(self, package: Package, outcomes: list[tuple[NativeFile, list[Failure]]]) -> None:
-        variants: dict[str, list[bool]] = {}
-        for file, failures in outcomes:
-            variants.setdefault(_VARIANT.sub("", file.path), []).append(not failures)
+    def _judge(self, package: Package, outcomes: list[Outcome]) -> None:
+        variants = Variants(outcomes, self._torchs_cuda)
         for file, failures in outcomes:
             # A library may count on the search path of those that need it.
             path = os.path.realpath(file.path)
             if not failures or path in self._proven or path in self.loaded:
                 continue
-            is_optional = not self._importer.is_imported(package, file)
-            siblings = variants[_VARIANT.sub("", file.path)]
-            is_spare = any(siblings) or len(siblings) >= _MANY_VARIANTS
-            if is_optional and is_spare and not self._is_for_torchs_cuda(file):
+            is_core = is_framework(package.name) and bool(_CORE_LIBRARY.fullmatch(file.name))
+            is_imported = is_core or self._importer.is_imported(package, file)
+            if not is_imported and variants.is_spare(file):
                 continue
-            is_optional = is_optional or any(siblings)
+            is_optional = not is_imported or (not is_core and variants.has_one_that_loads(file))
             kept = [each for each in failures if self._counts(package, file, each, is_optional)]
             lacks_an_option = any(f.kind is Kind.NO_LIBRARY and f not in kept for f in failures)
             if not (lacks_an_option and is_optional):
                 self._note(file.path, kept)
-
-    def _is_for_torchs_cuda(self, file: NativeFile) -> bool:
-        tag = re.search(r"cu(?:da)?(\d{2,3})\.so", file.name)
-        return tag is not None and tag[1] == self._torchs_cuda.replace(".", "")
 
     def _try(self, package: Package, file: NativeFile) -> list[Failure]:
         if not file.is_library:
@@ -181,10 +178,8 @@ class Loading:
             is_told = self._needs_newer_glibc(failure) and self._stack.owner_of(failure.requester)
             return not is_told and (self._is_here or is_ours)
         if failure.kind is Kind.NO_LIBRARY:
-            if is_optional:
-                is_wanted = bool(_BASIC_LIBRARY.match(failure.name))
-            else:
-                is_wanted = self._is_here or bool(GPU_LIBRARY.fullmatch(failure.name))
+            is_knowable = self._is_here or bool(GPU_LIBRARY.fullmatch(failure.name))
+            is_wanted = is_knowable and (not is_optional or BASIC_LIBRARY.match(failure.name))
             if self._stack.is_whole and (is_wanted or failure.rival.path):
                 return True
             self._absent[failure.name] = None
@@ -231,43 +226,13 @@ class Loading:
 
     def _built_for_another_python(self, package: Package) -> Iterator[Finding]:
         version = self._installation.python_version
-        tags = {file.path: _python_of(file) for file in self._stack.files_of(package)}
-        fits = any(f"3.{tag}" == version or "abi3" in path for path, tag in tags.items())
+        tags = {file.path: python_of(file.path) for file in self._stack.files_of(package)}
+        fits = any(tag == version or "abi3" in path for path, tag in tags.items())
         others = [path for path, tag in tags.items() if tag]
         if others and not fits and version and self._stack.is_whole:
-            message = (
-                f"{others[0]} is for Python 3.{tags[others[0]]}, so {version} will not find it"
-            )
+            message = f"{others[0]} is for Python {tags[others[0]]}, so {version} will not find it"
             fix = f"Reinstall {package.name} with this Python."
             yield Finding("refused-library", "error", message, tuple(others), fix)
-
-    def _check_cached(self) -> Iterator[Finding]:
-        """What Triton and PyTorch have compiled, perhaps on another machine with the same home."""
-        version = self._installation.python_version
-        stale: dict[object, tuple[Failure, list[str]]] = {}
-        torch_build = f"py{version}_cu{self._torchs_cuda}".replace(".", "")
-        for user, path in cached_libraries(torch_build):
-            packages = [
-                p
-                for p in self._stack.gpu_packages
-                if p.name == user or (user == "triton" and native.is_triton(p.name))
-            ]
-            tag = _PYTHON_TAG.search(path)
-            if not packages or (tag and f"3.{tag[1]}" != version):
-                continue
-            process = self._importer.after(packages[0]).fork()
-            for failure in failures_in(process.open(path, False))[:1]:
-                stale.setdefault((user, failure.kind, failure.name), (failure, []))[1].append(path)
-        for failure, paths in stale.values():
-            finding = describe(failure, paths, self._stack)
-            folder = os.path.dirname(os.path.dirname(paths[0]))
-            fix = f"Empty {folder}, and do not share it between unlike machines or environments."
-            yield dataclasses.replace(finding, severity="warning", fix=fix)
-
-
-def _python_of(file: NativeFile) -> str:
-    tag = _PYTHON_TAG.search(file.name)
-    return tag[1] if tag else ""
 
 
 def _is_stub(file: NativeFile) -> bool:

@@ -24,6 +24,12 @@ GPU_LIBRARY = re.compile(
     r"lib(cu(da|blas|dnn|dss|fft|file|pti|rand|solver|sparse|tensor)|nv(?!me)|npp|nccl\.|torch|c10"
     r"|triton|amdhip|hip|rccl|roc(blas|m|tx|solver|sparse|fft|rand)|MIOpen).*"
 )
+# A package's plug-in for MPI or TensorRT may well go unused, but not one that needs only these.
+BASIC_LIBRARY = re.compile(
+    r"lib(cudart|cublas|cublasLt|cudnn\w*|cufft|curand|cusolver|cusparse|nvrtc|nvJitLink|amdhip64"
+    r"|torch\w*|c10\w*|python[\d.]*|(z|stdc\+\+|gcc_s)\.so)\b"
+)
+_PYTHON_TAG = re.compile(r"\.cpython-3(\d+t?)-")
 _NAMESPACES = ("jax_plugins", "nvidia")
 
 
@@ -33,6 +39,12 @@ def is_framework(name: str) -> bool:
 
 def is_gpu_package(name: str) -> bool:
     return is_framework(name) or bool(_GPU_PACKAGE.fullmatch(name))
+
+
+def python_of(path: str) -> str:
+    """The release, such as "3.12", that an extension's name ties it to. Empty if none."""
+    tag = _PYTHON_TAG.search(posixpath.basename(path))
+    return f"3.{tag[1]}" if tag else ""
 
 
 @dataclass

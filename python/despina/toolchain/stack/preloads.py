@@ -28,6 +28,7 @@ class Preloads:
     # Those of its extension modules that this code names.
     modules: set[str] = field(default_factory=set)
     has_code: bool = False
+    imports_torch: bool = False
     searches: bool = False
     shares_symbols: bool = False
     # PyTorch, from 2.6 on, preloads even when it has found its libraries without.
@@ -53,6 +54,15 @@ def _text_of(path: str) -> str:
         return ""
 
 
+def _imports(source: str, name: str) -> bool:
+    statement = rf"(?m)^(import (\w+, )*|from ){re.escape(name)}\b"
+    return name in source and bool(re.search(statement, source))
+
+
+def imports_module(package: Package, name: str) -> bool:
+    return any(_imports(_text_of(path), name) for path in _sources(package))
+
+
 def preloads_of(
     package: Package, modules: set[str], libraries: dict[str, list[NativeFile]]
 ) -> Preloads:
@@ -61,6 +71,7 @@ def preloads_of(
     for source in map(_text_of, _sources(package)):
         preloads.has_code = preloads.has_code or bool(source.strip())
         preloads.modules.update(name for name in modules - preloads.modules if name in source)
+        preloads.imports_torch = preloads.imports_torch or _imports(source, "torch")
         if not _OPENS.search(source):
             continue
         source = _COMMENT.sub("", source)

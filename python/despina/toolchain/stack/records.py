@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import posixpath
 import re
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from despina.toolchain.archives import PIECE
 from despina.toolchain.facts import Package, Recorded, native
+from despina.toolchain.installation import folders_named_in
 from despina.toolchain.packages import normalise
 from despina.toolchain.report import Finding, abridge, not_checked
 from despina.toolchain.stack.members import Stack
@@ -70,8 +72,25 @@ def _shared_files(stack: Stack) -> dict[tuple[Package, Package], list[str]]:
     return shared
 
 
+def _recorded_twice(stack: Stack) -> Iterator[tuple[Package, Package]]:
+    """Programs that ask for its version then get either."""
+    recorded = [each for each in stack.gpu_packages if each.version and not each.is_conda]
+    for first, second in itertools.combinations(recorded if stack.is_whole else (), 2):
+        is_same = (first.name, first.root) == (second.name, second.root)
+        if is_same and first.version != second.version:
+            yield first, second
+
+
 def check_owners(stack: Stack) -> Iterator[Finding]:
-    for (first, second), paths in _shared_files(stack).items():
+    shared = _shared_files(stack)
+    for first, second in _recorded_twice(stack):
+        if (first, second) not in shared and (second, first) not in shared:
+            message = f"{first.root} has the records of both {first} and {second}"
+            fix = f"Uninstall {first.name} until neither is left, and then install it."
+            yield Finding(
+                "conflicting-packages", "warning", message, (first.path, second.path), fix
+            )
+    for (first, second), paths in shared.items():
         paths.sort(key=_least_first)
         names = [f"conda's {each}" if each.is_conda else str(each) for each in (first, second)]
         message = f"{' and '.join(names)} have overwritten each other in {abridge(paths, 1)}"
@@ -95,11 +114,9 @@ def _fault_of(path: str, file: Recorded) -> str:
         if not stat.S_ISREG(status.st_mode):
             return _CHANGED if file.digest else ""
         is_resized = file.size is not None and file.size != status.st_size
-        if not file.digest:
-            # Such a row promises little: installers write it for files that they go on to edit.
-            is_telling = status.st_size == 0 or LIBRARY_NAME.fullmatch(path)
-            return _CHANGED if is_resized and is_telling else ""
-        return _CHANGED if is_resized or _digest_of(path, file.algorithm) != file.digest else ""
+        if is_resized or (file.digest and _digest_of(path, file.algorithm) != file.digest):
+            return _CHANGED
+        return ""
     except (FileNotFoundError, NotADirectoryError):
         return "" if os.path.islink(path) and not file.digest and file.size is None else _GONE
     except (OSError, ValueError):
@@ -140,10 +157,23 @@ def check_files(stack: Stack) -> Iterator[Finding]:
                 paths = [path for path in paths if not native.is_tool_name(os.path.basename(path))]
             if paths:
                 yield _damage(package, fault, paths)
+    if stack.is_whole:
+        yield from _lost_checkouts(stack)
     recorded = {package.name for package in stack.packages if package.files}
     unrecorded = [str(p) for p in files if p.name not in recorded and not p.is_conda]
     if unrecorded and stack.is_whole:
         yield not_checked(f"the files of {abridge(unrecorded)}, as no record lists them")
+
+
+def _lost_checkouts(stack: Stack) -> Iterator[Finding]:
+    """An editable install records only the files that point to its source."""
+    for package in stack.gpu_packages:
+        pointers = (package.path_of(file) for file in package.files if "/" not in file.name)
+        folders = [folder for path in pointers for folder in folders_named_in(path)]
+        if folders and not any(os.path.exists(f) or os.path.exists(f"{f}.py") for f in folders):
+            message = f"{package} was installed from {folders[0]}, which is gone"
+            fix = f"Put the checkout back, or reinstall {package.name}."
+            yield Finding("missing-file", "error", message, (folders[0], package.path), fix)
 
 
 def _damage(package: Package, fault: str, paths: list[str]) -> Finding:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from despina.toolchain.facts import Package, Requirement, native
+from despina.toolchain.facts import Package, Requirement, native, numbers_in
 from despina.toolchain.report import Finding
 from despina.toolchain.stack.members import JAX_PLUGIN, Stack, is_framework, is_gpu_package
 
@@ -64,8 +64,11 @@ def _unmet(stack: Stack, package: Package, needs: list[Requirement]) -> Iterator
     missing = []
     for requirement in needs:
         installed = _installed(stack, requirement.name)
-        if installed and not _allows(requirement, installed) and installed[0] in stack.members:
-            yield _mismatch(stack, package, requirement, installed[0], "")
+        if installed:
+            if not _allows(requirement, installed) and _matters(stack, package, installed[0]):
+                yield _mismatch(stack, package, requirement, installed[0], "")
+        elif other := _unfit_stand_in(stack, requirement):
+            yield _mismatch(stack, package, requirement, other, "")
         elif not stack.named(requirement.name) and _is_missed(stack, package, requirement.name):
             missing.append(str(requirement))
     if missing:
@@ -74,13 +77,33 @@ def _unmet(stack: Stack, package: Package, needs: list[Requirement]) -> Iterator
         yield Finding("missing-requirement", "warning", message, (package.path,), fix)
 
 
+def _matters(stack: Stack, package: Package, required: Package) -> bool:
+    if package.is_repackaged:
+        return required in stack.gpu_packages
+    return required in stack.members or is_gpu_package(package.name)
+
+
+def _unfit_stand_in(stack: Stack, requirement: Requirement) -> Package | None:
+    """Triton goes by several names, whose builds of one release serve alike."""
+    if not native.is_triton(requirement.name):
+        return None
+    names = sorted({each.name for each in stack.gpu_packages if native.is_triton(each.name)})
+    others = [each for name in names for each in _installed(stack, name)]
+    is_pinned = requirement.specifier.startswith("==")
+    releases = [numbers_in(each.version) for each in others]
+    if _allows(requirement, others) or (
+        is_pinned and numbers_in(requirement.specifier) in releases
+    ):
+        return None
+    return next(iter(others), None)
+
+
 def _is_missed(stack: Stack, package: Package, name: str) -> bool:
     if not stack.is_whole or package.is_repackaged:
         return False
     if native.is_triton(name):
         return not any(native.is_triton(p.name) or p.name == "despina" for p in stack.packages)
-    is_basic = is_framework(package.name) or package not in stack.gpu_packages
-    return is_basic or is_gpu_package(name)
+    return is_gpu_package(package.name) or is_gpu_package(name) or package not in stack.gpu_packages
 
 
 def _outside_every_extra(
