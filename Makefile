@@ -39,7 +39,7 @@ wheel: setup
 # What is published: the sdist, and manylinux wheels for x86-64 and aarch64.
 dist: $(VENV)/tools
 	$(BIN)/pip install --quiet auditwheel build wheel
-	$(BIN)/python -m release
+	$(BIN)/python -m release $(WHEELS)
 
 lint: setup
 	$(BIN)/pip install --quiet ruff mypy
