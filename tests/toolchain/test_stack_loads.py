@@ -335,3 +335,25 @@ def test_an_import_that_takes_a_gpu_is_not_checked_without_one(machine):
     machine.install(package("deepspeed", "1", {"deepspeed/__init__.py": code}))
     outcome = machine.doctor()
     assert outcome.is_clean and "deepspeed" in outcome.messages("not-checked")[0]
+
+
+@pytest.mark.parametrize(
+    ("module", "absent", "faults"),
+    [("_cutensor", "cutensor", []), ("cudnn", "cudnn", []), ("core", "nvrtc", ["missing-library"])],
+)
+def test_cupy_binds_libraries_that_its_user_may_lack(machine, module, absent, faults):
+    binding = extension(module, needs=[shared(f"lib{absent}.so.42")])
+    files = {"cupy/__init__.py": f"# {module}", f"cupy/cuda/libs/{module}{EXTENSION}": binding}
+    machine.install(package("cupy-cuda12x", "13.3", files))
+    assert agreed(machine).faults == faults
+
+
+@pytest.mark.parametrize("loads_it", [True, False])
+def test_a_package_that_opens_its_own_library_by_a_computed_name(machine, loads_it):
+    core = shared("libaudio.so", "decode")
+    opener = "import ctypes\nctypes.CDLL(__path__[0] + '/' + 'libaudio' + '.so')\n"
+    files = {"torchaudio/__init__.py": opener * loads_it + "from . import _audio"}
+    files["torchaudio/libaudio.so"] = core
+    files[f"torchaudio/_audio{EXTENSION}"] = extension("_audio", "decode", [core])
+    machine.install(package("torchaudio", "2.5.1", files))
+    assert imports(machine, "torchaudio") == agreed(machine).is_clean == loads_it

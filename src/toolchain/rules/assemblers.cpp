@@ -274,11 +274,11 @@ void rules::driver_version(const Facts& facts, Report& report) {
 }
 
 void rules::unsupported_gpu(const Facts& facts, Report& report) {
-  const auto remedy = [](std::string_view target) {
+  const auto remedy = [](std::string_view target, Version release) -> std::string {
     const Version first = first_cuda_with_target(target);
-    return first.known()
-               ? concat({"a ptxas that knows it; the first was CUDA ", first.str(), "'s."})
-               : "a ptxas that knows it.";
+    if (!first.known()) return "a ptxas that knows it.";
+    if (first <= release) return "an older ptxas, as this release has dropped it.";
+    return concat({"a ptxas that knows it; the first was CUDA ", first.str(), "'s."});
   };
   const Assemblers assemblers = in_use(facts);
   const int first = first_for_second(facts);
@@ -289,9 +289,9 @@ void rules::unsupported_gpu(const Facts& facts, Report& report) {
       const std::string target = concat(
           {"sm_", std::to_string(capability), each.serves_triton() && capability >= 90 ? "a" : ""});
       if (!is_used_for(each, gpu, assemblers, first) || each.ptxas.knows(target)) continue;
-      report.add(Severity::kError, concat({each.str(), " does not know ", target}),
-                 {each.ptxas.path},
-                 concat({"Use ", each.variable(), " to choose ", remedy(target)}));
+      report.add(
+          Severity::kError, concat({each.str(), " does not know ", target}), {each.ptxas.path},
+          concat({"Use ", each.variable(), " to choose ", remedy(target, each.ptxas.release)}));
     }
   }
   const auto& ptxas = facts.destination.ptxas;
@@ -302,7 +302,7 @@ void rules::unsupported_gpu(const Facts& facts, Report& report) {
     report.add(Severity::kError,
                concat({file.path, " is for ", file.target, ", which ptxas ", ptxas->release.str(),
                        " does not know"}),
-               {file.path, ptxas->path}, "Use " + remedy(file.target));
+               {file.path, ptxas->path}, "Use " + remedy(file.target, ptxas->release));
   }
 }
 

@@ -14,6 +14,14 @@ from despina.toolchain.stack.preloads import Preloads, preloads_of
 _MOST_RETRIES = 32
 
 
+def _depth(package: Package, file: NativeFile) -> int:
+    return file.path[len(package.root) :].count("/")
+
+
+def is_near_the_top(package: Package, file: NativeFile) -> bool:
+    return _depth(package, file) <= 2
+
+
 class Importer:
     def __init__(self, stack: Stack, interpreter: Any) -> None:
         """`interpreter` is the link map of a Python that has just started."""
@@ -34,9 +42,10 @@ class Importer:
     def is_imported(self, package: Package, file: NativeFile) -> bool:
         """Whether it is part of using the package at all, and not one of its plug-ins."""
         preloads = self.preloads(package)
-        depth = file.path[len(package.root) :].count("/")
-        is_near = depth <= 2 or is_framework(package.name)
-        is_named = depth == 1 or file.module in preloads.modules or not preloads.has_code
+        is_near = is_near_the_top(package, file) or is_framework(package.name)
+        is_named = (
+            _depth(package, file) == 1 or file.module in preloads.modules or not preloads.has_code
+        )
         return file.path in preloads.libraries or (is_near and is_named and file.is_extension)
 
     def hosts(self, package: Package) -> list[Package]:
@@ -115,6 +124,7 @@ class Importer:
         is_a_dependencys = owner.name in package.required_names and self.preloads(owner).has_code
         return (
             preloads.searches
+            or (owner is package and preloads.computes_names)
             or is_a_dependencys
             or not (preloads.has_code or is_framework(package.name))
         )

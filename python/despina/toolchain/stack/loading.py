@@ -22,7 +22,7 @@ from despina.toolchain.stack.failures import (
     failures_in,
     tidy,
 )
-from despina.toolchain.stack.importing import Importer
+from despina.toolchain.stack.importing import Importer, is_near_the_top
 from despina.toolchain.stack.members import (
     BASIC_LIBRARY,
     GPU_LIBRARY,
@@ -136,7 +136,9 @@ class Loading:
             is_imported = is_core or self._importer.is_imported(package, file)
             if not is_imported and variants.is_spare(file):
                 continue
-            is_optional = not is_imported or (not is_core and variants.has_one_that_loads(file))
+            is_deep = file.is_extension and not is_near_the_top(package, file)
+            may_be_unused = variants.has_one_that_loads(file) or is_deep
+            is_optional = not is_imported or (may_be_unused and not is_core)
             kept = [each for each in failures if self._counts(package, file, each, is_optional)]
             lacks_an_option = any(f.kind is Kind.NO_LIBRARY and f not in kept for f in failures)
             if not (lacks_an_option and is_optional):
@@ -179,7 +181,10 @@ class Loading:
             return not is_told and (self._is_here or is_ours)
         if failure.kind is Kind.NO_LIBRARY:
             is_knowable = self._is_here or bool(GPU_LIBRARY.fullmatch(failure.name))
-            is_wanted = is_knowable and (not is_optional or BASIC_LIBRARY.match(failure.name))
+            # As with CuPy's cudnn, such a module is imported only by those who have the library.
+            is_its_binding = failure.name.startswith(f"lib{file.module}.so") and file.is_extension
+            is_basic = BASIC_LIBRARY.match(failure.name) and not is_its_binding
+            is_wanted = is_knowable and (is_basic or not is_optional)
             if self._stack.is_whole and (is_wanted or failure.rival.path):
                 return True
             self._absent[failure.name] = None

@@ -29,6 +29,8 @@ class Preloads:
     modules: set[str] = field(default_factory=set)
     has_code: bool = False
     imports_torch: bool = False
+    # It works out the names of what it opens, so any of its own libraries may be loaded.
+    computes_names: bool = False
     searches: bool = False
     shares_symbols: bool = False
     # PyTorch, from 2.6 on, preloads even when it has found its libraries without.
@@ -78,6 +80,7 @@ def preloads_of(
         is_global = "RTLD_GLOBAL" in source
         preloads.shares_symbols |= is_global
         names = _LIBRARY.findall(source)
+        preloads.computes_names |= not names
         is_blind = not any("*" in name for name in names)
         preloads.searches |= bool(is_blind and _SEARCHES.search(source) and _LISTS.search(source))
         preloads.looks_at_what_is_mapped |= "/proc/self/maps" in source
