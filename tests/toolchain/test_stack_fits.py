@@ -189,3 +189,9 @@ def test_a_wheel_for_a_cuda_that_has_dropped_the_gpu(tmp_path):
     wheel = write(tmp_path / "a.whl", zip_bytes(distribution("jax-cuda13-plugin", "0.7.2")))
     assert audit(wheel, "--gpu", "sm_61").faults == ["unsupported-gpu"]
     assert audit(wheel, "--gpu", "sm_121").is_clean
+
+
+def test_a_jaxlib_from_before_plugins_has_its_cuda_in_its_version(machine):
+    machine.install(distribution("jaxlib", "0.4.23+cuda12.cudnn89"))
+    assert audit(machine.prefix, "--driver", "535", "--gpu", "sm_80").is_clean
+    assert audit(machine.prefix, "--driver", "470").faults == ["driver-version"]

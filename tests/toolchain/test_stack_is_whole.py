@@ -258,3 +258,8 @@ def test_conda_may_relax_the_pins_of_a_package(machine):
     assert audit(machine.prefix).faults == ["requirement-mismatch"]
     machine.install({"torch-2.5.1.dist-info/INSTALLER": "conda"})
     assert audit(machine.prefix).is_clean
+
+
+def test_an_egg_of_triton_beside_a_wheel_of_another_name(machine):
+    machine.install(triton_files(name="pytorch-triton") | {"triton-2.1.0.egg-info": EGG})
+    assert names(audit(machine.prefix), "triton 2.1.0") == ["conflicting-packages"]

@@ -85,8 +85,8 @@ def cuda_release(stack: Stack, package: Package) -> str:
         return release
     if package.name.startswith("nvidia") or package.is_conda:
         return ""  # These serve whichever package loads them.
-    if match := re.search(r"\+cu(?:da)?(\d\d)\.?(\d)", package.version):
-        return f"{match[1]}.{match[2]}"
+    if match := re.search(r"\+cu(?:da)?(\d\d)\.?(\d)?", package.version):
+        return ".".join(filter(None, match.groups()))
     if match := re.fullmatch(r"(?:jax|cupy)-cuda(\d\d)(?:x|-plugin|-pjrt)", package.name):
         return match[1]
     # A package may hold a build for each of several releases.

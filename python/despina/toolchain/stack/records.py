@@ -73,11 +73,11 @@ def _shared_files(stack: Stack) -> dict[tuple[Package, Package], list[str]]:
 
 
 def _recorded_twice(stack: Stack) -> Iterator[tuple[Package, Package]]:
-    """Programs that ask for its version then get either."""
+    """Even where no list of files shows an overlap, one folder cannot hold both."""
     recorded = [each for each in stack.gpu_packages if each.version and not each.is_conda]
     for first, second in itertools.combinations(recorded if stack.is_whole else (), 2):
-        is_same = (first.name, first.root) == (second.name, second.root)
-        if is_same and first.version != second.version:
+        is_same = first.name == second.name or all(map(native.is_triton, (first.name, second.name)))
+        if is_same and first.root == second.root and str(first) != str(second):
             yield first, second
 
 
@@ -86,7 +86,7 @@ def check_owners(stack: Stack) -> Iterator[Finding]:
     for first, second in _recorded_twice(stack):
         if (first, second) not in shared and (second, first) not in shared:
             message = f"{first.root} has the records of both {first} and {second}"
-            fix = f"Uninstall {first.name} until neither is left, and then install it."
+            fix = "Uninstall until neither is left, and then install one."
             yield Finding(
                 "conflicting-packages", "warning", message, (first.path, second.path), fix
             )
