@@ -41,12 +41,14 @@ constexpr Pass kPreparing[] = {
     {"unroll_indexing_loops", unroll_indexing_loops, Form::Dots},
     {"choose_packs", choose_packs, Form::Dots},
     {"cheapen_exponentials", cheapen_exponentials, Form::Dots},
+    {"share_exponentials", share_exponentials, Form::Dots},
     {"simplify_wraps", simplify_wraps, Form::Dots},
     {"peel_first_iterations", peel_first_iterations, Form::Dots},
     {"simplify_remainders", simplify_remainders, Form::Dots},
     {"shrink_repeated_loads", shrink_repeated_loads, Form::Dots},
     {"fuse_shared_products", fuse_shared_products, Form::Dots},
     {"sink_scales", sink_scales, Form::Dots},
+    {"make_scalars_tiles", make_scalars_tiles, Form::Dots},
     {"prefetch_scalars", prefetch_scalars, Form::Dots},
     {"prefetch_thick_loops", prefetch_thick_loops, Form::Dots},
     {"unroll_thin_loops", unroll_thin_loops, Form::Dots},
@@ -184,7 +186,8 @@ void run_on_tiles(std::string_view name, Function& function) {
 }  // namespace
 
 Function schedule(Function tiles, const Target& target, const Options& options, Remarks* remarks) {
-  const Context context = context_of(target, options, remarks);
+  Context context = context_of(target, options, remarks);
+  if (options.num_stages == 1 && runs_alone(tiles, context)) context.options.num_stages = 2;
   run_all(kPreparing, tiles, context);
   return schedule_best(tiles, context);
 }
