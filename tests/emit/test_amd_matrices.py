@@ -85,6 +85,14 @@ def test_constant_scales_stay_in_registers(scale):
         assert re.match(r"v_mfma_scale\S* (\S+, ){4}v\d+, v\d+", line)
 
 
+@pytest.mark.parametrize("processor", ["gfx950", "gfx1100", "gfx1201"])
+def test_sums_are_stored_from_where_they_are(processor):
+    a, b, c, expected = factors("fp16", "fp16", 256, 16)
+    with despina.use_device(processor):
+        kernel = product[(1,)](a, b, c, 16, 256, 16, num_warps=16)
+    assert (c == expected).all() and "exchange" not in kernel.asm["threads"]
+
+
 def test_an_instruction_of_another_family_is_refused():
     k = Kernel({}, threads=64)
     k.many("wave.mma", ["i32"] * 4, *[k.thread] * 8, at=["i8", "i8", 8])

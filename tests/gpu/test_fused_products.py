@@ -23,5 +23,5 @@ def test_a_stored_product_is_fused_unless_that_is_forbidden(device, fusion):
     rest, taken = np.zeros_like(x), np.zeros_like(x)
     kernel = fade[(1,)](x, rest, taken, enable_fp_fusion=fusion)
     assert (taken == 130 / 128).all()
-    is_fused = fusion and kernel.target.backend == "cuda"
+    is_fused = fusion and kernel.target.backend in ("cuda", "hip")
     assert (rest.astype(np.float32) == (-129 / 128**2 if is_fused else -1 / 128)).all()

@@ -506,7 +506,10 @@ class Assigner {
     const int64_t vector = std::min(run, shape.vector);
     // The cache merges a thread's neighbouring loads, if they are wide or together make one vector.
     const bool are_cheap = vector > 1 || run * shape.element_bytes <= kVectorBytes;
-    const bool merges = access.code == Opcode::Load && vector == shape.vector && are_cheap;
+    // So does AMD's with stores, and a lane of RDNA 4 holds its sums in runs of two vectors.
+    const bool is_cached = access.code == Opcode::Load ||
+                           (access.code == Opcode::Store && target_.amd.has_matrix_core());
+    const bool merges = is_cached && vector == shape.vector && are_cheap;
     const uint32_t together = layout.selected_by(0, block_.lane_bits) >> shift |
                               static_cast<uint32_t>((merges ? run : vector) - 1);
     return std::min(int64_t{1} << std::countr_one(together), shape.contiguous) *
