@@ -550,6 +550,9 @@ class Assigner {
     const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
     if (!is_thin && span_bytes(access, shape, family_layout) < enough) return own;
+    // AMD's shared memory is small, and what is only faster must not cost a kernel its room.
+    const bool is_large = tile.size() * shape.element_bytes > target_.shared_limit / 2;
+    if (is_large && target_.amd.has_matrix_core()) return family_layout;
     // Pointers that are held would have to change their layout too.
     if (has_tile_loop_ || has_family(access.operands[0])) return family_layout;
     if (traffic_.repeats_within_threads(access, family_layout)) return family_layout;
