@@ -84,6 +84,7 @@ constexpr Pass kFinalising[] = {
     {"pair_halves", pair_halves, Form::Threads},
     {"widen_from_words", widen_from_words, Form::Threads},
     {"remove_dead_code", remove_dead_code, Form::Any},
+    {"delay_prefetches", delay_prefetches, Form::Threads},
     {"place_barriers", place_barriers, Form::Threads},
     {"branch_around_rare_work", branch_around_rare_work, Form::Threads},
 };
@@ -199,6 +200,7 @@ void run_on_tiles(std::string_view name, Function& function) {
 Function schedule(Function tiles, const Target& target, const Options& options, Remarks* remarks) {
   Context context = context_of(target, options, remarks);
   if (options.num_stages == 1 && runs_alone(tiles, context)) context.options.num_stages = 2;
+  require_types(tiles, target);
   if (target.tensor_memory && contains(tiles.body, Opcode::Dot)) {
     Function function = tiles;
     run_all(kPreparing, function, context);
@@ -211,7 +213,14 @@ Function schedule(Function tiles, const Target& target, const Options& options, 
     return schedule(std::move(tiles), without(target, only(Path::TensorMemory)), options, remarks);
   }
   run_all(kPreparing, tiles, context);
-  return schedule_best(tiles, context);
+  const size_t earlier_remarks = remarks != nullptr ? remarks->size() : 0;
+  Function best = schedule_best(tiles, context);
+  if (!target.amd.copies_by_waves || shared_bytes(best) <= target.shared_limit) return best;
+  // Tiles that wait in registers need no stages.
+  if (remarks != nullptr) remarks->resize(earlier_remarks);
+  Context frugal = context;
+  frugal.target.async_copy = false;
+  return schedule_best(tiles, frugal);
 }
 
 Function lower(Function tiles, const Target& target, const Options& options, Remarks* remarks) {

@@ -54,6 +54,7 @@ class Stages(Mapping[str, Any]):
             bool(options.wide_offsets),
             bool(options.adjust_warps) and not options.launch_cooperative_grid,
             bool(options.few_programs),
+            options.backend_name == "hip",
             self.overlapping,
         )
 
@@ -102,7 +103,9 @@ class Stages(Mapping[str, Any]):
 
     def remarks(self) -> Any:
         """(frames, text) for each, where a frame is (file, line) and the innermost comes first."""
-        return self.program.remarks(self._options.capability, self._ptx_limit)
+        if self._options.backend_name == "hip":
+            return self.program.remarks(self._options.arch, 0)
+        return self.program.remarks(f"sm_{self._options.capability}", self._ptx_limit)
 
     def made(self, stage: str) -> Any:
         """The stage if it exists already, or else None."""

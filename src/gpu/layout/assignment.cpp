@@ -57,9 +57,10 @@ struct Family {
 
 class Assigner {
  public:
-  Assigner(const Function& function, const Definitions& definitions, const Tuning& tuning)
+  Assigner(const Function& function, const Definitions& definitions, const Target& target)
       : function_(function),
-        tuning_(tuning),
+        target_(target),
+        tuning_(target.tuning()),
         block_(function.block),
         definitions_(definitions),
         roles_(function.types.size()),
@@ -505,7 +506,10 @@ class Assigner {
     const int64_t vector = std::min(run, shape.vector);
     // The cache merges a thread's neighbouring loads, if they are wide or together make one vector.
     const bool are_cheap = vector > 1 || run * shape.element_bytes <= kVectorBytes;
-    const bool merges = access.code == Opcode::Load && vector == shape.vector && are_cheap;
+    // So does AMD's with stores, and a lane of RDNA 4 holds its sums in runs of two vectors.
+    const bool is_cached = access.code == Opcode::Load ||
+                           (access.code == Opcode::Store && target_.amd.has_matrix_core());
+    const bool merges = is_cached && vector == shape.vector && are_cheap;
     const uint32_t together = layout.selected_by(0, block_.lane_bits) >> shift |
                               static_cast<uint32_t>((merges ? run : vector) - 1);
     return std::min(int64_t{1} << std::countr_one(together), shape.contiguous) *
@@ -529,6 +533,11 @@ class Assigner {
     const Type tile = type(access.operands[0]);
     const AccessShape shape = shape_of(access);
     int64_t vector = std::min(shape.vector, share_of(tile));
+    if (access.code == Opcode::CopyAsync && target_.amd.copies_by_waves) {
+      const Type copied = type(access.result());
+      return wave_copy_layout(block_, copied, shape.axis,
+                              wave_copy_bytes(block_, copied, shape.vector_bytes()));
+    }
     if (access.code == Opcode::CopyAsync) {
       return blocked_layout(block_, tile, shape.axis,
                             std::max<int64_t>(vector, 4 / shape.element_bytes));
@@ -541,6 +550,9 @@ class Assigner {
     const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
     if (!is_thin && span_bytes(access, shape, family_layout) < enough) return own;
+    // AMD's shared memory is small, and what is only faster must not cost a kernel its room.
+    const bool is_large = tile.size() * shape.element_bytes > target_.shared_limit / 2;
+    if (is_large && target_.amd.has_matrix_core()) return family_layout;
     // Pointers that are held would have to change their layout too.
     if (has_tile_loop_ || has_family(access.operands[0])) return family_layout;
     if (traffic_.repeats_within_threads(access, family_layout)) return family_layout;
@@ -570,6 +582,7 @@ class Assigner {
   }
 
   const Function& function_;
+  const Target& target_;
   const Tuning& tuning_;
   const Block block_;
   const bool has_tile_loop_ = contains(function_.body, is_tile_loop);
@@ -595,8 +608,8 @@ class Assigner {
 }  // namespace
 
 Assignment choose_layouts(const Function& function, const Definitions& definitions,
-                          const analysis::AccessAnalysis& facts, const Tuning& tuning) {
-  return Assigner(function, definitions, tuning).run(facts);
+                          const analysis::AccessAnalysis& facts, const Target& target) {
+  return Assigner(function, definitions, target).run(facts);
 }
 
 }  // namespace despina::gpu
