@@ -31,6 +31,8 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
     }
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
+    case Opcode::AtomicShared:
+    case Opcode::MeetRole:
     case Opcode::PrefetchGlobal: return target.capability != 0;
     case Opcode::CpAsync: return target.async_copy;
     case Opcode::MmaSync:

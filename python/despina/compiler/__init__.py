@@ -76,7 +76,10 @@ def _for_own_launcher(
 def _for_any_launcher(src: ASTSource, target: GPUTarget, options: dict[str, Any]) -> CompiledKernel:
     generated = GeneratedKernel.of(src)
     defaults = FOR_ANY_LAUNCHER | (generated.options() if generated else {})
-    parsed, engine = parse_options(defaults | options, target), devices.engine_for(target)
+    engine = devices.engine_for(target)
+    if src.fn.is_gluon():
+        target, engine = devices.with_warps(target, engine)
+    parsed = parse_options(defaults | options, target)
     lie_apart = generated is not None and generated.keeps_arguments_apart()
     return CompiledKernel(src, target, parsed, engine, arguments_lie_apart=lie_apart)
 

@@ -21,11 +21,14 @@ Descriptors::Descriptors(ThreadBuilder& out, const SharedMatrix& matrix, const L
 
 Value Descriptors::at(uint32_t index) const {
   // Offsets count 16 bytes. The leading one leads to the next panel, the other eight rows down.
-  const int64_t leading = is_transposed_ ? matrix_.panel_bytes >> 4 & 0x3FFF : 1;
+  const bool is_usual = matrix_.stride_bytes == 0;
+  const int usual_leading = is_transposed_ ? matrix_.panel_bytes : kVectorBytes;
+  const int64_t leading = (is_usual ? usual_leading : matrix_.leading_bytes) >> 4 & 0x3FFF;
+  const int64_t stride = (is_usual ? 8 * matrix_.row_bytes : matrix_.stride_bytes) >> 4;
   const int64_t low = matrix_.tile.layout.offset_of(index) >> 4 | leading << 16;
   const int64_t swizzle = 8 - log2_of(matrix_.row_bytes);
   const int64_t version = out_.target.tensor_memory ? 1 : 0;
-  const int64_t high = 8 * matrix_.row_bytes >> 4 | version << 14 | swizzle << 30;
+  const int64_t high = stride | version << 14 | swizzle << 30;
   return out_.make(Opcode::Pack, Scalar::I64,
                    {out_.binary(Opcode::Add, start_, low), out_.i32(high)});
 }

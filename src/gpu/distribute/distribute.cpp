@@ -5,6 +5,7 @@
 #include <deque>
 #include <utility>
 
+#include "gpu/distribute/authored.h"
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
 #include "gpu/distribute/extract.h"
@@ -14,6 +15,7 @@
 #include "gpu/distribute/tcgen05.h"
 #include "gpu/distribute/uncommon.h"
 #include "gpu/distribute/wave_copies.h"
+#include "gpu/distribute/workers.h"
 
 namespace despina::gpu {
 
@@ -31,21 +33,25 @@ bool is_symmetric(const Region& combiner) {
 
 class Distributor {
  public:
-  Distributor(const Function& scheduled, ThreadBuilder& out)
+  Distributor(const Function& scheduled, ThreadBuilder& out, const Context& context)
       : scheduled_(scheduled),
         facts_(scheduled),
         uses_(use_counts(scheduled)),
         out_(out),
         values_(scheduled, out),
         elements_(out, values_, facts_),
-        footprints_(out, values_, facts_) {}
+        footprints_(out, values_, facts_),
+        authored_(out, values_, context),
+        workers_(out, values_) {}
 
   void run() {
     values_.define_flattened(scheduled_.body.arguments, out_.function().body.arguments);
     walk(scheduled_.body, [&](const Op& op) {
       if (op.code == Opcode::Alloc) values_.declare(op);
     });
+    workers_.start([&](const Region& region) { lower_all(region); });
     lower_all(scheduled_.body);
+    workers_.dismiss();
     out_.finish();
   }
 
@@ -91,6 +97,7 @@ class Distributor {
   }
 
   void lower(const Op& op, Operands in) {
+    if (authored_.write(op) || workers_.write(op)) return;
     if (is_access(op.code)) return lower_access(op, in);
     switch (op.code) {
       case Opcode::For:
@@ -193,7 +200,9 @@ class Distributor {
     footprints_.mark(op, is_used);
     if (is_by_waves) return copy_by_waves(out_, values_, access, values_.stage_of(op));
     switch (op.code) {
-      case Opcode::CopyAsync: return copy_to_shared(out_, access, values_.stage_of(op));
+      case Opcode::CopyAsync:
+        authored_.fit_copy(op, access);
+        return copy_to_shared(out_, access, values_.stage_of(op));
       case Opcode::Store: return store_global(out_, access, registers(in[2]));
       case Opcode::Load:
         return values_.define(op.result(), load_global(out_, access, registers(in[2])));
@@ -306,6 +315,8 @@ class Distributor {
   ValueTable values_;
   ElementWriter elements_;
   FootprintMarker footprints_;
+  AuthoredWriter authored_;
+  WorkerWriter workers_;
 };
 
 }  // namespace
@@ -325,7 +336,7 @@ void distribute(Function& function, const Context& context) {
     threads.add_parameter(function.parameters[i], function.scalar(function.body.arguments[i]));
   }
   ThreadBuilder out(threads, function, context.target);
-  Distributor(function, out).run();
+  Distributor(function, out, context).run();
   function = std::move(threads);
 }
 

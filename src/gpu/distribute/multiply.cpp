@@ -103,8 +103,8 @@ class GroupProduct {
         b_(out, b, product.layouts.b, product.shape.b_index(0, 1, 0)) {
     const uint32_t split =
         product.layouts.c.selected_by(out.block.lane_bits) & (product.shape.n - 1);
-    columns_ = std::min(product.shape.n >> std::popcount(split),
-                        widest_wgmma(out.function(), out.target.tuning()));
+    columns_ = std::min({1U << std::countr_zero(split | product.shape.n), product.most_columns,
+                         widest_wgmma(out.function(), out.target.tuning())});
     if (a) a_.emplace(out, *a, product.layouts.a, 1);
     attributes_ = {a ? a->tile.buffer : -1,
                    b.tile.buffer,
@@ -139,7 +139,8 @@ class GroupProduct {
       for (uint32_t k = first; k < end; k += fragments_.depth()) {
         Op mma{.code = Opcode::Wgmma, .operands = *next_left++, .attributes = attributes_};
         mma.operands.push_back(b_.at(product_.shape.b_index(0, k, column)));
-        mma.operands.push_back(out_.boolean(!from_zero || k != first));
+        const bool is_chosen = product_.adds && !from_zero && k == first;
+        mma.operands.push_back(is_chosen ? product_.adds : out_.boolean(!from_zero || k != first));
         append(mma.operands, running);
         running = out_.add(std::move(mma), out_.types_of(running));
       }
@@ -274,6 +275,10 @@ Values multiply_by_threads(ThreadBuilder& out, const Product& product, const Sha
   part.c.assign(arguments.begin() + 1, arguments.end());
   loop.regions.push_back(out.close_region(add_products(out, part, depth)));
   return out.add(std::move(loop), sums);
+}
+
+Values multiply_in_registers(ThreadBuilder& out, const Product& product) {
+  return add_products(out, product, product.shape.k);
 }
 
 Values multiply_by_warps(ThreadBuilder& out, const Product& product) {

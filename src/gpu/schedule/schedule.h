@@ -33,4 +33,12 @@ void copy_directly(ir::Function& function, const Context& context);
 /// Makes each wgmma or tcgen05 asynchronous, and waits for it as late as its uses allow.
 void place_waits(ir::Function& function, const Context& context);
 
+/// Makes each region of a Fork compute for itself what it can and capture the rest, and counts the
+/// kernel's worker warps and registers.
+void isolate_roles(ir::Function& function, const Context& context);
+
+/// Keeps the words that a copy or a wgmma uses until the next wait for all such, and the
+/// registers that a wgmma reads until it is over.
+void keep_until_waits(ir::Function& function, const Context& context);
+
 }  // namespace despina::gpu
