@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import glob
 import itertools
 import json
 import os
 import re
 import tempfile
+from collections.abc import Iterator
 
 from despina.toolchain.facts import CacheFolder, native
 
@@ -21,9 +23,36 @@ def triton_home() -> str:
 def inspect_caches(has_triton: bool) -> list[CacheFolder]:
     caches = [_inspect("Despina", native.cache_directory())]
     if has_triton:
-        folder = os.environ.get("TRITON_CACHE_DIR") or os.path.join(triton_home(), "cache")
-        caches.append(_inspect("Triton", folder))
+        caches.append(_inspect("Triton", _triton_cache()))
     return caches
+
+
+def _triton_cache() -> str:
+    return os.environ.get("TRITON_CACHE_DIR") or os.path.join(triton_home(), "cache")
+
+
+def downloaded_build_tools() -> list[str]:
+    """The programs in the LLVMs that builds of Triton have fetched, which the next will run."""
+    return sorted(glob.glob(f"{glob.escape(triton_home())}/llvm/*/bin/*-tblgen"))
+
+
+def cached_libraries(torch_build: str) -> Iterator[tuple[str, str]]:
+    """A sample of those that Triton and PyTorch have compiled, each after the name of its user.
+
+    PyTorch keeps those of each Python and CUDA apart, under a name such as "py312_cu128".
+    """
+    user = os.environ.get("LOGNAME") or os.environ.get("USER", "")
+    usual = f"{tempfile.gettempdir()}/torchinductor_{user}"
+    inductor = os.environ.get("TORCHINDUCTOR_CACHE_DIR", usual)
+    folders = [("triton", _triton_cache())]
+    folders += [("triton", device.path) for device in _sample(f"{inductor}/triton", 16)]
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    extensions = f"{home}/torch_extensions/{torch_build}"
+    folders.append(("torch", os.environ.get("TORCH_EXTENSIONS_DIR", extensions)))
+    for owner, folder in folders:
+        for entry in _sample(folder, MOST_ENTRIES):
+            names = (file.path for file in _sample(entry.path, 32))
+            yield from ((owner, path) for path in names if path.endswith(".so"))
 
 
 def _inspect(user: str, folder: str) -> CacheFolder:

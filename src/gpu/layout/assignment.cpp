@@ -527,7 +527,10 @@ class Assigner {
     const int64_t vector = std::min(run, shape.vector);
     // The cache merges a thread's neighbouring loads, if they are wide or together make one vector.
     const bool are_cheap = vector > 1 || run * shape.element_bytes <= kVectorBytes;
-    const bool merges = access.code == Opcode::Load && vector == shape.vector && are_cheap;
+    // So does AMD's with stores, and a lane of RDNA 4 holds its sums in runs of two vectors.
+    const bool is_cached = access.code == Opcode::Load ||
+                           (access.code == Opcode::Store && target_.amd.has_matrix_core());
+    const bool merges = is_cached && vector == shape.vector && are_cheap;
     const uint32_t together = layout.selected_by(0, block_.lane_bits) >> shift |
                               static_cast<uint32_t>((merges ? run : vector) - 1);
     return std::min(int64_t{1} << std::countr_one(together), shape.contiguous) *
@@ -569,6 +572,9 @@ class Assigner {
     const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
     if (!is_thin && span_bytes(access, shape, family_layout) < enough) return own;
+    // AMD's shared memory is small, and what is only faster must not cost a kernel its room.
+    const bool is_large = tile.size() * shape.element_bytes > target_.shared_limit / 2;
+    if (is_large && target_.amd.has_matrix_core()) return family_layout;
     // Pointers that are held would have to change their layout too.
     if (has_tile_loop_ || has_family(access.operands[0])) return family_layout;
     if (traffic_.repeats_within_threads(access, family_layout)) return family_layout;
