@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import despina
-from benchmarks.amd_loops import Listing
+from benchmarks.amd_loops import Listing, matrix_instructions
 from benchmarks.cases import CASES
 from benchmarks.compile_time import source_of
 from benchmarks.isolation import Failure, run_isolated
@@ -23,11 +23,12 @@ from benchmarks.loading import COMPILERS, empty_caches, load_kernel
 from benchmarks.problem import Array
 from despina import devices
 
-PROCESSORS = ("gfx90a", "gfx942", "gfx1100")
+PROCESSORS = tuple(name for name in devices.SIMULATED if name.startswith("gfx"))
+TIMED = ("gfx90a", "gfx942", "gfx1100")
 #: The target of each emitter, and the stage that it writes.
 EMITTERS = {
     "sm_90": (devices.GPUTarget("cuda", 90, 32), "ptx"),
-    **{processor: (devices.amd_target(processor), "llir") for processor in PROCESSORS},
+    **{processor: (devices.amd_target(processor), "llir") for processor in TIMED},
     "spirv": (devices.OPENCL_TARGET, "spirv"),
 }
 REPEATS = 5
@@ -52,6 +53,10 @@ def compiled(name: str, processor: str, compiler: str = "despina") -> Any:
     target = backends.GPUTarget(*devices.amd_target(processor))
     # The cases' deeper pipelines are for a GPU with three times the shared memory.
     options["num_stages"] = min(options.get("num_stages", 2), 2)
+    if compiler == "despina":
+        options["tensor_maps"] = (
+            True  # As in a launch, which then checks what Triton is told above.
+        )
     return importlib.import_module(compiler).compile(source, target=target, options=options)
 
 
@@ -61,7 +66,7 @@ class Code(NamedTuple):
     spills: int
     shared_bytes: int
     instructions: int
-    """Of the longest innermost loop, or of the whole kernel if it has none."""
+    """Of the main loop, or of the whole kernel if it has none."""
     matrix_instructions: int
 
 
@@ -69,13 +74,13 @@ def code_of(job: tuple[str, str, str]) -> Code:
     kernel = compiled(*job)
     assembly = kernel.asm["amdgcn"]
     metadata = dict(re.findall(r"\.(vgpr_count|vgpr_spill_count): +(\d+)", assembly))
-    loop = Listing(assembly).longest_inner_loop()
+    loop = Listing(assembly).main_loop()
     return Code(
         int(metadata["vgpr_count"]),
         int(metadata["vgpr_spill_count"]),
         kernel.metadata.shared,
         len(loop),
-        sum(each.startswith(("v_mfma", "v_wmma")) for each in loop),
+        len(matrix_instructions(loop)),
     )
 
 
@@ -98,7 +103,9 @@ def compare_code(names: Sequence[str], processor: str, workers: int) -> None:
         spilling = [sum(code.spills > 0 for code in codes) for codes in zip(*both, strict=True)]
         print(
             f"{family}, {len(both)} kernels: {registers:.2f} of Triton's registers and "
-            f"{length:.2f} of its instructions; {spilling[0]} / {spilling[1]} spill"
+            f"{length:.2f} of its instructions; {spilling[0]} / {spilling[1]} spill; "
+            f"{sum(a.instructions > 1.1 * b.instructions for a, b in both)} over 1.1 times; "
+            f"{sum(a.spills > b.spills for a, b in both)} spill more"
         )
 
 

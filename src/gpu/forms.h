@@ -14,6 +14,7 @@ enum class Form : uint8_t {
   Mmas,     ///< Each product has its instruction.
   Pipes,    ///< Loops may be pipelined.
   Waits,    ///< Sums may be pending.
+  Tmem,     ///< Those of tcgen05 are in tensor memory instead.
   Layouts,  ///< Tiles have layouts.
   Scratch,  ///< Operations have the scratch that they need.
   Offsets,  ///< Each Alloc has its place.
@@ -26,5 +27,8 @@ void require_form(std::string_view pass, const ir::Function& function, Form form
 
 /// Likewise unless what Scheduled IR has chosen so far suits the target.
 void require_target(const ir::Function& function, const Target& target);
+
+/// Likewise if the function has a type that the target lacks.
+void require_types(const ir::Function& function, const Target& target);
 
 }  // namespace despina::gpu

@@ -8,7 +8,11 @@ using Name = std::string_view;
 constexpr Name kPredicates[] = {"eq", "ne", "lt", "le", "gt", "ge", "lt.u", "le.u", "gt.u", "ge.u"};
 constexpr Name kRoundings[] = {"nearest", "toward_zero"};
 constexpr Name kHints[] = {"multiple_of", "max_contiguous", "max_constancy"};
-constexpr Name kPrecisions[] = {"ieee", "tf32"};
+constexpr Name kPrecisions[] = {"ieee", "tf32", "scaled"};
+constexpr Name kMicroformats[] = {"plain", "e4m3", "e5m2", "e2m1"};
+constexpr Name kSpreads[] = {"columns", "rows"};
+constexpr Name kTmemSyncs[] = {"before", "after", "loads", "stores"};
+constexpr Name kTmemKinds[] = {"f16", "tf32", "f8", "i8", "mxf8", "mxf4", "nvf4"};
 constexpr Name kCacheHints[] = {"none", "ca", "cg", "cs", "cv", "wb", "wt"};
 constexpr Name kEvictions[] = {"normal", "evict_first", "evict_last"};
 constexpr Name kVolatility[] = {"plain", "volatile"};
@@ -24,16 +28,17 @@ constexpr Name kSigns[] = {"signed", "unsigned", "bounded"};
 constexpr Name kDirections[] = {"up", "down"};
 constexpr Name kLoopRoles[] = {"plain", "grid", "tiles", "pipelined", "ping_pong"};
 constexpr Name kExactness[] = {"may_wrap", "exact"};
-constexpr Name kInstructions[] = {"fma", "mma.sync", "wgmma", "matrix_core"};
+constexpr Name kInstructions[] = {"fma", "mma.sync", "wgmma", "matrix_core", "wmma3", "tcgen05"};
 constexpr Name kSupplies[] = {"stages_a", "keeps_a"};
-constexpr Name kChains[] = {"alone", "chained"};
+constexpr Name kChains[] = {"alone", "chained", "takes_sums"};
 constexpr Name kOrientations[] = {"b_across_k", "b_along_k"};
 constexpr Name kCrossings[] = {"ends", "crosses"};
 constexpr Name kMaskings[] = {"whole", "tail", "stray"};
 constexpr Name kFences[] = {"unfenced", "fenced"};
 constexpr Name kTmaWaits[] = {"written", "read"};
-constexpr Name kScalars[] = {"i1",   "i8",  "i16",  "i32", "i64", "f8e4",
-                             "f8e5", "f16", "bf16", "f32", "f64", "ptr"};
+constexpr Name kSignals[] = {"init", "invalidate", "arrive", "expect", "wait", "track"};
+constexpr Name kScalars[] = {"i1",     "i8",      "i16", "i32",  "i64", "f8e4", "f8e5",
+                             "f8e4b8", "f8e5b16", "f16", "bf16", "f32", "f64",  "ptr"};
 
 struct Row {
   Opcode code;
@@ -72,11 +77,29 @@ constexpr Row kRows[] = {
     {Opcode::CopyAsync, kAccessMasking, kMaskings},
     {Opcode::SharedStore, kStoreIsFenced, kFences},
     {Opcode::TmaWait, 1, kTmaWaits},
+    {Opcode::WordsScatter, 0, kAtomics},
+    {Opcode::Signal, 0, kSignals},
+    {Opcode::BoxStore, 1, kAtomics},
+    {Opcode::BoxWait, 1, kTmaWaits},
+    {Opcode::Multiply, 0, kInstructions},
+    {Opcode::AtomicShared, 2, std::span(kAtomics).first(10)},
+    {Opcode::TensorStore, 3, std::span(kAtomics).first(9)},
     {Opcode::Mma, kMmaInstruction, kInstructions},
     {Opcode::Mma, kMmaKeepsA, kSupplies},
     {Opcode::Mma, kMmaIsChained, kChains},
     {Opcode::Mma, kMmaBAlongK, kOrientations},
     {Opcode::Mma, kMmaCrosses, kCrossings},
+    {Opcode::Mma, kMmaFormatA, kMicroformats},
+    {Opcode::Mma, kMmaFormatB, kMicroformats},
+    {Opcode::TmemStore, 0, kSpreads},
+    {Opcode::TmemLoad, 0, kSpreads},
+    {Opcode::TmemMma, 0, kMicroformats},
+    {Opcode::TmemMma, 1, kMicroformats},
+    {Opcode::Tcgen05Sync, 0, kTmemSyncs},
+    {Opcode::Tcgen05Mma, 0, kTmemKinds},
+    {Opcode::MmaScaled, kScaledFormatA, kMicroformats},
+    {Opcode::MmaScaled, kScaledFormatB, kMicroformats},
+    {Opcode::MmaScaled, kScaledScalar, kScalars},
     {Opcode::ConvertPair, 0, kScalars},
     {Opcode::WidenPair, 0, kScalars},
     {Opcode::OnPairs, 0, kPairKinds},
@@ -94,6 +117,7 @@ constexpr Row kRows[] = {
     {Opcode::MmaSync, 0, kScalars},
     {Opcode::MmaSync, 1, kScalars},
     {Opcode::WaveMma, 0, kScalars},
+    {Opcode::WaveMma, 1, kScalars},
     {Opcode::Wgmma, kMmaScalarA, kScalars},
     {Opcode::Wgmma, kMmaScalarB, kScalars},
 };

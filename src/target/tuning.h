@@ -42,6 +42,12 @@ struct Tuning {
   /// In a grid of few programs, each thread asks L2 for about so much ahead.
   int64_t prefetched_bytes = 16;
 
+  // ---- Softmax ----
+
+  /// Whether a scale that is only known at run time is worth a branch around a maximum. LLVM fuses
+  /// and schedules nothing across one.
+  bool branches_on_scales = true;
+
   // ---- Registers ----
 
   /// What a thread needs beside its tiles, for addresses, indices and descriptors.
@@ -103,6 +109,11 @@ struct Tuning {
   int epilogue_part_bytes = 16 << 10;
   /// Costly work on so many elements after a main loop needs another program to hide it.
   int64_t large_epilogue_elements = 4096;
+
+  // ---- Tensor memory. Nothing here has been timed. ----
+
+  /// A thread moves at most so many words at a time, so that it can use some while others come.
+  uint32_t most_tmem_words = 32;
 
   // ---- Rasterisation ----
 

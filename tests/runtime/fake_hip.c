@@ -32,6 +32,7 @@ struct {
   uint64_t image_size;
   void** parameters;  // Good only during `on_launch`.
   void (*on_launch)(void);
+  const char* first_processor;  // If set, in the place of the gfx90a.
 } fake_state;
 
 static _Thread_local int current;
@@ -61,6 +62,10 @@ hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char byte, size_t size, 
 hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned flags) { *event = malloc(sizeof **event); return hipSuccess; }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) { event->launches = fake_state.launches; return hipSuccess; }
 hipError_t hipEventSynchronize(hipEvent_t event) { return hipSuccess; }
+hipError_t hipEventQuery(hipEvent_t event) { return hipSuccess; }
+hipError_t hipStreamCreateWithFlags(hipStream_t* stream, unsigned flags) { *stream = malloc(1); return hipSuccess; }
+hipError_t hipStreamSynchronize(hipStream_t stream) { return hipSuccess; }
+hipError_t hipStreamDestroy(hipStream_t stream) { free(stream); return hipSuccess; }
 hipError_t hipEventDestroy(hipEvent_t event) { free(event); return hipSuccess; }
 // clang-format on
 
@@ -84,8 +89,9 @@ hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t
 
 hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_tR0600* properties, int device) {
   memset(properties, 'x', sizeof *properties);
+  const char* first = fake_state.first_processor ?: "gfx90a:sramecc+:xnack-";
   snprintf(properties->gcnArchName, sizeof properties->gcnArchName, "%s",
-           device == 0 ? "gfx90a:sramecc+:xnack-" : "gfx1100");
+           device == 0 ? first : "gfx1100");
   return hipSuccess;
 }
 
@@ -140,7 +146,8 @@ hipError_t hipModuleLoadData(hipModule_t* module, const void* image) {
   const Elf64_Ehdr* header = image;
   const unsigned processor = current == 0 ? 0x3f : 0x41;
   if (memcmp(image, ELFMAG, SELFMAG) != 0 || header->e_type != ET_DYN ||
-      header->e_machine != EM_AMDGPU || (header->e_flags & 0xff) != processor) {
+      header->e_machine != EM_AMDGPU ||
+      (!fake_state.first_processor && (header->e_flags & 0xff) != processor)) {
     return refuse(hipErrorNoBinaryForGpu);
   }
   // Like HIP, it takes the section headers to end the file.

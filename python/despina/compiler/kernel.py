@@ -178,6 +178,8 @@ class CompiledKernel:
             warps = code.threads // self.options.warp_size
         chosen = {key: v for key, v in vars(self.options).items() if key in KernelMetadata._fields}
         found: dict[str, Any] = {"name": name, "num_warps": warps, "shared": shared}
+        if self.target.backend == "cuda" and self.engine in (Engine.GPU, Engine.SIMULATOR):
+            found["tmem_size"] = self.asm.gpu_code().tensor_columns
         return KernelMetadata(hash=self.hash, target=self.target, **chosen | found)
 
     @property
@@ -325,6 +327,11 @@ class CompiledKernel:
         without_tensor_maps: bool = False,
     ) -> CompiledKernel:
         """For arguments that overlap, are very large or suit no tensor map, or for a small grid."""
+        if without_tensor_maps and self.src.fn.is_gluon():
+            raise ValueError(
+                f"TMA cannot take a descriptor of {self.name}: its base and strides must be "
+                "multiples of 16 bytes, and its extents positive"
+            )
         if self.options.ir_override:
             if without_tensor_maps:
                 raise ValueError(f"{self.options.ir_override} cannot have its tensor maps built")

@@ -54,6 +54,7 @@ class Stages(Mapping[str, Any]):
             bool(options.wide_offsets),
             bool(options.adjust_warps) and not options.launch_cooperative_grid,
             bool(options.few_programs),
+            options.backend_name == "hip",
             self.overlapping,
         )
 
@@ -90,7 +91,7 @@ class Stages(Mapping[str, Any]):
             return self._amd_code
         if "code" not in self._made:
             self.require_few_threads()
-            target = self._options.capability, self._ptx_limit
+            target = self._options.capability, self._ptx_limit, self._options.may_try_paths()
             code = interruptibly(lambda: nvidia.code(self.program, *target))
             code.shared_bytes = max(code.shared_bytes, self._options.min_shared_mem or 0)
             if self._options.ir_override:
@@ -102,7 +103,9 @@ class Stages(Mapping[str, Any]):
 
     def remarks(self) -> Any:
         """(frames, text) for each, where a frame is (file, line) and the innermost comes first."""
-        return self.program.remarks(self._options.capability, self._ptx_limit)
+        if self._options.backend_name == "hip":
+            return self.program.remarks(self._options.arch, 0)
+        return self.program.remarks(f"sm_{self._options.capability}", self._ptx_limit)
 
     def made(self, stage: str) -> Any:
         """The stage if it exists already, or else None."""

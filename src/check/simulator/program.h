@@ -11,6 +11,7 @@
 #include "check/simulator/global_memory.h"
 #include "check/simulator/lanes.h"
 #include "check/simulator/shared_memory.h"
+#include "check/simulator/tensor_memory.h"
 #include "check/simulator/timeline.h"
 #include "despina/ir/function.h"
 #include "despina/launch.h"
@@ -19,10 +20,11 @@ namespace despina::check::simulator {
 
 /// What is tracked of a value besides its bits.
 struct Note {
-  int origin = kNoOrigin;       ///< The parameter that a pointer comes from.
-  Event product = Event::None;  ///< The Wgmma that is writing it.
-  Event reader = Event::None;   ///< The Wgmma that is reading it.
-  uint32_t fences_before = 0;   ///< How many WgmmaFence came before it was computed.
+  int origin = kNoOrigin;          ///< The parameter that a pointer comes from.
+  Event product = Event::None;     ///< The Wgmma that is writing it.
+  Event reader = Event::None;      ///< The Wgmma that is reading it.
+  uint32_t fences_before = 0;      ///< How many WgmmaFence came before it was computed.
+  const ir::Op* writer = nullptr;  ///< The operation of `product`.
 };
 
 /// Asynchronous work of one kind, in the groups that a warp commits and waits for.
@@ -57,6 +59,7 @@ struct PendingStore {
   uint8_t* place;
   uint32_t size;
   std::array<uint8_t, SharedMemory::kChunk> bytes;
+  const ir::Op* op = nullptr;
 };
 
 /// A region that a warp is in.
@@ -73,7 +76,15 @@ struct Frame {
 };
 
 struct Warp {
-  enum class State : uint8_t { Running, AtBarrier, Waiting, Spinning, Paused, Ended };
+  enum class State : uint8_t {
+    Running,
+    AtBarrier,
+    AtRoleBarrier,
+    Waiting,
+    Spinning,
+    Paused,
+    Ended
+  };
 
   int index = 0;
   int width = 0;  ///< How many lanes it has.
@@ -91,6 +102,12 @@ struct Warp {
   Groups<PendingCopy> copies;
   Groups<PendingStore> stores;
   Groups<bool> products;
+  TmemWork tmem;
+  const ir::Op* last_store = nullptr;
+  /// Its last MbarWait, with that one's address and parity.
+  const ir::Op* last_wait = nullptr;
+  uint32_t awaited = 0;
+  uint32_t awaited_parity = 0;
 
   Lanes all() const { return Lanes::first(width); }
   Row operator[](ir::Value value) const { return {&cells[size_t{value.id} * width], width}; }
@@ -108,6 +125,10 @@ struct Mbarrier {
   Access initialised;
   Access last_load;
   std::vector<Access> last_uses;  ///< One for each warp.
+  // These only explain a fault.
+  const ir::Op* last_arrival = nullptr;
+  const ir::Op* last_expectation = nullptr;
+  int64_t brought = 0;  ///< Bytes, in this phase.
 };
 
 /// What all programs of a launch share.
@@ -147,6 +168,7 @@ class Program {
   Grid id{};
   Timeline timeline;
   SharedMemory shared;
+  TensorMemory tensor_memory;
   std::map<uint32_t, Mbarrier> mbarriers;
   std::vector<Warp> warps;
   /// Room for values that move all at once.
@@ -157,6 +179,8 @@ class Program {
   bool advance(Warp& warp);
   bool is_producer(const Warp& warp) const;
   bool release_barrier();
+  bool release_role_barriers();
+  void let_pass(const std::vector<int>& present);
   void finish();
   [[noreturn]] void fail(const std::string& message, const ir::Op* op) const;
 
@@ -183,9 +207,20 @@ void execute(Program& program, Warp& warp, const ir::Op& op);
 void run_control_op(Program& program, Warp& warp, const ir::Op& op);
 void run_memory_op(Program& program, Warp& warp, const ir::Op& op);
 void run_matrix_op(Program& program, Warp& warp, const ir::Op& op);
-void run_wave_mma(Warp& warp, const ir::Op& op);
+void run_tcgen05_op(Program& program, Warp& warp, const ir::Op& op);
+void run_wave_mma(const Program& program, Warp& warp, const ir::Op& op);
+void run_load_transposed(Program& program, Warp& warp, const ir::Op& op);
 void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
 void run_print(Program& program, Warp& warp, const ir::Op& op);
+
+/// Who set it up, and the arrivals and bytes of its present phase. It continues a sentence.
+std::string describe_state(const Program& program, const Mbarrier& mbarrier);
+
+/// A line on the warp's last wait for an mbarrier, and on how far that has come; or nothing.
+std::string describe_last_wait(const Program& program, const Warp& warp);
+
+/// Lines on the other mbarriers to which TMA reports, and for which the warp has not waited.
+std::string describe_unawaited(const Program& program, const Warp& warp);
 
 /// Throws KernelFault if `op` touches a register that a Wgmma in flight still has.
 void check_registers(const Program& program, Warp& warp, const ir::Op& op);

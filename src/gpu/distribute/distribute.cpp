@@ -5,13 +5,17 @@
 #include <deque>
 #include <utility>
 
+#include "gpu/distribute/authored.h"
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
 #include "gpu/distribute/extract.h"
 #include "gpu/distribute/footprints.h"
 #include "gpu/distribute/global_memory.h"
 #include "gpu/distribute/pipes.h"
+#include "gpu/distribute/tcgen05.h"
 #include "gpu/distribute/uncommon.h"
+#include "gpu/distribute/wave_copies.h"
+#include "gpu/distribute/workers.h"
 
 namespace despina::gpu {
 
@@ -29,21 +33,25 @@ bool is_symmetric(const Region& combiner) {
 
 class Distributor {
  public:
-  Distributor(const Function& scheduled, ThreadBuilder& out)
+  Distributor(const Function& scheduled, ThreadBuilder& out, const Context& context)
       : scheduled_(scheduled),
         facts_(scheduled),
         uses_(use_counts(scheduled)),
         out_(out),
         values_(scheduled, out),
         elements_(out, values_, facts_),
-        footprints_(out, values_, facts_) {}
+        footprints_(out, values_, facts_),
+        authored_(out, values_, context),
+        workers_(out, values_) {}
 
   void run() {
     values_.define_flattened(scheduled_.body.arguments, out_.function().body.arguments);
     walk(scheduled_.body, [&](const Op& op) {
       if (op.code == Opcode::Alloc) values_.declare(op);
     });
+    workers_.start([&](const Region& region) { lower_all(region); });
     lower_all(scheduled_.body);
+    workers_.dismiss();
     out_.finish();
   }
 
@@ -89,6 +97,7 @@ class Distributor {
   }
 
   void lower(const Op& op, Operands in) {
+    if (authored_.write(op) || workers_.write(op)) return;
     if (is_access(op.code)) return lower_access(op, in);
     switch (op.code) {
       case Opcode::For:
@@ -147,6 +156,7 @@ class Distributor {
         return values_.define(op.result(), share_from_owner(out_, {own}, Layout{}));
       }
       default:
+        if (lower_tensor_memory(out_, values_, op)) return;
         if (lower_asynchronous(out_, values_, op, [&](const Region& inner) { lower_all(inner); }))
           return;
         pass_on({.code = op.code, .attributes = op.attributes, .text = op.text}, op);
@@ -184,11 +194,15 @@ class Distributor {
     const Group vector{bits_of(static_cast<uint32_t>(notes[kAccessVector] - 1) << first_bit)};
     TileAccess access{
         plain, layout_of(op), vector, registers(in[0]), registers(in[1]), masking == Masking::Tail};
-    if (masking == Masking::Stray) null_masked_pointers(out_, access);
+    const bool is_by_waves = op.code == Opcode::CopyAsync && out_.target.amd.copies_by_waves;
+    if (masking == Masking::Stray && !is_by_waves) null_masked_pointers(out_, access);
     const bool is_used = !op.results.empty() && uses_[op.result().id] != 0;
     footprints_.mark(op, is_used);
+    if (is_by_waves) return copy_by_waves(out_, values_, access, values_.stage_of(op));
     switch (op.code) {
-      case Opcode::CopyAsync: return copy_to_shared(out_, access, values_.stage_of(op));
+      case Opcode::CopyAsync:
+        authored_.fit_copy(op, access);
+        return copy_to_shared(out_, access, values_.stage_of(op));
       case Opcode::Store: return store_global(out_, access, registers(in[2]));
       case Opcode::Load:
         return values_.define(op.result(), load_global(out_, access, registers(in[2])));
@@ -216,8 +230,13 @@ class Distributor {
 
   Values multiply(const Op& op) {
     const auto [a, b, c] = std::array{op.operands[0], op.operands[1], op.operands[2]};
-    const Product product{MmaShape(scheduled_, op), mma_layouts(scheduled_, op), registers(a),
-                          registers(b), registers(c)};
+    Product product{MmaShape(scheduled_, op), mma_layouts(scheduled_, op), registers(a),
+                    registers(b), registers(c)};
+    if (has_scales(op)) {
+      product.scales = {registers(op.operands[kMmaOperands]), registers(op.operands.back())};
+      product.groups = static_cast<uint32_t>(scheduled_.type(op.operands.back()).dim(1));
+      product.formats = {op.attribute(kMmaFormatA), op.attribute(kMmaFormatB)};
+    }
     const auto suits = [&](Value operand, const Layout& wanted) {
       return registers(operand).empty() || layout_of(operand) == wanted;
     };
@@ -227,11 +246,13 @@ class Distributor {
     switch (instruction_of(op)) {
       case Instruction::MmaSync: return multiply_by_warps(out_, product);
       case Instruction::MatrixCore:
-        return multiply_by_waves(out_, product, wave_size(scheduled_, op));
+      case Instruction::Wmma3:
+        return multiply_by_waves(out_, product, wave_instruction(scheduled_, op, out_.target));
       case Instruction::Fma: {
         const SharedTile left = values_.matrix_of(a).tile;
         return multiply_by_threads(out_, product, left, values_.matrix_of(b).tile);
       }
+      case Instruction::Tcgen05: internal_error("tcgen05's sums are not in tensor memory");
       case Instruction::Wgmma: break;
     }
     const int64_t coarse_limit = op.attribute(kMmaCoarseLimit);
@@ -240,8 +261,10 @@ class Distributor {
     return multiply_by_groups(out_, product, left, values_.matrix_of(b), coarse_limit);
   }
 
-  /// Buffers have no registers.
+  /// Buffers have no registers. A warp that has seen a commit arrive needs no barrier to reuse
+  /// them.
   void lower_mma_wait(const Op& op) {
+    if (out_.target.tensor_memory) return;
     pass_on({.code = Opcode::WgmmaWait, .attributes = values_.with_buffers(op)}, op);
   }
 
@@ -292,6 +315,8 @@ class Distributor {
   ValueTable values_;
   ElementWriter elements_;
   FootprintMarker footprints_;
+  AuthoredWriter authored_;
+  WorkerWriter workers_;
 };
 
 }  // namespace
@@ -311,7 +336,7 @@ void distribute(Function& function, const Context& context) {
     threads.add_parameter(function.parameters[i], function.scalar(function.body.arguments[i]));
   }
   ThreadBuilder out(threads, function, context.target);
-  Distributor(function, out).run();
+  Distributor(function, out, context).run();
   function = std::move(threads);
 }
 

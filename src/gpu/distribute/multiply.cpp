@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gpu/distribute/descriptors.h"
 #include "gpu/plan/model.h"
 
 namespace despina::gpu {
@@ -92,46 +93,6 @@ void put(Values& tile, const std::vector<uint32_t>& registers, const Values& val
   for (size_t i = 0; i < registers.size(); ++i) tile[registers[i]] = values[i];
 }
 
-/// Makes the descriptors of the pieces of one operand that a warp group reads.
-class Descriptors {
- public:
-  /// `own` has the thread bits that move a group across the operand; `one_deeper` is the flat
-  /// index of the second element along K.
-  Descriptors(ThreadBuilder& out, const SharedMatrix& matrix, const Layout& own,
-              uint32_t one_deeper)
-      : out_(out), matrix_(matrix) {
-    const SharedLayout& layout = matrix.tile.layout;
-    is_transposed_ =
-        static_cast<int>(layout.offset_of(one_deeper)) != byte_width(matrix.tile.element);
-    std::array<uint32_t, kMaxThreadBits> terms{};
-    for (int t = out.block.lane_bits + 2; t < out.block.thread_bits; ++t) {
-      terms[t] = layout.offset_of(mask_of(own.thread[t]));
-    }
-    const Value address = out.binary(Opcode::Add, matrix.tile.base, out.warp_sum(terms));
-    start_ = out.binary(Opcode::ShrU, out.binary(Opcode::And, address, kAddressMask), 4);
-  }
-
-  bool is_transposed() const { return is_transposed_; }
-
-  Value at(uint32_t index) const {
-    // Offsets count 16 bytes. The leading one leads to the next panel, the other eight rows down.
-    const int64_t leading = is_transposed_ ? matrix_.panel_bytes >> 4 & 0x3FFF : 1;
-    const int64_t low = matrix_.tile.layout.offset_of(index) >> 4 | leading << 16;
-    const int64_t swizzle = 8 - log2_of(matrix_.row_bytes);
-    const int64_t high = 8 * matrix_.row_bytes >> 4 | swizzle << 30;
-    return out_.make(Opcode::Pack, Scalar::I64,
-                     {out_.binary(Opcode::Add, start_, low), out_.i32(high)});
-  }
-
- private:
-  static constexpr int64_t kAddressMask = 0x3FFFF;
-
-  ThreadBuilder& out_;
-  const SharedMatrix& matrix_;
-  bool is_transposed_;
-  Value start_;
-};
-
 class GroupProduct {
  public:
   GroupProduct(ThreadBuilder& out, const Product& product, const std::optional<SharedMatrix>& a,
@@ -142,8 +103,8 @@ class GroupProduct {
         b_(out, b, product.layouts.b, product.shape.b_index(0, 1, 0)) {
     const uint32_t split =
         product.layouts.c.selected_by(out.block.lane_bits) & (product.shape.n - 1);
-    columns_ = std::min(product.shape.n >> std::popcount(split),
-                        widest_wgmma(out.function(), out.target.tuning()));
+    columns_ = std::min({1U << std::countr_zero(split | product.shape.n), product.most_columns,
+                         widest_wgmma(out.function(), out.target.tuning())});
     if (a) a_.emplace(out, *a, product.layouts.a, 1);
     attributes_ = {a ? a->tile.buffer : -1,
                    b.tile.buffer,
@@ -178,7 +139,8 @@ class GroupProduct {
       for (uint32_t k = first; k < end; k += fragments_.depth()) {
         Op mma{.code = Opcode::Wgmma, .operands = *next_left++, .attributes = attributes_};
         mma.operands.push_back(b_.at(product_.shape.b_index(0, k, column)));
-        mma.operands.push_back(out_.boolean(!from_zero || k != first));
+        const bool is_chosen = product_.adds && !from_zero && k == first;
+        mma.operands.push_back(is_chosen ? product_.adds : out_.boolean(!from_zero || k != first));
         append(mma.operands, running);
         running = out_.add(std::move(mma), out_.types_of(running));
       }
@@ -250,6 +212,31 @@ Values add_products(ThreadBuilder& out, const Product& product, uint32_t depth) 
   return sums;
 }
 
+/// Makes an MmaSync apply the scales of its rows and columns, from byte `k` of K on.
+void add_scales(ThreadBuilder& out, const Product& product, MmaShape::Position at, uint32_t k,
+                Op& mma) {
+  constexpr uint32_t kInWord = 4;
+  const uint32_t groups = product.groups;
+  const uint32_t first = k * groups / product.shape.k;
+  mma.code = Opcode::MmaScaled;
+  mma.attributes = product.formats;
+  append(mma.attributes, {attribute(out.scalar(product.scales[0][0])), first % kInWord});
+  for (size_t side = 0; side < 2; ++side) {
+    const Layout& layout = product.layouts.scales.at(side);
+    const uint32_t line = (side == 0 ? at.row : at.column) * groups;
+    Values bytes;
+    for (uint32_t i = 0; i < kInWord; ++i) {
+      const uint32_t group = (first / kInWord * kInWord + i) % groups;
+      bytes.push_back(product.scales.at(side)[layout.register_of(line + group)]);
+    }
+    mma.operands.push_back(out.to_words(bytes)[0]);
+    const auto selects = [&](int lane_bit) {
+      return (line & mask_of(layout.thread[lane_bit])) != 0 ? 1 : 0;
+    };
+    mma.attributes.push_back(side == 0 ? selects(1) : selects(0) + 2 * selects(1));
+  }
+}
+
 /// How much of K one iteration of multiply-adds covers.
 uint32_t depth_of_body(const Tuning& tuning, const Product& product) {
   const size_t wanted =
@@ -290,6 +277,10 @@ Values multiply_by_threads(ThreadBuilder& out, const Product& product, const Sha
   return out.add(std::move(loop), sums);
 }
 
+Values multiply_in_registers(ThreadBuilder& out, const Product& product) {
+  return add_products(out, product, product.shape.k);
+}
+
 Values multiply_by_warps(ThreadBuilder& out, const Product& product) {
   constexpr uint32_t kColumns = 8;
   const Attributes scalars = {attribute(out.scalar(product.a[0])),
@@ -307,53 +298,8 @@ Values multiply_by_warps(ThreadBuilder& out, const Product& product) {
              .attributes = scalars};
       append(mma.operands, fragments.of_b(batch, k, column));
       append(mma.operands, pick(sums, registers));
+      if (product.groups != 0) add_scales(out, product, {batch, row, column}, k, mma);
       put(sums, registers, out.add(std::move(mma), types));
-    }
-  }
-  return sums;
-}
-
-Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size) {
-  const MmaShape& shape = product.shape;
-  const MmaLayouts& layouts = product.layouts;
-  const Scalar given = out.scalar(product.a[0]);
-  const Scalar element = is_float(given) && bit_width(given) == 8 ? Scalar::F16 : given;
-  const auto run = static_cast<uint32_t>(out.target.wave_run(element));
-  const uint32_t groups = out.target.lanes() / size;
-  const uint32_t sharers_of_k = out.target.wave_groups(static_cast<int>(size));
-  const Attributes attributes = {attribute(element), int64_t{run} * sharers_of_k};
-  const auto operand = [&](const Values& tile, const Layout& layout, auto index_of) {
-    Values elements;
-    for (uint32_t i = 0; i < run; ++i) elements.push_back(tile[layout.register_of(index_of(i))]);
-    for (Value& each : elements) {
-      if (element != given) each = out.make(Opcode::FConvert, element, {each}, {0});
-    }
-    const Values words = out.to_words(elements);
-    return words.size() == 2 ? Values{out.make(Opcode::Pack, Scalar::I64, words)} : words;
-  };
-
-  Values sums = product.c;
-  const Group patch{bits_of(shape.c_index(0, 0, size - 1) & layouts.c.registers)};
-  const std::vector<Type> types(size / groups, out.type(sums[0]));
-  const uint32_t own_depths = layouts.a.registers & (shape.k - 1);
-  for (uint32_t step = 0; step < shape.k / sharers_of_k; step += run) {
-    const uint32_t k = deposit(step, own_depths);
-    for (const uint32_t start : patch.starts(layouts.c)) {
-      const MmaShape::Position at = shape.position_of(start);
-      std::vector<uint32_t> registers;
-      for (uint32_t i = 0; i < types.size(); ++i) {
-        const uint32_t column = at.column + i / 4 * 4 * groups + i % 4;
-        registers.push_back(layouts.c.register_of(shape.c_index(at.batch, at.row, column)));
-      }
-      const auto of_a = [&](uint32_t i) { return shape.a_index(at.batch, at.row, k + i); };
-      const auto of_b = [&](uint32_t i) { return shape.b_index(at.batch, k + i, at.column); };
-      // With its operands swapped, the instruction gives the transposed product.
-      Values operands = operand(product.b, layouts.b, of_b);
-      append(operands, operand(product.a, layouts.a, of_a));
-      append(operands, pick(sums, registers));
-      put(sums, registers,
-          out.add({.code = Opcode::WaveMma, .operands = operands, .attributes = attributes},
-                  types));
     }
   }
   return sums;

@@ -41,9 +41,11 @@ class ValueTable {
 
   const ir::Function& scheduled;
   const Definitions definitions;
+  ir::Value tmem_address;  ///< What the latest TmemOpen read.
 
  private:
   size_t register_count(ir::Value value) const;
+  SharedTile window_at(const ir::Op& window, ir::Value offset);
 
   ThreadBuilder& out_;
   std::vector<ir::Values> registers_;

@@ -31,13 +31,16 @@ std::vector<SharedUse> shared_uses(const Op& op) {
   switch (op.code) {
     case Opcode::LoadShared:
     case Opcode::LoadMatrix:
+    case Opcode::LoadTransposed:
     case Opcode::TensorStore: add(Kind::Read, 0, 1); break;
     case Opcode::StoreShared:
     case Opcode::StoreMatrix:
     case Opcode::CpAsync:
     case Opcode::TensorLoad:
+    case Opcode::Tcgen05Alloc:
     case Opcode::MbarInit:
     case Opcode::MbarInvalidate: add(Kind::Write, 0, 1); break;
+    case Opcode::AtomicShared:
     case Opcode::AddShared: add(Kind::Add, 0, 1); break;
     case Opcode::Wgmma: add(Kind::Read, kMmaBufferA, kMmaBufferB + 1); break;
     case Opcode::WgmmaWait: add(Kind::Read, 1, op.attributes.size()); break;
