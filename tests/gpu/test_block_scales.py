@@ -105,3 +105,7 @@ def test_the_widest_sums_with_and_without_a_pipe(device, stages):
 )
 def test_what_no_instruction_takes_is_expanded(device, shape, forms):
     assert not check(shape, forms)
+
+
+def test_an_assembler_without_block_scales_gets_expanded_operands(device):
+    assert not check((128, 32, 64), ("e2m1", "e2m1", "mx"), ptx_version=86)
