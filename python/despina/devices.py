@@ -13,7 +13,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from despina import log, settings
-from despina._native import nvidia
+from despina._native import amd, nvidia
 from despina._native import runtime as native
 
 HOST = -1
@@ -41,7 +41,7 @@ def gpu_name(target: GPUTarget) -> str | None:
 
 
 SIMULATED = {f"sm_{number}": GPUTarget("cuda", number, 32) for number in nvidia.capabilities()} | {
-    processor: amd_target(processor) for processor in ("gfx90a", "gfx942", "gfx1100")
+    processor: amd_target(processor) for processor in amd.PROCESSORS
 }
 
 
@@ -217,6 +217,13 @@ def engine_for(target: GPUTarget, device: int = HOST) -> Engine:
         log.notice_once(f"kernels will run in the interpreter, which is slow. {reason}")
         return Engine.INTERPRETER
     return Engine.CPU
+
+
+def with_warps(target: GPUTarget, engine: Engine) -> tuple[GPUTarget, Engine]:
+    """For a kernel that speaks of threads. Where no GPU is to run it, the simulator does."""
+    if gpu_name(target) is None:
+        return SIMULATED["sm_90"], Engine.SIMULATOR
+    return target, engine if engine is Engine.GPU else Engine.SIMULATOR
 
 
 def device_label(device: int) -> str:

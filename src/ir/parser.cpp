@@ -66,6 +66,8 @@ class Parser {
     } else if (in_.accept("map")) {
       TensorMap& map = function_.tensor_maps.emplace_back();
       map = {field<int>("element"), field<int>("swizzle"), launch_value("base")};
+      if (in_.accept("format")) map.format = TensorMap::Format{in_.number_in<uint8_t>(in_.word())};
+      map.pads_with_nan = in_.accept("nan");
       while (in_.peek() != '\n') {
         const int box = field<int>("box");
         map.axes.push_back({launch_value("extent"), launch_value("stride"), box});
@@ -152,6 +154,7 @@ class Parser {
       if (in_.accept("divisibility")) parameter.divisibility = in_.number_in<int>(in_.word());
       parameter.non_negative = in_.accept("non_negative");
       parameter.is_apart = in_.accept("apart");
+      parameter.is_near = in_.accept("near");
     } while (in_.accept(','));
     in_.expect(')');
   }

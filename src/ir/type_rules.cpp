@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "despina/ir/builder.h"
+#include "ir/wave_mma.h"
 
 namespace despina::ir {
 namespace {
@@ -106,11 +107,14 @@ constexpr SignatureRow kSignatures[] = {
     {LoadShared, LoadShared, {"n", "W*"}},
     {StoreShared, StoreShared, {"nbW*", ""}},
     {AddShared, AddShared, {"nbn", ""}},
+    {AtomicShared, AtomicShared, {"nbW", "W"}},
+    {Pin, Pin, {"A", "A"}},
     {Shuffle, Shuffle, {"Wn", "W"}},
     {Printf, Printf, {"ba*", ""}},
     {CpAsync, CpAsync, {"npi", ""}},
     {LoadMatrix, LoadMatrix, {"n", "n*"}},
     {StoreMatrix, StoreMatrix, {"nn*", ""}},
+    {LoadTransposed, LoadTransposed, {"n", "nn"}},
     {MmaSync, MmaSync, {"wwwwwwWWWW", "WWWW"}},
     {MmaScaled, MmaScaled, {"nnnnnnssssnn", "ssss"}},
     {Tcgen05Alloc, Tcgen05Free, {"n", ""}},
@@ -208,6 +212,8 @@ class Rules {
       case Add:
       case Sub:
       case Mul: require(op_.attributes.size() <= 1, "it has at most one attribute"); break;
+      case FAbs:
+      case FNeg: require(!is_fnuz(out_[0].scalar()), "this type has no -0"); break;
       case SExt:
       case ZExt: require(from < to, "it must widen"); break;
       case Trunc: require(from > to, "it must narrow"); break;
@@ -276,7 +282,8 @@ class Rules {
       case Hint: check_hint(); break;
       case Reduce:
       case Scan: check_combination(); break;
-      case Dot: check_dot(in_[0], in_[1], in_[2], out_[0]); break;
+      case Dot:
+      case Multiply: check_dot(in_[0], in_[1], in_[2], out_[0]); break;
       case Mma:
       case MmaAsync: check_scheduled_product(); break;
       case TmemMma: check_tmem_product(); break;
@@ -505,7 +512,15 @@ class Rules {
         check_buffer(3);
         check_tensor_map(2, in_.size() - 3);
         break;
-      case TensorStore: check_tensor_map(2, in_.size() - 2); break;
+      case TensorStore:
+        if (!has_attributes(3, 4)) return;
+        check_tensor_map(2, in_.size() - 2);
+        break;
+      case MbarArrive:
+      case MbarTrack:
+        if (!has_attributes(2, 3)) return;
+        break;
+      case AtomicShared: check_buffer(0); break;
       case TensorPrefetch: check_tensor_map(0, in_.size() - 1); break;
       case LoadGlobal:
         require(in_.size() == out_.size() + 2, "each word needs its other");
@@ -521,6 +536,10 @@ class Rules {
         break;
       case LoadMatrix: check_vector(out_); break;
       case StoreMatrix: check_vector(TypeSpan(in_).subspan(1)); break;
+      case LoadTransposed:
+        check_buffer(0);
+        require(is_one_of(op_.attribute(2), {1, 2}), "no such size");
+        break;
       case MmaSync: check_mma(); break;
       case WaveMma: check_wave_mma(); break;
       case Wgmma: check_wgmma(); break;
@@ -539,6 +558,11 @@ class Rules {
                                   CpAsync,    LoadMatrix, StoreMatrix};
     const bool is_asynchronous = op_.code >= MbarInit && op_.code <= TensorStore;
     if (is_asynchronous || std::ranges::count(kShared, op_.code) != 0) check_buffer(0);
+  }
+
+  bool has_attributes(int64_t fewest, int64_t most) {
+    return require(is_one_of(std::ssize(op_.attributes), {fewest, most}),
+                   "wrong number of attributes");
   }
 
   void check_wait(size_t own) {
@@ -600,24 +624,24 @@ class Rules {
   }
 
   void check_wave_mma() {
-    if (out_.size() == 8) return check_wmma();
-    if (!require(is_one_of(std::ssize(out_), {4, 16}), "it gives 4, 8 or 16 values")) return;
-    const auto element = op_.attribute<Scalar>(0);
-    const int64_t bits = op_.attribute(1) * bit_width(element) / (out_.size() == 4 ? 4 : 2);
-    if (!require(bits == 32 || (bits == 64 && element != Scalar::F32), "wrong K")) return;
-    const Types sums(out_.size(), is_float(element) ? Scalar::F32 : Scalar::I32);
-    Types expected(2, element == Scalar::F32 ? element : integer_of_width(static_cast<int>(bits)));
+    if (!require(is_one_of(std::ssize(out_), {4, 8, 16}), "it gives 4, 8 or 16 values")) return;
+    const auto a = op_.attribute<Scalar>(0);
+    const auto b = op_.attribute<Scalar>(1);
+    const int64_t run = op_.attribute(2);
+    const bool has_scales = !in_.empty() && in_.back() == Scalar::I8;
+    const bool are_bytes = bit_width(a) == 8 && bit_width(b) == 8;
+    require(
+        has_scales ? are_bytes && run == 32 : a == b || (are_bytes && is_float(a) && is_float(b)),
+        "these element types cannot be multiplied");
+    if (!require(is_one_of(run, {1, 4, 8, 16, 32}) && run * bit_width(a) >= 32, "wrong run"))
+      return;
+    const int bits =
+        WaveProduct::factor_bits(a, has_scales) + WaveProduct::factor_bits(b, has_scales);
+    const Types sums(out_.size(),
+                     is_float(a) || has_scales ? std::max(a, Scalar::F32) : Scalar::I32);
+    Types expected(run * bits / 32, Scalar::I32);
     expected.insert(expected.end(), sums.begin(), sums.end());
-    require(in_ == expected && out_ == sums, "the operands have the wrong types");
-  }
-
-  void check_wmma() {
-    constexpr int kDepth = 16;
-    const auto element = op_.attribute<Scalar>(0);
-    if (!require(op_.attribute(1) == kDepth && bit_width(element) <= 16, "wrong K")) return;
-    const Types sums(out_.size(), is_float(element) ? Scalar::F32 : Scalar::I32);
-    Types expected(2 * kDepth * bit_width(element) / 32, Scalar::I32);
-    expected.insert(expected.end(), sums.begin(), sums.end());
+    expected.insert(expected.end(), has_scales ? 2 : 0, Scalar::I8);
     require(in_ == expected && out_ == sums, "the operands have the wrong types");
   }
 

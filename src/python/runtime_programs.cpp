@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "backend/amd/code.h"
 #include "backend/cpu/thread_count.h"
 #include "backend/gpu_kernel.h"
 #include "backend/nvidia/code.h"
@@ -47,7 +48,8 @@ void warn_in_python(const KernelFault& fault) {
 void construct_program(Program* self, ir::Function tiles, int num_warps, int num_stages,
                        int max_registers, bool fp_fusion, bool line_info, bool tensor_maps,
                        std::optional<bool> persistent, bool wide_offsets, bool adjust_warps,
-                       bool few_programs, const std::optional<std::vector<size_t>>& overlapping) {
+                       bool few_programs, bool near_loads,
+                       const std::optional<std::vector<size_t>>& overlapping) {
   for (size_t i = 0; overlapping && i < tiles.parameters.size(); ++i) {
     tiles.parameters[i].is_apart = tiles.scalar(tiles.body.arguments[i]) == ir::Scalar::Ptr &&
                                    !std::ranges::binary_search(*overlapping, i);
@@ -61,16 +63,19 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
                                         .persistent = persistent,
                                         .wide_offsets = wide_offsets,
                                         .adjust_warps = adjust_warps,
-                                        .few_programs = few_programs});
+                                        .few_programs = few_programs,
+                                        .near_loads = near_loads});
 }
 
 /// The lowering's remarks, and one for each buffer in shared memory.
-nb::list remarks_on(const Program& program, int capability, int ptx_limit) {
+nb::list remarks_on(const Program& program, std::string_view name, int ptx_limit) {
+  const Target named = target_named(name);
+  const Target target = named.capability != 0
+                            ? backend::nvidia::usable_target(named.capability, ptx_limit)
+                            : backend::amd::usable_target(name);
   gpu::Remarks remarks;
   const ir::Function optimised = program.optimised();
-  const ir::Function threads =
-      gpu::lower(optimised, backend::nvidia::usable_target(capability, ptx_limit),
-                 program.options(), &remarks);
+  const ir::Function threads = gpu::lower(optimised, target, program.options(), &remarks);
   std::ranges::copy(gpu::describe_indexing(program.tiles(), optimised, threads),
                     std::back_inserter(remarks));
   for (const ir::SharedBuffer& buffer : threads.buffers) {
@@ -91,7 +96,7 @@ nb::list remarks_on(const Program& program, int capability, int ptx_limit) {
 void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", construct_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
       .def_prop_ro("digest", [](const Program& self) { return support::hex(self.digest()); })
       .def("effects", &Program::effects)

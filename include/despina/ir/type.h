@@ -10,8 +10,23 @@
 namespace despina::ir {
 
 /// Integers carry no sign; operations do. Pointers carry no pointee; accesses do.
-/// F8E4 is e4m3 with no infinity, F8E5 is e5m2.
-enum class Scalar : uint8_t { I1, I8, I16, I32, I64, F8E4, F8E5, F16, BF16, F32, F64, Ptr };
+/// F8E4 is e4m3 with no infinity, F8E5 is e5m2. The two after them are AMD's "fnuz" forms.
+enum class Scalar : uint8_t {
+  I1,
+  I8,
+  I16,
+  I32,
+  I64,
+  F8E4,
+  F8E5,
+  F8E4B8,
+  F8E5B16,
+  F16,
+  BF16,
+  F32,
+  F64,
+  Ptr
+};
 
 constexpr bool is_integer(Scalar scalar) {
   return scalar <= Scalar::I64;
@@ -21,8 +36,13 @@ constexpr bool is_float(Scalar scalar) {
   return scalar >= Scalar::F8E4 && scalar <= Scalar::F64;
 }
 
+/// Whether its bias is one more than usual, it has no infinity, and the bits of -0 are its NaN.
+constexpr bool is_fnuz(Scalar scalar) {
+  return scalar == Scalar::F8E4B8 || scalar == Scalar::F8E5B16;
+}
+
 constexpr int bit_width(Scalar scalar) {
-  constexpr std::array<int, 12> widths = {1, 8, 16, 32, 64, 8, 8, 16, 16, 32, 64, 64};
+  constexpr std::array<int, 14> widths = {1, 8, 16, 32, 64, 8, 8, 8, 8, 16, 16, 32, 64, 64};
   return widths[static_cast<size_t>(scalar)];
 }
 
@@ -44,6 +64,7 @@ enum class Kind : uint8_t {
   Scratch,    ///< `scratch<i32[256]>`: shared memory that one operation uses while it runs.
   Tmem,       ///< `tmem<2 x f32[128x64]>`: stages of tensor memory; see gpu/tensor_memory.h.
   Mbarriers,  ///< `mbarriers<6>`
+  Words,      ///< `words<512>`: so many times 8 bytes of shared memory, for an author to arrange.
   Pipe,       ///< `pipe<3>`: buffers of so many stages that are filled and read in turn.
   Cursor,     ///< `cursor<3>`: a position in such a pipe: a stage, and a lap.
 };
@@ -67,7 +88,7 @@ class Type {
       : Type(scalar, std::span(shape.begin(), shape.size())) {}
 
   static constexpr int kMaxCount = UINT16_MAX;
-  /// Mbarriers, a Pipe or a Cursor.
+  /// Mbarriers, Words, a Pipe or a Cursor.
   static Type counted(Kind kind, int count);
   /// A buffer for tiles of this type, whose elements are contiguous along `inner_axis`.
   Type shared(int stages, int inner_axis, bool is_transposed = false) const;

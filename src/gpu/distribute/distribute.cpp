@@ -5,6 +5,7 @@
 #include <deque>
 #include <utility>
 
+#include "gpu/distribute/authored.h"
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
 #include "gpu/distribute/extract.h"
@@ -13,6 +14,8 @@
 #include "gpu/distribute/pipes.h"
 #include "gpu/distribute/tcgen05.h"
 #include "gpu/distribute/uncommon.h"
+#include "gpu/distribute/wave_copies.h"
+#include "gpu/distribute/workers.h"
 
 namespace despina::gpu {
 
@@ -30,21 +33,25 @@ bool is_symmetric(const Region& combiner) {
 
 class Distributor {
  public:
-  Distributor(const Function& scheduled, ThreadBuilder& out)
+  Distributor(const Function& scheduled, ThreadBuilder& out, const Context& context)
       : scheduled_(scheduled),
         facts_(scheduled),
         uses_(use_counts(scheduled)),
         out_(out),
         values_(scheduled, out),
         elements_(out, values_, facts_),
-        footprints_(out, values_, facts_) {}
+        footprints_(out, values_, facts_),
+        authored_(out, values_, context),
+        workers_(out, values_) {}
 
   void run() {
     values_.define_flattened(scheduled_.body.arguments, out_.function().body.arguments);
     walk(scheduled_.body, [&](const Op& op) {
       if (op.code == Opcode::Alloc) values_.declare(op);
     });
+    workers_.start([&](const Region& region) { lower_all(region); });
     lower_all(scheduled_.body);
+    workers_.dismiss();
     out_.finish();
   }
 
@@ -90,6 +97,7 @@ class Distributor {
   }
 
   void lower(const Op& op, Operands in) {
+    if (authored_.write(op) || workers_.write(op)) return;
     if (is_access(op.code)) return lower_access(op, in);
     switch (op.code) {
       case Opcode::For:
@@ -186,11 +194,15 @@ class Distributor {
     const Group vector{bits_of(static_cast<uint32_t>(notes[kAccessVector] - 1) << first_bit)};
     TileAccess access{
         plain, layout_of(op), vector, registers(in[0]), registers(in[1]), masking == Masking::Tail};
-    if (masking == Masking::Stray) null_masked_pointers(out_, access);
+    const bool is_by_waves = op.code == Opcode::CopyAsync && out_.target.amd.copies_by_waves;
+    if (masking == Masking::Stray && !is_by_waves) null_masked_pointers(out_, access);
     const bool is_used = !op.results.empty() && uses_[op.result().id] != 0;
     footprints_.mark(op, is_used);
+    if (is_by_waves) return copy_by_waves(out_, values_, access, values_.stage_of(op));
     switch (op.code) {
-      case Opcode::CopyAsync: return copy_to_shared(out_, access, values_.stage_of(op));
+      case Opcode::CopyAsync:
+        authored_.fit_copy(op, access);
+        return copy_to_shared(out_, access, values_.stage_of(op));
       case Opcode::Store: return store_global(out_, access, registers(in[2]));
       case Opcode::Load:
         return values_.define(op.result(), load_global(out_, access, registers(in[2])));
@@ -234,7 +246,8 @@ class Distributor {
     switch (instruction_of(op)) {
       case Instruction::MmaSync: return multiply_by_warps(out_, product);
       case Instruction::MatrixCore:
-        return multiply_by_waves(out_, product, wave_size(scheduled_, op));
+      case Instruction::Wmma3:
+        return multiply_by_waves(out_, product, wave_instruction(scheduled_, op, out_.target));
       case Instruction::Fma: {
         const SharedTile left = values_.matrix_of(a).tile;
         return multiply_by_threads(out_, product, left, values_.matrix_of(b).tile);
@@ -302,6 +315,8 @@ class Distributor {
   ValueTable values_;
   ElementWriter elements_;
   FootprintMarker footprints_;
+  AuthoredWriter authored_;
+  WorkerWriter workers_;
 };
 
 }  // namespace
@@ -321,7 +336,7 @@ void distribute(Function& function, const Context& context) {
     threads.add_parameter(function.parameters[i], function.scalar(function.body.arguments[i]));
   }
   ThreadBuilder out(threads, function, context.target);
-  Distributor(function, out).run();
+  Distributor(function, out, context).run();
   function = std::move(threads);
 }
 

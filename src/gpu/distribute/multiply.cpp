@@ -103,8 +103,8 @@ class GroupProduct {
         b_(out, b, product.layouts.b, product.shape.b_index(0, 1, 0)) {
     const uint32_t split =
         product.layouts.c.selected_by(out.block.lane_bits) & (product.shape.n - 1);
-    columns_ = std::min(product.shape.n >> std::popcount(split),
-                        widest_wgmma(out.function(), out.target.tuning()));
+    columns_ = std::min({1U << std::countr_zero(split | product.shape.n), product.most_columns,
+                         widest_wgmma(out.function(), out.target.tuning())});
     if (a) a_.emplace(out, *a, product.layouts.a, 1);
     attributes_ = {a ? a->tile.buffer : -1,
                    b.tile.buffer,
@@ -139,7 +139,8 @@ class GroupProduct {
       for (uint32_t k = first; k < end; k += fragments_.depth()) {
         Op mma{.code = Opcode::Wgmma, .operands = *next_left++, .attributes = attributes_};
         mma.operands.push_back(b_.at(product_.shape.b_index(0, k, column)));
-        mma.operands.push_back(out_.boolean(!from_zero || k != first));
+        const bool is_chosen = product_.adds && !from_zero && k == first;
+        mma.operands.push_back(is_chosen ? product_.adds : out_.boolean(!from_zero || k != first));
         append(mma.operands, running);
         running = out_.add(std::move(mma), out_.types_of(running));
       }
@@ -276,6 +277,10 @@ Values multiply_by_threads(ThreadBuilder& out, const Product& product, const Sha
   return out.add(std::move(loop), sums);
 }
 
+Values multiply_in_registers(ThreadBuilder& out, const Product& product) {
+  return add_products(out, product, product.shape.k);
+}
+
 Values multiply_by_warps(ThreadBuilder& out, const Product& product) {
   constexpr uint32_t kColumns = 8;
   const Attributes scalars = {attribute(out.scalar(product.a[0])),
@@ -295,52 +300,6 @@ Values multiply_by_warps(ThreadBuilder& out, const Product& product) {
       append(mma.operands, pick(sums, registers));
       if (product.groups != 0) add_scales(out, product, {batch, row, column}, k, mma);
       put(sums, registers, out.add(std::move(mma), types));
-    }
-  }
-  return sums;
-}
-
-Values multiply_by_waves(ThreadBuilder& out, const Product& product, uint32_t size) {
-  const MmaShape& shape = product.shape;
-  const MmaLayouts& layouts = product.layouts;
-  const Scalar given = out.scalar(product.a[0]);
-  const Scalar element = is_float(given) && bit_width(given) == 8 ? Scalar::F16 : given;
-  const auto run = static_cast<uint32_t>(out.target.wave_run(element));
-  const uint32_t groups = out.target.lanes() / size;
-  const uint32_t sharers_of_k = out.target.wave_groups(static_cast<int>(size));
-  const Attributes attributes = {attribute(element), int64_t{run} * sharers_of_k};
-  const auto operand = [&](const Values& tile, const Layout& layout, auto index_of) {
-    Values elements;
-    for (uint32_t i = 0; i < run; ++i) elements.push_back(tile[layout.register_of(index_of(i))]);
-    for (Value& each : elements) {
-      if (element != given) each = out.make(Opcode::FConvert, element, {each}, {0});
-    }
-    const Values words = out.to_words(elements);
-    return words.size() == 2 ? Values{out.make(Opcode::Pack, Scalar::I64, words)} : words;
-  };
-
-  Values sums = product.c;
-  const Group patch{bits_of(shape.c_index(0, 0, size - 1) & layouts.c.registers)};
-  const std::vector<Type> types(size / groups, out.type(sums[0]));
-  const uint32_t own_depths = layouts.a.registers & (shape.k - 1);
-  for (uint32_t step = 0; step < shape.k / sharers_of_k; step += run) {
-    const uint32_t k = deposit(step, own_depths);
-    for (const uint32_t start : patch.starts(layouts.c)) {
-      const MmaShape::Position at = shape.position_of(start);
-      std::vector<uint32_t> registers;
-      for (uint32_t i = 0; i < types.size(); ++i) {
-        const uint32_t column = at.column + i / 4 * 4 * groups + i % 4;
-        registers.push_back(layouts.c.register_of(shape.c_index(at.batch, at.row, column)));
-      }
-      const auto of_a = [&](uint32_t i) { return shape.a_index(at.batch, at.row, k + i); };
-      const auto of_b = [&](uint32_t i) { return shape.b_index(at.batch, k + i, at.column); };
-      // With its operands swapped, the instruction gives the transposed product.
-      Values operands = operand(product.b, layouts.b, of_b);
-      append(operands, operand(product.a, layouts.a, of_a));
-      append(operands, pick(sums, registers));
-      put(sums, registers,
-          out.add({.code = Opcode::WaveMma, .operands = operands, .attributes = attributes},
-                  types));
     }
   }
   return sums;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 namespace despina::gpu {
 
@@ -21,14 +22,34 @@ struct AccessPlan {
 class AccessPlanner {
  public:
   AccessPlanner(const SharedTile& tile, const Layout& layout)
-      : shared_(tile.layout), layout_(layout), element_bytes_(byte_width(tile.element)) {}
+      : shared_(tile.layout),
+        layout_(layout),
+        element_bytes_(byte_width(tile.element)),
+        widest_(tile.widest) {}
 
   AccessPlan plan(bool may_use_matrices) const {
-    if (may_use_matrices) {
+    if (may_use_matrices && widest_ == kVectorBytes) {
       if (auto matrix = plain_matrices()) return *matrix;
       if (auto matrix = transposed_matrices()) return *matrix;
     }
-    return {.group = vector(kVectorBytes), .addressed = layout_.thread};
+    return {.group = vector(widest_), .addressed = layout_.thread};
+  }
+
+  /// Sixteen lanes hold a column each of a matrix, and give the addresses of its pieces of 8 bytes.
+  std::optional<AccessPlan> transposed_columns() const {
+    constexpr int kLaneBits = 4;
+    const int in_piece = log2_of(8 / element_bytes_);
+    if (element_bytes_ > 2 || layout_.fragment[0] == kNoBit) return {};
+    std::vector<int> rows = bits_of(layout_.registers & -mask_of(layout_.fragment[0]));
+    if (std::ssize(rows) < in_piece) return {};
+    rows.resize(in_piece);
+    AccessPlan plan{{rows}, layout_.thread};
+    for (int t = 0; t < in_piece; ++t) {
+      if (!is_lane_at(t, element_bytes_ << t)) return {};
+      plan.addressed[kLaneBits - in_piece + t] = static_cast<int8_t>(rows[t]);
+    }
+    for (int t = in_piece; t < kLaneBits; ++t) plan.addressed[t - in_piece] = layout_.thread[t];
+    return plan;
   }
 
  private:
@@ -89,7 +110,24 @@ class AccessPlanner {
   const SharedLayout& shared_;
   const Layout& layout_;
   const uint32_t element_bytes_;
+  const uint32_t widest_;
 };
+
+Values load_columns(ThreadBuilder& out, const SharedTile& tile, const Layout& layout,
+                    const AccessPlan& plan) {
+  const SharedAddresses addresses(out, tile, plan.addressed);
+  Values registers(layout.register_count());
+  for (const uint32_t start : plan.group.starts(layout)) {
+    const Address address = addresses.at(start);
+    const Values words =
+        out.add({.code = Opcode::LoadTransposed,
+                 .operands = {address.value},
+                 .attributes = {tile.buffer, address.offset, byte_width(tile.element)}},
+                std::vector<Type>(2, Scalar::I32));
+    plan.group.scatter(layout, registers, start, out.from_words(words, tile.element));
+  }
+  return registers;
+}
 
 }  // namespace
 
@@ -119,10 +157,20 @@ Address SharedAddresses::at(uint32_t index) const {
   // Where no thread's offset has a bit, exclusive or is addition, which the instruction does.
   const uint32_t offset = tile_.layout.offset_of(index);
   const Value mixed = out_.binary(Opcode::Xor, thread_offset_, offset & thread_span_);
-  return {out_.binary(Opcode::Add, tile_.base, mixed), offset & ~thread_span_};
+  Value address = out_.binary(Opcode::Add, tile_.base, mixed);
+  for (const auto& [shift, bytes] : tile_.paddings) {
+    const Value intervals = out_.binary(Opcode::ShrU, mixed, shift);
+    address = out_.binary(Opcode::Add, address, out_.binary(Opcode::Mul, intervals, bytes));
+  }
+  return {address, padded(offset & ~thread_span_, tile_.paddings)};
 }
 
 Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout) {
+  if (out.target.amd.transposes_reads) {
+    if (const auto columns = AccessPlanner(tile, layout).transposed_columns()) {
+      return load_columns(out, tile, layout, *columns);
+    }
+  }
   const AccessPlan plan = AccessPlanner(tile, layout).plan(out.target.load_matrix);
   const SharedAddresses addresses(out, tile, plan.addressed);
   std::vector<Type> words = ThreadBuilder::word_types(tile.element, plan.group.size());
@@ -138,6 +186,30 @@ Values load_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& lay
     plan.group.scatter(layout, registers, start, out.from_words(loaded, tile.element));
   }
   return registers;
+}
+
+int bank_conflicts(const SharedTile& tile, const Layout& layout, bool may_use_matrices) {
+  constexpr int kBanks = 32;
+  constexpr int kBankBytes = 4;
+  const AccessPlan plan = AccessPlanner(tile, layout).plan(may_use_matrices);
+  const int bytes = plan.is_matrix ? kVectorBytes
+                                   : static_cast<int>(plan.group.size()) * byte_width(tile.element);
+  // The lanes that are served together. Each starts in a bank of its own or in the same.
+  const int lanes = kBanks * kBankBytes / std::max(bytes, kBankBytes);
+  std::array<std::set<int64_t>, kBanks> words;
+  for (int lane = 0; lane < lanes; ++lane) {
+    uint32_t index = 0;
+    for (const int t : bits_of(lane)) index ^= mask_of(plan.addressed[t]);
+    const int64_t word = padded(tile.layout.offset_of(index), tile.paddings) / kBankBytes;
+    words[word % kBanks].insert(word);
+  }
+  return static_cast<int>(std::ranges::max_element(words, {}, &std::set<int64_t>::size)->size());
+}
+
+Group adjacent_part(const SharedTile& tile, const Layout& layout, const Group& wanted) {
+  Group part = AccessPlanner(tile, layout).plan(false).group;
+  part.bits.erase(std::ranges::mismatch(part.bits, wanted.bits).in1, part.bits.end());
+  return part;
 }
 
 void store_shared(ThreadBuilder& out, const SharedTile& tile, const Layout& layout,

@@ -14,6 +14,7 @@
 #include "gpu/mma/mma.h"
 #include "gpu/plan/masked_tails.h"
 #include "gpu/tensor_memory.h"
+#include "ir/authored.h"
 
 namespace despina::gpu {
 
@@ -57,9 +58,10 @@ struct Family {
 
 class Assigner {
  public:
-  Assigner(const Function& function, const Definitions& definitions, const Tuning& tuning)
+  Assigner(const Function& function, const Definitions& definitions, const Target& target)
       : function_(function),
-        tuning_(tuning),
+        target_(target),
+        tuning_(target.tuning()),
         block_(function.block),
         definitions_(definitions),
         roles_(function.types.size()),
@@ -81,6 +83,7 @@ class Assigner {
     walk(function_.body, [&](const Op& op) { relate(op); });
     walk(function_.body, [&](const Op& op) { describe(op); });
     anchor_mmas();
+    anchor_pins();
     anchor_the_rest();
     return collect();
   }
@@ -112,7 +115,7 @@ class Assigner {
     from_formulas |= from_outside && from_held && !is_float(type(op.results[0]).scalar());
     const bool is_cheap = (has(op.code, Elementwise) && !has(op.code, Costly)) || is_view(op.code);
     Role role = Role::Held;
-    if (op.code == Opcode::SharedLoad) {
+    if (op.code == Opcode::SharedLoad && window_of(definitions_, op.operands[0]) == nullptr) {
       role = Role::Shared;
     } else if (depth > kDeepestFormula || returns_to_pairs(op)) {
       role = Role::Held;
@@ -174,6 +177,10 @@ class Assigner {
     const bool takes_tiles = !op.operands.empty() && type(op.operands[0]).is_in_registers();
     if (op.code == Opcode::MmaWait) {
       for (size_t i = 0; i < op.results.size(); ++i) join(op.results[i].id, op.operands[i]);
+    } else if (op.code == Opcode::Pin) {
+      pins_.push_back(&op);
+    } else if (op.code == Opcode::Multiply) {
+      join(op.result().id, op.operands[2]);
     } else if (is_mma(op) || op.code == Opcode::Gather) {
       join(op.result().id, is_mma(op) ? op.operands[2] : op.operands.back());
     } else if (takes_tiles && works_apart(op.code)) {
@@ -368,6 +375,21 @@ class Assigner {
     flood();
   }
 
+  /// A tile takes the layout in which it is used before one to which it is converted.
+  void anchor_pins() {
+    obeys_author_ = true;
+    for (const Op* pin : pins_)
+      offer(family(pin->result()), pinned_layout(*pin, type(pin->result())));
+    for (const bool converts : {false, true}) {
+      for (const Op* pin : pins_) {
+        if (pin->attribute<bool>(kPinConverts) == converts)
+          want(pin->operands[0], pinned_layout(*pin, type(pin->result())));
+      }
+      flood();
+    }
+    obeys_author_ = false;
+  }
+
   void anchor_the_rest() {
     std::vector<std::pair<std::pair<int64_t, int64_t>, Family*>> ranked;
     for (Family* each : order_) {
@@ -505,7 +527,10 @@ class Assigner {
     const int64_t vector = std::min(run, shape.vector);
     // The cache merges a thread's neighbouring loads, if they are wide or together make one vector.
     const bool are_cheap = vector > 1 || run * shape.element_bytes <= kVectorBytes;
-    const bool merges = access.code == Opcode::Load && vector == shape.vector && are_cheap;
+    // So does AMD's with stores, and a lane of RDNA 4 holds its sums in runs of two vectors.
+    const bool is_cached = access.code == Opcode::Load ||
+                           (access.code == Opcode::Store && target_.amd.has_matrix_core());
+    const bool merges = is_cached && vector == shape.vector && are_cheap;
     const uint32_t together = layout.selected_by(0, block_.lane_bits) >> shift |
                               static_cast<uint32_t>((merges ? run : vector) - 1);
     return std::min(int64_t{1} << std::countr_one(together), shape.contiguous) *
@@ -526,9 +551,15 @@ class Assigner {
   /// The family's layout, unless the access would waste so much that converting costs less.
   Layout layout_for(const Op& access, const Layout& family_layout) {
     constexpr int64_t kSectorBytes = 32;
+    if (obeys_author_) return family_layout;
     const Type tile = type(access.operands[0]);
     const AccessShape shape = shape_of(access);
     int64_t vector = std::min(shape.vector, share_of(tile));
+    if (access.code == Opcode::CopyAsync && target_.amd.copies_by_waves) {
+      const Type copied = type(access.result());
+      return wave_copy_layout(block_, copied, shape.axis,
+                              wave_copy_bytes(block_, copied, shape.vector_bytes()));
+    }
     if (access.code == Opcode::CopyAsync) {
       return blocked_layout(block_, tile, shape.axis,
                             std::max<int64_t>(vector, 4 / shape.element_bytes));
@@ -541,6 +572,9 @@ class Assigner {
     const Layout own = blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     const int64_t enough = std::min(span_bytes(access, shape, own), kSectorBytes);
     if (!is_thin && span_bytes(access, shape, family_layout) < enough) return own;
+    // AMD's shared memory is small, and what is only faster must not cost a kernel its room.
+    const bool is_large = tile.size() * shape.element_bytes > target_.shared_limit / 2;
+    if (is_large && target_.amd.has_matrix_core()) return family_layout;
     // Pointers that are held would have to change their layout too.
     if (has_tile_loop_ || has_family(access.operands[0])) return family_layout;
     if (traffic_.repeats_within_threads(access, family_layout)) return family_layout;
@@ -570,6 +604,7 @@ class Assigner {
   }
 
   const Function& function_;
+  const Target& target_;
   const Tuning& tuning_;
   const Block block_;
   const bool has_tile_loop_ = contains(function_.body, is_tile_loop);
@@ -587,6 +622,8 @@ class Assigner {
   std::vector<Family*> order_;
   std::vector<const Op*> mmas_;
   std::vector<const Op*> tmem_accesses_;
+  std::vector<const Op*> pins_;
+  bool obeys_author_ = false;
   std::deque<Family*> fresh_;
   TrafficModel traffic_;
   Assignment result_;
@@ -595,8 +632,8 @@ class Assigner {
 }  // namespace
 
 Assignment choose_layouts(const Function& function, const Definitions& definitions,
-                          const analysis::AccessAnalysis& facts, const Tuning& tuning) {
-  return Assigner(function, definitions, tuning).run(facts);
+                          const analysis::AccessAnalysis& facts, const Target& target) {
+  return Assigner(function, definitions, target).run(facts);
 }
 
 }  // namespace despina::gpu
