@@ -96,7 +96,9 @@ def compare_code(names: Sequence[str], processor: str, workers: int) -> None:
             print(f"{name:32}", *(" ".join(str(each).split())[:150] for each in (ours, theirs)))
             continue
         print(f"{name:32}", *(f"{f'{a} / {b}':>20}" for a, b in zip(ours, theirs, strict=True)))
-        pairs[CASES[name].family].append((ours, theirs))
+        # Where only one main loop has matrix instructions, the two do not do the same work.
+        if bool(ours.matrix_instructions) == bool(theirs.matrix_instructions):
+            pairs[CASES[name].family].append((ours, theirs))
     for family, both in pairs.items():
         registers = statistics.geometric_mean(a.registers / b.registers for a, b in both)
         length = statistics.geometric_mean(a.instructions / b.instructions for a, b in both)

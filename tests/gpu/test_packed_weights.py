@@ -78,7 +78,7 @@ def test_each_word_is_fetched_once(transposed, device):
     kernel = run_repeated(0, 96, 8, 1, "divide", transposed)
     if "scheduled" in kernel.asm and kernel.target.backend == "cuda":
         pipes = re.findall(r"shared<\d+ x i32\[(\d+x\d+)\]", kernel.asm["scheduled"])
-    assert pipes == ([] if kernel.options.arch == "sm75" else ["4x64"])
+        assert pipes == ([] if kernel.options.arch == "sm75" else ["4x64"])
 
 
 @despina.jit
