@@ -246,9 +246,9 @@ Values AuthoredWriter::multiply(const Op& op) const {
                   {scheduled_.layout(a), scheduled_.layout(b), scheduled_.layout(c)},
                   values_.registers(a),
                   values_.registers(b),
-                  values_.registers(c),
-                  scalar(op, 3),
-                  op.attribute<uint32_t>(kMultiplyMostColumns)};
+                  values_.registers(c)};
+  product.adds = scalar(op, 3);
+  product.most_columns = op.attribute<uint32_t>(kMultiplyMostColumns);
   const auto instruction = op.attribute<Instruction>(kMultiplyInstruction);
   if (instruction == Instruction::Fma) return multiply_in_registers(out_, product);
   if (instruction == Instruction::MmaSync) return multiply_by_warps(out_, product);
