@@ -79,6 +79,7 @@ class LoadChooser {
   }
 
   TmaSearch search_tma(const Op& load) const {
+    if (in_.target.capability == 0) return {};
     if (!in_.target.tma)
       return {.refusal = "that takes sm_90 or later, and the option tensor_maps"};
     return find_tma_tile(in_.function, in_.definitions, in_.facts, load);

@@ -23,9 +23,10 @@ void describe_loop(const LoopPlan& plan, Remarks& remarks) {
   if (plan.turn_starts_at != nullptr) text += ", two warp groups in ping-pong";
   remarks.push_back({location, text});
   for (const PipelinedLoad& load : plan.loads) {
-    remarks.push_back({load.op->location, load.tma ? "load: fetched ahead by TMA"
-                                                   : "load: fetched ahead, but not by TMA, as " +
-                                                         std::string(load.refusal)});
+    std::string how = load.tma ? " by TMA" : "";
+    if (!load.tma && !load.refusal.empty())
+      how = ", but not by TMA, as " + std::string(load.refusal);
+    remarks.push_back({load.op->location, "load: fetched ahead" + how});
   }
 }
 
