@@ -89,7 +89,10 @@ def emulate(code, grid, arguments):
                 words.append(str(word_of(value)))
         for name, owner in owners.items():
             Path(folder, name).write_bytes(owner.tobytes())
-        command = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", arm_runner(), "object"]
+        # The loader must get its own libc, and not Debian's for arm64, or threads hang.
+        root = "/usr/aarch64-linux-gnu"
+        emulator = ["qemu-aarch64", "-L", root, "-E", f"LD_LIBRARY_PATH={root}/lib"]
+        command = [*emulator, arm_runner(), "object"]
         subprocess.run([*command, *map(str, grid), *words], cwd=folder, check=True)
         for name, owner in owners.items():
             owner.reshape(-1).view(np.uint8)[:] = np.fromfile(Path(folder, name), np.uint8)
