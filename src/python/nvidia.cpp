@@ -86,7 +86,8 @@ void bind_nvidia(nb::module_ module) {
   module.def("code", nvidia::code_of, CompilingCall());
   module.def("self_tests", self_tests, CompilingCall());
   module.def("is_untried", [](int capability) { return untried_paths(capability) != 0; });
-  module.def("can_test", [](int capability) { return nvidia::device_to_test(capability).has_value(); });
+  module.def("can_test",
+             [](int capability) { return nvidia::device_to_test(capability).has_value(); });
   module.def("capabilities", known_capabilities);
 }
 

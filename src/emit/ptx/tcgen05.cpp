@@ -24,7 +24,8 @@ void write_access(Kernel& kernel, const Op& op) {
   if (op.code == Opcode::Tcgen05Load) {
     const Operands words = kernel.outs(op);
     kernel.float_pairs.note_neighbours(words);
-    return kernel.line("tcgen05.ld.sync.aligned.#.x#.b32 #,##", shape, words.size(), words, address, second_half);
+    return kernel.line("tcgen05.ld.sync.aligned.#.x#.b32 #,##", shape, words.size(), words, address,
+                       second_half);
   }
   const Operands words = kernel.in_registers(std::span(op.operands).subspan(1));
   kernel.line("tcgen05.st.sync.aligned.#.x#.b32 ##,#", shape, words.size(), address, second_half,
