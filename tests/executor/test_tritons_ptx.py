@@ -11,8 +11,9 @@ from tests.executor.triton_table import CASES, WAIVED
 
 @pytest.fixture(scope="module", autouse=True)
 def triton_with_a_private_cache(tmp_path_factory):
-    pytest.importorskip("triton._C.libtriton", reason="needs Triton")
-    if not pytest.importorskip("triton").__version__.startswith("3.9."):
+    triton = pytest.importorskip("triton", reason="needs Triton")
+    # Other tests make that name mean Despina.
+    if triton.__name__ != "triton" or not triton.__version__.startswith("3.9."):
         pytest.skip("needs Triton 3.9")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.mktemp("triton")))

@@ -163,6 +163,7 @@ def test_a_mistake_is_traced_to_its_lines(device, kernel, bug, fault, marks):
 
 @pytest.mark.parametrize("switch", [{"DESPINA_CHECK": "1"}, {"DESPINA_SIMULATE": "sm_90"}])
 def test_either_switch_finds_a_mistake(device, switch):
-    program = "from test_gluon_mistakes import *; launch(loading, 'no wait')"
-    done = python("-c", program, cwd=Path(__file__).parent, status=1, **switch)
+    program = f"import sys; sys.path += ['tests/gluon']; from {__name__} import *; "
+    program += "launch(loading, 'no wait')"
+    done = python("-c", program, cwd=Path(__file__).parents[2], status=1, **switch)
     assert {"load", "read load"} <= marks_named_in(done.stderr.partition("KernelFault")[2])

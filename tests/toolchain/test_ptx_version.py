@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from toolchain_support import (
@@ -51,11 +52,9 @@ def test_the_variable_that_the_remedy_names_mends_it(machine, monkeypatch):
 def test_the_incident_with_real_releases(machine):
     if not {(12, 3), (12, 4)} <= real_assemblers().keys():
         pytest.skip("DESPINA_TEST_PTXAS does not list ptxas 12.3 and 12.4")
-    machine.install(triton_files() | jax_files(""))
     for release, faults in (((12, 3), ["ptx-version"]), ((12, 4), [])):
-        for name, chosen in ((TRITON_PTXAS, (12, 4)), (JAX_PTXAS, release)):
-            (machine.site / name).unlink()
-            (machine.site / name).symlink_to(real_assemblers()[chosen])
+        tritons, jaxs = (Path(real_assemblers()[each]).read_bytes() for each in ((12, 4), release))
+        machine.install(triton_files(tritons) | jax_files(jaxs))
         assert audit(machine.prefix).faults == machine.doctor().faults == faults
 
 
