@@ -71,10 +71,9 @@ class ExponentialSharer final : public Rewriter {
     const Value gap = out.binary(Opcode::FSub, out.select(choice[0], choice[2], choice[1]), chosen);
     const Value of_other =
         out.add({.code = Opcode::LibCall, .operands = {gap}, .text = op.text}, std::array{type})[0];
+    const Value one = out.constant(type, static_cast<int64_t>(float_bits(1, Scalar::F32)));
     // It is NaN if the chosen one is not finite.
-    const Value of_chosen =
-        out.binary(Opcode::FAdd, out.binary(Opcode::FSub, chosen, chosen),
-                   out.constant(type, static_cast<int64_t>(float_bits(1, Scalar::F32))));
+    const Value of_chosen = out.binary(Opcode::FAdd, out.binary(Opcode::FSub, chosen, chosen), one);
     const Op& of_first = term.is_of_first ? op : *partner->second;
     const Op& of_second = term.is_of_first ? *partner->second : op;
     bind(of_first.result(), out.select(choice[0], of_chosen, of_other));

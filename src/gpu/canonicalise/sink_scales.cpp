@@ -66,9 +66,8 @@ class ScaleSinker final : public Rewriter {
     const auto is_below = [&](Value a, Value b) {
       return out.make(Opcode::FCmp, Scalar::I1, {a, b}, {attribute(Predicate::Lt)});
     };
-    const Value is_ordinary =
-        out.binary(Opcode::And, is_below(number(0), scale),
-                   is_below(scale, number(std::numeric_limits<double>::infinity())));
+    const Value is_finite = is_below(scale, number(std::numeric_limits<double>::infinity()));
+    const Value is_ordinary = out.binary(Opcode::And, is_below(number(0), scale), is_finite);
     if (const auto known = out.constant_of(is_ordinary)) {
       if (*known == 0) return copy(reduce);
       return bind(reduce.result(), scaled(maximum(reduce, scores), scale));

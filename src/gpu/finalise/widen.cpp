@@ -131,8 +131,8 @@ class Widener final : public Rewriter {
     const Value fraction = out.binary(Opcode::And, word, field->mask << field->shift);
     const Value biased = out.binary(Opcode::Or, fraction, single(bias));
     const double rest = (op.code == Opcode::FAdd ? term : -term) - bias;
-    return out.binary(Opcode::FAdd, out.cast(Opcode::Bitcast, biased, Scalar::F32),
-                      out.constant(Scalar::F32, single(rest)));
+    const Value addend = out.constant(Scalar::F32, single(rest));
+    return out.binary(Opcode::FAdd, out.cast(Opcode::Bitcast, biased, Scalar::F32), addend);
   }
 
   /// Where each f32 that was widened here came from.
