@@ -226,7 +226,9 @@ class TrialWriter {
     const int64_t lines = side == 0 ? recipe_.m : recipe_.n;
     const Value bytes = load(scales_[side], Type(scale_type(), {lines, groups()}), index);
     const Value each =
-        scale_type() == Scalar::I8 ? powers_of_two(bytes) : converted(bytes, Scalar::BF16);
+        scale_type() == Scalar::I8
+            ? powers_of_two(bytes)
+            : converted(out_->make(Opcode::FAbs, out_->type(bytes), {bytes}), Scalar::BF16);
     const Type spread(Scalar::BF16, {lines, groups(), depth() / groups()});
     return reshaped(out_->broadcast(reshaped(each, {lines, groups(), 1}), spread),
                     {lines, depth()});

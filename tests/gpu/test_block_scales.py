@@ -29,13 +29,15 @@ def scaled(a, a_scales, b, b_scales, out, steps, SHAPE: tl.constexpr, FORMS: tl.
     M: tl.constexpr = SHAPE[0]
     N: tl.constexpr = SHAPE[1]
     K: tl.constexpr = SHAPE[2]
-    GROUPS: tl.constexpr = K // (16 if FORMS[2] == "nv" else 32)
+    GROUPS: tl.constexpr = K // (16 if FORMS[2] == "nv" or FORMS[2] == "signed" else 32)
     total = tl.zeros([M, N], tl.float32)
     for step in range(steps):
         x, p = operand(a, a_scales, step, M, K // 2 if FORMS[0] == "e2m1" else K, GROUPS)
         y, q = operand(b, b_scales, step, N, K // 2 if FORMS[1] == "e2m1" else K, GROUPS)
-        if FORMS[2] == "nv":
+        if FORMS[2] == "nv" or FORMS[2] == "signed":
             p, q = p.to(tl.float8e4nv, bitcast=True), q.to(tl.float8e4nv, bitcast=True)
+        if FORMS[2] == "nv":
+            p, q = tl.abs(p), tl.abs(q)
         if FORMS[2] == "right":
             total = tl.dot_scaled(x, None, FORMS[0], y.T, q, FORMS[1], total)
         else:
@@ -51,10 +53,11 @@ def draw(random, shape, format, scaling):
     else:
         codes = random.integers(0, 4, shape)
         data, numbers = np.choose(codes, FP8[format]), np.choose(codes, [0, 1, 1.5, -2])
-    group = 16 if scaling == "nv" else 32
+    group = 16 if scaling in ("nv", "signed") else 32
     codes = random.integers(0, 3, (*shape[:-1], shape[-1] // group))
-    scales = np.choose(codes, [0x38, 0x3C, 0x40]) if scaling == "nv" else 126 + codes
-    factors = np.choose(codes, [1, 1.5, 2] if scaling == "nv" else [0.5, 1, 2])
+    scales = np.choose(codes, [0x38, 0xBC, 0x40]) if group == 16 else 126 + codes
+    meanings = {"nv": [1, 1.5, 2], "signed": [1, -1.5, 2]}
+    factors = np.choose(codes, meanings.get(scaling, [0.5, 1, 2]))
     return data.astype(np.uint8), scales.astype(np.uint8), numbers, factors.repeat(group, -1)
 
 
@@ -109,3 +112,7 @@ def test_what_no_instruction_takes_is_expanded(device, shape, forms):
 
 def test_an_assembler_without_block_scales_gets_expanded_operands(device):
     assert not check((128, 32, 64), ("e2m1", "e2m1", "mx"), ptx_version=86)
+
+
+def test_an_e4m3_scale_keeps_its_sign(device):
+    assert not check((128, 32, 64), ("e2m1", "e2m1", "signed"))

@@ -213,7 +213,8 @@ class MicroscaleFinder {
     }
     found.scale_type = found.group == 16 ? Scalar::F8E4 : Scalar::I8;
     found.scales = source_of(factors, found.group == 16 ? e4m3 : e8m0);
-    return static_cast<bool>(found.scales);
+    // The hardware reads no sign in an e4m3 scale, so the kernel must have cleared it.
+    return found.scales && (found.group != 16 || defined_by(found.scales, Opcode::FAbs) != nullptr);
   }
 
   const Function& function_;
