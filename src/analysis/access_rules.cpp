@@ -62,6 +62,7 @@ class Rules {
       case Opcode::Pin:
       case Opcode::Convert: result_ = in(0); break;
       case Opcode::Cmp: compare(); break;
+      case Opcode::InBuffer: in_buffer(); break;
       case Opcode::Select: select(); break;
       default:
         if (!is_float(type_.scalar()) && type_.scalar() != Scalar::I1) arithmetic();
@@ -113,6 +114,7 @@ class Rules {
         result_.non_negative = in(0).non_negative && spelt_divisor(known_.definitions, op_);
         return;
       case Opcode::Abs: result_.axes = scattered(in(0)).axes; return;
+      case Opcode::BufferPtr:
       case Opcode::AddPtr: return address();
       case Opcode::Mul: return multiply();
       case Opcode::Shl: return shift_left();
@@ -312,6 +314,15 @@ class Rules {
     for (int axis = 0; axis < axes(); ++axis) {
       int64_t& constancy = result_.axes[axis].constancy;
       constancy = std::max(constancy, runs_between_multiples(in(rising), in(1 - rising), axis));
+    }
+  }
+
+  /// Only the vector that holds a buffer's last two bytes is cut, and no tensor may reach that far.
+  void in_buffer() {
+    const Facts vectors = uniform(kMostHintedAlignment);
+    for (int axis = 0; axis < axes(); ++axis) {
+      int64_t& constancy = result_.axes[axis].constancy;
+      constancy = std::max(constancy, runs_between_multiples(in(0), vectors, axis));
     }
   }
 

@@ -30,6 +30,17 @@ size_t last_piece(const Region& region, size_t first) {
   return last;
 }
 
+/// PTX puts an address in brackets. AMD has its own instructions for memory, and its brackets
+/// follow the colon of a modifier.
+bool reaches_memory(const Op& assembly) {
+  const std::string_view text = assembly.text;
+  for (size_t at = text.find('['); at != text.npos; at = text.find('[', at + 1)) {
+    if (at == 0 || text[at - 1] != ':') return true;
+  }
+  return names_any(assembly, {"fence", "membar", "global_load", "global_store", "global_atomic",
+                              "flat", "buffer", "s_load", "s_store", "s_atomic"});
+}
+
 }  // namespace
 
 bool names_any(const Op& assembly, std::initializer_list<std::string_view> words) {
@@ -165,7 +176,7 @@ Accesses MemoryOrder::of_plain(const Op& op, const Position& position) const {
 Accesses MemoryOrder::of_assembly(const Op& op) const {
   const bool is_impure = has_effects(op);
   Places reached = 0;
-  if (op.text.find('[') != std::string::npos || names_any(op, {"fence", "membar"})) {
+  if (reaches_memory(op)) {
     for (const Value operand : op.operands) {
       reached |= function_.scalar(operand) == Scalar::I64 ? kAnywhere : places(operand);
     }

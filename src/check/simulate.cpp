@@ -31,7 +31,6 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
     }
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
-    case Opcode::AtomicShared:
     case Opcode::MeetRole:
     case Opcode::PrefetchGlobal: return target.capability != 0;
     case Opcode::CpAsync: return target.async_copy;
@@ -56,7 +55,7 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
 }
 
 void check_supported(const ir::Function& function, const Target& target, const ir::Op& op) {
-  if (op.code == Opcode::InlineAsm) {
+  if (op.code == Opcode::InlineAsm && target.processor.empty()) {
     throw CompileError("inline PTX runs on an NVIDIA GPU only, not in the simulator",
                        function.frames(op.location));
   }
@@ -145,6 +144,9 @@ void simulate(const ir::Function& threads, const Target& target, HostLaunch laun
   Launch state{threads, launch, target.lanes(), {threads, launch}, std::move(maps)};
   ir::walk(threads.body, [&](const ir::Op& op) {
     check_supported(threads, target, op);
+    if (op.code == Opcode::InlineAsm && !state.assembly.contains(op.text)) {
+      state.assembly[op.text] = simulator::read_assembly(threads, op, target.name());
+    }
     if (op.code == Opcode::Wgmma) state.has_group_mma = true;
   });
 

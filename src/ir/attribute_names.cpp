@@ -33,7 +33,8 @@ constexpr Name kSupplies[] = {"stages_a", "keeps_a"};
 constexpr Name kChains[] = {"alone", "chained", "takes_sums"};
 constexpr Name kOrientations[] = {"b_across_k", "b_along_k"};
 constexpr Name kCrossings[] = {"ends", "crosses"};
-constexpr Name kMaskings[] = {"whole", "tail", "stray"};
+constexpr Name kMaskings[] = {"whole", "tail", "stray", "skip"};
+constexpr Name kAdvice[] = {"boundary", "priority"};
 constexpr Name kFences[] = {"unfenced", "fenced"};
 constexpr Name kTmaWaits[] = {"written", "read"};
 constexpr Name kSignals[] = {"init", "invalidate", "arrive", "expect", "wait", "track"};
@@ -75,6 +76,7 @@ constexpr Row kRows[] = {
     {Opcode::Atomic, 3 + kAccessMasking, kMaskings},
     {Opcode::AtomicCas, 2 + kAccessMasking, kMaskings},
     {Opcode::CopyAsync, kAccessMasking, kMaskings},
+    {Opcode::Advise, 0, kAdvice},
     {Opcode::SharedStore, kStoreIsFenced, kFences},
     {Opcode::TmaWait, 1, kTmaWaits},
     {Opcode::WordsScatter, 0, kAtomics},

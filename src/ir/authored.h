@@ -44,6 +44,17 @@ enum MultiplyAttribute : uint8_t {
   kMultiplyB = kMultiplyA + 3,
 };
 
+/// A matrix core reads no shared memory, and has these in the same places.
+enum WaveMultiplyAttribute : uint8_t {
+  kMultiplySize = kMultiplyA,  ///< Rows and columns of one instruction.
+  kMultiplySums,               ///< A lane sums runs of so many columns.
+  kMultiplyRun,                ///< How much of K a lane should give one instruction.
+  kMultiplyFormats,            ///< With block scales, a's Microformat and then b's.
+};
+
+/// A Multiply has so many operands before any scales.
+constexpr size_t kMultiplyOperands = 4;
+
 /// So many bytes follow every 2^shift.
 struct Padding {
   int shift = 0;

@@ -112,6 +112,12 @@ DESPINA_VECTORISED bool apply_integer(const ScalarOp& op, const Lanes& lanes) {
     case Opcode::Bitcast: return lanes.map([=](Bits a) { return a & w.mask; });
     case Opcode::AddPtr:
       return lanes.map([=](Bits a, Bits b) { return a + from.signed_value(b) * attribute; });
+    case Opcode::BufferPtr:
+      return lanes.map([=](Bits a, Bits b) { return a + static_cast<uint32_t>(b * attribute); });
+    case Opcode::InBuffer:
+      return lanes.map([=](Bits a) {
+        return static_cast<Bits>(static_cast<uint32_t>(a * attribute) <= kBufferBytes - attribute);
+      });
     default: return false;
   }
 }

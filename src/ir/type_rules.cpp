@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "despina/ir/builder.h"
+#include "ir/authored.h"
 #include "ir/wave_mma.h"
 
 namespace despina::ir {
@@ -74,6 +75,8 @@ constexpr SignatureRow kSignatures[] = {
     {SToF, UToF, {"j", "f"}},
     {Bitcast, Bitcast, {"a", "a"}},
     {AddPtr, AddPtr, {"po", "p"}},
+    {BufferPtr, BufferPtr, {"pn", "p"}},
+    {InBuffer, InBuffer, {"n", "b"}},
     {LibCall, LibCall, {"w*", "w"}},
     {InlineAsm, InlineAsm, {"a*", "a*"}},
     {ProgramId, NumPrograms, {"", "n"}},
@@ -282,8 +285,8 @@ class Rules {
       case Hint: check_hint(); break;
       case Reduce:
       case Scan: check_combination(); break;
-      case Dot:
-      case Multiply: check_dot(in_[0], in_[1], in_[2], out_[0]); break;
+      case Dot: check_dot(in_[0], in_[1], in_[2], out_[0]); break;
+      case Multiply: check_authored_product(); break;
       case Mma:
       case MmaAsync: check_scheduled_product(); break;
       case TmemMma: check_tmem_product(); break;
@@ -436,6 +439,26 @@ class Rules {
             "these element types cannot be multiplied");
     require(a.scalar() == b.scalar() || (bit_width(a.scalar()) == 8 && bit_width(b.scalar()) == 8),
             "only 8-bit floats may mix");
+  }
+
+  /// Scaled factors may differ in their formats, and so in their bytes of K.
+  void check_authored_product() {
+    if (in_.size() == kMultiplyOperands) return check_dot(in_[0], in_[1], in_[2], out_[0]);
+    if (!require(in_.size() == kMultiplyOperands + 2, "wrong number of operands")) return;
+    const auto decoded = [&](size_t side) {
+      std::vector<int64_t> shape = in_[side].shape();
+      const bool holds_pairs =
+          op_.attribute<Microformat>(kMultiplyFormats + side) == Microformat::E2M1;
+      if (holds_pairs && shape.size() > 1) shape[shape.size() - 1 - side] *= 2;
+      return Type(Scalar::F8E4, shape);
+    };
+    check_dot(decoded(0), decoded(1), in_[2], out_[0]);
+    for (size_t side = 0; side < 2; ++side) {
+      const Type& scales = in_[kMultiplyOperands + side];
+      require(in_[side].scalar() == Scalar::I8 && scales.scalar() == Scalar::I8 &&
+                  scales.size() * 32 == decoded(side).size(),
+              "each 32 elements of a factor's bytes take one byte of scale");
+    }
   }
 
   void check_scheduled_product() {

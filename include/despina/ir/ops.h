@@ -116,7 +116,12 @@ enum class Masking : uint8_t {
   Whole,  ///< It keeps all of a vector or none.
   Tail,   ///< It may keep just the first elements.
   Stray,  ///< As Whole, but a vector that is masked off may be misaligned.
+  Skip,   ///< As Stray, and a copy leaves the place of such a vector as it was.
 };
+/// A Boundary keeps the scheduler from moving instructions across. A Priority is from 0 to 3.
+enum class Advice : uint8_t { Boundary, Priority };
+/// How far one of AMD's buffers reaches from its base, as in Triton.
+constexpr uint32_t kBufferBytes = 0x7FFFFFFE;
 /// What is said of an Add, Sub or Mul. A `Bounded` one does not overflow: that has been proved, or
 /// the launch checks it.
 enum class Arithmetic : uint8_t { Signed, Unsigned, Bounded };

@@ -40,9 +40,20 @@ _GLUON_HOMES = {
         f".language.nvidia.{part}"
         for part in ("blackwell", "blackwell.clc", "blackwell.float2", "rubin")
     ],
-    "gluon.language.amd": [
-        *(".amd", ".amd.cdna5", ".amd.gfx1250", ".language.amd", ".language.amd.cdna4.async_copy"),
-        *(f".language.amd.{f}" for f in ("cdna3", "cdna4", "cdna5", "gfx1250", "rdna3", "rdna4")),
+    **{
+        f"gluon.language.amd{part}": [f".language.amd{part}"]
+        for part in ("", ".cdna3", ".cdna4", ".hint", ".rdna3", ".rdna4")
+    },
+    "gluon.language.amd.layouts": [".language.amd._layouts"],
+    "gluon.language.amd.async_copy": [".language.amd.cdna4.async_copy"],
+    "gluon.language.amd.cdna5": [
+        ".amd",
+        *(
+            f"{package}.{name}{part}"
+            for package in (".amd", ".language.amd")
+            for name in ("cdna5", "gfx1250")
+            for part in ("", ".async_copy", ".cluster", ".mbarrier", ".tdm")
+        ),
     ],
 }
 """The modules below `triton.experimental.gluon` that each of Despina's stands for."""

@@ -174,6 +174,21 @@ class FunctionWalker(ExpressionWalker):
         condition = self.program.as_condition(condition)
         self.flow.branch(condition, lambda: side(node.body), lambda: side(node.orelse))
 
+    def _With(self, node: ast.With) -> None:
+        scopes = [self.evaluate(item.context_expr) for item in node.items]
+        self.move_to(node)
+        is_named = any(item.optional_vars for item in node.items)
+        if is_named or not all(isinstance(scope, control.Scope) for scope in scopes):
+            raise unsupported(
+                "a kernel cannot contain a With statement, but for Gluon's warp_pipeline_stage"
+            )
+        for scope in scopes:
+            scope.open()
+        self.block(node.body)
+        self.move_to(node)
+        for scope in reversed(scopes) if self.flow.reachable else ():
+            scope.close()
+
     def _For(self, node: ast.For) -> None:
         self._refuse_else(node)
         sequence = self.evaluate(node.iter)

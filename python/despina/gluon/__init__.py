@@ -3,6 +3,8 @@
 It shares the walk over Python's syntax with the tile language, and writes Scheduled IR.
 """
 
+from typing import Any
+
 from despina.frontend import constexpr_function
 from despina.gluon import language, nvidia
 from despina.gluon.runtime import GluonASTSource, GluonJITFunction, jit
@@ -19,3 +21,10 @@ __all__ = [
     "must_use_result",
     "nvidia",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """On the host, AMD has only what gfx1250 needs."""
+    if name != "amd":
+        raise AttributeError(f"Gluon has no {name!r}")
+    return language.amd.cdna5

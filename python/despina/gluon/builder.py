@@ -35,6 +35,7 @@ _ELEMENTWISE = (
 )
 _SEES_LANES = re.compile(
     r"shfl\.|vote\.|match\.|redux\.|matrix|mma\.|%(laneid|tid|warpid|lanemask)"
+    r"|_dpp|lane_b32|permlane|\bds_|v_cmp|mbcnt|mfma|wmma"
 )
 
 
@@ -110,7 +111,9 @@ class LayoutBuilder:
             return self.labelled(self.add("reshape", [tile], like=[tile])[0], layout)
         fragment = [NO_BIT] * 2
         if isinstance(layout, DotOperandLayout):
-            in_word = log2(max(4 // max(tile.dtype.itemsize, 1), 1))
+            # A wave's read that transposes starts at the first bit of K.
+            word = 4 if self.options.backend_name == "cuda" else 1
+            in_word = log2(max(word // max(tile.dtype.itemsize, 1), 1))
             following = [basis.bit_length() - 1 for basis in spread.registers[in_word:]]
             fragment = (following + fragment)[:2]
         attributes = [*self._thread_bits(spread), *fragment, int(converts)]
@@ -207,7 +210,7 @@ class LayoutBuilder:
     position = extract = slice = concat = _refuse_indexing
 
     def dot(self, *operands: Any) -> NoReturn:
-        raise TypeError("Gluon has no tl.dot; use gl.dot_fma, mma_v2 or warpgroup_mma")
+        raise TypeError("Gluon has no tl.dot; use gl.dot_fma, mma_v2, warpgroup_mma or mfma")
 
     scaled_dot = dot
 

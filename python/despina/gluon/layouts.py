@@ -93,6 +93,9 @@ class DistributedLayout(Layout):
     def _tile(self, shape: Shape) -> Spread:
         raise ValueError(f"{type(self).__name__} places no element by itself")
 
+    def _tile_operand(self, operand: DotOperandLayout, shape: Shape) -> Spread:
+        raise ValueError(f"no product has its sums in {self}")
+
     def spread(self, shape: Sequence[int]) -> Spread:
         return _spread(self, tuple(plain(shape)))
 
@@ -293,15 +296,20 @@ class DotOperandLayout(DistributedLayout):
         bases = getattr(self.parent, "cga_layout", [])
         return [[0 if axis == depth else step for axis, step in enumerate(b)] for b in bases]
 
-    def _tile(self, shape: Shape) -> Spread:
+    @property
+    def axes(self) -> tuple[int, int]:
+        """That of K, and that of M or N."""
         if self.operand_index not in (0, 1):
             raise ValueError(f"operand_index is 0 or 1, not {self.operand_index}")
-        depth, across = self.rank - 1 - self.operand_index, self.rank - 2 + self.operand_index
+        return self.rank - 1 - self.operand_index, self.rank - 2 + self.operand_index
+
+    def _tile(self, shape: Shape) -> Spread:
+        depth, across = self.axes
         parent = self.parent
         if isinstance(parent, BlockedLayout):
             return parent._tile(shape, depth)
         if not isinstance(parent, NVMMADistributedLayout):
-            raise ValueError(f"no product has its sums in {parent}")
+            return parent._tile_operand(self, shape)
         order = parent.warp_order
         lines = 8 if self.operand_index else 16
         tiling = _fragments(self.rank, depth, across, self.k_width, (8 * self.k_width, lines))

@@ -23,7 +23,7 @@ _DEPTH_BYTES = 32
 _NO_MATRIX = (0, 0, 0)
 
 
-def _require_shapes(name: str, a: Any, b: Any, acc: Any) -> None:
+def require_shapes(name: str, a: Any, b: Any, acc: Any) -> None:
     if type(acc) is not tensor:
         raise TypeError(f"{name} adds to a tile, not to {acc!r}")
     rank = len(acc.shape)
@@ -61,7 +61,7 @@ def _layout_of_sums(name: str, acc: tensor, version: int) -> NVMMADistributedLay
     return layout
 
 
-def _require_operands(name: str, a: Any, b: Any, parent: Any) -> None:
+def require_operands(name: str, a: Any, b: Any, parent: Any) -> None:
     for index, factor in enumerate((a, b)):
         layout = builder().common_layout(factor) if type(factor) is tensor else factor
         if not isinstance(layout, DotOperandLayout) or layout.operand_index != index:
@@ -84,8 +84,8 @@ def dot_fma(a: tensor, b: tensor, acc: tensor) -> tensor:
     layout = build.common_layout(acc)
     if not isinstance(layout, BlockedLayout):
         raise ValueError(f"the sums of dot_fma need a BlockedLayout, not {layout}")
-    _require_operands("dot_fma", a, b, layout)
-    _require_shapes("dot_fma", a, b, acc)
+    require_operands("dot_fma", a, b, layout)
+    require_shapes("dot_fma", a, b, acc)
     factors = [build.held(each.to(acc.dtype), build.layout_of(each)) for each in (a, b)]
     return _multiply([*factors, build.pinned(acc, layout), True], _FMA)
 
@@ -117,8 +117,8 @@ def mma_v2(a: tensor, b: tensor, acc: tensor, input_precision: str | None = None
     build = builder()
     build.require_capability("mma_v2", 80)
     layout = _layout_of_sums("mma_v2", acc, 2)
-    _require_operands("mma_v2", a, b, layout)
-    _require_shapes("mma_v2", a, b, acc)
+    require_operands("mma_v2", a, b, layout)
+    require_shapes("mma_v2", a, b, acc)
     _require_tf32("mma_v2", a, input_precision)
     sums = build.pinned(acc.to(_sum_type("mma_v2", a, b, acc)), layout)
     width: int = vars(build.layout_of(a))["k_width"]
@@ -175,7 +175,7 @@ def warpgroup_mma(
     `warpgroup_mma_wait`, and until then may only be added to."""
     build, name = builder(), "warpgroup_mma"
     build.require_capability(name, 90, 90)
-    _require_shapes(name, a, b, acc)
+    require_shapes(name, a, b, acc)
     layout = _layout_of_sums(name, acc, 3)
     rows, columns = acc.shape[-2:]
     if layout.rank != 2 or layout.warps_per_cta[0] % 4 or rows < 64 or columns < 8:

@@ -328,7 +328,9 @@ class shared_memory_descriptor(Composite):
 
     def _require_atomic(self, name: str) -> None:
         element = self.dtype
-        builder().require_capability("an atomic in shared memory", 90 if element.is_bf16() else 80)
+        if builder().options.backend_name != "hip":
+            least = 90 if element.is_bf16() else 80
+            builder().require_capability("an atomic in shared memory", least)
         if element.is_standard_floating():
             exists = name == "add" or (name == "xchg" and element.itemsize >= 4)
         else:

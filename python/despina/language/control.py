@@ -22,6 +22,16 @@ def num_programs(axis: int) -> tensor:
     return program().num_programs(axis)
 
 
+class Scope:
+    """What a `with` statement in a kernel takes. It marks where its block starts and ends."""
+
+    def open(self) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+
 class _Bounds:
     def __init__(self, arg1: Any, arg2: Any = None, step: Any = None) -> None:
         self.start: Any = 0 if arg2 is None else arg1

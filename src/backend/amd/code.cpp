@@ -177,6 +177,7 @@ Paths paths_taken(const ir::Function& threads, const Target& target) {
     };
     if (op.code == Opcode::CpAsync || op.code == Opcode::LoadTransposed)
       paths |= only(Path::WaveCopies);
+    if (op.code == Opcode::BufferPtr) paths |= only(Path::BufferLoads);
     if (op.code == Opcode::ConvertPair || op.code == Opcode::WidenPair)
       note(op.attribute<ir::Scalar>(0));
     if (op.code == Opcode::FConvert) {

@@ -23,10 +23,9 @@ using Chunk = std::array<uint8_t, kChunk>;
 
 /// The instruction takes one address for all of its lanes.
 void require_wave_in_order(const Warp& warp, const Op& op, uint32_t size) {
-  require_whole_warp(warp);
+  const auto start_of = [&](int lane) { return shared_address(warp, op, lane) - lane * size; };
   for (const int lane : warp.active) {
-    if (size != 8 && shared_address(warp, op, lane) == shared_address(warp, op, 0) + lane * size)
-      continue;
+    if (size != 8 && start_of(lane) == start_of(*warp.active)) continue;
     throw KernelFault("a wave copies 4 or 16 bytes for each lane, to consecutive addresses");
   }
 }
@@ -62,6 +61,8 @@ void land(Program& program, std::vector<PendingCopy>& copies) {
 }
 
 void run_wait_copies(Program& program, Warp& warp, const Op& op) {
+  // A wave counts copies and not groups, so a wait for all takes in those of no group.
+  if (warp.width == kMostLanes && op.attribute(0) == 0) warp.copies.commit();
   for (size_t count = warp.copies.older_than(op.attribute(0)); count > 0; --count) {
     land(program, warp.copies.queue.front().items);
     program.timeline.finish(warp.copies.queue.front().event, warp.index);

@@ -32,7 +32,8 @@ void run_elementwise(const Program& program, Warp& warp, const Op& op) {
 
   const Scalar scalar = program.function.scalar(op.result());
   if (ir::has(op.code, ir::Commutative) && ir::is_float(scalar)) unify_nans(result, scalar);
-  if (op.code == Opcode::AddPtr) warp.note(op.result()).origin = warp.note(op.operands[0]).origin;
+  if (op.code == Opcode::AddPtr || op.code == Opcode::BufferPtr)
+    warp.note(op.result()).origin = warp.note(op.operands[0]).origin;
   if (op.code == Opcode::Select) {
     const int origin = warp.note(op.operands[1]).origin;
     warp.note(op.result()).origin = origin == warp.note(op.operands[2]).origin ? origin : kNoOrigin;
@@ -193,6 +194,8 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::AtomicShared:
     case Opcode::AddShared: return run_memory_op(program, warp, op);
 
+    case Opcode::Advise: return;
+    case Opcode::InlineAsm: return run_assembly(program, warp, op);
     case Opcode::WaveMma: return run_wave_mma(program, warp, op);
     case Opcode::LoadTransposed: return run_load_transposed(program, warp, op);
     case Opcode::Tcgen05Alloc:

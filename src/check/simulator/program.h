@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "check/simulator/assembly.h"
 #include "check/simulator/global_memory.h"
 #include "check/simulator/lanes.h"
 #include "check/simulator/shared_memory.h"
@@ -139,6 +140,7 @@ struct Launch {
   GlobalMemory global;
   std::vector<ir::TensorMap::Geometry> maps;
   bool has_group_mma = false;
+  std::map<std::string, Assembly> assembly;  ///< By the text of each InlineAsm.
 };
 
 /// One program. Each warp runs until it must wait, which is the most skewed schedule there is.
@@ -210,6 +212,7 @@ void run_matrix_op(Program& program, Warp& warp, const ir::Op& op);
 void run_tcgen05_op(Program& program, Warp& warp, const ir::Op& op);
 void run_wave_mma(const Program& program, Warp& warp, const ir::Op& op);
 void run_load_transposed(Program& program, Warp& warp, const ir::Op& op);
+void run_assembly(const Program& program, Warp& warp, const ir::Op& op);
 void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
 void run_print(Program& program, Warp& warp, const ir::Op& op);
 

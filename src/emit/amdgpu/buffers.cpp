@@ -11,26 +11,26 @@ namespace despina::emit::gcn {
 namespace {
 
 constexpr int64_t kBelow = int64_t{1} << 31;
-constexpr auto kBufferBytes = static_cast<int32_t>(kBelow + (kBelow + ir::kNearBytes) / 2);
+constexpr auto kWindowBytes = static_cast<uint32_t>(kBelow + (kBelow + ir::kNearBytes) / 2);
 constexpr auto kOutOfRange = static_cast<int32_t>(0xFFFF0000);
 
-Operand descriptor_of(Kernel& kernel, Operand parameter) {
+Operand descriptor_of(Kernel& kernel, Operand pointer, int64_t below, uint32_t bytes) {
   // Words of 32 bits, at no stride. RDNA must be told to check just the offset.
   constexpr int kPlainWords = 0x00027000;
   constexpr int kChecksOffset = 0x31000000;
   constexpr int64_t kAddressBits = (int64_t{1} << 48) - 1;
   const int flags = kPlainWords | (kernel.target.lanes() == 32 ? kChecksOffset : 0);
   const Operand start =
-      kernel.compute("i64", "sub #, #", kernel.cast("ptrtoint", parameter, "i64"), kBelow);
+      kernel.compute("i64", "sub #, #", kernel.cast("ptrtoint", pointer, "i64"), below);
   const Operand base = kernel.compute("i64", "and #, #", start, kAddressBits);
-  const int64_t rest = int64_t{flags} << 32 | static_cast<uint32_t>(kBufferBytes);
+  const int64_t rest = int64_t{flags} << 32 | bytes;
   const Operand halves =
       kernel.compute("<2 x i64>", "insertelement <2 x i64> <i64 0, i64 #>, #, i32 0", rest, base);
   return kernel.cast("bitcast", halves, "<4 x i32>");
 }
 
 /// The conjunction, with the parts that most accesses share taken first, so that LLVM shares those.
-Operand condition_of(Kernel& kernel, ir::Value predicate) {
+Operand condition_of(Kernel& kernel, ir::Value predicate, const ir::Op* authored = nullptr) {
   constexpr size_t kMostParts = 8;
   ir::Values parts = {predicate};
   for (size_t i = 0; i < parts.size() && parts.size() < kMostParts;) {
@@ -42,6 +42,13 @@ Operand condition_of(Kernel& kernel, ir::Value predicate) {
     parts[i] = both->operands[0];
     parts.push_back(both->operands[1]);
   }
+  // The instruction itself tests whether an author's offset is in range.
+  std::erase_if(parts, [&](ir::Value part) {
+    const ir::Op* test = kernel.roots.definition(part);
+    return authored != nullptr && test != nullptr && test->code == ir::Opcode::InBuffer &&
+           test->operands[0] == authored->operands[1] && test->attributes == authored->attributes;
+  });
+  if (parts.empty()) return Operand::flag(true);
   std::ranges::stable_sort(parts, std::greater(),
                            [&](ir::Value part) { return kernel.uses[part.id]; });
   Operand condition = kernel.in(parts[0]);
@@ -68,10 +75,23 @@ Operand offset_of(Kernel& kernel, ir::Value pointer, Operand parameter, int64_t 
   return kernel.compute("i32", "add #, $", sum, kernel.compute("i32", "sub #, $", carried, start));
 }
 
+BufferAddress authored_address(Kernel& kernel, const ir::Op& pointer, ir::Value predicate) {
+  const Operand bytes =
+      kernel.compute("i32", "mul #, #", kernel.in(pointer.operands[1]), pointer.attribute(0));
+  const Operand offset =
+      kernel.select(condition_of(kernel, predicate, &pointer), bytes, Operand::i32(INT32_MIN));
+  return {descriptor_of(kernel, kernel.in(pointer.operands[0]), 0, ir::kBufferBytes), offset};
+}
+
 }  // namespace
 
 std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, int64_t constant,
                                             ir::Value predicate) {
+  const ir::Op* maker = kernel.roots.definition(pointer);
+  if (kernel.target.amd.loads_from_buffers && maker != nullptr &&
+      maker->code == ir::Opcode::BufferPtr && constant == 0) {
+    return authored_address(kernel, *maker, predicate);
+  }
   const std::optional<size_t> root = kernel.roots[pointer];
   if (!kernel.target.amd.loads_from_buffers || !root ||
       !kernel.function.parameters[*root].is_near) {
@@ -82,7 +102,7 @@ std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, i
   if (kernel.in(predicate) != Operand::flag(true)) {
     offset = kernel.select(condition_of(kernel, predicate), offset, Operand::i32(kOutOfRange));
   }
-  return BufferAddress{descriptor_of(kernel, parameter), offset};
+  return BufferAddress{descriptor_of(kernel, parameter, kBelow, kWindowBytes), offset};
 }
 
 }  // namespace despina::emit::gcn

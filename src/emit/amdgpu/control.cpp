@@ -117,6 +117,9 @@ void write_if(Kernel& kernel, const Op& op) {
 void write_op(Kernel& kernel, const Op& op) {
   const auto give = [&](Operand result) { kernel.bind(op.result(), result); };
   if (op.code == Opcode::LibCall) return give(write_library_call(kernel, op));
+  if (op.code == Opcode::BufferPtr || op.code == Opcode::InBuffer) {
+    return give(write_buffer_arithmetic(kernel, op));
+  }
   if (ir::has(op.code, ir::Elementwise)) return give(write_elementwise(kernel, op));
   switch (op.code) {
     case Opcode::For: return write_for(kernel, op);
@@ -147,9 +150,8 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::Fence: return write_ordering(kernel, op);
     case Opcode::Assert:
     case Opcode::Printf: return write_diagnostic(kernel, op);
-    case Opcode::InlineAsm:
-      throw CompileError("inline assembly runs on an NVIDIA GPU only, not on " +
-                         kernel.target.name());
+    case Opcode::InlineAsm: return write_assembly(kernel, op);
+    case Opcode::Advise: return write_advice(kernel, op);
     default:
       throw CompileError(kernel.target.name() + " has no '" +
                          std::string(ir::info(op.code).mnemonic) + "'");

@@ -157,6 +157,11 @@ Operand write_grid_query(Kernel& kernel, const ir::Op& op);
 Operand write_shuffle(Kernel& kernel, const ir::Op& op);
 void write_wave_mma(Kernel& kernel, const ir::Op& op);
 
+void write_assembly(Kernel& kernel, const ir::Op& op);
+void write_advice(Kernel& kernel, const ir::Op& op);
+/// BufferPtr or InBuffer, for a use that is no instruction on a buffer.
+Operand write_buffer_arithmetic(Kernel& kernel, const ir::Op& op);
+
 void write_diagnostic(Kernel& kernel, const ir::Op& op);
 
 }  // namespace despina::emit::gcn

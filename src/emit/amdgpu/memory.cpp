@@ -103,16 +103,28 @@ std::string order_of(const Op& op) {
          orderings.at(static_cast<size_t>(ordering_of(op)));
 }
 
+constexpr std::array kAtomicKinds = {"add",  "fadd", "and",  "or",   "xor", "min",
+                                     "umin", "max",  "umax", "xchg", "xchg"};
+
+Operand update_shared(Kernel& kernel, const Op& op) {
+  // bf16 is an integer everywhere else.
+  const bool is_bf16 = kernel.scalar(op.result()) == ir::Scalar::BF16;
+  const Operand given = kernel.in(op.operands[2]);
+  const Operand value = kernel.cast("bitcast", given, is_bf16 ? "bfloat" : given.type);
+  const Operand old = kernel.compute(
+      value.type, "atomicrmw # #, # syncscope(\"workgroup\") monotonic",
+      kAtomicKinds.at(op.attribute<size_t>(2)), shared_pointer_of(kernel, op), value);
+  return kernel.cast("bitcast", old, given.type);
+}
+
 Operand update(Kernel& kernel, const Op& op) {
-  static constexpr std::array kinds = {"add",  "fadd", "and",  "or",   "xor", "min",
-                                       "umin", "max",  "umax", "xchg", "xchg"};
   // Most atomic instructions do not reach memory outside the GPU. Unless it is promised that none
   // is meant, LLVM writes a loop of swaps.
   constexpr std::string_view kOnThisGpu =
       ", !amdgpu.no.fine.grained.memory !{}, !amdgpu.no.remote.memory !{}, "
       "!amdgpu.ignore.denormal.mode !{}";
   return kernel.compute(kernel.type(op.result()), "atomicrmw # #, # ##",
-                        kinds.at(op.attribute<size_t>(0)), kernel.in(op.operands[0]),
+                        kAtomicKinds.at(op.attribute<size_t>(0)), kernel.in(op.operands[0]),
                         kernel.in(op.operands[2]), order_of(op),
                         scope_of(op) == Scope::System ? "" : kOnThisGpu);
 }
@@ -137,6 +149,7 @@ Operand access(Kernel& kernel, const Op& op) {
     case Opcode::LoadGlobal: return load_global(kernel, op, global_pointer(kernel, op));
     case Opcode::Atomic: return update(kernel, op);
     case Opcode::AtomicCas: return compare_and_swap(kernel, op);
+    case Opcode::AtomicShared: return update_shared(kernel, op);
     case Opcode::AddShared:
       kernel.compute("i32", "atomicrmw add #, # syncscope(\"workgroup\") monotonic",
                      shared_pointer_of(kernel, op), kernel.in(op.operands[2]));
@@ -159,6 +172,7 @@ bool is_masked_access(const Op& op) {
     case Opcode::StoreGlobal:
     case Opcode::StoreShared:
     case Opcode::AddShared:
+    case Opcode::AtomicShared:
     case Opcode::Atomic:
     case Opcode::AtomicCas: return true;
     default: return false;

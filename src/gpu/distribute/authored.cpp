@@ -6,6 +6,7 @@
 
 #include "despina/error.h"
 #include "gpu/distribute/multiply.h"
+#include "gpu/distribute/wave_copies.h"
 #include "ir/authored.h"
 
 namespace despina::gpu {
@@ -101,6 +102,15 @@ void AuthoredWriter::fit_copy(const Op& copy, TileAccess& access) const {
           " are known to be neighbours in a thread, in global and in shared memory, and aligned "
           "and masked as one; give each thread a longer run, or use load and store",
       scheduled_.frames(copy.location));
+}
+
+void AuthoredWriter::copy_on_amd(const Op& copy, const TileAccess& access, bool skips) const {
+  const SharedTile tile = values_.stage_of(copy);
+  if (copy_by_waves(out_, values_, access, tile, skips)) return;
+  context_.remark(copy.location,
+                  "copy: through registers, since a wave's lanes do not fill consecutive bytes "
+                  "with 4 or 16 each that are known to be neighbours, aligned and masked as one");
+  copy_through_registers(out_, access, tile, skips);
 }
 
 Value AuthoredWriter::address(Value words, Value offset) const {
@@ -252,6 +262,9 @@ Values AuthoredWriter::multiply(const Op& op) const {
   const auto instruction = op.attribute<Instruction>(kMultiplyInstruction);
   if (instruction == Instruction::Fma) return multiply_in_registers(out_, product);
   if (instruction == Instruction::MmaSync) return multiply_by_warps(out_, product);
+  if (instruction == Instruction::MatrixCore || instruction == Instruction::Wmma3) {
+    return multiply_as_authored(out_, values_, op, std::move(product));
+  }
   const auto matrix = [&](Value view, size_t first) {
     return SharedMatrix{tile_for_hardware(view), op.attribute<int>(first), 0,
                         op.attribute<int>(first + 1), op.attribute<int>(first + 2)};

@@ -18,6 +18,9 @@ class AuthoredWriter {
   /// Narrows the vectors of a CopyAsync into a window to those that lie side by side there.
   void fit_copy(const ir::Op& copy, TileAccess& access) const;
 
+  /// Any CopyAsync. With `skips`, a vector that is masked off leaves its place as it was.
+  void copy_on_amd(const ir::Op& copy, const TileAccess& access, bool skips) const;
+
  private:
   ir::Value scalar(const ir::Op& op, size_t operand) const {
     return values_.scalar(op.operands[operand]);

@@ -14,7 +14,6 @@
 #include "gpu/distribute/pipes.h"
 #include "gpu/distribute/tcgen05.h"
 #include "gpu/distribute/uncommon.h"
-#include "gpu/distribute/wave_copies.h"
 #include "gpu/distribute/workers.h"
 
 namespace despina::gpu {
@@ -198,7 +197,7 @@ class Distributor {
     if (masking == Masking::Stray && !is_by_waves) null_masked_pointers(out_, access);
     const bool is_used = !op.results.empty() && uses_[op.result().id] != 0;
     footprints_.mark(op, is_used);
-    if (is_by_waves) return copy_by_waves(out_, values_, access, values_.stage_of(op));
+    if (is_by_waves) return authored_.copy_on_amd(op, access, masking == Masking::Skip);
     switch (op.code) {
       case Opcode::CopyAsync:
         authored_.fit_copy(op, access);

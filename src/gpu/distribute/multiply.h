@@ -9,6 +9,8 @@
 
 namespace despina::gpu {
 
+class ValueTable;
+
 /// A product with its operands in registers. Those that it reads from shared memory are empty.
 struct Product {
   MmaShape shape;
@@ -34,6 +36,9 @@ ir::Values multiply_in_registers(ThreadBuilder& out, const Product& product);
 ir::Values multiply_by_warps(ThreadBuilder& out, const Product& product);
 ir::Values multiply_by_waves(ThreadBuilder& out, const Product& product,
                              const WaveInstruction& instruction);
+/// The same for a Multiply, which names its instruction and brings any scales.
+ir::Values multiply_as_authored(ThreadBuilder& out, const ValueTable& values, const ir::Op& op,
+                                Product product);
 
 /// A matrix in a `swizzled_layout`, or a transposed view of one.
 struct SharedMatrix {

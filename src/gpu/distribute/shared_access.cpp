@@ -39,7 +39,7 @@ class AccessPlanner {
   std::optional<AccessPlan> transposed_columns() const {
     constexpr int kLaneBits = 4;
     const int in_piece = log2_of(8 / element_bytes_);
-    if (element_bytes_ > 2 || layout_.fragment[0] == kNoBit) return {};
+    if (element_bytes_ > 2 || widest_ < 8 || layout_.fragment[0] == kNoBit) return {};
     std::vector<int> rows = bits_of(layout_.registers & -mask_of(layout_.fragment[0]));
     if (std::ssize(rows) < in_piece) return {};
     rows.resize(in_piece);

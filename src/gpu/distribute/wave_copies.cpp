@@ -4,7 +4,9 @@
 
 #include "gpu/distribute/wave_copies.h"
 
+#include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 
@@ -70,42 +72,126 @@ class Partners {
   std::map<std::pair<Value, Value>, Value> known_;
 };
 
-/// An element's offset if nothing were swizzled. A swizzle only adds lower bits to a bit's own.
-uint32_t unswizzled_offset(const SharedLayout& layout, uint32_t index) {
-  uint32_t offset = 0;
-  for (const int bit : bits_of(index)) offset |= std::bit_floor(layout.offset[bit]);
-  return offset;
+/// How each instruction of a copy fills one stretch of shared memory.
+struct Stretch {
+  Group vector;
+  uint32_t bytes;  ///< Of each lane.
+  /// For each place in the stretch, the lane whose element belongs there. Later lanes hold copies.
+  std::vector<uint32_t> owners;
+
+  uint32_t size() const { return bytes * static_cast<uint32_t>(owners.size()); }
+  uint32_t start_of(uint32_t offset) const { return offset & -size(); }
+  uint32_t flips_of(uint32_t offset) const { return owners[offset % size() / bytes]; }
+};
+
+/// Nothing unless the lanes' vectors of so many bytes tile it, and the starts of stretches add up.
+std::optional<Stretch> stretch_of(Block block, const TileAccess& access, const SharedTile& tile,
+                                  uint32_t bytes) {
+  const Layout& layout = access.layout;
+  Stretch stretch{adjacent_part(tile, layout, access.vector), bytes};
+  const uint32_t elements = bytes / byte_width(tile.element);
+  if (elements == 0 || stretch.vector.size() < elements) return {};
+  stretch.vector.bits.resize(log2_of(elements));
+  const uint32_t by_lanes = layout.selected_by(0, block.lane_bits);
+  const uint32_t lanes = 1U << std::popcount(by_lanes);
+  stretch.owners.assign(lanes, lanes);
+  for (uint32_t lane = 0; lane < lanes; ++lane) {
+    uint32_t index = 0;
+    for (const int t : bits_of(lane)) index |= mask_of(layout.thread[t]);
+    const uint32_t place = tile.layout.offset_of(index) / bytes;
+    if (place >= lanes || stretch.owners[place] != lanes) return {};
+    stretch.owners[place] = lane;
+  }
+  uint32_t taken = stretch.start_of(tile.slice_span);
+  for (const int bit : bits_of(layout.registers | layout.selected_by(block.lane_bits))) {
+    const uint32_t start = stretch.start_of(tile.layout.offset[bit]);
+    if ((taken & start) != 0) return {};
+    taken |= start;
+  }
+  const auto cuts = [&](const Padding& padding) { return 1U << padding.shift < stretch.size(); };
+  return std::ranges::any_of(tile.paddings, cuts) ? std::nullopt : std::optional(stretch);
+}
+
+Value lane_address(ThreadBuilder& out, const Layout& layout, const SharedTile& tile,
+                   const Stretch& stretch) {
+  std::array<uint32_t, kMaxThreadBits> of_lane{};
+  std::array<uint32_t, kMaxThreadBits> of_warp{};
+  for (int t = 0; t < out.block.thread_bits; ++t) {
+    if (t < out.block.lane_bits) of_lane[t] = stretch.bytes << t;
+    of_warp[t] = stretch.start_of(tile.layout.offset_of(mask_of(layout.thread[t])));
+  }
+  const Value start = out.warp_sum(of_warp);
+  Value wave = out.binary(Opcode::Add, tile.base, start);
+  for (const auto& [shift, bytes] : tile.paddings) {
+    const Value intervals = out.binary(Opcode::ShrU, start, shift);
+    wave = out.binary(Opcode::Add, wave, out.binary(Opcode::Mul, intervals, bytes));
+  }
+  return out.binary(Opcode::Add, wave, out.thread_sum(of_lane));
+}
+
+/// In which bits a lane's partner differs from it, for the first of its vectors.
+Value first_flips(ThreadBuilder& out, const Layout& layout, const SharedTile& tile,
+                  const Stretch& stretch) {
+  std::array<uint32_t, kMaxThreadBits> flips{};
+  for (int t = 0; t < out.block.thread_bits; ++t) {
+    flips[t] = 1U << t < stretch.owners.size()
+                   ? stretch.owners[1U << t] ^ 1U << t
+                   : stretch.flips_of(tile.layout.offset_of(mask_of(layout.thread[t])));
+  }
+  return out.thread_sum(flips);
 }
 
 }  // namespace
 
-void copy_by_waves(ThreadBuilder& out, const ValueTable& values, const TileAccess& access,
-                   const SharedTile& destination) {
-  const auto bytes = static_cast<uint32_t>(access.vector.size() * byte_width(destination.element));
-  const auto place_of = [&](uint32_t index) {
-    return unswizzled_offset(destination.layout, index);
-  };
-  const auto flips_of = [&](uint32_t index) {
-    return (destination.layout.offset_of(index) ^ place_of(index)) / bytes;
-  };
-  std::array<uint32_t, kMaxThreadBits> of_lane{};
-  std::array<uint32_t, kMaxThreadBits> of_warp{};
-  std::array<uint32_t, kMaxThreadBits> flips{};
-  for (int t = 0; t < out.block.thread_bits; ++t) {
-    const uint32_t index = mask_of(access.layout.thread[t]);
-    (t < out.block.lane_bits ? of_lane : of_warp)[t] = place_of(index);
-    flips[t] = flips_of(index);
+bool copy_by_waves(ThreadBuilder& out, const ValueTable& values, const TileAccess& access,
+                   const SharedTile& tile, bool skips) {
+  const Layout& layout = access.layout;
+  std::optional<Stretch> stretch = stretch_of(out.block, access, tile, kVectorBytes);
+  if (!stretch) stretch = stretch_of(out.block, access, tile, 4);
+  if (!stretch) return false;
+  const Value address = lane_address(out, layout, tile, *stretch);
+  const Value own_flips = first_flips(out, layout, tile, *stretch);
+  Value takes_part = out.boolean(true);
+  if (const int64_t spare = out.block.lanes() - std::ssize(stretch->owners); spare != 0) {
+    takes_part = out.compare(Predicate::Eq, out.binary(Opcode::And, out.thread_id(), spare), 0);
   }
-  const Value wave = out.binary(Opcode::Add, destination.base, out.warp_sum(of_warp));
-  const Value address = out.binary(Opcode::Add, wave, out.thread_sum(of_lane));
-  const Value own_flips = out.thread_sum(flips);
   Partners partners(out, values);
-  for (const uint32_t start : access.vector.starts(access.layout)) {
-    const uint32_t r = access.layout.register_of(start);
-    const Value flipped = out.binary(Opcode::Xor, own_flips, flips_of(start));
+  for (const uint32_t start : stretch->vector.starts(layout)) {
+    const uint32_t r = layout.register_of(start);
+    const uint32_t offset = tile.layout.offset_of(start) ^ tile.slice_span;
+    const Value flipped = out.binary(Opcode::Xor, own_flips, stretch->flips_of(offset));
     const Value pointer = partners.value_of(access.pointers[r], flipped);
-    out.effect(Opcode::CpAsync, {address, pointer, partners.value_of(access.masks[r], flipped)},
-               {destination.buffer, place_of(start), 0, bytes});
+    const Value mask = partners.value_of(access.masks[r], flipped);
+    const auto copy = [&] {
+      out.effect(
+          Opcode::CpAsync, {address, pointer, skips ? out.boolean(true) : mask},
+          {tile.buffer, padded(stretch->start_of(offset), tile.paddings), 0, stretch->bytes});
+    };
+    const Value runs = skips ? out.binary(Opcode::And, takes_part, mask) : takes_part;
+    if (out.constant_of(runs).value_or(0) != 0) {
+      copy();
+    } else {
+      out.when(runs, copy);
+    }
+  }
+  return true;
+}
+
+void copy_through_registers(ThreadBuilder& out, const TileAccess& access, const SharedTile& tile,
+                            bool skips) {
+  const Layout& layout = access.layout;
+  const Op load{.code = Opcode::Load, .attributes = {0, 0, 0}};
+  const Values zeros(access.pointers.size(), out.constant(tile.element, 0));
+  const Values loaded =
+      load_global(out, {load, layout, access.vector, access.pointers, access.masks}, zeros);
+  if (!skips) return store_shared(out, tile, layout, loaded);
+  const Group vector = adjacent_part(tile, layout, access.vector);
+  const SharedAddresses addresses(out, tile, layout.thread);
+  for (const uint32_t start : vector.starts(layout)) {
+    const Address to = addresses.at(start);
+    Values operands = {to.value, access.masks[layout.register_of(start)]};
+    append(operands, out.to_words(vector.gather(layout, loaded, start)));
+    out.effect(Opcode::StoreShared, std::move(operands), {tile.buffer, to.offset});
   }
 }
 

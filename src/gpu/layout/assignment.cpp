@@ -30,6 +30,11 @@ AccessShape shape_of_copy(const Op& copy, const AccessShape& seen) {
     const int64_t vector = kVectorBytes / seen.element_bytes;
     return {axis, seen.element_bytes, vector, vector, Masking::Tail};
   }
+  if (copy.attribute<Masking>(kAccessMasking) == Masking::Skip) {
+    AccessShape skipping = seen;
+    skipping.masking = Masking::Skip;
+    return skipping;
+  }
   const int64_t planned = copy.attribute(kAccessVector);
   if (planned <= seen.vector) return seen;
   return {axis, seen.element_bytes, planned, planned, Masking::Stray};

@@ -36,7 +36,7 @@ constexpr KindRow kKindRows[] = {
     {WarpId, "", "n"},           {FirstWarp, "nb", ""},     {Pin, "t", "t"},
     {Window, "w", "B"},          {Keep, "w", ""},           {WordsGather, "tw", "t"},
     {WordsScatter, "tttw", "t"}, {Signal, "wnbn", ""},      {BoxLoad, "rbvwnn*", ""},
-    {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"},
+    {BoxStore, "rbvn*", ""},     {Multiply, "ootbt*", "t"},
 };
 
 bool is_of_class(char letter, const Type& type) {
