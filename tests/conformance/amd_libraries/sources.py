@@ -38,7 +38,7 @@ def stand_ins():
     """What those files take from the rest of their libraries, and from aiter."""
     languages = {"triton": despina, "tl": tl, "gluon": gluon, "gl": gl}
     card = types.SimpleNamespace(num_sms=MULTIPROCESSORS)
-    choices = {"_sum_combine": add, "_Use_2d_instr_shape_mfma_layout": False}
+    choices = {"_sum_combine": add, "_Use_2d_instr_shape_mfma_layout": tl.constexpr(False)}
     return {
         "vllm.triton_utils": languages | {"aggregate": gluon.aggregate},
         "sglang.kernels.arch": {"current_arch": lambda: card},
