@@ -49,6 +49,7 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
     case Opcode::FenceGlobal:
     case Opcode::MbarExpect:
     case Opcode::TensorPrefetch:
+    case Opcode::TensorDescribe:
     case Opcode::TensorLoad:
     case Opcode::TensorStore: return target.capability >= 90;
     default: return ir::info(op.code).level >= ir::Level::Thread;
@@ -79,7 +80,8 @@ std::vector<ir::TensorMap::Geometry> complete(const ir::Function& function, Host
   }
   std::vector<ir::TensorMap::Geometry> maps;
   for (const ir::TensorMap& map : function.tensor_maps) {
-    maps.push_back(ir::geometry_of(map, types, words));
+    maps.push_back(map.is_described ? ir::TensorMap::Geometry{}
+                                    : ir::geometry_of(map, types, words));
   }
   return maps;
 }

@@ -53,7 +53,9 @@ void require_room_for_parameters(Kernel& kernel) {
     const int size = ir::byte_width(kernel.scalar(parameter));
     add(size, size);
   }
-  for (size_t i = 0; i < kernel.function.tensor_maps.size(); ++i) add(128, 64);
+  for (const ir::TensorMap& map : kernel.function.tensor_maps) {
+    if (!map.is_described) add(128, 64);
+  }
   if (bytes > kMostBytes) {
     throw CompileError("the kernel's parameters take " + std::to_string(bytes) +
                        " bytes, but a GPU takes at most " + std::to_string(kMostBytes) +
@@ -84,9 +86,11 @@ void write_signature(Code& module, const Kernel& kernel, const std::string& entr
     module.add("#\n.param .u# #$p#", i == 0 ? "" : ",", 8 * ir::byte_width(scalar),
                scalar == ir::Scalar::Ptr ? ".ptr .global .align 1 " : "", i);
   }
+  bool is_first = function.body.arguments.empty();
   for (size_t i = 0; i < function.tensor_maps.size(); ++i) {
-    const bool is_first = i == 0 && function.body.arguments.empty();
+    if (function.tensor_maps[i].is_described) continue;
     module.add("#\n.param .align 64 .b8 $map#[128]", is_first ? "" : ",", i);
+    is_first = false;
   }
   module.add(")\n.reqntid #\n", function.threads);
   const int registers = function.registers != 0 ? function.registers : kernel.options.max_registers;
@@ -115,7 +119,9 @@ Ptx ptx(const ir::Function& threads, const Target& target, const Options& option
   require_room_for_parameters(kernel);
   nvptx::declare_library(kernel, libdevice);
   load_parameters(kernel);
+  nvptx::declare_described_maps(kernel);
   nvptx::write_region(kernel, threads.body);
+  nvptx::release_described_maps(kernel);
 
   Ptx result{.entry = entry_name(threads.name),
              .architecture = kernel.dialect.architecture(),

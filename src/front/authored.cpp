@@ -73,6 +73,16 @@ Opcode opcode_called(std::string_view mnemonic) {
   internal_error("no operation has this name");
 }
 
+void set_im2col(ir::TensorMap& map, std::span<const int64_t> figures) {
+  map.is_im2col = !figures.empty();
+  for (size_t i = 0; i < figures.size(); i += 3) {
+    ir::TensorMap::Axis& axis = map.axes.at(i / 3);
+    axis.step = static_cast<int>(figures[i]);
+    axis.lower = static_cast<int>(figures[i + 1]);
+    axis.upper = static_cast<int>(figures[i + 2]);
+  }
+}
+
 void take_allocations(ir::Region& region, std::vector<ir::Op>& taken) {
   const auto allocates = [](const ir::Op& op) { return op.code == Opcode::Alloc; };
   for (ir::Op& op : region.ops) {
@@ -115,29 +125,35 @@ Tensors view_of_words(Program& program, Tensor words, Tensor offset, DType dtype
 
 int64_t add_tensor_map(Program& program, Tensor base, const Tensors& extents,
                        const Tensors& strides, const Shape& box, const Shape& traits) {
-  bool are_known = true;
-  const auto read = [&](Tensor tensor) {
-    const std::optional<LaunchValue> value = LaunchReader(program).read(tensor.value);
-    are_known &= value.has_value();
-    return value.value_or(0);
-  };
   ir::TensorMap map{.element_bytes = ir::byte_width(base.dtype.pointee().scalar()),
                     .swizzle_bytes = static_cast<int>(traits.at(0)),
-                    .base = read(base),
                     .format = static_cast<ir::TensorMap::Format>(traits.at(1)),
                     .pads_with_nan = traits.at(2) != 0};
-  for (size_t axis = 0; axis < extents.size(); ++axis) {
-    const LaunchValue elements = axis == 0 ? 1 : read(strides.at(axis - 1));
-    map.axes.push_back({read(extents[axis]),
+  const auto read = [&](Tensor tensor, size_t field) {
+    const std::optional<LaunchValue> value = LaunchReader(program).read(tensor.value);
+    if (!value) map.varying |= 1U << field;
+    return value.value_or(0);
+  };
+  map.base = read(base, 0);
+  const size_t rank = extents.size();
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const LaunchValue elements = axis == 0 ? 1 : read(strides.at(axis - 1), rank + axis);
+    map.axes.push_back({read(extents[axis], 1 + axis),
                         LaunchValue::combine(LaunchValue::Kind::Mul, elements, map.element_bytes),
                         static_cast<int>(box.at(axis))});
   }
-  if (!are_known) return -1;
+  map.is_described = map.varying != 0 || traits.at(3) == 0;
+  set_im2col(map, std::span(traits).subspan(4));
   if (!map.is_well_formed()) throw CompileError("TMA has no blocks of this shape and layout");
   std::vector<ir::TensorMap>& maps = program.builder().function().tensor_maps;
-  const int64_t number = std::ranges::find(maps, map) - maps.begin();
+  const int64_t number =
+      (map.is_described ? maps.end() : std::ranges::find(maps, map)) - maps.begin();
   if (number == std::ssize(maps)) maps.push_back(std::move(map));
   return number;
+}
+
+bool is_described_map(Program& program, int64_t number) {
+  return program.builder().function().tensor_maps.at(number).is_described;
 }
 
 Tensors add_scheduled(Program& program, std::string_view mnemonic, const Tensors& operands,

@@ -19,11 +19,14 @@ Tensor allocate_words(Program& program, int64_t count, std::string_view purpose)
 Tensors view_of_words(Program& program, Tensor words, Tensor offset, DType dtype,
                       const Shape& shape, int64_t inner_axis, const Shape& attributes);
 
-/// Returns its number, or -1 if the launch cannot work out one of the operands. Axes count from the
-/// innermost, whose stride is left out; strides count elements. `traits` are the bytes of the
-/// swizzle, a TensorMap::Format, and whether it pads with NaN.
+/// Returns its number. Axes count from the innermost, whose stride is left out; strides count
+/// elements. `traits` are the bytes of the swizzle, a TensorMap::Format, whether it pads with NaN,
+/// whether the launch may build it, and for im2col each axis's step, lower and upper.
 int64_t add_tensor_map(Program& program, Tensor base, const Tensors& extents,
                        const Tensors& strides, const Shape& box, const Shape& traits);
+
+/// Whether the launch does not build that map, so that a BoxDescribe must come before each use.
+bool is_described_map(Program& program, int64_t number);
 
 /// Any operation without regions, with results of the types of `like`.
 Tensors add_scheduled(Program& program, std::string_view mnemonic, const Tensors& operands,

@@ -77,6 +77,7 @@ constexpr Pass kScheduling[] = {
 /// These take the place of all the above for a kernel that its author has scheduled.
 constexpr Pass kArranging[] = {
     {"cheapen_exponentials", cheapen_exponentials, Form::Any},
+    {"await_last_loads", await_last_loads, Form::Waits},
     {"isolate_roles", isolate_roles, Form::Waits},
     {"keep_until_waits", keep_until_waits, Form::Waits},
     {"assign_layouts", assign_layouts, Form::Any},

@@ -39,7 +39,22 @@ const Op* window_of(const std::vector<const Op*>& definitions, Value view) {
   return buffer != nullptr && buffer->code == Opcode::Window ? buffer : nullptr;
 }
 
+bool describes_map(const Function& function, const Op& op, size_t base) {
+  const auto number = static_cast<size_t>(op.attributes.back());
+  if (number >= function.tensor_maps.size()) return false;
+  const TensorMap& map = function.tensor_maps[number];
+  const size_t rank = map.axes.size();
+  if (!map.is_described || op.operands.size() != base + 2 * rank) return false;
+  for (size_t field = 0; field < 2 * rank; ++field) {
+    const Scalar later = field <= rank ? Scalar::I32 : Scalar::I64;
+    if (function.type(op.operands[base + field]) != (field == 0 ? Scalar::Ptr : later))
+      return false;
+  }
+  return true;
+}
+
 bool is_by_leader(const Op& op) {
+  if (op.code == Opcode::BoxDescribe) return true;
   if (op.code == Opcode::Signal) return op.attribute<SignalKind>(0) < SignalKind::Wait;
   return op.code == Opcode::BoxLoad || op.code == Opcode::BoxStore || op.code == Opcode::BoxWait;
 }

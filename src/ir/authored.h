@@ -60,6 +60,9 @@ std::vector<Padding> paddings_of(const Function& function, const Op& window);
 /// The Window that a view is a stage of, or null for any other value.
 const Op* window_of(const std::vector<const Op*>& definitions, Value view);
 
+/// Whether a BoxDescribe or a TensorDescribe has the fields of its map, from this operand on.
+bool describes_map(const Function& function, const Op& op, size_t base);
+
 /// Whether it is a Signal, a BoxLoad or the like that one thread does for its role.
 bool is_by_leader(const Op& op);
 

@@ -68,9 +68,16 @@ class Parser {
       map = {field<int>("element"), field<int>("swizzle"), launch_value("base")};
       if (in_.accept("format")) map.format = TensorMap::Format{in_.number_in<uint8_t>(in_.word())};
       map.pads_with_nan = in_.accept("nan");
+      map.is_im2col = in_.accept("im2col");
+      map.is_described = in_.accept("described");
+      if (map.is_described) map.varying = in_.number_in<uint16_t>(in_.word());
       while (in_.peek() != '\n') {
         const int box = field<int>("box");
         map.axes.push_back({launch_value("extent"), launch_value("stride"), box});
+        if (!map.is_im2col) continue;
+        map.axes.back().step = field<int>("step");
+        map.axes.back().lower = field<int>("lower");
+        map.axes.back().upper = field<int>("upper");
       }
     } else {
       return false;

@@ -98,10 +98,16 @@ class Printer {
     launch_value("base", map.base);
     if (map.format != TensorMap::Format::Bits) field("format", static_cast<int>(map.format));
     if (map.pads_with_nan) text_ += " nan";
+    if (map.is_im2col) text_ += " im2col";
+    if (map.is_described) field("described", map.varying);
     for (const TensorMap::Axis& axis : map.axes) {
       field("box", axis.box);
       launch_value("extent", axis.extent);
       launch_value("stride", axis.stride);
+      if (!map.is_im2col) continue;
+      field("step", axis.step);
+      field("lower", axis.lower);
+      field("upper", axis.upper);
     }
     text_ += '\n';
   }

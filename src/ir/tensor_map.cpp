@@ -84,9 +84,12 @@ bool TensorMap::is_well_formed() const {
   const bool has_element = element_bytes <= 8 && std::has_single_bit(unsigned(element_bytes));
   if (format > Format::Tf32 || (pads_with_nan && format < Format::Float)) return false;
   if (!has_element || axes.empty() || axes.size() > kMaxRank) return false;
+  if (is_im2col && (axes.size() < 3 || is_described)) return false;
   int64_t bytes = element_bytes;
   for (const Axis& axis : axes) {
-    if (axis.box < 1 || axis.box > 256) return false;
+    const bool has_pixels = is_im2col && &axis == &axes[1];
+    if (axis.box < 1 || axis.box > (has_pixels ? 1024 : 256)) return false;
+    if (axis.step < 1 || axis.step > (is_im2col ? 8 : 1)) return false;
     bytes *= axis.box;
   }
   const int row = axes.front().box * element_bytes;

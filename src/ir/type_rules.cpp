@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "despina/ir/builder.h"
+#include "ir/authored.h"
 #include "ir/wave_mma.h"
 
 namespace despina::ir {
@@ -512,6 +513,13 @@ class Rules {
         check_buffer(3);
         check_tensor_map(2, in_.size() - 3);
         break;
+      case TensorDescribe:
+        require(in_.size() > 3 && in_[0] == Scalar::I32 && in_[1] == Scalar::I1,
+                "it takes an address and a predicate first");
+        if (!reason_.empty()) return;
+        check_buffer(0);
+        require(describes_map(function_, op_, 2), "it does not describe such a map");
+        break;
       case TensorStore:
         if (!has_attributes(3, 4)) return;
         check_tensor_map(2, in_.size() - 2);
@@ -581,7 +589,9 @@ class Rules {
   void check_tensor_map(size_t position, size_t coordinates) {
     const auto map = op_.attribute<size_t>(position);
     if (!require(map < function_.tensor_maps.size(), "no such tensor map")) return;
-    require(function_.tensor_maps[map].axes.size() == coordinates, "each axis needs a coordinate");
+    const TensorMap& used = function_.tensor_maps[map];
+    require(used.axes.size() + used.offset_count() == coordinates, "each axis needs a coordinate");
+    require(!used.is_im2col || op_.code == TensorLoad, "im2col is for loads");
   }
 
   void check_buffer(size_t position) {

@@ -226,6 +226,7 @@ void expose_authored(ProgramClass& type) {
   expose(type, "allocate_words", allocate_words);
   expose(type, "view", view_of_words);
   expose(type, "add_tensor_map", add_tensor_map);
+  expose(type, "is_described_map", is_described_map);
   expose(type, "add_scheduled", add_scheduled);
   expose(type, "wait_for_products", wait_for_products);
   expose(type, "place_assembly", place_assembly);

@@ -60,6 +60,7 @@ void bind_nvidia(nb::module_ module) {
       .def_rw("entry", &Code::entry)
       .def_rw("is_persistent", &Code::is_persistent)
       .def_ro("architecture", &Code::architecture)
+      .def_ro("has_anchor", &Code::has_anchor)
       .def_prop_ro("tensor_map_count", [](const Code& self) { return self.tensor_maps.size(); })
       .def_ro("tensor_columns", &Code::tensor_columns)
       .def_ro("threads", &Code::threads)

@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "backend/nvidia/map_anchor.h"
+#include "backend/nvidia/tensor_maps.h"
 #include "python/bindings.h"
 
 namespace despina::python {
@@ -20,15 +21,18 @@ nb::list steps_of(const ir::LaunchValue& value) {
   return steps;
 }
 
-/// For each map: (bytes of an element, of its swizzle, base, [(extent, stride, box)]).
+/// For each map: (its CUtensorMapDataType, bytes of its swizzle, whether it pads with NaN, whether
+/// it is for im2col, base, [(extent, stride, box, step, lower, upper)]).
 nb::list maps_of(const backend::nvidia::Code& code) {
   nb::list maps;
   for (const ir::TensorMap& map : code.tensor_maps) {
     nb::list axes;
     for (const ir::TensorMap::Axis& axis : map.axes) {
-      axes.append(nb::make_tuple(steps_of(axis.extent), steps_of(axis.stride), axis.box));
+      axes.append(nb::make_tuple(steps_of(axis.extent), steps_of(axis.stride), axis.box, axis.step,
+                                 axis.lower, axis.upper));
     }
-    maps.append(nb::make_tuple(map.element_bytes, map.swizzle_bytes, steps_of(map.base), axes));
+    maps.append(nb::make_tuple(backend::nvidia::data_type_of(map), map.swizzle_bytes,
+                               map.pads_with_nan, map.is_im2col, steps_of(map.base), axes));
   }
   return maps;
 }

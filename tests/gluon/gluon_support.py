@@ -4,6 +4,7 @@ import numpy as np
 
 from despina.experimental import gluon
 from despina.experimental.gluon import language as gl
+from despina.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from despina.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 ROWS = gl.constexpr(gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0]))
@@ -17,6 +18,18 @@ def places(M: gl.constexpr, N: gl.constexpr, layout: gl.constexpr):
     rows = gl.arange(0, M, gl.SliceLayout(1, layout))
     columns = gl.arange(0, N, gl.SliceLayout(0, layout))
     return rows[:, None] * N + columns[None, :]
+
+
+@gluon.jit
+def fetched(source, corner):
+    block = gl.allocate_shared_memory(source.dtype, source.block_shape, source.layout)
+    landed = mbarrier.allocate_mbarrier()
+    mbarrier.init(landed, 1)
+    mbarrier.expect(landed, source.block_type.nbytes)
+    tma.async_load(source, corner, landed, block)
+    mbarrier.wait(landed, 0)
+    mbarrier.invalidate(landed)
+    return block
 
 
 def numbers(*shape, dtype="f4", seed=0):

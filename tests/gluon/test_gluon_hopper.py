@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gluon_support import COLUMNS, PLAIN, ROWS, counting, described, numbers, places
+from gluon_support import COLUMNS, PLAIN, ROWS, counting, described, fetched, numbers, places
 
 from despina.errors import CompilationError
 from despina.experimental import gluon
@@ -16,18 +16,6 @@ from despina.experimental.gluon.language.nvidia.hopper import (
 
 
 @gluon.jit
-def fetched(source, corner):
-    block = gl.allocate_shared_memory(source.dtype, source.block_shape, source.layout)
-    landed = mbarrier.allocate_mbarrier()
-    mbarrier.init(landed, 1)
-    mbarrier.expect(landed, source.block_type.nbytes)
-    tma.async_load(source, corner, landed, block)
-    mbarrier.wait(landed, 0)
-    mbarrier.invalidate(landed)
-    return block
-
-
-@gluon.jit
 def read_block(out, source, row, column):
     block = fetched(source, [row, column])
     gl.store(out + places(block.shape[0], block.shape[1], ROWS), block.load(ROWS))
@@ -37,9 +25,7 @@ def read_block(out, source, row, column):
 @pytest.mark.parametrize(
     ("block", "swizzle"), [((16, 64), 0), ((16, 64), 32), ((16, 64), 128), ((512, 16), 64)]
 )
-def test_a_block_is_padded_beyond_its_array(hopper, block, swizzle, padding, request):
-    if padding == "nan" and hopper == "cuda" and request.config.getoption("--executor"):
-        pytest.skip("the executor does not pad with NaN")
+def test_a_block_is_padded_beyond_its_array(hopper, block, swizzle, padding):
     x, out = counting(300, 40, dtype="f4"), np.zeros(block, "f4")
     read_block[(1,)](out, described(x, block, swizzle, padding=padding), -2, 4)
     wide = np.pad(x, ((2, 512), (0, 64)), constant_values=np.nan if padding == "nan" else 0)
@@ -71,10 +57,9 @@ def test_blocks_are_stored_and_reduced(hopper, store, dtype, expected):
 
 
 @gluon.jit
-def double_in_place(x, rows, stride, PER_PROGRAM: gl.constexpr):
-    base = x + gl.program_id(0) * stride if PER_PROGRAM else x
+def double_in_place(x, rows, stride):
     layout: gl.constexpr = gl.NVMMASharedLayout.get_default_for([32, 32], gl.float32)
-    array = tma.make_tensor_descriptor(base, [rows, 32], [stride, 1], [32, 32], layout)
+    array = tma.make_tensor_descriptor(x, [rows, 32], [stride, 1], [32, 32], layout)
     block = fetched(array, [0, 0])
     block.store(2 * block.load(ROWS))
     tma.async_store(array, [0, 0], block)
@@ -85,10 +70,8 @@ def test_a_kernel_describes_its_arguments(hopper):
     x = counting(32, 48, dtype="f4")
     expected = x.copy()
     expected[:20, :32] *= 2
-    double_in_place[(1,)](x, 20, 48, False)
-    assert (x == expected).all()
-    with pytest.raises(CompilationError, match="sums and products of the kernel's arguments"):
-        double_in_place[(1,)](x, 20, 48, True)
+    kernel = double_in_place[(1,)](x, 20, 48)
+    assert (x == expected).all() and "tensormap" not in kernel.asm["ptx"]
 
 
 @gluon.jit

@@ -98,8 +98,6 @@ def test_the_command_line_takes_it(tmp_path):
     assert "no bank conflicts" in run("explain", *reverse).stdout
     run("export", *reverse, "-o", "ops")
     assert "ld.shared" in (tmp_path / "ops.c").read_text()
-    refusal = run("export", "kernels.py:clear", "-s", "*fp32:16", "-o", "ops", status=1)
-    assert "descriptor" in refusal.stderr
 
 
 def test_the_host_makes_descriptors():

@@ -149,7 +149,6 @@ def test_a_gpu_export_needs_only_the_driver(export, tmp_path):
         ([], "--record"),
         (["my kernels.py:gamma", "-s", "*fp32", "-t", "cpu,sm_80"], "one of each"),
         (["my kernels.py:gamma", "-s", "*fp32", "-g", "size"], "cannot use `size`"),
-        (["my kernels.py:gamma", "-s", "tensordesc<fp32[8]>"], "descriptor"),
     ],
 )
 def test_mistakes_write_nothing(export, tmp_path, arguments, message):

@@ -55,6 +55,11 @@ struct TensorMap {
     LaunchValue extent;
     LaunchValue stride;  ///< In bytes. The first axis is contiguous, and its stride is not read.
     int box = 1;         ///< At most 256; on the first axis, a whole number of 16 bytes.
+    /// For im2col: the step from pixel to pixel, and how far past the first and the last index the
+    /// first and the last pixel lie.
+    int step = 1;
+    int lower = 0;
+    int upper = 0;
 
     friend bool operator==(const Axis&, const Axis&) = default;
   };
@@ -80,6 +85,17 @@ struct TensorMap {
   std::vector<Axis> axes;
   Format format = Format::Bits;
   bool pads_with_nan = false;
+  /// The first axis has channels, and the last images. A box is as many pixels as the second axis's
+  /// `box`, up to 1024, in the order in which they follow each other through all the other axes.
+  bool is_im2col = false;
+  /// The launch neither evaluates nor passes it: a thread that copies runs TensorDescribe first.
+  bool is_described = false;
+  /// Of a described map, a bit for each field that may change within a program: the base, then the
+  /// extents, then the strides after the first.
+  uint16_t varying = 0;
+
+  /// How many offsets a load takes before its coordinates.
+  size_t offset_count() const { return is_im2col ? axes.size() - 2 : 0; }
 
   /// Adds two axes, whose coordinates move a box to any multiple of 16 bytes, modulo 2^64.
   void span_address_space();

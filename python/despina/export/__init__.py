@@ -36,7 +36,7 @@ def export(
         raise ExportError(f"there is a grid for {unknown.pop()}, which is not exported")
     platform = gpu if backends == {"cuda"} else cpu
     prefix = identifier(stem.name)
-    functions = functions_of(variants, prefix, grids, takes_stream=platform is gpu)
+    functions = functions_of(variants, prefix, grids, max(targets))
     header = _header(functions, prefix, platform.NEEDS)
     definitions = [function.definition(platform, targets) for function in functions]
     support = [_support(platform.SUPPORT)]

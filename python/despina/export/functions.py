@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from despina.compiler.plans import words_of
 from despina.devices import GPUTarget
 from despina.export import grids, text
 from despina.export.variants import ExportError, Variant
+from despina.frontend.signatures import element_size
 
 _C_TYPES = {
     **{f"i{bits}": f"int{bits}_t" for bits in (8, 16, 32, 64)},
@@ -31,6 +33,10 @@ class Parameter(NamedTuple):
     local: str
     """Its name in the definition, where none of the user's may clash with the C library's."""
     is_written: bool
+    owner: str = ""
+    """The descriptor of which it is a part."""
+    requirement: str = ""
+    """Of such a part, in C."""
 
     @property
     def is_pointer(self) -> bool:
@@ -63,10 +69,10 @@ def _interface(variant: Variant) -> tuple[tuple[str, str], ...]:
     constants, ones = variant.constants(), variant.ones()
     entries = []
     for name, kind in variant.source.complete()[0].items():
-        if not isinstance(kind, str) or kind.startswith("tensordesc"):
+        if not isinstance(kind, str):
             raise ExportError(
-                f"`{name}` of {variant.source.name} is a tuple or a descriptor, which an exported "
-                "function cannot take; pass its parts, and make a descriptor in the kernel"
+                f"`{name}` of {variant.source.name} is a tuple, which an exported function cannot "
+                "take; pass its parts"
             )
         if kind != "constexpr" or name in ones:
             entries.append((name, "i32" if name in ones else kind))
@@ -77,12 +83,34 @@ def _interface(variant: Variant) -> tuple[tuple[str, str], ...]:
     return tuple(entries)
 
 
+def _parts_of_descriptor(name: str, kind: str, local: str, is_written: bool) -> list[Parameter]:
+    """Its base, its extents, and its strides but the last."""
+    element, rank = kind.partition("<")[2].partition("[")[0], words_of(kind) // 2
+    parts = [Parameter(name, f"*{element}", local, is_written, name, f"(uintptr_t){local} % 16 == 0")]
+    for axis in range(rank):
+        own = f"{local}_shape{axis}"
+        parts.append(Parameter(f"{name}_shape{axis}", "i32", own, False, name, f"{own} > 0"))
+    for axis in range(rank - 1):
+        own = f"{local}_stride{axis}"
+        is_whole = f"{own} >= 0 && {own} % {16 // element_size(element)} == 0"
+        parts.append(Parameter(f"{name}_stride{axis}", "i64", own, False, name, is_whole))
+    return parts
+
+
 def _conditions(variant: Variant, parameters: Sequence[Parameter], tuned: bool) -> list[str]:
     equal = variant.constants() | variant.required | (variant.tuned_for if tuned else {})
     conditions = []
     for parameter in parameters:
-        position = variant.source.fn.arg_names.index(parameter.name)
+        position = variant.source.fn.arg_names.index(parameter.owner or parameter.name)
         promised = dict(map(tuple, variant.source.attrs.get((position,), ())))
+        if parameter.owner:
+            conditions.append(parameter.requirement)
+            # What is promised of a descriptor is about the bytes in its rows.
+            if parameter.is_pointer and (divisor := promised.get("tt.divisibility", 1)) > 1:
+                last = words_of(variant.source.signature[parameter.owner]) // 2 - 1
+                elements = max(divisor // element_size(parameter.element), 1)
+                conditions.append(f"{parameter.local}_shape{last} % {elements} == 0")
+            continue
         if parameter.name in equal:
             conditions.append(f"{parameter.local} == {text.integer(equal[parameter.name])}")
             continue
@@ -97,10 +125,11 @@ def _conditions(variant: Variant, parameters: Sequence[Parameter], tuned: bool) 
 
 class Function:
     def __init__(
-        self, name: str, variants: list[Variant], grid: str | None, takes_stream: bool
+        self, name: str, variants: list[Variant], grid: str | None, target: GPUTarget
     ) -> None:
         self.name = name
-        self.takes_stream = takes_stream
+        self.target = target
+        self.takes_stream = target.backend == "cuda"
         self.variants = variants
         self.codes = list({variant.code_key(): variant for variant in variants}.values())
         constants = [variant.constants() for variant in self.codes]
@@ -119,15 +148,17 @@ class Function:
 
     def _read_interface(self, constants: list[dict[str, Any]]) -> tuple[list[Parameter], list[str]]:
         is_recorded = any(variant.is_recorded for variant in self.variants)
-        accesses = [code.compile(GPUTarget("cuda", 90, 32)).accesses() for code in self.codes]
+        accesses = [code.compile(self.target).accesses() for code in self.codes]
         parameters, fixed = [], []
         for position, (name, kind) in enumerate(_interface(self.variants[0])):
+            is_written = any(access[name].writes for access in accesses)
             if kind.startswith("="):
                 fixed.append(name + kind)
             elif kind == _SELECTOR and not is_recorded and len({c[name] for c in constants}) == 1:
                 fixed.append(f"{name}={constants[0][name]}")
+            elif kind.startswith("tensordesc"):
+                parameters += _parts_of_descriptor(name, kind, f"a{position}", is_written)
             elif kind[0] == "*" or kind in (*_C_TYPES, _SELECTOR):
-                is_written = any(access[name].writes for access in accesses)
                 parameters.append(Parameter(name, kind, f"a{position}", is_written))
             else:
                 raise ExportError(f"C has no type for `{name}`, a scalar of {kind}")
@@ -186,7 +217,7 @@ typedef struct {{
 
     def _launching(self, index: int, variant: Variant) -> str:
         constants = variant.constants()
-        words = [p.word() for p in self.parameters if p.name not in constants]
+        words = [p.word() for p in self.parameters if p.owner or p.name not in constants]
         stream = ", stream" if self.takes_stream else ""
         return f"""\
     case {index}: {{
@@ -228,8 +259,13 @@ static const {self.name}_choice {self.name}_choices[] = {{
 """
 
 
+def _mark(kind: str) -> str:
+    """A descriptor goes by its elements and its block."""
+    return kind.lstrip("*=").removeprefix("tensordesc<").partition("]")[0]
+
+
 def functions_of(
-    variants: Sequence[Variant], prefix: str, grid_of: dict[str, str], takes_stream: bool
+    variants: Sequence[Variant], prefix: str, grid_of: dict[str, str], target: GPUTarget
 ) -> list[Function]:
     """A kernel that has several interfaces gets a function for each, named after what differs."""
     kernels: dict[Any, dict[Any, list[Variant]]] = defaultdict(lambda: defaultdict(list))
@@ -239,12 +275,12 @@ def functions_of(
     for kernel, interfaces in kernels.items():
         shared = set.intersection(*map(set, interfaces))
         for interface, members in interfaces.items():
-            marks = [kind.lstrip("*=") for name, kind in interface if (name, kind) not in shared]
+            marks = [_mark(kind) for name, kind in interface if (name, kind) not in shared]
             names.append(
                 text.identifier("_".join([prefix, kernel.__name__, *dict.fromkeys(marks)]))
             )
             groups.append((members, grid_of.get(kernel.__name__)))
     return [
-        Function(name, members, grid, takes_stream)
+        Function(name, members, grid, target)
         for name, (members, grid) in zip(text.distinct(names), groups, strict=True)
     ]

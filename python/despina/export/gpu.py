@@ -22,13 +22,12 @@ def _fits(code: Any, target: GPUTarget) -> bool:
     return bool(code.shared_bytes <= native.shared_limit(f"sm_{target.arch}"))
 
 
-def _plain_code(variant: Variant, target: GPUTarget) -> Any:
-    kernel = variant.compile(target)
+def _surest_code(variant: Variant, target: GPUTarget) -> Any:
+    """It has no tensor maps but those that a Gluon kernel's author asks for."""
+    kernel = variant.compile(target, tensor_maps=variant.source.fn.is_gluon())
     code = kernel.asm.gpu_code()
     if kernel.options.launch_cooperative_grid:
         raise ExportError(f"{kernel.name} needs a cooperative launch, which exports do not make")
-    if code.tensor_map_count:
-        raise ExportError(f"{kernel.name} cannot do without TMA, and an export needs a way without")
     if not _fits(code, target):
         limit = native.shared_limit(f"sm_{target.arch}")
         detail = f"{kernel.name} does not fit sm_{target.arch}; leave that target out."
@@ -38,7 +37,8 @@ def _plain_code(variant: Variant, target: GPUTarget) -> Any:
 
 def _code_with_maps(variant: Variant, target: GPUTarget) -> Any:
     """None if it would have none. Later GPUs need self-tests that exports do not hold."""
-    if target.arch != 90 or not variant.options.get("tensor_maps", True):
+    is_free_to_choose = variant.options.get("tensor_maps", True) and not variant.source.fn.is_gluon()
+    if target.arch != 90 or not is_free_to_choose:
         return None
     code = variant.compile(target, tensor_maps=True).asm.gpu_code()
     return code if code.tensor_map_count and _fits(code, target) else None
@@ -53,12 +53,14 @@ def _row(code: Any, target: GPUTarget, launcher: str = "NULL") -> str:
 
 
 def code_table(name: str, variant: Variant, targets: Sequence[GPUTarget]) -> str:
-    launcher, rows = "", ""
+    launchers, rows = "", ""
     narrowed, signed_words = variant.without_negatives()
     for target in sorted(set(targets), reverse=True):
-        plain = _plain_code(variant, target)
+        surest, launcher = _surest_code(variant, target), f"{name}_launch{target.arch}"
         if code := _code_with_maps(narrowed, target):
-            launcher = tensor_maps.launcher(f"{name}_launch", code, signed_words)
-            rows += _row(code, target, f"{name}_launch")
-        rows += _row(plain, target)
-    return f"{launcher}static struct despina_code {name}[] = {{\n{rows}    {{0}},\n}};\n"
+            launchers += tensor_maps.launcher(launcher, code, signed_words)
+            rows += _row(code, target, launcher)
+        if surest.tensor_map_count:
+            launchers += tensor_maps.launcher(launcher, surest, ())
+        rows += _row(surest, target, launcher if surest.tensor_map_count else "NULL")
+    return f"{launchers}static struct despina_code {name}[] = {{\n{rows}    {{0}},\n}};\n"

@@ -61,6 +61,7 @@ def _variant_of(kernel: Any, named: dict[str, Any], wrappers: list[Any]) -> Vari
         {name: value for name, value in integers.items() if name in required},
         {name: value for name, value in integers.items() if name in tuned_for},
         is_recorded=True,
+        trial_target=kernel.target if kernel.src.fn.is_gluon() else CPU_TARGET,
     )
 
 
@@ -110,5 +111,5 @@ def recording() -> Iterator[list[Variant]]:
     for variant in recorder.seen.values():
         # Some kernels compile only because an argument was the constant 1.
         with contextlib.suppress(CompilationError):
-            variant.general().compile(CPU_TARGET)
+            variant.general().compile(variant.trial_target)
             variants.append(variant.general())

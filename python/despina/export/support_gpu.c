@@ -5,7 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { despina_no_device = -2, despina_out_of_memory = -4, despina_needs_plain_code = -100 };
+enum {
+  despina_no_variant = -1,
+  despina_no_device = -2,
+  despina_out_of_memory = -4,
+  despina_needs_plain_code = -100
+};
 
 /* A kernel as one context has loaded it. */
 struct despina_loaded {
@@ -24,7 +29,7 @@ struct despina_code {
   struct despina_loaded* loaded; /* In the first row, for the whole table. */
   const char* entry;
   const char* ptx;
-  /* For code with tensor maps, which a row without them follows. */
+  /* For code with tensor maps. Unless it is Gluon's, a row without them follows. */
   int (*launch)(const struct despina_loaded*, const int64_t* grid, const uint64_t* words,
                 void* stream);
 };
@@ -92,6 +97,10 @@ static int despina_enter_context(void** context) {
   return status != 0 ? status : despina_driver.set_context(*context);
 }
 
+static int despina_has_plain_code(const struct despina_code* code) {
+  return code->launch != NULL && code[1].oldest == code->oldest;
+}
+
 static int despina_load(const struct despina_code* code, struct despina_loaded* loaded) {
   enum { capability_major = 75, capability_minor = 76, max_dynamic_shared = 8 };
   int major = 0, minor = 0;
@@ -106,7 +115,7 @@ static int despina_load(const struct despina_code* code, struct despina_loaded* 
   void* module = NULL;
   status = despina_driver.load_module(&module, code->ptx, 0, NULL, NULL);
   /* An older driver may still read the plain code. */
-  if (status != 0 && code->launch != NULL) {
+  if (status != 0 && despina_has_plain_code(code)) {
     status = despina_driver.load_module(&module, (++code)->ptx, 0, NULL, NULL);
   }
   loaded->code = code;
@@ -151,6 +160,7 @@ static int despina_launch(struct despina_code* table, const int64_t* grid, uint6
     if (loaded->code->launch == NULL) break;
     status = loaded->code->launch(loaded, grid, words, stream);
     if (status != despina_needs_plain_code) return status;
+    if (!despina_has_plain_code(loaded->code)) return despina_no_variant;
   }
   void* parameters[count + 1];
   for (int i = 0; i <= count; ++i) parameters[i] = &words[i];

@@ -1,16 +1,17 @@
 /* Launching code that has tensor maps. What cannot be done here is left to the plain code. */
 
 struct despina_map {
-  int element_bytes, swizzle_bytes;
+  int data_type, swizzle_bytes, pads_with_nan, is_im2col;
   unsigned rank;
   uint64_t base, extents[5], strides[5];
-  uint32_t box[5];
+  uint32_t box[5], steps[5];
+  int lower[5], upper[5];
 };
 
-/* What a kernel takes after its own `count` words: the anchor, the grid if it is persistent, and
+/* What a kernel takes after its own `count` words: any anchor, the grid if it is persistent, and
    the maps. */
 struct despina_mapping {
-  int count, is_persistent, map_count;
+  int count, has_anchor, is_persistent, map_count;
   void (*describe)(const uint64_t* words, struct despina_map* maps);
 };
 
@@ -31,6 +32,9 @@ struct despina_anchor {
 static struct {
   int (*encode)(void*, int, unsigned, uint64_t, const uint64_t*, const uint64_t*, const uint32_t*,
                 const uint32_t*, int, int, int, int);
+  int (*encode_im2col)(void*, int, unsigned, uint64_t, const uint64_t*, const uint64_t*, const int*,
+                       const int*, uint32_t, uint32_t, const uint32_t*, int, int, int, int);
+  int (*version)(int*);
   int (*allocate)(uint64_t*, size_t);
   int (*copy)(uint64_t, uint64_t, size_t, void*);
   int (*make_stream)(void**, unsigned);
@@ -56,6 +60,10 @@ static int despina_has(const char* name, void* pointer) {
 }
 
 static int despina_driver_has_maps(void) {
+  if (despina_maps.occupancy == NULL) {
+    despina_has("cuTensorMapEncodeIm2col", &despina_maps.encode_im2col);
+    despina_has("cuDriverGetVersion", &despina_maps.version);
+  }
   return despina_maps.occupancy != NULL ||
          (despina_has("cuTensorMapEncodeTiled", &despina_maps.encode) &&
           despina_has("cuMemAlloc_v2", &despina_maps.allocate) &&
@@ -67,19 +75,33 @@ static int despina_driver_has_maps(void) {
           despina_has("cuOccupancyMaxActiveBlocksPerMultiprocessor", &despina_maps.occupancy));
 }
 
-/* The numbers are those of cuda.h. Elements are copied as bits, so any type of their size does. */
-static int despina_encode(const struct despina_map* map, void* encoded) {
-  enum { no_interleave = 0, fetch_128_bytes = 2, fill_with_zeros = 0 };
-  static const uint32_t every_element[5] = {1, 1, 1, 1, 1};
+/* Drivers up to CUDA 13.1 set a bit that lets Blackwell fetch past the end of a small tensor. */
+static void despina_forbid_overfetching(unsigned char* encoded) {
+  int version = 0;
+  if (despina_maps.version != NULL) despina_maps.version(&version);
+  if (version <= 13010) encoded[10] &= (unsigned char)~0x20;
+}
+
+/* The numbers are those of cuda.h. */
+static int despina_encode(const struct despina_map* map, unsigned char* encoded) {
+  enum { no_interleave = 0, fetch_128_bytes = 2 };
+  if (map->base % 16 != 0 || (map->is_im2col && despina_maps.encode_im2col == NULL)) return 0;
   for (unsigned axis = 0; axis < map->rank; ++axis) {
     if (map->extents[axis] == 0 || map->extents[axis] > UINT64_C(1) << 32) return 0;
     if (axis != 0 && (map->strides[axis] % 16 != 0 || map->strides[axis] >> 40 != 0)) return 0;
   }
-  const int type = map->element_bytes / 2;
   const int swizzle = map->swizzle_bytes == 128 ? 3 : map->swizzle_bytes / 32;
-  return despina_maps.encode(encoded, type, map->rank, map->base, map->extents, &map->strides[1],
-                             map->box, every_element, no_interleave, swizzle, fetch_128_bytes,
-                             fill_with_zeros) == 0;
+  const int status =
+      map->is_im2col
+          ? despina_maps.encode_im2col(encoded, map->data_type, map->rank, map->base, map->extents,
+                                       &map->strides[1], &map->lower[1], &map->upper[1],
+                                       map->box[0], map->box[1], map->steps, no_interleave, swizzle,
+                                       fetch_128_bytes, map->pads_with_nan)
+          : despina_maps.encode(encoded, map->data_type, map->rank, map->base, map->extents,
+                                &map->strides[1], map->box, map->steps, no_interleave, swizzle,
+                                fetch_128_bytes, map->pads_with_nan);
+  if (status == 0) despina_forbid_overfetching(encoded);
+  return status == 0;
 }
 
 /* `words` has all `count` that come before the maps. */
@@ -87,7 +109,7 @@ static int despina_start_with_maps(const struct despina_loaded* loaded,
                                    const struct despina_mapping* mapping, const int64_t* grid,
                                    uint64_t* words, int count, void* stream) {
   struct despina_map maps[mapping->map_count];
-  char encoded[mapping->map_count][128] __attribute__((aligned(64)));
+  unsigned char encoded[mapping->map_count][128] __attribute__((aligned(64)));
   void* parameters[count + mapping->map_count];
   mapping->describe(words, maps);
   for (int i = 0; i < count; ++i) parameters[i] = &words[i];
@@ -168,8 +190,15 @@ static int despina_launch_with_maps(const struct despina_loaded* loaded,
   int count = mapping->count;
   uint64_t words[count + 4];
   memcpy(words, given, (size_t)count * sizeof *words);
-  words[count] = despina_anchor_of(trial, loaded->context);
-  if (words[count++] == 0) return despina_needs_plain_code;
+  if (mapping->has_anchor) {
+    words[count] = despina_anchor_of(trial, loaded->context);
+    if (words[count++] == 0) return despina_needs_plain_code;
+  } else {
+    pthread_mutex_lock(&despina_lock);
+    const int has_maps = despina_driver_has_maps();
+    pthread_mutex_unlock(&despina_lock);
+    if (!has_maps) return despina_no_device;
+  }
   if (!mapping->is_persistent) {
     return despina_start_with_maps(loaded, mapping, grid, words, count, stream);
   }

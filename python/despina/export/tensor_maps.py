@@ -33,13 +33,13 @@ def _expression(steps: Sequence[tuple[str, int]], bits: Sequence[int]) -> str:
 
 def _describing(name: str, code: Any) -> str:
     bits, lines = nvidia.parameter_bits(code), []
-    for index, (element, swizzle, base, axes) in enumerate(nvidia.tensor_maps(code)):
-        extents, strides, boxes = zip(*axes, strict=True)
+    for index, (*traits, base, axes) in enumerate(nvidia.tensor_maps(code)):
+        extents, strides, *figures = zip(*axes, strict=True)
         lists = [
             ", ".join(_expression(steps, bits) for steps in each) for each in (extents, strides)
         ]
-        lists.append(", ".join(map(str, boxes)))
-        fields = [element, swizzle, len(axes), _expression(base, bits)]
+        lists += [", ".join(map(str, each)) for each in figures]
+        fields = [*map(int, traits), len(axes), _expression(base, bits)]
         fields += [f"\n      {{{each}}}" for each in lists]
         lines.append(f"  maps[{index}] = (struct despina_map){{{', '.join(map(str, fields))}}};\n")
     parameters = "const uint64_t* words, struct despina_map* maps"
@@ -54,7 +54,7 @@ def trial() -> str:
 {_describing("despina_describe_trial", code)}
 static struct despina_trial despina_trial = {{
     {{{{{row}}}, {{0}}}},
-    {{{len(words)}, 0, {code.tensor_map_count}, despina_describe_trial}},
+    {{{len(words)}, 1, 0, {code.tensor_map_count}, despina_describe_trial}},
     {{{", ".join(f"UINT64_C({word})" for word in words)}}},
     {{{textwrap.fill(", ".join(map(str, expected)), 94, subsequent_indent="     ")}}},
 }};
@@ -64,12 +64,13 @@ static struct despina_trial despina_trial = {{
 def launcher(name: str, code: Any, not_negative: Sequence[int]) -> str:
     """Defines the function `name`, for the row of code that assumes so of these words."""
     bits = nvidia.parameter_bits(code)
-    count = len(bits) - (4 if code.is_persistent else 1)
+    flags = int(code.has_anchor), int(code.is_persistent)
+    count = len(bits) - flags[0] - 3 * flags[1]
     checks = "".join(
         f"  if ((int{bits[word]}_t)words[{word}] < 0) return despina_needs_plain_code;\n"
         for word in not_negative
     )
-    mapping = f"{count}, {int(code.is_persistent)}, {code.tensor_map_count}, {name}_describe"
+    mapping = f"{count}, {flags[0]}, {flags[1]}, {code.tensor_map_count}, {name}_describe"
     return f"""\
 {_describing(f"{name}_describe", code)}
 static int {name}(const struct despina_loaded* loaded, const int64_t* grid,

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from despina.compiler import ASTSource, CompiledKernel, GPUTarget, parse_options
-from despina.devices import Engine
+from despina.compiler.plans import words_of
+from despina.devices import CPU_TARGET, Engine
 from despina.errors import DespinaError
 from despina.language.values import plain
 from despina.runtime.specialisation import ATTRIBUTES, NON_NEGATIVE
@@ -27,6 +28,8 @@ class Variant:
     tuned_for: dict[str, int] = field(default_factory=dict)
     """It is the first choice when these arguments have these values."""
     is_recorded: bool = False
+    trial_target: GPUTarget = CPU_TARGET
+    """One for which it is known to compile."""
 
     def constants(self) -> dict[str, Any]:
         names, constants = self.source.fn.arg_names, self.source.complete()[1]
@@ -48,14 +51,17 @@ class Variant:
         """The same for integers that are not negative, and their places among the words."""
         signature, constants = self.source.complete()
         attrs, places = dict(self.source.attrs), []
-        passed = [(at, kind) for at, kind in enumerate(signature.values()) if kind != "constexpr"]
-        for place, (position, kind) in enumerate(passed):
+        place = 0
+        for position, kind in enumerate(signature.values()):
             if kind in ("i32", "i64"):
                 attrs[position,] = [*attrs.get((position,), ()), ATTRIBUTES[NON_NEGATIVE]]
                 places.append(place)
+            place += words_of(kind)
         return replace(self, source=ASTSource(self.source.fn, signature, constants, attrs)), places
 
     def compile(self, target: GPUTarget, tensor_maps: bool = False) -> CompiledKernel:
+        if self.source.fn.is_gluon() and target.backend != "cuda":
+            raise ExportError(f"{self.source.name} is written in Gluon, which is for GPUs")
         fixed = {"arch": f"sm{target.arch}", "line_info": False, "tensor_maps": tensor_maps}
         fixed["untried_paths"] = "none"
         engine = Engine.GPU if target.backend == "cuda" else Engine.CPU

@@ -23,6 +23,7 @@ from despina.frontend.trees import (
     zip_leaves,
 )
 from despina.language.core import program, tensor, translation
+from despina.language.values import Origin
 
 Names = dict[str, Any]
 
@@ -97,6 +98,8 @@ class Merge:
 
     def leaves(self, a: Any, b: Any) -> Any:
         if type(a) is not tensor or type(b) is not tensor:
+            if type(a) is Origin is type(b):
+                return a.joined(b)
             if same_constant(a, b):
                 return a
             a = number_like(a, b) if isinstance(a, NUMBERS) else a

@@ -21,6 +21,7 @@ from despina.frontend.trees import (
 )
 from despina.language import control
 from despina.language.core import program, tensor
+from despina.language.values import Origin
 
 if TYPE_CHECKING:
     from despina.frontend.statements import FunctionWalker
@@ -84,7 +85,8 @@ def _following_value(entry: Any, final: Any) -> Any:
 
     def conform(before: Any, after: Any) -> Any:
         if type(before) is not tensor:
-            if same_constant(before, after):
+            is_origin = type(before) is Origin is type(after)
+            if before is before.joined(after) if is_origin else same_constant(before, after):
                 return before
             raise Mismatch
         after = number_like(after, before) if isinstance(after, NUMBERS) else after
@@ -112,6 +114,8 @@ def _revised_entry(name: str, entry: Any, final: Any) -> Any:
     of a constant, or else unreadable."""
 
     def promote(before: Any, after: Any) -> Any:
+        if type(before) is Origin is type(after):
+            return before.joined(after)
         # A descriptor's padding and rounding are constant flags.
         flips = type(before) is type(after) is bool and before != after
         becomes_variable = flips or (isinstance(before, NUMBERS) and type(after) is tensor)

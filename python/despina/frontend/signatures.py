@@ -49,10 +49,19 @@ def element_size(element: str) -> int:
     return max(int(digits) // 8, 1)
 
 
+def block_of(descriptor: Any) -> Any:
+    """With an extent for each axis, which a block for im2col lacks."""
+    block = plain(descriptor.block_shape)
+    is_im2col = hasattr(descriptor, "walk")
+    return (1,) * (len(descriptor.shape) - 2) + tuple(block) if is_im2col else block
+
+
 def descriptor_type(descriptor: Any, element: str) -> str:
-    block = ",".join(map(str, plain(descriptor.block_shape)))
+    block = ",".join(map(str, block_of(descriptor)))
     treatment = ",nan" if descriptor.padding == "nan" else ""
     treatment += ",tf32" if getattr(descriptor, "round_f32_to_tf32", False) else ""
+    if walk := getattr(descriptor, "walk", None):
+        treatment += f",im2col({','.join(map(str, walk))})"
     if layout := getattr(descriptor, "layout", None):
         treatment += f",{layout.mangle()}"
     return f"tensordesc<{element}[{block}]{treatment}>"

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
-from despina.gluon import inference
+from despina.gluon import inference, registers
 from despina.gluon.layouts import (
     AutoLayout,
     DistributedLayout,
@@ -58,6 +58,9 @@ class LayoutBuilder:
         self.is_specialised = False
         self.running_sums: set[int] = set()
         """The handles of wgmmas' results that have not passed a wait."""
+        self.tensor_maps: dict[Any, int] = {}
+        self.host_extents: set[int] = set()
+        """The handle of the first extent of each descriptor that the host has made."""
         self._layouts: dict[int, DistributedLayout] = {}
         native.set_warps(self.warps, self.lanes)
 
@@ -115,6 +118,13 @@ class LayoutBuilder:
             fragment = (following + fragment)[:2]
         attributes = [*self._thread_bits(spread), *fragment, int(converts)]
         return self.labelled(self.add("pin", [tile], attributes, [tile])[0], layout)
+
+    def relabelled(self, tile: tensor, shape: Sequence[int], layout: Any) -> tensor:
+        """Each thread's registers of a tile that was pinned, as those of another."""
+        threads = self._thread_bits(layout.spread(shape)) if shape else [NO_BIT] * _THREAD_BITS
+        like = self.full(shape, 0, tile.dtype)
+        result = self.add("relabel", [tile], [*threads, NO_BIT, NO_BIT, 0], [like])[0]
+        return self.labelled(result, layout)
 
     def held(self, tile: tensor, layout: DistributedLayout) -> tensor:
         """As `pinned`, for a layout that was inferred."""
@@ -254,16 +264,17 @@ class LayoutBuilder:
     ) -> Any:
         """A pack is of a thread's first registers, in their order."""
         layout = self.common_layout(operands)
-        results = self.native.inline_asm(code, constraints, operands, dtypes, is_pure, pack)
         if not layout.is_named:
+            results = self.native.inline_asm(code, constraints, operands, dtypes, is_pure, pack)
             return self.labelled(results, layout)
-        shapes = [self.native.shape_of(tile) for tile in _tensors(operands)]
-        spread = layout.spread(self.native.shape_of(results[0]) if results else max(shapes))
+        operands = self.broadcast_together(operands)
+        shape = self.native.shape_of(operands[0])
+        spread = layout.spread(shape)
         if not spread.only_moves_bits and (pack > 1 or not is_pure or _SEES_LANES.search(code)):
-            raise NotImplementedError(
-                f"Despina holds a tile of {layout} in other threads, which this assembly could "
-                "tell; give each basis one bit of its own"
-            )
+            tables = [registers.tabulated(self, tile, layout) for tile in operands]
+            results = self.inline_asm(code, constraints, tables, dtypes, is_pure, pack)
+            return tuple(registers.untabulated(self, table, shape, layout) for table in results)
+        results = self.native.inline_asm(code, constraints, operands, dtypes, is_pure, pack)
         packed = list(map(log2, spread.without_spare_registers().registers[: log2(pack)]))
         self.native.place_assembly([len(packed), *packed, *self._thread_bits(spread)])
         return tuple(self.held(result, layout) for result in results)

@@ -3,8 +3,9 @@ and an element's coordinates are the exclusive or of the bases of the bits that 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Shape = tuple[int, ...]
 Basis = tuple[int, ...]
@@ -43,6 +44,20 @@ def combined(number: int, terms: Iterable[int]) -> int:
     total = 0
     for bit, term in enumerate(terms):
         total ^= term if number >> bit & 1 else 0
+    return total
+
+
+def bit_sum(number: Any, terms: Sequence[int]) -> Any:
+    """As `combined`, of a tensor. Bits that move as far move together."""
+    moved_by: dict[int, int] = defaultdict(int)
+    for bit, term in enumerate(terms):
+        for place in range(term.bit_length()):
+            moved_by[place - bit] |= (term >> place & 1) << bit
+    total: Any = 0
+    for distance, bits in moved_by.items():
+        if bits:
+            part = number & bits
+            total ^= part << distance if distance >= 0 else part >> -distance
     return total
 
 

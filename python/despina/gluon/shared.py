@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +12,7 @@ from despina.errors import OutOfResources
 from despina.gluon.absent import refuse_if_absent
 from despina.gluon.builder import builder
 from despina.gluon.layouts import distributed_type
-from despina.gluon.linear import coordinates, inverse, log2
+from despina.gluon.linear import bit_sum, coordinates, inverse, log2
 from despina.gluon.placement import Placement
 from despina.gluon.shared_layouts import (
     NVMMASharedLayout,
@@ -84,20 +83,6 @@ class shared_memory_descriptor_type(base_type):
             f" at byte {self.place[1].slice} of allocation {self.place[0]}" if self.place else ""
         )
         return f"shared {self.element_ty}{list(self.shape)}{where}"
-
-
-def _bit_sum(number: tensor, terms: Sequence[int]) -> Any:
-    """The exclusive or of the terms whose bits are set. Bits that move as far move together."""
-    moved_by: dict[int, int] = defaultdict(int)
-    for bit, term in enumerate(terms):
-        for place in range(term.bit_length()):
-            moved_by[place - bit] |= (term >> place & 1) << bit
-    total: Any = 0
-    for distance, bits in moved_by.items():
-        if bits:
-            part = number & bits
-            total ^= part << distance if distance >= 0 else part >> -distance
-    return total
 
 
 def _scatter_method(name: str) -> Callable[..., tensor]:
@@ -289,12 +274,12 @@ class shared_memory_descriptor(Composite):
             if each != axis and extent > self.shape[each]:
                 raise ValueError(f"{indices!r} is longer than {self} along axis {each}")
             if each == axis:
-                within ^= _bit_sum(indices.to(int32), at.along(each))
+                within ^= bit_sum(indices.to(int32), at.along(each))
                 continue
             line = [in_runs[each] if other == each else 1 for other in range(self.rank + 1)]
             place = build.broadcast_to(build.reshape(build.arange(0, in_runs[each]), line), in_runs)
             terms = at.along(each)[log2(extent // in_runs[each]) :]
-            within ^= _bit_sum(build.reshape(place, shape), terms)
+            within ^= bit_sum(build.reshape(place, shape), terms)
         return padded(within + self.offset, at.paddings) + in_run * at.element_bytes
 
     @operation

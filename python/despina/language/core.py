@@ -5,12 +5,13 @@ Libraries look for the rest of the language in this module too, so it forwards e
 
 from __future__ import annotations
 
-import math
 import sys
+import typing
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from math import prod
 from types import MethodType
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar
 
 from despina import _native
 from despina.language.dtypes import from_native_code
@@ -92,7 +93,7 @@ class Operation:
 
 def operation(implementation: Function) -> Function:
     """Makes a function part of the language."""
-    return cast(Function, Operation(implementation))
+    return typing.cast(Function, Operation(implementation))
 
 
 def method(implementation: Function) -> Function:
@@ -159,7 +160,7 @@ class tensor(base_value):
 
     @property
     def numel(self) -> int:
-        return math.prod(self.shape)
+        return prod(self.shape)
 
     @property
     def type(self) -> Any:
@@ -204,7 +205,7 @@ class tensor(base_value):
 
     def _python_value(self) -> Any:
         if self.is_known:
-            return cast(Any, self.handle).value
+            return typing.cast(Any, self.handle).value
         raise TypeError(
             f"{self!r} is known only at run time, so it has no Python value; convert it with "
             ".to(), or annotate the parameter or variable that it comes from with tl.constexpr"

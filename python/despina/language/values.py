@@ -26,6 +26,17 @@ class base_value:
         raise NotImplementedError
 
 
+class Origin:
+    """A part of a Composite that says where it was made, unless a branch or a loop has chosen among
+    several."""
+
+    def __init__(self, known: Any = None) -> None:
+        self.known = known
+
+    def joined(self, other: Origin) -> Origin:
+        return self if self is other or self.known is None else Origin()
+
+
 class Composite(base_value):
     """A value made of others, which branches and loops take apart and put together again."""
 

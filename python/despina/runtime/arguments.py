@@ -10,7 +10,7 @@ from despina import devices
 from despina._native import runtime as native
 from despina.devices import HOST, default_device
 from despina.frontend import FunctionSource
-from despina.frontend.signatures import DIVISIBLE, descriptor_type, element_size, element_type
+from despina.frontend.signatures import DIVISIBLE, block_of, descriptor_type, element_size, element_type
 from despina.language.values import constexpr, plain
 from despina.runtime import arrays
 from despina.runtime.arrays import Framework, storage_of
@@ -101,8 +101,7 @@ def flatten_descriptor(descriptor: Any) -> tuple[Any, Any, Any, str, int]:
     base, shape, strides = descriptor.base, descriptor.shape, descriptor.strides
     element = pointer_types[base.dtype][1:]
     size = element_size(element)
-    block = plain(descriptor.block_shape)
-    if not len(block) == len(shape) == len(strides):
+    if not len(block_of(descriptor)) == len(shape) == len(strides):
         raise ValueError("a descriptor's shape, strides and block_shape must have one length")
     if strides[-1] != 1 or any(stride * size % 16 for stride in strides[:-1]):
         raise ValueError("a descriptor's last stride must be 1, the others multiples of 16 bytes")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from despina.frontend.signatures import element_size, element_type
+from despina.frontend.signatures import block_of, element_size, element_type
 from despina.runtime import arrays
 from despina.settings import InvalidValue
 
@@ -40,7 +40,7 @@ class TensorDescriptor:
 
     def _problem(self) -> str | None:
         element = element_type(self.base.dtype)
-        if not len(self.shape) == len(self.strides) == len(self.block_shape):
+        if not len(self.shape) == len(self.strides) == len(block_of(self)):
             return "shape, strides and block_shape must have one length"
         if not 1 <= len(self.shape) <= 5:
             return f"its rank must be 1 to 5, not {len(self.shape)}"

@@ -37,23 +37,28 @@ void put_tensor_map(std::string& record, const ir::TensorMap& map) {
   put_number(record, map.swizzle_bytes);
   put_launch_value(record, map.base);
   put_number(record, std::ssize(map.axes));
-  for (const auto& [extent, stride, box] : map.axes) {
+  for (const auto& [extent, stride, box, step, lower, upper] : map.axes) {
     put_launch_value(record, extent);
     put_launch_value(record, stride);
-    put_number(record, box);
+    for (const int number : {box, step, lower, upper}) put_number(record, number);
   }
   put_number(record, static_cast<int64_t>(map.format));
   put_number(record, map.pads_with_nan ? 1 : 0);
+  put_number(record, map.is_im2col ? 1 : 0);
 }
 
 ir::TensorMap take_tensor_map(std::string_view& record) {
   ir::TensorMap map{take_number<int>(record), take_number<int>(record), take_launch_value(record)};
   map.axes.resize(take_number<size_t>(record));
   for (ir::TensorMap::Axis& axis : map.axes) {
-    axis = {take_launch_value(record), take_launch_value(record), take_number<int>(record)};
+    axis = {take_launch_value(record), take_launch_value(record)};
+    for (int* number : {&axis.box, &axis.step, &axis.lower, &axis.upper}) {
+      *number = take_number<int>(record);
+    }
   }
   map.format = take_number<ir::TensorMap::Format>(record);
   map.pads_with_nan = take_number<bool>(record);
+  map.is_im2col = take_number<bool>(record);
   return map;
 }
 
@@ -134,6 +139,7 @@ Code code_of_threads(const ir::Function& threads, const Target& target, const Op
       .tensor_columns = gpu::reserved_columns(threads),
       .paths = paths_taken(threads, target),
   };
+  std::erase_if(code.tensor_maps, [](const ir::TensorMap& map) { return map.is_described; });
   for (const ir::Value argument : threads.body.arguments) {
     code.parameter_types.push_back(threads.scalar(argument));
   }

@@ -79,6 +79,7 @@ Driver::Driver(const toolchain::Search& search) : GpuDriver("NVIDIA's driver", s
   find(cuda_.copy_rows, "cuMemcpy2DUnaligned_v2");
   find(cuda_.launch_with, "cuLaunchKernelEx");
   find(cuda_.encode_tensor_map, "cuTensorMapEncodeTiled");
+  find(cuda_.encode_im2col_map, "cuTensorMapEncodeIm2col");
   find(cuda_.context_id, "cuCtxGetId");
   find(cuda_.create_context, "cuCtxCreate_v2");
   find(cuda_.destroy_context, "cuCtxDestroy_v2");

@@ -94,6 +94,11 @@ struct CudaCalls {
                               const uint64_t* extents, const uint64_t* strides, const uint32_t* box,
                               const uint32_t* steps, int interleave, int swizzle, int promotion,
                               int fill) = nullptr;
+  Result (*encode_im2col_map)(EncodedMap*, int data_type, unsigned rank, Address base,
+                              const uint64_t* extents, const uint64_t* strides, const int* lower,
+                              const int* upper, uint32_t channels, uint32_t pixels,
+                              const uint32_t* steps, int interleave, int swizzle, int promotion,
+                              int fill) = nullptr;
   /// Null before CUDA 12.0.
   Result (*context_id)(Context, uint64_t* id) = nullptr;
   // Every real driver has these. The new context is current.

@@ -17,10 +17,13 @@ struct Request {
   TensorMap::Geometry geometry;
   std::array<uint32_t, TensorMap::kMaxRank> box{};
   unsigned rank = 0;
-  int element_bytes = 0;
+  int data_type = 0;
   int swizzle_bytes = 0;
-  TensorMap::Format format = TensorMap::Format::Bits;
   bool pads_with_nan = false;
+  bool is_im2col = false;
+  std::array<uint32_t, TensorMap::kMaxRank> steps{};
+  std::array<int, TensorMap::kMaxRank> lower{};
+  std::array<int, TensorMap::kMaxRank> upper{};
 
   friend bool operator==(const Request&, const Request&) = default;
 };
@@ -28,18 +31,23 @@ struct Request {
 Request request_for(const TensorMap& map, const TensorMap::Geometry& geometry) {
   Request request{.geometry = geometry,
                   .rank = static_cast<unsigned>(map.axes.size()),
-                  .element_bytes = map.element_bytes,
+                  .data_type = data_type_of(map),
                   .swizzle_bytes = map.swizzle_bytes,
-                  .format = map.format,
-                  .pads_with_nan = map.pads_with_nan};
-  std::ranges::transform(map.axes, request.box.begin(), &TensorMap::Axis::box);
+                  .pads_with_nan = map.pads_with_nan,
+                  .is_im2col = map.is_im2col};
+  for (size_t axis = 0; axis < map.axes.size(); ++axis) {
+    request.box[axis] = map.axes[axis].box;
+    request.steps[axis] = map.axes[axis].step;
+    request.lower[axis] = map.axes[axis].lower;
+    request.upper[axis] = map.axes[axis].upper;
+  }
   return request;
 }
 
 uint64_t hash_of(const Request& request) {
   constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   const TensorMap::Geometry& geometry = request.geometry;
-  uint64_t hash = geometry.base + request.element_bytes;
+  uint64_t hash = geometry.base + request.data_type;
   for (size_t axis = 0; axis < request.rank; ++axis) {
     for (const uint64_t number :
          {geometry.extents[axis], geometry.strides[axis], uint64_t{request.box[axis]}}) {
@@ -56,32 +64,28 @@ void forbid_overfetching(EncodedMap& encoded) {
   if (driver().version() <= kLastAffectedDriver) encoded.words[1] &= ~(uint64_t{1} << 21);
 }
 
-/// A CUtensorMapDataType.
-int data_type_of(const Request& request) {
-  // For each format, by the size of an element. Where only bits matter, any type of the size does.
-  constexpr std::array<std::array<int, 4>, 5> kDataTypes = {
-      {{0, 1, 2, 4}, {0, 1, 3, 5}, {0, 6, 7, 8}, {0, 9, 2, 4}, {0, 1, 11, 4}}};
-  const int size = std::countr_zero(static_cast<unsigned>(request.element_bytes));
-  return kDataTypes.at(static_cast<size_t>(request.format)).at(size);
-}
-
 EncodedMap encode(const Request& request) {
   // The numbers are those of cuda.h.
   constexpr int kNoInterleave = 0;
   constexpr int kFetch128BytesToL2 = 2;
-  constexpr std::array<uint32_t, TensorMap::kMaxRank> kEveryElement = {1, 1, 1, 1, 1};
 
   EncodedMap encoded{};
   const TensorMap::Geometry& geometry = request.geometry;
-  if (driver().cuda().encode_tensor_map == nullptr) {
+  const CudaCalls& cuda = driver().cuda();
+  if (cuda.encode_tensor_map == nullptr ||
+      (request.is_im2col && cuda.encode_im2col_map == nullptr)) {
     throw NeedsPlainKernel("tensor maps need a driver for CUDA 12.0 or later");
   }
   const auto swizzle =
       static_cast<int>(std::bit_width(static_cast<unsigned>(request.swizzle_bytes) / 32));
-  const Result result = driver().cuda().encode_tensor_map(
-      &encoded, data_type_of(request), request.rank, geometry.base, geometry.extents.data(),
-      &geometry.strides[1], request.box.data(), kEveryElement.data(), kNoInterleave, swizzle,
-      kFetch128BytesToL2, request.pads_with_nan ? 1 : 0);
+  const auto call = [&](auto* function, auto... box) {
+    return function(&encoded, request.data_type, request.rank, geometry.base,
+                    geometry.extents.data(), &geometry.strides[1], box..., request.steps.data(),
+                    kNoInterleave, swizzle, kFetch128BytesToL2, request.pads_with_nan ? 1 : 0);
+  };
+  const Result result = request.is_im2col ? call(cuda.encode_im2col_map, &request.lower[1],
+                                                 &request.upper[1], request.box[0], request.box[1])
+                                          : call(cuda.encode_tensor_map, request.box.data());
   if (result != kSuccess) throw NeedsPlainKernel("the driver refuses a tensor map");
   forbid_overfetching(encoded);
   return encoded;
@@ -113,6 +117,14 @@ struct ThreadState {
 };
 
 }  // namespace
+
+int data_type_of(const TensorMap& map) {
+  // For each format, by the size of an element. Where only bits matter, any type of the size does.
+  constexpr std::array<std::array<int, 4>, 5> kDataTypes = {
+      {{0, 1, 2, 4}, {0, 1, 3, 5}, {0, 6, 7, 8}, {0, 9, 2, 4}, {0, 1, 11, 4}}};
+  const int size = std::countr_zero(static_cast<unsigned>(map.element_bytes));
+  return kDataTypes.at(static_cast<size_t>(map.format)).at(size);
+}
 
 void append_tensor_maps(const Code& code, std::span<const uint64_t> arguments,
                         std::vector<void*>& parameters) {

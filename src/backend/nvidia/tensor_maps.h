@@ -8,6 +8,9 @@
 
 namespace despina::backend::nvidia {
 
+/// A CUtensorMapDataType.
+int data_type_of(const ir::TensorMap& map);
+
 /// Encodes the kernel's tensor maps for these arguments, and appends the address of each. They last
 /// until this thread's next call. A map that is invalid in this launch is all zeros.
 void append_tensor_maps(const Code& code, std::span<const uint64_t> arguments,

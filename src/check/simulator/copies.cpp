@@ -8,6 +8,7 @@
 
 #include "check/simulator/formats.h"
 #include "check/simulator/program.h"
+#include "check/simulator/tensor_maps.h"
 
 namespace despina::check::simulator {
 namespace {
@@ -177,7 +178,7 @@ class Box {
   Box(Program& program, const Warp& warp, const Op& op, int lane, size_t map, uint32_t start)
       : global_(program.launch.global),
         map_(program.function.tensor_maps.at(map)),
-        geometry_(program.launch.maps.at(map)),
+        geometry_(geometry_for(program, warp, map)),
         start_(start) {
     ensure(map_.is_well_formed(), "hardware has no such tensor map");
     const Values coordinates = Values(op.operands).last(map_.axes.size());
@@ -186,8 +187,9 @@ class Box {
       if (op.code == Opcode::TensorStore && corner_[axis] < 0)
         throw KernelFault("bad tensor copy: a store has a negative coordinate");
     }
+    if (map_.is_im2col) pixels_ = im2col_pixels(map_, geometry_, warp, op, lane);
     // An H100 touches the base when the box lies wholly outside the extents.
-    global_.reach(geometry_.base, 1, kChunk, kNoOrigin);
+    if (geometry_.is_valid) global_.reach(geometry_.base, 1, kChunk, kNoOrigin);
     if (start_ % 128 != 0)
       throw KernelFault("misaligned access: a TMA tile starts at a multiple of 128");
     if (corner_[0] * map_.element_bytes % kChunk != 0) {
@@ -205,7 +207,10 @@ class Box {
     uint64_t size = 0;
     int64_t rest = offset / map_.element_bytes;
     for (size_t axis = 0; axis < map_.axes.size(); ++axis) {
-      const auto index = static_cast<uint64_t>(corner_[axis] + rest % map_.axes[axis].box);
+      const bool is_of_pixel = map_.is_im2col && axis != 0;
+      const auto index = static_cast<uint64_t>(
+          is_of_pixel ? pixels_[offset / map_.element_bytes / map_.axes[0].box][axis]
+                      : corner_[axis] + rest % map_.axes[axis].box);
       if (index >= geometry_.extents[axis]) return {};
       if (axis == 0) size = (geometry_.extents[0] - index) * map_.element_bytes;
       address += index * geometry_.strides[axis];
@@ -220,7 +225,8 @@ class Box {
   const ir::TensorMap& map_;
   const ir::TensorMap::Geometry& geometry_;
   uint32_t start_;
-  std::array<int64_t, ir::TensorMap::kMaxRank> corner_{};
+  Coordinates corner_{};
+  std::vector<Coordinates> pixels_;
 };
 
 void require_global_fence(const Program& program, const Warp& warp, std::span<uint8_t> place) {
@@ -318,6 +324,8 @@ void run_copy_op(Program& program, Warp& warp, const Op& op) {
   for (const int lane : warp.active.where(warp[op.operands[1]])) {
     if (op.code == Opcode::TensorLoad) {
       run_tensor_load(program, warp, op, lane);
+    } else if (op.code == Opcode::TensorDescribe) {
+      describe_map(program, warp, op, lane);
     } else if (op.code == Opcode::TensorStore) {
       run_tensor_store(program, warp, op, lane);
     } else {

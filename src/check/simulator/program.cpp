@@ -53,6 +53,7 @@ void Program::start(Grid program_id) {
     warp.stores = {};
     warp.products = {};
     warp.tmem = {};
+    warp.described_maps.clear();
     warp.last_wait = nullptr;
     if (launch.has_group_mma) std::ranges::fill(warp.notes, Note{});
     for (size_t i = 0; i < function.body.arguments.size(); ++i) {

@@ -103,6 +103,7 @@ struct Warp {
   Groups<PendingStore> stores;
   Groups<bool> products;
   TmemWork tmem;
+  std::map<size_t, ir::TensorMap::Geometry> described_maps;
   const ir::Op* last_store = nullptr;
   /// Its last MbarWait, with that one's address and parity.
   const ir::Op* last_wait = nullptr;

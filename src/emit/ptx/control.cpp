@@ -224,7 +224,7 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::For: return write_for(kernel, op);
     case Opcode::While: return write_while(kernel, op);
     case Opcode::If: return write_if(kernel, op);
-    case Opcode::Exit: return kernel.line("ret");
+    case Opcode::Exit: release_described_maps(kernel); return kernel.line("ret");
     case Opcode::ProgramId: return write_special(kernel, op, "ctaid");
     case Opcode::NumPrograms: return write_special(kernel, op, "nctaid");
     case Opcode::Clock: return kernel.line("mov.u64 #,%globaltimer", kernel.out(op));
@@ -270,6 +270,7 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::TensorCommit:
     case Opcode::TensorWait:
     case Opcode::TensorPrefetch: return write_tensor_op(kernel, op);
+    case Opcode::TensorDescribe: return write_description(kernel, op);
 
     case Opcode::Tcgen05Alloc:
     case Opcode::Tcgen05Free:

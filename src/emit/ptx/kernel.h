@@ -10,6 +10,7 @@
 #include "despina/ir/function.h"
 #include "despina/options.h"
 #include "emit/ptx/code.h"
+#include "emit/ptx/described_maps.h"
 #include "emit/ptx/dialect.h"
 #include "emit/ptx/float_pairs.h"
 #include "emit/ptx/registers.h"
@@ -104,6 +105,7 @@ class Kernel {
   /// The time at which waits give up, if the target has a patience.
   Operand deadline;
   FloatPairs float_pairs;
+  DescribedMaps described_maps;
   bool has_group_mma = false;
   bool prints = false;
   bool asserts = false;

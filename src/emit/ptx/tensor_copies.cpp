@@ -27,8 +27,10 @@ void write_wait(Kernel& kernel, const Op& op, Address address) {
   if (predicate.is_register()) kernel.place(end);
 }
 
-/// The map is a kernel parameter, which TMA reads in place through its generic address.
+/// A map that the launch builds is a kernel parameter, which TMA reads in place through its generic
+/// address.
 Operand map_address(Kernel& kernel, int64_t map) {
+  if (kernel.function.tensor_maps[map].is_described) return described_map_address(kernel, map);
   const Operand address = kernel.registers.fresh(Width::B64);
   kernel.line("mov.b64 #,$map#", address, map);
   kernel.line("cvta.param.u64 #,#", address, address);
@@ -41,7 +43,9 @@ void write_box_copy(Kernel& kernel, const Op& op) {
   const bool loads = op.code == Opcode::TensorLoad;
   const Address box = kernel.address(op.operands[0], op.attribute(1));
   const Operand map = map_address(kernel, op.attribute(2));
-  const Operands coordinates = kernel.in_registers(std::span(op.operands).subspan(loads ? 3 : 2));
+  const ir::TensorMap& used = kernel.function.tensor_maps[op.attribute(2)];
+  const Operands coordinates =
+      kernel.in_registers(std::span(op.operands).subspan((loads ? 3 : 2) + used.offset_count()));
   if (!loads && op.attributes.size() > 3) {
     static constexpr std::array<std::string_view, 9> kinds = {"add", "add", "and", "or", "xor",
                                                               "min", "min", "max", "max"};
@@ -53,10 +57,17 @@ void write_box_copy(Kernel& kernel, const Op& op) {
     return kernel.line("#cp.async.bulk.tensor.#d.global.shared::cta.bulk_group [#,#],#", guard,
                        coordinates.size(), map, coordinates, box);
   }
-  kernel.line("#cp.async.bulk.tensor.#d.shared::#.global.mbarrier::complete_tx::bytes #,[#,#],#",
-              guard, coordinates.size(),
-              kernel.dialect.try_use(kLocalTensorCopies) ? "cta" : "cluster", box, map, coordinates,
-              kernel.address(op.operands[2], op.attribute(4)));
+  Operands offsets;
+  for (const ir::Value offset : std::span(op.operands).subspan(3, used.offset_count())) {
+    offsets.push_back(kernel.compute(Width::B16, "cvt.u16.u32", kernel.in_register(offset)));
+  }
+  const Address mbarrier = kernel.address(op.operands[2], op.attribute(4));
+  kernel.body.add(
+      "#cp.async.bulk.tensor.#d.shared::#.global#.mbarrier::complete_tx::bytes #,[#,#],#", guard,
+      coordinates.size(), kernel.dialect.try_use(kLocalTensorCopies) ? "cta" : "cluster",
+      used.is_im2col ? ".im2col" : "", box, map, coordinates, mbarrier);
+  if (used.is_im2col) kernel.body.add(",#", offsets);
+  kernel.body.append(";\n");
 }
 
 void write_box_prefetch(Kernel& kernel, const Op& op) {

@@ -72,6 +72,11 @@ bool AuthoredWriter::write(const Op& op) {
     case Opcode::SharedStore: report_conflicts(op); return false;
     case Opcode::Window:
     case Opcode::Keep: break;
+    case Opcode::Relabel: values_.define(op.result(), values_.registers(op.operands[0])); break;
+    case Opcode::WordsAddress:
+      values_.define(op.result(), {out_.buffer_base(values_.buffer(op.operands[0]))});
+      break;
+    case Opcode::BoxDescribe: describe(op); break;
     case Opcode::WordsGather: gather(op); break;
     case Opcode::WordsScatter: scatter(op); break;
     case Opcode::Signal: signal(op); break;
@@ -205,11 +210,24 @@ void AuthoredWriter::signal(const Op& op) const {
   }
 }
 
+void AuthoredWriter::describe(const Op& op) const {
+  const int buffer = values_.buffer(op.operands[1]);
+  by_leader(scalar(op, 0), [&](Value elected) {
+    Values operands = {out_.buffer_base(buffer), elected};
+    append(operands, values_.flattened(std::span(op.operands).subspan(2)));
+    out_.effect(Opcode::TensorDescribe, operands, {buffer, 0, op.attribute(0)});
+  });
+}
+
 void AuthoredWriter::copy_boxes(const Op& op) const {
   const TensorMap& map = scheduled_.tensor_maps[op.attribute(0)];
   const Type& block = scheduled_.type(op.operands[2]);
   const SharedTile tile = tile_for_hardware(op.operands[2]);
-  const Values corner = values_.flattened(std::span(op.operands).last(map.axes.size()));
+  // Both innermost first.
+  Values corner =
+      values_.flattened(std::span(op.operands).last(map.axes.size() + map.offset_count()));
+  std::ranges::reverse(corner);
+  const Values offsets(corner.begin() + std::ssize(map.axes), corner.end());
   const int last = block.rank() - 1;
   uint32_t box_bits = 0;  // The flat bits that tell the boxes apart.
   for (int axis = 0; axis <= last; ++axis) {
@@ -227,8 +245,9 @@ void AuthoredWriter::copy_boxes(const Op& op) const {
     } else if (op.attribute<AtomicKind>(1) != AtomicKind::Store) {
       box.attributes.push_back(op.attribute(1));
     }
-    for (int axis = last; axis >= 0; --axis) {
-      const uint32_t step = extract(start, block.axis_mask(axis));
+    append(box.operands, offsets);
+    for (int axis = 0; axis < std::ssize(map.axes); ++axis) {
+      const uint32_t step = axis <= last ? extract(start, block.axis_mask(last - axis)) : 0;
       box.operands.push_back(out_.binary(Opcode::Add, corner[axis], step));
     }
     out_.add(std::move(box), {});

@@ -33,6 +33,7 @@ class AuthoredWriter {
   void gather(const ir::Op& op) const;
   void scatter(const ir::Op& op) const;
   void signal(const ir::Op& op) const;
+  void describe(const ir::Op& op) const;
   void copy_boxes(const ir::Op& op) const;
   ir::Values multiply(const ir::Op& op) const;
 

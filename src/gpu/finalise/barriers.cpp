@@ -37,6 +37,7 @@ std::vector<SharedUse> shared_uses(const Op& op) {
     case Opcode::StoreMatrix:
     case Opcode::CpAsync:
     case Opcode::TensorLoad:
+    case Opcode::TensorDescribe:
     case Opcode::Tcgen05Alloc:
     case Opcode::MbarInit:
     case Opcode::MbarInvalidate: add(Kind::Write, 0, 1); break;

@@ -94,6 +94,9 @@ class LayoutWriter {
       write_mma(op, fresh);
     } else if (op.code == Opcode::Multiply) {
       write_multiply(op, fresh);
+    } else if (op.code == Opcode::Relabel) {
+      fresh.operands = {tiles_.get(op.operands[0], tiles_.home_of(op.operands[0]))};
+      fresh.results = {tiles_.define(op.result(), pinned_layout(op, function_.type(op.result())))};
     } else if (op.code == Opcode::MmaWait) {
       write_wait(op, fresh);
     } else {

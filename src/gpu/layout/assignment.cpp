@@ -179,6 +179,8 @@ class Assigner {
       for (size_t i = 0; i < op.results.size(); ++i) join(op.results[i].id, op.operands[i]);
     } else if (op.code == Opcode::Pin) {
       pins_.push_back(&op);
+    } else if (op.code == Opcode::Relabel) {
+      if (type(op.result()).is_tile()) relabels_.push_back(&op);
     } else if (op.code == Opcode::Multiply) {
       join(op.result().id, op.operands[2]);
     } else if (is_mma(op) || op.code == Opcode::Gather) {
@@ -378,6 +380,8 @@ class Assigner {
   /// A tile takes the layout in which it is used before one to which it is converted.
   void anchor_pins() {
     obeys_author_ = true;
+    for (const Op* op : relabels_)
+      offer(family(op->result()), pinned_layout(*op, type(op->result())));
     for (const Op* pin : pins_)
       offer(family(pin->result()), pinned_layout(*pin, type(pin->result())));
     for (const bool converts : {false, true}) {
@@ -623,6 +627,7 @@ class Assigner {
   std::vector<const Op*> mmas_;
   std::vector<const Op*> tmem_accesses_;
   std::vector<const Op*> pins_;
+  std::vector<const Op*> relabels_;
   bool obeys_author_ = false;
   std::deque<Family*> fresh_;
   TrafficModel traffic_;

@@ -255,7 +255,12 @@ class WindowOrderer {
       case Opcode::SharedLoad:
       case Opcode::WordsGather: return plain_access(op, false);
       case Opcode::SharedStore:
+      case Opcode::WordsAddress:
       case Opcode::WordsScatter: return plain_access(op, true);
+      case Opcode::BoxDescribe: {
+        const Touches touches = places_of(op, true);
+        return {.starts = touches, .leaves = {touches, touches}};
+      }
       case Opcode::Signal: return effect_of_signal(op);
       case Opcode::CopyAsync: return {.starts = places_of(op, true), .leaves = {.has_acted = true}};
       case Opcode::CopyWait:

@@ -33,6 +33,9 @@ void copy_directly(ir::Function& function, const Context& context);
 /// Makes each wgmma or tcgen05 asynchronous, and waits for it as late as its uses allow.
 void place_waits(ir::Function& function, const Context& context);
 
+/// Makes a role wait at its end for the last TMA loads that it started, where that cannot hang.
+void await_last_loads(ir::Function& function, const Context& context);
+
 /// Makes each region of a Fork compute for itself what it can and capture the rest, and counts the
 /// kernel's worker warps and registers.
 void isolate_roles(ir::Function& function, const Context& context);

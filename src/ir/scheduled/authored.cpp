@@ -10,7 +10,9 @@ namespace despina::ir {
 namespace {
 
 std::string_view pin_violation(const Function& function, const Op& pin) {
-  if (!function.layouts.empty()) return "it goes when tiles get their layouts";
+  if (pin.code == Opcode::Pin && !function.layouts.empty()) {
+    return "it goes when tiles get their layouts";
+  }
   const Type& tile = function.type(pin.result());
   const auto exists = [&](int64_t bit) { return bit >= kNoBit && bit < tile.index_bits(); };
   if (!std::ranges::all_of(std::span(pin.attributes).first(kPinConverts), exists)) {
@@ -36,10 +38,28 @@ std::string_view window_violation(const Function& function, const Op& window) {
 std::string_view box_violation(const Function& function, const Op& op, size_t first_coordinate) {
   const auto map = op.attribute<size_t>(0);
   if (map >= function.tensor_maps.size()) return "no such tensor map";
-  const size_t rank = function.tensor_maps[map].axes.size();
-  const bool is_whole = op.operands.size() == first_coordinate + rank &&
-                        std::cmp_equal(function.type(op.operands[2]).rank(), rank);
+  const TensorMap& used = function.tensor_maps[map];
+  const size_t rank = used.axes.size();
+  const bool is_whole =
+      op.operands.size() == first_coordinate + used.offset_count() + rank &&
+      std::cmp_equal(function.type(op.operands[2]).rank(), used.is_im2col ? 2 : rank);
   return is_whole ? "" : "each axis needs a coordinate, and an axis of the view";
+}
+
+std::string_view relabel_violation(const Function& function, const Op& op) {
+  const Value from = op.operands[0];
+  if (function.scalar(from) != function.scalar(op.result())) return "the elements differ";
+  const bool registers_agree =
+      function.layouts.empty() ||
+      function.layout(from).register_count() == function.layout(op.result()).register_count();
+  return registers_agree ? pin_violation(function, op) : "the numbers of registers differ";
+}
+
+std::string_view description_violation(const Function& function, const Op& op) {
+  const bool is_sound =
+      describes_map(function, op, 2) && function.type(op.operands[0]) == Scalar::I1 &&
+      function.type(op.operands[1]) == Type::counted(Kind::Words, 128 / kWordsBytes);
+  return is_sound ? "" : "it does not describe such a map";
 }
 
 std::string_view fork_violation(const Function& function, const Op& fork) {
@@ -69,6 +89,8 @@ std::string_view fork_violation(const Function& function, const Op& fork) {
 std::string_view authored_violation(const Function& function, const Op& op) {
   switch (op.code) {
     case Opcode::Pin: return pin_violation(function, op);
+    case Opcode::Relabel: return relabel_violation(function, op);
+    case Opcode::BoxDescribe: return description_violation(function, op);
     case Opcode::Window: return window_violation(function, op);
     case Opcode::BoxLoad: return box_violation(function, op, 5);
     case Opcode::BoxStore: return box_violation(function, op, 3);

@@ -36,7 +36,7 @@ constexpr KindRow kKindRows[] = {
     {WarpId, "", "n"},           {FirstWarp, "nb", ""},     {Pin, "t", "t"},
     {Window, "w", "B"},          {Keep, "w", ""},           {WordsGather, "tw", "t"},
     {WordsScatter, "tttw", "t"}, {Signal, "wnbn", ""},      {BoxLoad, "rbvwnn*", ""},
-    {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"},
+    {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"},   {WordsAddress, "w", "n"},
 };
 
 bool is_of_class(char letter, const Type& type) {
@@ -100,7 +100,7 @@ class KindRules {
     const auto* row = std::ranges::find(kKindRows, op_.code, &KindRow::code);
     if (op_.code == InlineAsm && !has_sound_pack())
       return "the pack names bits that its tiles lack";
-    if (op_.code == Fork) return {};
+    if (op_.code == Fork || op_.code == BoxDescribe) return {};
     if (row == std::end(kKindRows)) return of_ordinary();
     if (!are_of_classes(row->operands, in_)) return "the operands have the wrong types";
     if (!are_of_classes(row->results, out_)) return "the results have the wrong types";

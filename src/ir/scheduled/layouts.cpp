@@ -80,6 +80,7 @@ class LayoutRules {
       case Opcode::Histogram: return are_like(in_, in_[0]);
       case Opcode::Yield:
       case Opcode::Convert:
+      case Opcode::Relabel:
       case Opcode::TmemLoad:
       case Opcode::SharedLoad: return true;
       default: return in_.empty() || (are_like(in_, in_[0]) && are_like(op_.results, in_[0]));

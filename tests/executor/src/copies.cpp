@@ -89,6 +89,7 @@ class BulkCopy {
     }
     to_ = mnemonic.take_space();
     from_ = mnemonic.take_space();
+    is_im2col_ = mnemonic.take("im2col");
     mnemonic.require({to_ == Space::Global ? "bulk_group" : "mbarrier::complete_tx::bytes"});
     multicasts_ = mnemonic.take("multicast::cluster");
     may_signal_peer_ = mnemonic.take_any({"cta_group::1", "cta_group::2"}) == "cta_group::2";
@@ -116,6 +117,7 @@ class BulkCopy {
   struct Plan {
     std::vector<Piece> pieces;
     Type element;
+    bool fills_with_nan = false;
   };
 
   Plan plan_rows(Step& step, size_t operand, uint32_t shared, int lane) const {
@@ -147,7 +149,16 @@ class BulkCopy {
     if (map.last_axis + 1U != rank_ || corner.size() != (takes_four_rows_ ? 5 : rank_)) {
       fail("bad tensor copy: its rank is not the map's");
     }
-    Plan plan{{}, map.element()};
+    if (is_im2col_ != (map.is_im2col != 0)) fail("bad tensor copy: its mode is not the map's");
+    Plan plan{{}, map.element(), map.fills_with_nan != 0};
+    if (is_im2col_) {
+      std::vector<int32_t> offsets;
+      for (const Operand& each : step.operands[3].items) {
+        offsets.push_back(static_cast<uint16_t>(step.in(each)[lane]));
+      }
+      add_pixels(plan.pieces, map, corner, offsets, shared);
+      return plan;
+    }
     if (!takes_four_rows_) add_box(plan.pieces, map, corner, shared);
     for (size_t row = 1; takes_four_rows_ && row < corner.size(); ++row) {
       if (map.box[1] != 1) fail("bad tensor copy: the box of a gather or scatter is one row");
@@ -168,8 +179,11 @@ class BulkCopy {
     return bytes;
   }
 
-  static Cell fetch(const Piece& piece, const Type& element) {
+  static Cell fetch(const Piece& piece, const Plan& plan) {
+    const Type& element = plan.element;
     Cell cell{};
+    // All ones are a NaN of every type.
+    cell.fill(plan.fills_with_nan ? 0xff : 0);
     if (piece.inside != 0)
       std::memcpy(cell.data(), reinterpret_cast<void*>(piece.global), piece.inside);
     if (element.format != kTf32) return cell;
@@ -182,8 +196,7 @@ class BulkCopy {
                  const std::shared_ptr<Plan>& plan) const {
     const auto land = [&block, plan] {
       for (const Piece& piece : plan->pieces) {
-        spoil_what_changed(&block.shared[piece.shared], fetch(piece, plan->element).data(),
-                           piece.inside);
+        spoil_what_changed(&block.shared[piece.shared], fetch(piece, *plan).data(), piece.inside);
       }
     };
     const auto bytes = static_cast<uint32_t>(plan->pieces.size()) * plan->pieces.at(0).bytes;
@@ -191,7 +204,7 @@ class BulkCopy {
     for (const Piece& piece : plan->pieces) {
       reach(step, piece);
       uint8_t* const copy = step.touch({&block, piece.shared}, kCellBytes, write);
-      std::memcpy(copy, fetch(piece, plan->element).data(), piece.bytes);
+      std::memcpy(copy, fetch(piece, *plan).data(), piece.bytes);
     }
   }
 
@@ -206,7 +219,8 @@ class BulkCopy {
         fail("bad mbarrier: it is not in the block that is written");
       return load_into(step, *target.block, signal, plan);
     }
-    for (const int rank : Each{field(step.in(signal_operand + 1)[lane], 0, 16)}) {
+    for (const int rank :
+         Each{field(step.in(signal_operand + (is_im2col_ ? 2 : 1))[lane], 0, 16)}) {
       const uint32_t told = may_signal_peer_ ? (rank & ~1) | (signal.block->rank & 1) : rank;
       load_into(step, step.cluster.block_of_rank(rank),
                 {&step.cluster.block_of_rank(told), signal.offset}, plan);
@@ -259,6 +273,7 @@ class BulkCopy {
 
   uint32_t rank_ = 0;  ///< Zero without a map.
   bool takes_four_rows_ = false;
+  bool is_im2col_ = false;
   bool multicasts_ = false;
   bool may_signal_peer_ = false;
   Space to_;

@@ -332,6 +332,32 @@ int cuTensorMapEncodeTiled(void* encoded, unsigned type, unsigned rank, uint64_t
   });
 }
 
+int cuTensorMapEncodeIm2col(void* encoded, unsigned type, unsigned rank, uint64_t base,
+                            const uint64_t* extents, const uint64_t* strides, const int* lower,
+                            const int* upper, uint32_t channels, uint32_t pixels,
+                            const uint32_t* steps, int interleave, int swizzle, int promotion,
+                            int fill) {
+  const std::array<uint32_t, TensorMap::kMostAxes> ones = {1, 1, 1, 1, 1};
+  const std::array<uint32_t, TensorMap::kMostAxes> box = {channels, 1, 1, 1, 1};
+  const int status = cuTensorMapEncodeTiled(encoded, type, rank, base, extents, strides, box.data(),
+                                            ones.data(), interleave, swizzle, promotion, fill);
+  if (status != 0) return status;
+  return reporting(kInvalidValue, [&] {
+    if (rank < 3) fail("bad tensor map: im2col takes at least 3 axes");
+    TensorMap map;
+    std::memcpy(&map, encoded, sizeof map);
+    map.is_im2col = 1;
+    map.box[1] = pixels;
+    std::copy_n(steps, rank, map.steps.begin());
+    for (unsigned i = 0; i < rank - 2; ++i) {
+      map.lower[i] = static_cast<int16_t>(lower[i]);
+      map.upper[i] = static_cast<int16_t>(upper[i]);
+    }
+    map.check();
+    std::memcpy(encoded, &map, sizeof map);
+  });
+}
+
 }  // extern "C"
 #pragma GCC visibility pop
 

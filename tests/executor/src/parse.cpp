@@ -157,9 +157,11 @@ class Parser {
       if (is_list) tokens_.expect("}");
     }
     bytes.resize(std::max<size_t>({bytes.size(), made.bytes, 1}));
-    auto& words = module_.globals.emplace_back((bytes.size() + 7) / 8);
-    std::memcpy(words.data(), bytes.data(), bytes.size());
-    return constant(reinterpret_cast<uintptr_t>(words.data()));
+    auto& words = module_.globals.emplace_back((bytes.size() + made.alignment + 7) / 8);
+    const auto first = reinterpret_cast<uintptr_t>(words.data());
+    const uintptr_t address = (first + made.alignment - 1) / made.alignment * made.alignment;
+    std::memcpy(reinterpret_cast<void*>(address), bytes.data(), bytes.size());
+    return constant(address);
   }
 
   Operand storage_for(std::string_view space, const Variable& made) {

@@ -82,14 +82,16 @@ Type TensorMap::element() const {
 }
 
 void TensorMap::check() const {
-  if (interleave != 0 || fills_with_nan != 0 || swizzle > 3 || atomicity > 1) {
-    fail("the executor does not know this tensor map's interleaving, fill or swizzle");
+  if (interleave != 0 || swizzle > 3 || atomicity > 1) {
+    fail("the executor does not know this tensor map's interleaving or swizzle");
   }
   if (last_axis >= kMostAxes) fail("bad tensor map: it has too many axes");
   if (base % kCellBytes != 0) fail("bad tensor map: its base is not a multiple of 16");
   for (size_t axis = 0; axis <= last_axis; ++axis) {
-    if (box[axis] == 0 || box[axis] > 256) fail("bad tensor map: a box of ", box[axis]);
-    if (steps[axis] != 1) fail("the executor does not know tensor maps that skip elements");
+    if (box[axis] == 0 || box[axis] > (is_im2col != 0 && axis == 1 ? 1024 : 256))
+      fail("bad tensor map: a box of ", box[axis]);
+    if (steps[axis] != 1 && is_im2col == 0)
+      fail("the executor does not know tensor maps that skip elements");
     if (axis != 0 && (strides[axis - 1] % kCellBytes != 0 || strides[axis - 1] >> 40 != 0)) {
       fail("bad tensor map: a stride of ", strides[axis - 1], " bytes");
     }
@@ -129,6 +131,30 @@ void add_box(std::vector<Piece>& pieces, const TensorMap& map, std::span<const i
     }
     // A swizzled row takes up the swizzle's whole width.
     shared += std::max(cells * kCellBytes, width);
+  }
+}
+
+void add_pixels(std::vector<Piece>& pieces, const TensorMap& map, std::span<const int32_t> corner,
+                std::span<const int32_t> offsets, uint32_t shared) {
+  if (offsets.size() + 2 != corner.size()) fail("bad tensor copy: wrong number of offsets");
+  TensorMap of_one_pixel = map;
+  std::fill(of_one_pixel.box.begin() + 1, of_one_pixel.box.end(), 1);
+  std::vector<int32_t> base(corner.begin(), corner.end());
+  const auto is_in_bounds = [&](size_t i) {
+    return base[i + 1] >= map.lower[i] && base[i + 1] <= int64_t{map.last[i + 1]} + map.upper[i];
+  };
+  for (uint32_t pixel = 0; pixel < map.box[1]; ++pixel) {
+    std::vector<int32_t> read = base;
+    for (size_t i = 0; i < offsets.size(); ++i) {
+      if (!is_in_bounds(i)) fail("bad tensor copy: im2col starts outside its bounding box");
+      read[i + 1] += offsets[i];
+    }
+    add_box(pieces, of_one_pixel, read, shared);
+    for (size_t i = 0; i <= offsets.size(); ++i) {
+      base[i + 1] += static_cast<int32_t>(map.steps[i + 1]);
+      if (i == offsets.size() || is_in_bounds(i)) break;
+      base[i + 1] = map.lower[i];
+    }
   }
 }
 

@@ -29,7 +29,10 @@ struct TensorMap {
   uint8_t swizzle = 0;
   uint8_t atomicity = 0;
   uint8_t fills_with_nan = 0;
-  std::array<uint8_t, 14> padding{};
+  uint16_t is_im2col = 0;
+  /// Of im2col's bounding box, for the axes after the first.
+  std::array<int16_t, kMostAxes - 2> lower{};
+  std::array<int16_t, kMostAxes - 2> upper{};
 
   Type element() const;
   /// Throws Fault for one that hardware or the executor does not take.
@@ -50,6 +53,10 @@ struct Piece {
 /// Appends the pieces of one box. `shared` is where it starts, and is moved to its end.
 void add_box(std::vector<Piece>& pieces, const TensorMap& map, std::span<const int32_t> corner,
              uint32_t& shared);
+
+/// The same for the column of pixels that im2col loads.
+void add_pixels(std::vector<Piece>& pieces, const TensorMap& map, std::span<const int32_t> corner,
+                std::span<const int32_t> offsets, uint32_t shared);
 
 /// Where a byte lies once rows of `width` bytes are swizzled in units of `unit` bytes.
 constexpr uint32_t swizzled(uint32_t address, uint32_t width, uint32_t unit, uint32_t phase = 0) {

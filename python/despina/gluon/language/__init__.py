@@ -5,6 +5,7 @@ import importlib
 from typing import Any
 
 from despina.gluon.absent import Absent
+from despina.gluon.assembly import inline_asm
 from despina.gluon.language import nvidia
 from despina.gluon.layouts import (
     AutoLayout,
@@ -56,7 +57,6 @@ from despina.language import core as _tiles
 from despina.language import extra
 
 thread_barrier = barrier
-inline_asm = Absent("inline_asm", "assembly over all of a thread's registers")
 fpsan = Absent("fpsan", "Triton's sanitiser of floats")
 
 _SUBMODULES = {"amd": ".amd", "_core": "", "_layouts": "", "_math": "", "_standard": ""}

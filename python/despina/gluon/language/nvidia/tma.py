@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from despina.gluon.absent import Absent
@@ -13,13 +13,15 @@ from despina.gluon.language.nvidia import mbarrier
 from despina.gluon.linear import log2
 from despina.gluon.operations import as_predicate
 from despina.gluon.shared import atomic_kind, require_shared
-from despina.gluon.shared_layouts import NVMMASharedLayout
+from despina.gluon.shared_layouts import LONGEST_BOX, NVMMASharedLayout
 from despina.language import dtypes
 from despina.language.core import operation, tensor, to_tensor
-from despina.language.values import Composite, base_type
+from despina.language.values import Composite, Origin, base_type
 
 # The IR's TensorMap::Format.
 _BITS, _SIGNED, _FLOAT, _BFLOAT, _TF32 = range(5)
+
+_MAP_WORDS = 16
 
 _REDUCIBLE = {
     "add": ("int32", "uint32", "int64", "uint64", "fp16", "bf16", "fp32"),
@@ -34,16 +36,19 @@ class tensor_descriptor_type(base_type):
     layout: NVMMASharedLayout
     pads_with_nan: bool
     rounds_to_tf32: bool
-    origin: tuple[int, ...]
-    """The handles of `made_from`. The launch builds the map, so no branch or loop can change it."""
-    made_from: tuple[Any, ...] = field(compare=False)
+    walk: tuple[int, ...] = ()
+    """For im2col, each axis's step and its lower and upper corner, from the innermost."""
 
     @property
     def nbytes_per_cta(self) -> int:
         return self.block_type.nbytes
 
     def __repr__(self) -> str:
-        return f"descriptor {self.origin[0]} of blocks of {self.block_type}"
+        return f"descriptor of blocks of {self.block_type} in {self.layout}"
+
+
+class tensor_descriptor_im2col_type(tensor_descriptor_type):
+    pass
 
 
 class tensor_descriptor(Composite):
@@ -51,13 +56,13 @@ class tensor_descriptor(Composite):
 
     def __init__(self, type: tensor_descriptor_type, parts: tuple[Any, ...]) -> None:
         self._type = type
-        self.base, self.shape, self.strides = parts
+        self.base, self.shape, self.strides, self._origin = parts
 
     def parts(self) -> tuple[Any, ...]:
-        return self.base, self.shape, self.strides
+        return self.base, self.shape, self.strides, self._origin
 
     def with_parts(self, parts: tuple[Any, ...]) -> tensor_descriptor:
-        return tensor_descriptor(self._type, parts)
+        return type(self)(self._type, parts)
 
     @property
     def type(self) -> tensor_descriptor_type:
@@ -83,21 +88,38 @@ class tensor_descriptor(Composite):
     def nbytes_per_cta(self) -> int:
         return self._type.nbytes_per_cta
 
-    def map_for(self, format: int, pads_with_nan: bool = False) -> int:
-        """The number of a tensor map, which is added if it is new."""
-        base, shape, strides = self._type.made_from
-        box = self.layout.box(self.block_shape)
-        traits = self.layout.swizzle_byte_width, format, int(pads_with_nan)
-        number: int = builder().add_tensor_map(
-            base, shape[::-1], strides[-2::-1], box[::-1], traits
-        )
-        if number < 0:
-            raise NotImplementedError(
-                "Despina builds a descriptor at the launch, so its base, shape and strides must be "
-                "sums and products of the kernel's arguments; describe the whole array, and move "
-                "the block's coordinates"
+    @property
+    def box(self) -> list[int]:
+        """What TMA copies at a time."""
+        return self.layout.box(self.block_shape)
+
+    def map_for(self, format: int, pads_with_nan: bool = False, pred: Any = True) -> int:
+        """The number of a tensor map, which is ready for a copy here if `pred` is true."""
+        build = builder()
+        base, shape, strides = self._origin.known or (self.base, self.shape, self.strides)
+        key = format, pads_with_nan, self._type, *(part.handle for part in (base, *shape, *strides))
+        if key not in build.tensor_maps:
+            box = [*self.box[::-1], *[1] * (len(shape) - len(self.box))]
+            is_passed = build.options.tensor_maps or shape[0].handle in build.host_extents
+            traits = self.layout.swizzle_byte_width, format, int(pads_with_nan), int(is_passed)
+            build.tensor_maps[key] = build.add_tensor_map(
+                base, shape[::-1], strides[-2::-1], box, traits + self._type.walk
             )
+        number = build.tensor_maps[key]
+        if build.is_described_map(number):
+            steps = [stride * self.dtype.itemsize for stride in self.strides[-2::-1]]
+            room = build.allocate_words(_MAP_WORDS, "a descriptor that is being built")
+            fields = [self.base, *self.shape[::-1], *steps]
+            build.add("box.describe", [as_predicate(pred), room, *fields], [number])
         return number
+
+    def corner_for(self, number: int, corner: Sequence[tensor]) -> Sequence[tensor]:
+        """A map has at least one element along each axis, so a copy must miss that of an empty one.
+        The launch refuses to build such a map."""
+        if not builder().is_described_map(number):
+            return corner
+        pairs = zip(self.shape, corner, strict=True)
+        return [builder().where(extent > 0, at, LONGEST_BOX) for extent, at in pairs]
 
     @property
     def numeric_format(self) -> int:
@@ -106,20 +128,40 @@ class tensor_descriptor(Composite):
         return _SIGNED if self.dtype.is_int_signed() else _BITS
 
 
+class tensor_descriptor_im2col(tensor_descriptor):
+    """Images, whose blocks are so many pixels by so many channels."""
+
+    @property
+    def box(self) -> list[int]:
+        return [self.block_shape[0], super().box[1]]
+
+    def map_for(self, format: int, pads_with_nan: bool = False, pred: Any = True) -> int:
+        if self._origin.known is None:
+            raise NotImplementedError(
+                "a branch or a loop cannot choose among descriptors for im2col, since only the "
+                "host can build one; put the load itself in the branch"
+            )
+        return super().map_for(format, pads_with_nan, pred)
+
+
 def _described(
-    parts: tuple[Any, ...], block_shape: Sequence[int], layout: Any, *treatment: bool
+    parts: tuple[Any, ...],
+    block_shape: Sequence[int],
+    layout: Any,
+    *treatment: bool,
+    walk: tuple[int, ...] = (),
 ) -> tensor_descriptor:
-    base, shape, strides = parts
-    block = dtypes.block_type(base.dtype.element_ty, block_shape)
+    block = dtypes.block_type(parts[0].dtype.element_ty, block_shape)
     for extent in block_shape:
         log2(extent, "every extent of a block")
     if treatment[0] and not block.element_ty.is_standard_floating():
         raise ValueError(f"TMA cannot pad blocks of {block.element_ty} with NaN")
-    origin = tuple(part.handle for part in (base, *shape, *strides))
     pads, rounds = treatment
-    return tensor_descriptor(
-        tensor_descriptor_type(block, layout, pads, rounds, origin, parts), parts
-    )
+    parts = *parts, Origin(parts)
+    if walk:
+        kind = tensor_descriptor_im2col_type(block, layout, pads, rounds, walk)
+        return tensor_descriptor_im2col(kind, parts)
+    return tensor_descriptor(tensor_descriptor_type(block, layout, pads, rounds), parts)
 
 
 def from_parameters(
@@ -141,7 +183,10 @@ def from_parameters(
         figures["fp4_padded"] == "True",
     )
     parts = base, shape, (*strides, builder().full((), 1, dtypes.int64))
-    return _described(parts, block_shape, layout, ",nan" in spelling, ",tf32" in spelling)
+    walk = tuple(map(int, re.findall(r"-?\d+", spelling.partition("im2col(")[2].partition(")")[0])))
+    block = block_shape[-2:] if walk else block_shape
+    builder().host_extents.add(shape[0].handle)
+    return _described(parts, block, layout, ",nan" in spelling, ",tf32" in spelling, walk=walk)
 
 
 @operation
@@ -153,8 +198,8 @@ def make_tensor_descriptor(
     layout: NVMMASharedLayout,
     padding_option: str = "zero",
 ) -> tensor_descriptor:
-    """The base, shape and strides must follow from the kernel's arguments. Strides count elements,
-    and the last is 1."""
+    """Strides count elements, and the last is 1. The base and the other strides are multiples of 16
+    bytes."""
     build = builder()
     if type(base) is not tensor or base.shape or not base.dtype.is_ptr():
         raise TypeError(f"a descriptor's base is one pointer, not {base!r}")
@@ -164,11 +209,9 @@ def make_tensor_descriptor(
         raise ValueError(f"a descriptor's last stride must be 1, not {strides[-1]!r}")
     if not isinstance(layout, NVMMASharedLayout) or padding_option not in ("zero", "nan"):
         raise ValueError("a descriptor takes an NVMMASharedLayout, and pads with 'zero' or 'nan'")
-    if not build.options.tensor_maps:
-        raise NotImplementedError(
-            "only Despina's own launch can pass a descriptor that a kernel makes; "
-            "compile with the option tensor_maps=True"
-        )
+    size = base.dtype.element_ty.itemsize
+    if any(type(stride) is int and stride * size % 16 for stride in strides[:-1]):
+        raise ValueError(f"a descriptor's strides must be multiples of 16 bytes, unlike {strides}")
     extents = tuple(build.full((), extent, dtypes.int32) for extent in shape)
     steps = tuple(build.full((), stride, dtypes.int64) for stride in strides)
     return _described((base, extents, steps), block_shape, layout, padding_option == "nan", False)
@@ -176,17 +219,18 @@ def make_tensor_descriptor(
 
 def _block_and_corner(name: str, descriptor: Any, coord: Sequence[Any], smem: Any) -> list[tensor]:
     builder().require_capability(f"tma.{name}", 90)
-    if not isinstance(descriptor, tensor_descriptor):
-        raise TypeError(f"tma.{name} takes a descriptor first, not {descriptor!r}")
+    wanted = tensor_descriptor_im2col if name.endswith("im2col") else tensor_descriptor
+    if type(descriptor) is not wanted:
+        raise TypeError(f"tma.{name} takes a {wanted.__name__} first, not {descriptor!r}")
     view, block = require_shared(smem, f"the block of tma.{name}"), descriptor.block_type
     corner = [to_tensor(each).to(dtypes.int32) for each in coord]
-    if len(corner) != len(block.shape) or any(each.shape for each in corner):
-        raise ValueError(f"tma.{name} takes {len(block.shape)} scalar coordinates for {block}")
+    if len(corner) != len(descriptor.shape) or any(each.shape for each in corner):
+        raise ValueError(f"tma.{name} takes {len(descriptor.shape)} scalar coordinates for {block}")
     if view.numel != block.numel or view.dtype.itemsize != block.element_ty.itemsize:
         raise ValueError(f"{view} is no block of {block}")
     layout = descriptor.layout
     at = view.placement.as_tile().reshaped(block.shape)
-    if not at.suits_boxes(layout.box(block.shape), layout.swizzle_byte_width):
+    if not at.suits_boxes(descriptor.box, layout.swizzle_byte_width):
         raise ValueError(
             f"TMA cannot copy {view} in {view.layout}: it needs the descriptor's layout, not "
             f"transposed, and a start at a multiple of {layout.least_alignment} bytes"
@@ -206,15 +250,41 @@ def async_load(
 ) -> None:
     """Starts to copy the block at `coord` into `result`. It brings its bytes to `barrier`."""
     view, *corner = _block_and_corner("async_load", tensor_desc, coord, result)
-    pads = tensor_desc.type.pads_with_nan
-    format = tensor_desc.numeric_format if pads else _BITS
-    number = tensor_desc.map_for(_TF32 if tensor_desc.type.rounds_to_tf32 else format, pads)
-    operands = [tensor_desc.base, as_predicate(pred), view, *mbarrier.address_of(barrier), *corner]
-    builder().add("box.load", operands, [number])
+    _load(tensor_desc, view, (), corner, barrier, pred)
+
+
+@operation
+def async_load_im2col(
+    tensor_desc: tensor_descriptor_im2col,
+    coord: Sequence[Any],
+    offsets: Sequence[Any],
+    barrier: Any,
+    result: Any,
+    pred: Any = True,
+    multicast: bool = False,
+    cache_policy: Any = None,
+) -> None:
+    """As `async_load`, of the pixels from `coord` on. Each is moved by `offsets`, which has a number
+    for each axis but the images' and the channels'."""
+    view, *corner = _block_and_corner("async_load_im2col", tensor_desc, coord, result)
+    moves = [to_tensor(each).to(dtypes.int32) for each in offsets]
+    if len(moves) != len(corner) - 2 or any(each.shape for each in moves):
+        raise ValueError(f"tma.async_load_im2col takes {len(corner) - 2} scalar offsets here")
+    _load(tensor_desc, view, moves, corner, barrier, pred)
+
+
+def _load(
+    source: tensor_descriptor, view: tensor, offsets: Any, corner: Any, barrier: Any, pred: Any
+) -> None:
+    pads = source.type.pads_with_nan
+    format = source.numeric_format if pads else _BITS
+    number = source.map_for(_TF32 if source.type.rounds_to_tf32 else format, pads, pred)
+    operands = [source.base, as_predicate(pred), view, *mbarrier.address_of(barrier)]
+    builder().add("box.load", [*operands, *offsets, *source.corner_for(number, corner)], [number])
 
 
 def _store(name: str, kind: str, descriptor: tensor_descriptor, coord: Any, src: Any) -> None:
-    block = _block_and_corner(name, descriptor, coord, src)
+    view, *corner = _block_and_corner(name, descriptor, coord, src)
     if kind != "store" and descriptor.dtype.name not in _REDUCIBLE[kind]:
         raise ValueError(f"tma.{name} takes {', '.join(_REDUCIBLE[kind])}, not {descriptor.dtype}")
     if descriptor.base.dtype.is_const():
@@ -222,7 +292,8 @@ def _store(name: str, kind: str, descriptor: tensor_descriptor, coord: Any, src:
     is_numeric = kind in ("min", "max") or (kind == "add" and descriptor.dtype.is_floating())
     number = descriptor.map_for(descriptor.numeric_format if is_numeric else _BITS)
     attributes = [number, atomic_kind(kind, descriptor.dtype)]
-    builder().add("box.store", [descriptor.base, True, *block], attributes)
+    operands = [descriptor.base, True, view, *descriptor.corner_for(number, corner)]
+    builder().add("box.store", operands, attributes)
 
 
 @operation
@@ -260,9 +331,8 @@ def store_wait(pendings: int, read_only: bool = True) -> None:
 
 
 async_copy_global_to_shared = async_load
+async_copy_global_to_shared_im2col = async_load_im2col
 async_copy_shared_to_global = async_store
 
-async_load_im2col = Absent("tma.async_load_im2col", "TMA's im2col mode")
-tensor_descriptor_im2col = Absent("tma.tensor_descriptor_im2col", "TMA's im2col mode")
 async_gather = Absent("tma.async_gather", "Gluon for Blackwell")
 async_scatter = Absent("tma.async_scatter", "Gluon for Blackwell")
