@@ -27,6 +27,7 @@ class Extensions:
     device_caches: Callable[[Any], Any]
     kernels_of: Callable[[Any, int], dict[Any, Any]]
     pack_args: Callable[..., Any]
+    prepare_inductor: Callable[[], None]
     preload: Callable[[Any, str], Any]
 
     # For the autotuner.

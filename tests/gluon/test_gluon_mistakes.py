@@ -54,7 +54,7 @@ def loading(out, x, BUG: gl.constexpr):
         result.store(value)  # write result
         tma.async_store(out, [step * 64, 0], result)  # store
     if BUG == "stray load":
-        mbarrier.expect(landed, size)  # last expect
+        mbarrier.expect(landed, 2 * size)  # last expect
         tma.async_load(x, [0, 0], landed, tile)  # last load
     tma.store_wait(0)
 

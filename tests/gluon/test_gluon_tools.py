@@ -22,7 +22,6 @@ HOPPER = GPUTarget("cuda", 90, 32)
 KERNELS = """
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import tma
 
 @gluon.jit
 def reverse(x, BLOCK: gl.constexpr):
@@ -30,14 +29,6 @@ def reverse(x, BLOCK: gl.constexpr):
     tile = gl.allocate_shared_memory(gl.float32, [BLOCK], gl.SwizzledSharedLayout(1, 1, 1, [0]))
     tile.store(gl.load(x + at))
     gl.store(x + at, tile.gather(BLOCK - 1 - at, 0))
-
-@gluon.jit
-def clear(x):
-    layout: gl.constexpr = gl.NVMMASharedLayout(0, 32, 1)
-    array = tma.make_tensor_descriptor(x, [128], [1], [128], layout)
-    zeros = gl.zeros([128], gl.float32, gl.BlockedLayout([1], [32], [4], [0]))
-    tma.async_store(array, [0], gl.allocate_shared_memory(gl.float32, [128], layout, zeros))
-    tma.store_wait(0)
 """
 
 

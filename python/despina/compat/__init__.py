@@ -180,6 +180,7 @@ def install() -> None:
     extensions.active_target = lambda: _module("driver").active.get_current_target()
     extensions.disassemble = _late("disasm", "get_sass")
     extensions.offer_to_inductor = _late("cache", "offer_to_inductor")
+    extensions.prepare_inductor = _late("inductor", "prepare")
     extensions.overriding_file = _late("cache", "overriding_file")
     extensions.report_compilation = _late("hooks", "report_compilation")
     extensions.summarise_accesses = _late("mutation", "summarise")

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
-from despina.compiler import ASTSource, KernelOptions
+from despina import devices
+from despina.compiler import ASTSource, KernelOptions, parse_options
 from despina.compiler.plans import accesses_by_parameter, leaves, words_of
 from despina.compiler.stages import Stages
+from despina.errors import CompilationError, OutOfResources
+
+_WARP_COUNTS = 4, 1, 2, 8, 16, 32
 
 
 class _Identified:
@@ -77,8 +82,30 @@ class Module:
             visit(operation)
 
 
+def _effects_of(source: ASTSource, options: KernelOptions) -> Any:
+    return Stages(source.build(options), options).program.effects()
+
+
+def _effects_on_any_warps(source: ASTSource) -> Any:
+    """PyTorch does not say how many warps a kernel will have, and one in Gluon suits only some."""
+    target = devices.with_warps(devices.current_target(), devices.Engine.GPU)[0]
+    found, errors = [], []
+    for warps in _WARP_COUNTS:
+        try:
+            found.append(_effects_of(source, parse_options({"num_warps": warps}, target)))
+        except (CompilationError, OutOfResources) as error:
+            errors.append(error)
+    if not found:
+        raise errors[0]
+    return SimpleNamespace(
+        reads=list(map(any, zip(*(each.reads for each in found), strict=True))),
+        writes=list(map(any, zip(*(each.writes for each in found), strict=True))),
+        write_count=max(each.write_count for each in found),
+    )
+
+
 def summarise(source: ASTSource, options: KernelOptions) -> Module:
-    effects = Stages(source.build(options), options).program.effects()
+    effects = _effects_on_any_warps(source) if source.fn.is_gluon() else _effects_of(source, options)
     plan = source.plan()
     block = _Block()
     loads, stores = [], []

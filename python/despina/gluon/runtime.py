@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from weakref import WeakSet
 
 from despina.compiler.source import ASTSource
+from despina.extensions import extensions
 from despina.frontend import constexpr_function
 from despina.runtime import JITFunction
 
@@ -25,6 +27,14 @@ class GluonASTSource(ASTSource):
 
 
 class GluonJITFunction(JITFunction[T]):
+    instances: ClassVar[WeakSet[GluonJITFunction[Any]]] = WeakSet()
+    """The graphs of `torch.compile` find their kernels among these."""
+
+    def __init__(self, *args: Any, **choices: Any) -> None:
+        super().__init__(*args, **choices)
+        self.instances.add(self)
+        extensions.prepare_inductor()
+
     def is_gluon(self) -> bool:
         return True
 
