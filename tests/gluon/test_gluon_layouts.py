@@ -67,6 +67,7 @@ def test_the_bases_of_registers_lanes_and_warps(layout, shape, bases):
         (gl.NVMMASharedLayout(64, 32, transposed=True), [32, 8], [8, 16, 32, 64, 1, 34, 68, 128]),
         (gl.NVMMASharedLayout(32, 64, 3), [2, 8, 8], [1, 2, 8, 16, 34, 64, 4]),
         (gl.NVMMASharedLayout(0, 32), [2, 512], [1, 2, 4, 8, 16, 32, 64, 128, 512, 256]),
+        (gl.NVMMASharedLayout(32, 16, 3, True), [16, 2, 8], [16, 32, 64, 128, 2, 4, 136, 1]),
     ],
 )
 def test_the_bases_of_offsets(layout, shape, bases):

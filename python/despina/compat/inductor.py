@@ -67,8 +67,7 @@ def launch(recipe: bytes, grids: Sequence[Any], arguments: dict[str, Any]) -> No
 
 
 def _write_launch(node: Any, wrapper: Any) -> None:
-    from sympy import Expr
-    from torch._inductor.ir import IRNode
+    from torch._inductor.ir import Expr, IRNode
     from torch._inductor.virtualized import V
 
     kernel, configs, restored, zeroed = node.get_kernel_and_metadata()
@@ -98,7 +97,9 @@ def _adapt(wrapper: Any) -> None:
         original = getattr(owner, name, None)
 
         def choose(first: Any, *args: Any, **kwargs: Any) -> Any:
-            chosen: Any = replacement if isinstance(kernel_of(first), GluonJITFunction) else original
+            chosen: Any = (
+                replacement if isinstance(kernel_of(first), GluonJITFunction) else original
+            )
             return chosen(first, *args, **kwargs)
 
         if original is not None:

@@ -105,7 +105,9 @@ def _effects_on_any_warps(source: ASTSource) -> Any:
 
 
 def summarise(source: ASTSource, options: KernelOptions) -> Module:
-    effects = _effects_on_any_warps(source) if source.fn.is_gluon() else _effects_of(source, options)
+    effects = (
+        _effects_on_any_warps(source) if source.fn.is_gluon() else _effects_of(source, options)
+    )
     plan = source.plan()
     block = _Block()
     loads, stores = [], []

@@ -86,7 +86,9 @@ def _interface(variant: Variant) -> tuple[tuple[str, str], ...]:
 def _parts_of_descriptor(name: str, kind: str, local: str, is_written: bool) -> list[Parameter]:
     """Its base, its extents, and its strides but the last."""
     element, rank = kind.partition("<")[2].partition("[")[0], words_of(kind) // 2
-    parts = [Parameter(name, f"*{element}", local, is_written, name, f"(uintptr_t){local} % 16 == 0")]
+    parts = [
+        Parameter(name, f"*{element}", local, is_written, name, f"(uintptr_t){local} % 16 == 0")
+    ]
     for axis in range(rank):
         own = f"{local}_shape{axis}"
         parts.append(Parameter(f"{name}_shape{axis}", "i32", own, False, name, f"{own} > 0"))

@@ -37,7 +37,9 @@ def _surest_code(variant: Variant, target: GPUTarget) -> Any:
 
 def _code_with_maps(variant: Variant, target: GPUTarget) -> Any:
     """None if it would have none. Later GPUs need self-tests that exports do not hold."""
-    is_free_to_choose = variant.options.get("tensor_maps", True) and not variant.source.fn.is_gluon()
+    is_free_to_choose = (
+        variant.options.get("tensor_maps", True) and not variant.source.fn.is_gluon()
+    )
     if target.arch != 90 or not is_free_to_choose:
         return None
     code = variant.compile(target, tensor_maps=True).asm.gpu_code()

@@ -17,7 +17,7 @@ from despina.language.values import plain
 
 
 def _require_named(layout: Any) -> Any:
-    if layout is None or not layout.is_named:
+    if not layout.is_named:
         raise ValueError("inline_asm needs explicit layouts for the tiles that it takes and gives")
     return layout
 
@@ -27,9 +27,10 @@ def _register_count(kind: Any) -> int:
         raise TypeError(f"inline_asm gives a dtype or the type of a tile, not {kind!r}")
     if not kind.is_block():
         return 1
-    layout = _require_named(kind.layout if isinstance(kind, distributed_type) else None)
-    builder().spread_of(layout, kind.shape)
-    return 1 << len(layout.spread(kind.shape).registers)
+    if not isinstance(kind, distributed_type):
+        raise TypeError(f"inline_asm gives a tile of a distributed_type, which {kind} is not")
+    builder().spread_of(_require_named(kind.layout), kind.shape)
+    return 1 << len(kind.layout.spread(kind.shape).registers)
 
 
 def _inputs_of(argument: Any) -> list[tensor]:
@@ -69,7 +70,9 @@ def _constraints_of(constraints: Any, counts: Sequence[int]) -> str:
     if isinstance(constraints, str):
         return constraints
     if len(constraints) != len(counts):
-        raise ValueError(f"inline_asm needs {len(counts)} constraints: each result's and argument's")
+        raise ValueError(
+            f"inline_asm needs {len(counts)} constraints: each result's and argument's"
+        )
     return ",".join(code for code, n in zip(constraints, counts, strict=True) for _ in range(n))
 
 

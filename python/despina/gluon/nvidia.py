@@ -40,7 +40,7 @@ class TensorDescriptor(tensor_descriptor.TensorDescriptor):
         bits = 8 * element_size(element_type(base.dtype))
         if (self.layout.rank, self.layout.element_bitwidth) != (len(block_shape), bits):
             raise InvalidValue(
-                f"a descriptor with blocks of rank {len(block_shape)} and {bits} bits cannot have {self.layout}"
+                f"blocks of rank {len(block_shape)} and {bits} bits cannot have {self.layout}"
             )
 
     @property

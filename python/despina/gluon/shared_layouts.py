@@ -171,9 +171,9 @@ class NVMMASharedLayout(SharedLayout):
         """Triton views a transposed box as a matrix with as many rows as its last axis is long, and
         lays that out in panels as wide as the first."""
         panel, columns = log2(box[0]), log2(math.prod(box[:-1]))
-        if self.swizzle_byte_width and box[-1] < 8:
+        if box[-1] < 8:
             raise ValueError(f"{self} needs a last axis of at least 8, not of {box[-1]}")
-        return bases[:panel] + bases[columns:] + bases[panel:columns] if self.rank > 2 else bases
+        return bases[:panel] + bases[columns:] + bases[panel:columns]
 
     def _bases(self, shape: Shape) -> Sequence[Sequence[int]]:
         if self.fp4_padded:
@@ -182,7 +182,7 @@ class NVMMASharedLayout(SharedLayout):
         box, tiling = self.box(shape), Tiling(self.rank)
         tiling.fill(tiling.registers, box, [0, *axes[:0:-1]] if self.transposed else axes[::-1])
         in_box = [flat_index(basis, shape) for basis in tiling.registers]
-        if self.transposed:
+        if self.transposed and self.swizzle_byte_width:
             in_box = self._as_matrix(in_box, box)
         # Bits 7 to 9 of a byte's address flip bits 4 to 6, as far as the swizzle is wide.
         first_flipped = log2(128 // self.element_bitwidth)

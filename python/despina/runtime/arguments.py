@@ -10,8 +10,14 @@ from despina import devices
 from despina._native import runtime as native
 from despina.devices import HOST, default_device
 from despina.frontend import FunctionSource
-from despina.frontend.signatures import DIVISIBLE, block_of, descriptor_type, element_size, element_type
-from despina.language.values import constexpr, plain
+from despina.frontend.signatures import (
+    DIVISIBLE,
+    block_of,
+    descriptor_type,
+    element_size,
+    element_type,
+)
+from despina.language.values import constexpr
 from despina.runtime import arrays
 from despina.runtime.arrays import Framework, storage_of
 from despina.runtime.buffer import DeviceArray

@@ -264,8 +264,8 @@ def async_load_im2col(
     multicast: bool = False,
     cache_policy: Any = None,
 ) -> None:
-    """As `async_load`, of the pixels from `coord` on. Each is moved by `offsets`, which has a number
-    for each axis but the images' and the channels'."""
+    """As `async_load`, of the pixels from `coord` on. Each is moved by `offsets`, which has a
+    number for each axis but the images' and the channels'."""
     view, *corner = _block_and_corner("async_load_im2col", tensor_desc, coord, result)
     moves = [to_tensor(each).to(dtypes.int32) for each in offsets]
     if len(moves) != len(corner) - 2 or any(each.shape for each in moves):
