@@ -23,6 +23,10 @@ from tests.emit.thread_ir import on_host
 TYPE = r"<\d+ x \w+>|ptr(?: addrspace\(\d\))?|i\d+|half|bfloat|float|double|void"
 # The host would round a fused f16 sum twice, and answer a signalling NaN in a minimum with a NaN.
 REPLACED = r"llvm\.(?:amdgcn\.[\w.]+|trap|fma\.(?:v2)?f16|m(?:in|ax)num\.\w+)"
+ASSEMBLY = {
+    "v_perm_b32 $0, $1, $2, $3": ("perm", 3),
+    "v_readfirstlane_b32 $0, $1": ("readfirstlane.i32", 1),
+}
 FOLDER = tempfile.TemporaryDirectory()
 
 
@@ -116,11 +120,21 @@ def name_unscaled_products(text):
     return text + "".join(declarations).replace("mfma.scale", "mfma.plain")
 
 
+def without_assembly(text):
+    """An instruction becomes the function that LLVM has for it; empty assembly runs anywhere."""
+    for code, (name, count) in ASSEMBLY.items():
+        call = rf'asm (?:sideeffect )?"{re.escape(code)}", "[^"]*"'
+        text, found = re.subn(call, f"@llvm.amdgcn.{name}", text)
+        if found and f"declare i32 @llvm.amdgcn.{name}(" not in text:
+            text += f"declare i32 @llvm.amdgcn.{name}({', '.join(['i32'] * count)})\n"
+    return re.sub(r'(?<="", )"[=v,\d]*"', lambda found: found[0].replace("v", "r"), text)
+
+
 def for_the_host(text, entry, threads, processor):
     parameters = re.search(rf"@{entry}\((.*)\) ", text)[1]
     text = name_unscaled_products(text.replace(f"@{entry}(", "@despina.kernel("))
     text = re.sub(r'^target .*|amdgpu_kernel |"target-\w+"="[^"]*"', "", text, flags=re.MULTILINE)
-    text = re.sub(r'syncscope\("\w+"\) |, !dbg !\d+', "", text).replace('"=v,0"', '"=r,0"')
+    text = re.sub(r'syncscope\("\w+"\) |, !dbg !\d+', "", without_assembly(text))
     declaration = rf"^declare .*?({TYPE}) @({REPLACED})\((.*)\).*"
     text = re.sub(declaration, forwarder, text, flags=re.MULTILINE)
     text = re.sub(f"@({REPLACED})", r"@host.\1", text)

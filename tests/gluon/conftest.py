@@ -1,6 +1,7 @@
 import pytest
 
 from despina import devices
+from despina.gluon import GluonJITFunction
 
 
 @pytest.fixture
@@ -17,3 +18,16 @@ def hopper(ampere):
     if devices.target_of(devices.HOST).arch != 90:
         pytest.skip("needs sm_90")
     return ampere
+
+
+@pytest.fixture(params=["simulated", "emulated"])
+def both_ways(request, device, monkeypatch):
+    """Runs a test for AMD's GPUs once more, with the emitted LLVM IR in the simulator's place."""
+    if request.param == "emulated":
+        from tests.emit.amd_emulator import emulate_when_loading
+
+        emulate_when_loading(monkeypatch)
+    # A kernel that is loaded already would keep its way.
+    for function in vars(request.module).values():
+        if isinstance(function, GluonJITFunction):
+            function.device_caches.clear()

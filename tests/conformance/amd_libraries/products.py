@@ -1,6 +1,5 @@
 """Quantised products, and whole layers of experts."""
 
-import inspect
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,6 +11,7 @@ from tests.conformance.amd_libraries.sources import Problem, module
 OPS = "sglang.kernels.ops"
 EXPERTS = 256
 MODEL_WIDTH = 6144
+SCALES = {"low": 119, "high": 122}
 
 
 def int4_weights(split):
@@ -26,75 +26,61 @@ def int4_weights(split):
 def grouped(is_nvfp4):
     library = module(f"{OPS}.moe.inkling2_experts_gluon")
     elements, scales, weights = (nvfp4 if is_nvfp4 else mxfp8)(2, 64, 512)
-    x, result = normal(20, 512), torch.zeros(20, 64)
+    x = normal(20, 512, dtype=torch.float16 if is_nvfp4 else torch.bfloat16)
+    result = torch.zeros(20, 64)
     route = SimpleNamespace(
         offsets=integers([0, 3, 20]),
         dst2src=integers(range(20)),
         schedule=integers([0, 1, 1 << 16 | 1, -1]),
     )
     scales = library.mfma_order_scales(scales.view(FP8) if is_nvfp4 else scales)
-    library.grouped_gemm(x, library.mfma_order_weights(elements), scales, result, route, 20, 0, 1, 4)
+    library.grouped_gemm(x, library.mfma_order_weights(elements), scales, result, route, 20, 1, 1, 4)
     return result, lambda: torch.cat([x[:3].float() @ weights[0].T, x[3:].float() @ weights[1].T])
 
 
 def layer_of_experts(width, inner):
-    """As SGLang's reference takes it. Its router is exact, and favours a few experts."""
+    """As SGLang's reference takes it. Its router is exact, and only a few experts are ever chosen,
+    so the others' weights take no memory."""
     packing = module("sglang.srt.layers.moe.glm_mxfp4_gluon")
-    raw, packed = [], []
+    favoured = torch.randperm(EXPERTS)[:11].tolist()
+    layer = SimpleNamespace(raw=[], weights=[], expert_start=0, local_experts=EXPERTS, shared=True)
     for rows, depth in (2 * inner, width), (width, inner):
-        pairs = random_bytes(EXPERTS + 1, rows, depth // 2)
-        scales = random_bytes(EXPERTS + 1, rows, depth // 32, low=119, high=122)
-        raw += [pairs, scales]
-        packed += [packing._pack_weight(pairs), packing._pack_scale(scales)]
-    router = torch.eye(width)[torch.randperm(width)[:EXPERTS]].bfloat16()
-    bias = (torch.randperm(EXPERTS) < 11).bfloat16()
-    return SimpleNamespace(
-        raw=raw, packed=packed, router=router, bias=bias, expert_start=0, local_experts=EXPERTS, shared=True
-    )
-
-
-def unwritten_layer(width, inner):
-    shapes = (2 * inner, width // 2), (2 * inner, width // 32), (width, inner // 2), (width, inner // 32)
-    packed = [torch.empty(EXPERTS + 1, *shape, dtype=torch.uint8) for shape in shapes]
-    return SimpleNamespace(packed=packed, router=normal(EXPERTS, width), bias=normal(EXPERTS))
+        for share, pack, bounds in (2, packing._pack_weight, {}), (32, packing._pack_scale, SCALES):
+            raw = {at: random_bytes(rows, depth // share, **bounds) for at in [*favoured, -1]}
+            packed = torch.empty(EXPERTS + 1, rows, depth // share, dtype=torch.uint8)
+            for at, weights in raw.items():
+                packed[at] = pack(weights[None])[0]
+            layer.raw.append(raw)
+            layer.weights.append(packed)
+    layer.router = torch.nn.functional.one_hot(torch.randperm(width)[:EXPERTS], width).bfloat16()
+    layer.bias = torch.zeros(EXPERTS).index_fill(0, torch.tensor(favoured), 1).bfloat16()
+    return layer
 
 
 def experts(family, tokens, width):
-    inner = 512 if family.startswith("tp4") else 256
-    if width == MODEL_WIDTH:
-        layer, x = unwritten_layer(width, inner), torch.empty(tokens, width, dtype=torch.bfloat16)
-    else:
-        layer, x = layer_of_experts(width, inner), normal(tokens, width) / 4
-    layer.tokens = x
+    layer = layer_of_experts(width, 512 if family.startswith("tp4") else 256)
+    layer.tokens = (normal(37, width) / 4).repeat(tokens // 37 + 1, 1)[:tokens]
     run = module(f"{OPS}.moe.gluon_moe_gfx950.fused_moe_{family}").fused_moe
-    choices = {"fuse_shared_expert": True}
-    if "fuse_shared_expert" not in inspect.signature(run).parameters:
-        choices = {}
+    choices = {"fuse_shared_expert": True} if family.startswith("tp4") else {}
     reference = module("sglang.test.kernels.gluon_moe_reference").GluonMoeFixture.reference
-    result = run(x, layer.router, layer.bias, *layer.packed, **choices)
+    result = run(layer.tokens, layer.router, layer.bias, *layer.weights, **choices)
     return result, partial(reference, layer, routed_scaling_factor=2.5)
 
 
-#: The counts of tokens to compile for, which between them launch every kernel.
+#: For each file, the tokens and widths to simulate, and the tokens to compile for at the model's.
 FAMILIES = {
-    "tp4_m1_16": (2, 7),
-    "tp4_m32_64": (64,),
-    "tp4_m128_4192": (2048,),
-    "tp4_m4193_16768_shared": (8192,),
-    "tp8_m1_16": (1, 2, 4, 16),
-    "tp8_m1_16_mtp": (2, 10),
-    "tp8_m32_128": (32,),
-    "tp8_m32_256_mtp": (128,),
-    "tp8_m256": (256,),
-    "tp8_m1024_4192": (2048,),
-    "tp8_m1024_4192_mtp": (1024,),
-    "tp8_m4193_16768": (8192,),
-}
-#: Narrower layers that each family can take, as tokens and width.
-SIMULATED = {
-    "tp4_m1_16": ((7, 2048),),
-    "tp4_m32_64": ((20, 1024),),
-    "tp8_m32_128": ((20, 512),),
+    "tp4_m1_16": ([(2, 3072), (7, 2048)], [16]),
+    "tp4_m32_64": ([(20, 1536)], [64]),
+    "tp4_m128_4192": ([(70, 512)], [2048]),
+    "tp4_m4193_16768_shared": ([(70, 512)], [8192]),
+    "tp8_m1_16": ([(1, 6144), (2, 6144), (3, 6144), (4, 6144), (9, 6144), (12, 6144)], [8]),
+    "tp8_m1_16_mtp": ([(2, 6144), (3, 6144), (10, 3072)], []),
+    "tp8_m32_128": ([(20, 512)], [128]),
+    "tp8_m32_256_mtp": ([(20, 2048)], [256]),
+    "tp8_m256": ([(20, 3072)], [256]),
+    "tp8_m1024_4192": ([(70, 512)], [2048]),
+    "tp8_m1024_4192_mtp": ([(1024, 512)], [4096]),
+    "tp8_m4193_16768": ([(4193, 256)], [8192]),
 }
 
 PROBLEMS = {
@@ -103,9 +89,11 @@ PROBLEMS = {
     "grouped/nvfp4": Problem(partial(grouped, True), 1e-5),
     "grouped/mxfp8": Problem(partial(grouped, False), 1e-5),
 }
-for family, counts in FAMILIES.items():
-    for tokens, width in SIMULATED.get(family, ()):
+for family, (simulated, compiled) in FAMILIES.items():
+    for tokens, width in simulated:
+        solve = partial(experts, family, tokens, width)
         # A rounding of bf16 can move an activation to the next number of e2m1.
-        PROBLEMS[f"experts/{family}/{tokens}x{width}"] = Problem(partial(experts, family, tokens, width), 2**-6)
-    for tokens in counts:
-        PROBLEMS[f"model/{family}/{tokens}"] = Problem(partial(experts, family, tokens, MODEL_WIDTH), None)
+        PROBLEMS[f"experts/{family}/{tokens}x{width}"] = Problem(solve, 2**-6)
+    for tokens in compiled:
+        solve = partial(experts, family, tokens, MODEL_WIDTH)
+        PROBLEMS[f"model/{family}/{tokens}"] = Problem(solve, None)

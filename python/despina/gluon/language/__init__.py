@@ -54,7 +54,7 @@ from despina.gluon.shared_layouts import (
     SwizzledSharedLayout,
 )
 from despina.language import core as _tiles
-from despina.language import extra
+from despina.language import extra, math
 
 thread_barrier = barrier
 fpsan = Absent("fpsan", "Triton's sanitiser of floats")

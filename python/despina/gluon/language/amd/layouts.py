@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -128,14 +129,17 @@ class AMDWMMALayout(DistributedLayout):
 
     def without_swizzle(self) -> AMDWMMALayout:
         """The nearest layout in which each bit of a wave's number selects one of an index."""
-        taken: list[tuple[int, int]] = []
+        spare = [
+            [1 << bit if each == axis else 0 for each in range(self.rank)]
+            for axis, steps in enumerate(zip(*self.warp_bases, strict=True))
+            for bit in range(max(steps).bit_length())
+        ]
         bases = []
         for basis in self.warp_bases:
-            bits = [(a, 1 << b) for a, step in enumerate(basis) for b in range(step.bit_length())]
-            free = [(a, bit) for a, bit in bits if basis[a] & bit and (a, bit) not in taken]
-            taken += free[-1:]
-            bases.append([dict(free[-1:]).get(axis, 0) for axis in range(self.rank)])
-        return replace(self, warp_bases=bases, reg_bases=[])
+            shared = [bit for bit in spare if any(map(operator.and_, bit, basis))]
+            bases.append(shared[-1] if shared else [0] * self.rank)
+            spare = [bit for bit in spare if bit != bases[-1]]
+        return replace(self, warp_bases=bases, reg_bases=spare)
 
     def _start(self) -> Tiling:
         _require_matrices(self)
