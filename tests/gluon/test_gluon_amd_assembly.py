@@ -46,7 +46,9 @@ def test_a_scalar_result(both_ways):
 def swapping(x, y):
     at = gl.arange(0, 256, gl.BlockedLayout([2], [64], [1], [0]))
     types: gl.constexpr = (gl.int8, gl.int8)
-    a, b = gl.inline_asm_elementwise("", "=v,=v,1,0", [gl.load(x + at), gl.load(y + at)], types, False, 1)
+    a, b = gl.inline_asm_elementwise(
+        "", "=v,=v,1,0", [gl.load(x + at), gl.load(y + at)], types, False, 1
+    )
     gl.store(x + at, a)
     gl.store(y + at, b)
 
@@ -64,14 +66,20 @@ def test_tied_bytes_and_two_results(both_ways):
         (f"v_mov_b32_dpp $0, $1 row_half_mirror {ALL_ROWS} ; a comment", A[LANES ^ 7]),
         ("v_mov_b32_dpp $0, $1 row_ror:3", np.roll(A.reshape(4, 16), 3, 1).ravel()),
         ("v_mov_b32 $0, $2\nv_mov_b32_dpp $0, $1 row_shr:1", np.where(LANES % 16, A[LANES - 1], B)),
-        ("v_add_u32_dpp $0, $1, $2 row_shl:15 bound_ctrl:1", np.where(LANES % 16, 0, A[LANES | 15]) + B),
+        (
+            "v_add_u32_dpp $0, $1, $2 row_shl:15 bound_ctrl:1",
+            np.where(LANES % 16, 0, A[LANES | 15]) + B,
+        ),
         ("ds_bpermute_b32 $0, $1, $2\ns_waitcnt lgkmcnt(0)", B[A // 4 % 64]),
         ("v_mbcnt_lo_u32_b32 $0, -1, 0\nv_mbcnt_hi_u32_b32 $0, -1, $0", LANES),
         ("v_bcnt_u32_b32 $0, $1, 2", [int(word).bit_count() + 2 for word in A]),
         ("v_ffbl_b32 $0, 0", [2**32 - 1] * 64),
         ("v_lshrrev_b32 $0, $2, $1", A >> B % 32),
         ("v_pack_b32_f16 $0, $1, $2 op_sel:[1,0,0]", A >> 16 | B << 16),
-        ("v_mov_b32 $0, 0xd0c0908\nv_perm_b32 $0, $1, $2, $0", 0xFF000000 + (B >> 31) * 0xFF00 + (B >> 15 & 1) * 0xFF),
+        (
+            "v_mov_b32 $0, 0xd0c0908\nv_perm_b32 $0, $1, $2, $0",
+            0xFF000000 + (B >> 31) * 0xFF00 + (B >> 15 & 1) * 0xFF,
+        ),
     ],
 )
 def test_instructions(device, code, expected):

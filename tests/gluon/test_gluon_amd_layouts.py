@@ -28,8 +28,16 @@ def owners(out, LAYOUT: gl.constexpr, CODE: gl.constexpr):
     [
         ("gfx942", MFMA_32, lambda i, j: i // 4 % 2 * 32 + j),
         ("gfx942", gl.DotOperandLayout(0, MFMA_32, 4), lambda i, k: k // 4 % 2 * 32 + i),
-        ("gfx950", AMDMFMALayout(4, [16, 16, 32], True, [1, 1]), lambda i, j: j // 4 % 4 * 16 + i % 16),
-        ("gfx90a", AMDMFMALayout(2, [16, 16, 4], False, [1, 1], 64), lambda i, j: i % 4 * 16 + j % 16),
+        (
+            "gfx950",
+            AMDMFMALayout(4, [16, 16, 32], True, [1, 1]),
+            lambda i, j: j // 4 % 4 * 16 + i % 16,
+        ),
+        (
+            "gfx90a",
+            AMDMFMALayout(2, [16, 16, 4], False, [1, 1], 64),
+            lambda i, j: i % 4 * 16 + j % 16,
+        ),
         ("gfx1100", AMDWMMALayout(1, False, []), lambda i, j: i % 2 * 16 + j % 16),
         ("gfx1201", AMDWMMALayout(2, False, []), lambda i, j: i // 8 % 2 * 16 + j % 16),
     ],
@@ -143,7 +151,9 @@ def test_scales_and_padding_beside_triton(theirs):
         scales = cdna4.get_mfma_scale_layout(operand, [1 << draw.randrange(n) for n in (9, 6)])
         shape = [32 << draw.randrange(5) for _ in range(2)]
         dtype = draw.choice([language.float16, language.uint8])
-        padded = cdna4.compute_efficient_padded_shared_layout(operand, shape, dtype, draw.random() < 0.5)
+        padded = cdna4.compute_efficient_padded_shared_layout(
+            operand, shape, dtype, draw.random() < 0.5
+        )
         return bases_of(scales), padded and (padded.interval_padding_pairs, padded.offset_bases)
 
     for seed in range(300):

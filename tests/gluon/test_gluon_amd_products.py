@@ -28,7 +28,9 @@ def write(x, tile):
 
 
 @gluon.jit
-def product(a, b, c, SHAPES: gl.constexpr, SUMS: gl.constexpr, WIDTH: gl.constexpr, F: gl.constexpr):
+def product(
+    a, b, c, SHAPES: gl.constexpr, SUMS: gl.constexpr, WIDTH: gl.constexpr, F: gl.constexpr
+):
     left = read(a, SHAPES[0], gl.DotOperandLayout(0, SUMS, WIDTH))
     right = read(b, SHAPES[1], gl.DotOperandLayout(1, SUMS, WIDTH))
     write(c, F(left, right, read(c, SHAPES[2], SUMS)))
@@ -70,7 +72,9 @@ def test_every_type_in_random_layouts(device, dtype):
         warps, tiles = ([1 << int(bits) for bits in random.integers(0, 2, 2)] for _ in range(2))
         transposed = size == [64, 4] or (size != [4, 64] and random.random() < 0.5)
         bits = 64 if dtype == "f8" and size == 16 else 32
-        layout = mfma_layout(size, depth, transposed, warps, tiles_per_warp=tiles, element_bitwidth=bits)
+        layout = mfma_layout(
+            size, depth, transposed, warps, tiles_per_warp=tiles, element_bitwidth=bits
+        )
         check_product(cdna3.mfma, layout, width // 2, dtype, m, n, k, warps[0] * warps[1])
 
 
@@ -109,7 +113,9 @@ def test_wmma_in_other_layouts(device, transposed, dtype, warps, registers, size
 
 
 @gluon.jit
-def scaled(a, a_scale, b, b_scale, c, SHAPES: gl.constexpr, SUMS: gl.constexpr, FORMATS: gl.constexpr):
+def scaled(
+    a, a_scale, b, b_scale, c, SHAPES: gl.constexpr, SUMS: gl.constexpr, FORMATS: gl.constexpr
+):
     A: gl.constexpr = gl.DotOperandLayout(0, SUMS, 16)
     B: gl.constexpr = gl.DotOperandLayout(1, SUMS, 16)
     if a_scale is not None:
@@ -136,7 +142,9 @@ def check_scaled(formats, size, transposed, k, scales_left=True, batch=()):
     a, a_scale, left, left_powers = microscaled(formats[0], (*batch, 32, k), 1)
     b, b_scale, right, right_powers = microscaled(formats[1], (*batch, 64, k), 2)
     b, c = b.swapaxes(-1, -2).copy(), numbers(*batch, 32, 64)
-    expected = (left * left_powers if scales_left else left) @ (right * right_powers).swapaxes(-1, -2) + c
+    expected = (left * left_powers if scales_left else left) @ (right * right_powers).swapaxes(
+        -1, -2
+    ) + c
     shapes = tuple(each.shape for each in (a, a_scale, b, b_scale, c))
     layout = mfma_layout(size, 2048 // size, transposed, (*batch, 1, 1) if batch else (1, 2))
     a_scale = a_scale if scales_left else None
@@ -154,7 +162,9 @@ def test_scaled_factors_of_two_widths(both_ways, formats, size, transposed):
 
 @on("gfx950")
 @pytest.mark.parametrize("formats", [("e2m1", "e2m1"), ("e4m3", "e5m2"), ("e4m3", "e2m1")])
-@pytest.mark.parametrize(("size", "transposed", "k"), [(16, False, 32), (16, True, 64), (32, True, 256)])
+@pytest.mark.parametrize(
+    ("size", "transposed", "k"), [(16, False, 32), (16, True, 64), (32, True, 256)]
+)
 def test_scaled_products(device, formats, size, transposed, k):
     check_scaled(formats, size, transposed, k, scales_left=k != 64)
 
@@ -177,7 +187,11 @@ def converting(x, scales, out, SHAPES: gl.constexpr, AXIS: gl.constexpr, TO: gl.
 
 
 def converted(x, scales, like, axis, to):
-    x, scales, out = np.ascontiguousarray(x), np.ascontiguousarray(scales), np.zeros_like(like, order="C")
+    x, scales, out = (
+        np.ascontiguousarray(x),
+        np.ascontiguousarray(scales),
+        np.zeros_like(like, order="C"),
+    )
     converting[(1,)](x, scales, out, (x.shape, scales.shape), axis, to, num_warps=2)
     return out
 
@@ -187,7 +201,9 @@ def converted(x, scales, like, axis, to):
 def test_pairs_are_scaled_up(device, axis):
     pairs, scales, values, _ = microscaled("e2m1", (16, 128), 3)
     scales[0] = 0, 1, 250, 255
-    expected = (values * np.where(scales == 255, np.nan, np.exp2(scales - 127.0)).repeat(32, 1)).astype(BF16)
+    expected = (
+        values * np.where(scales == 255, np.nan, np.exp2(scales - 127.0)).repeat(32, 1)
+    ).astype(BF16)
     turn = np.transpose if axis == 0 else np.asarray
     result = converted(turn(pairs), turn(scales), turn(expected), axis, "pairs up")
     np.testing.assert_array_equal(turn(result).astype("f4"), expected.astype("f4"))
@@ -244,7 +260,9 @@ def staged(a, b, c, SUMS: gl.constexpr, SHARED: gl.constexpr, WIDTH: gl.constexp
 
 
 @on("gfx950")
-@pytest.mark.parametrize(("dtype", "padding", "transposes"), [("f2", 16, True), ("i1", 8, True), ("f2", 2, False)])
+@pytest.mark.parametrize(
+    ("dtype", "padding", "transposes"), [("f2", 16, True), ("i1", 8, True), ("f2", 2, False)]
+)
 def test_reads_transpose_where_padding_keeps_them_aligned(device, dtype, padding, transposes):
     a, b = numbers(32, 64, dtype=dtype), numbers(64, 64, dtype=dtype, seed=1)
     c = np.zeros((32, 64), "f4" if dtype == "f2" else "i4")

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import sys
 import typing
-import typing
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from math import prod

@@ -18,7 +18,9 @@ def attended(q, k, v, scale, bias=0.0, sink=None):
     k, v = (each.float().repeat_interleave(len(q) // each.shape[1], 1) for each in (k, v))
     scores = torch.einsum("hd,khd->hk", q.float(), k) * scale + bias
     if sink is not None:
-        return torch.einsum("hk,khd->hd", torch.cat([scores, sink[:, None]], 1).softmax(1)[:, :-1], v)
+        return torch.einsum(
+            "hk,khd->hd", torch.cat([scores, sink[:, None]], 1).softmax(1)[:, :-1], v
+        )
     return torch.einsum("hk,khd->hd", scores.softmax(1), v)
 
 
@@ -103,7 +105,9 @@ def sparse_pairs(quantises=""):
         *(128**-0.5, 1.0, 1.0, quantises),
     )
     queries = zip(q, chosen, places, strict=True)
-    return rescaled(result), lambda: torch.stack([in_blocks(x, k, v, b, at + 1) for x, b, at in queries])
+    return rescaled(result), lambda: torch.stack(
+        [in_blocks(x, k, v, b, at + 1) for x, b, at in queries]
+    )
 
 
 def sparse_decoding(chosen, quantises=""):

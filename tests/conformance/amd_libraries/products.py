@@ -19,7 +19,9 @@ def int4_weights(split):
     x = normal(5, 1024)
     words, scales = library.quantize_w4a16(torch.randn(256, 1024))
     shifts = torch.tensor([4 * (j // 2) + 16 * (j % 2) for j in range(8)])
-    weights = ((words[..., None] >> shifts & 15) - 8).flatten(1) * scales.float().repeat_interleave(128, 1)
+    weights = ((words[..., None] >> shifts & 15) - 8).flatten(1) * scales.float().repeat_interleave(
+        128, 1
+    )
     return library.w4a16_small_m_gemm(x, words, scales, split=split), lambda: x.float() @ weights.T
 
 
@@ -34,7 +36,9 @@ def grouped(is_nvfp4):
         schedule=integers([0, 1, 1 << 16 | 1, -1]),
     )
     scales = library.mfma_order_scales(scales.view(FP8) if is_nvfp4 else scales)
-    library.grouped_gemm(x, library.mfma_order_weights(elements), scales, result, route, 20, 1, 1, 4)
+    library.grouped_gemm(
+        x, library.mfma_order_weights(elements), scales, result, route, 20, 1, 1, 4
+    )
     return result, lambda: torch.cat([x[:3].float() @ weights[0].T, x[3:].float() @ weights[1].T])
 
 

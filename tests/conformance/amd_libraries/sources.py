@@ -42,7 +42,9 @@ def stand_ins():
     return {
         "vllm.triton_utils": languages | {"aggregate": gluon.aggregate},
         "sglang.kernels.arch": {"current_arch": lambda: card},
-        "sglang.srt.utils": dict.fromkeys(("use_gfx115_kernels", "is_gfx95_supported"), lambda: True),
+        "sglang.srt.utils": dict.fromkeys(
+            ("use_gfx115_kernels", "is_gfx95_supported"), lambda: True
+        ),
         "sglang.srt.runtime_context": {"get_platform": lambda: types.SimpleNamespace(is_hip=True)},
         "sglang.srt.layers.moe.gluon_backend": {"GluonMoeBackend": object},
         "aiter": {"dtypes": types.SimpleNamespace(fp8=torch.float8_e4m3fnuz)},

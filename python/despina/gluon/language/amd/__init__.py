@@ -7,4 +7,16 @@ from despina.gluon.language.amd.slicing import slice
 
 gfx1250 = cdna5
 
-__all__ = ["AMDMFMALayout", "AMDWMMALayout", "cdna3", "cdna4", "cdna5", "gfx1250", "hint", "rdna3", "rdna4", "slice", "warp_pipeline_stage"]
+__all__ = [
+    "AMDMFMALayout",
+    "AMDWMMALayout",
+    "cdna3",
+    "cdna4",
+    "cdna5",
+    "gfx1250",
+    "hint",
+    "rdna3",
+    "rdna4",
+    "slice",
+    "warp_pipeline_stage",
+]

@@ -57,7 +57,9 @@ def _copy(name: str, dest: Any, pointer: Any, mask: Any, other: Any, skips: bool
     build.add("copy.async", operands, [0, 1, masking], [view])
     if other is not None:
         values = build.broadcast_to(other.to(dest.dtype, bitcast=True), dest.shape)
-        line = build.reshape(build.arange(0, dest.shape[0]), [dest.shape[0]] + [1] * (dest.rank - 1))
+        line = build.reshape(
+            build.arange(0, dest.shape[0]), [dest.shape[0]] + [1] * (dest.rank - 1)
+        )
         rows = build.held(build.broadcast_to(line, dest.shape), layout)
         dest._scatter("store", values, rows, 0, ~mask)
 

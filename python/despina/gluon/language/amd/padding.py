@@ -22,7 +22,7 @@ _MOST_STAGGERED = 16
 
 
 def _order_of_lines(lines: int, staggered: int, in_copy: int) -> list[int]:
-    """The line that each bit of a place adds: first those of one copy, which lie `staggered` apart."""
+    """The line that each bit of a place adds. Those of one copy are first, `staggered` apart."""
     steps = [1 << bit for bit in range(log2(max(lines, staggered * in_copy)))]
     first, last = log2(staggered), log2(staggered * in_copy)
     return steps[first:last] + steps[:first] + steps[last:]
