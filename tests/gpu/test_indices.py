@@ -265,3 +265,26 @@ def test_rows_whose_sums_wrap_back_into_range(device, by_scan):
     is_summed = by_scan | (np.arange(128) < 64)
     rows = [np.where(is_summed, small[:128] + each, np.arange(128)) for each in small[128:]]
     np.testing.assert_array_equal(out, sum(product(a[each], a[:64]) for each in rows))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+@pytest.mark.parametrize("divisor", [1, 2, 3, 7, 641, 65537, 2**31 - 1, -(2**31), -2, -7])
+def test_a_divisor_that_a_loop_does_not_change(device, divisor, dtype):
+    @despina.jit
+    def divide(x, divisors, quotients, remainders, rows):
+        by = tl.load(divisors)
+        for row in range(rows):
+            i = row * 64 + tl.arange(0, 64)
+            dividends = tl.load(x + i)
+            tl.store(quotients + i, dividends // by)
+            tl.store(remainders + i, dividends % by)
+
+    by = np.array([divisor]).astype(dtype)
+    ends = [end // int(by[0]) * int(by[0]) for end in (0, 2**31, -(2**31), 2**32)]
+    near = [end + step for end in ends + [2**31, divisor] for step in (-1, 0, 1)]
+    x = np.append(near, np.random.default_rng(0).integers(0, 2**32, 128 - len(near))).astype(dtype)
+    quotients, remainders = np.zeros_like(x), np.zeros_like(x)
+    divide[(1,)](x, by, quotients, remainders, 2)
+    expected = np.fmod(x.astype(np.int64), by.astype(np.int64))
+    np.testing.assert_array_equal(remainders, expected)
+    np.testing.assert_array_equal(quotients, (x - expected) // by.astype(np.int64))

@@ -26,7 +26,12 @@ class Divider {
     }
     if (scalar == Scalar::I64 && x.range.lies_in(kNarrowIndices)) return in_32_bits(x, d);
     is_signed_ &= !x.range.is_non_negative() || !d.range.is_non_negative();
-    if (!d.range.is_single() || d.range.low <= 1) return by_hardware(x.value, d.value);
+    if (!d.range.is_single() || d.range.low <= 1) {
+      const bool is_steady =
+          out_.invariant_depth({&d.value, 1}) < out_.invariant_depth({&x.value, 1});
+      return is_steady && scalar == Scalar::I32 ? by_reciprocal(x, d)
+                                                : by_hardware(x.value, d.value);
+    }
     if (bit_width(scalar) >= 32) return by_constant(x, d.range.low);
     x.value = out_.cast(is_signed_ ? Opcode::SExt : Opcode::ZExt, x.value, Scalar::I32);
     if (!is_signed_) x.range = kNarrowIndices;
@@ -39,6 +44,28 @@ class Divider {
   Value by_hardware(Value x, Value d) {
     if (wants_remainder_) return out_.binary(is_signed_ ? Opcode::RemS : Opcode::RemU, x, d);
     return out_.binary(is_signed_ ? Opcode::DivS : Opcode::DivU, x, d);
+  }
+
+  /// For a divisor that a loop does not change, whose reciprocal ptxas may find anew each time.
+  /// This one is short by at most 1 in 2^32, so the quotient is short by at most 1.
+  Value by_reciprocal(Bounded x, Bounded d) {
+    const auto has_sign = [&](Bounded n) { return is_signed_ && !n.range.is_non_negative(); };
+    const auto size_of = [&](Bounded n) {
+      return has_sign(n) ? out_.make(Opcode::Abs, Scalar::I32, {n.value}) : n.value;
+    };
+    const Value dividend = size_of(x);
+    const Value divisor = size_of(d);
+    const Value reciprocal = out_.binary(Opcode::DivU, out_.i32(-1), divisor);
+    const Value guess = out_.binary(Opcode::MulHiU, dividend, reciprocal);
+    const Value rest = out_.binary(Opcode::Sub, dividend, out_.binary(Opcode::Mul, guess, divisor));
+    const Value is_short = out_.compare(Predicate::GeU, rest, divisor);
+    if (wants_remainder_) {
+      const Value size = out_.select(is_short, out_.binary(Opcode::Sub, rest, divisor), rest);
+      return has_sign(x) ? with_sign_of(x.value, size) : size;
+    }
+    const Value size = out_.select(is_short, out_.binary(Opcode::Add, guess, 1), guess);
+    if (!has_sign(x) && !has_sign(d)) return size;
+    return with_sign_of(out_.binary(Opcode::Xor, x.value, d.value), size);
   }
 
   /// All divisors beyond the dividend's range give one result, so the least may stand for them.
