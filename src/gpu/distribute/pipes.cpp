@@ -112,21 +112,30 @@ class AsyncWriter {
     return {values_.buffer(mbarriers), first * kMbarrierBytes};
   }
 
+  /// In one branch, since ptxas would give each predicated instruction its own, and a fence.
   void by_first_thread(Opcode code, int64_t first, int64_t count, const Attributes& more) const {
-    const Value is_first = out_.compare(Predicate::Eq, thread(), 0);
-    for (int64_t i = first; i < first + count; ++i) {
-      Attributes attributes = place(op_.operands[0], i);
-      append(attributes, more);
-      out_.effect(code, {address(op_.operands[0], out_.i32(0)), is_first}, std::move(attributes));
-    }
+    const Value base = address(op_.operands[0], out_.i32(0));
+    out_.when(out_.compare(Predicate::Eq, thread(), 0), [&] {
+      for (int64_t i = first; i < first + count; ++i) {
+        Attributes attributes = place(op_.operands[0], i);
+        append(attributes, more);
+        out_.effect(code, {base, out_.boolean(true)}, std::move(attributes));
+      }
+    });
   }
 
   void initialise() const {
     by_first_thread(Opcode::MbarInit, op_.attribute(0), op_.attribute(1), {op_.attribute(2)});
   }
 
+  /// Unlike their initialising, this is one instruction for many lanes.
   void invalidate() const {
-    by_first_thread(Opcode::MbarInvalidate, 0, stages_of(op_.operands[0]), {});
+    const Value mbarriers = op_.operands[0];
+    const Value own = address(mbarriers, thread());
+    for (int first = 0; first < stages_of(mbarriers); first += out_.block.threads()) {
+      const Value has_one = out_.compare(Predicate::Lt, thread(), stages_of(mbarriers) - first);
+      out_.effect(Opcode::MbarInvalidate, {own, has_one}, place(mbarriers, first));
+    }
   }
 
   void arrive(Value mbarriers, Value index, int64_t first, Value condition) const {
