@@ -51,6 +51,7 @@ class Variant:
     num_stages: int = 3
     persistent: bool | None = None
     few_programs: bool | None = None
+    split_programs: bool | None = None
     adjust_warps: bool = True
 
     @property
@@ -95,7 +96,10 @@ def variants_of(program: Program, devices: Sequence[str]) -> list[Variant]:
     # Most random grids are small, and most tiles so small that few warps would be left.
     fitted = {
         name: replace(
-            variant, few_programs=choose([True, False]), adjust_warps=choose([True, False])
+            variant,
+            few_programs=choose([True, False]),
+            adjust_warps=choose([True, False]),
+            split_programs=choose([True, False]),
         )
         for name, variant in drawn.items()
     }

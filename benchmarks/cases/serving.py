@@ -91,6 +91,11 @@ CASES = [
         blocks((64, 64, 64, 4, 3), (64, 64, 64, 4, 12)),
     ),
     Case(
+        "narrow_grid", "matmul.matmul", "serving", matmul,
+        (16, 4096, 14336, "bf16", "nt"), (16, 128, 320, "bf16", "nt"),
+        blocks((16, 128, 64, 4, 4), (64, 128, 128, 4, 3)),
+    ),
+    Case(
         "few_sequences", "attention.paged_decode", "serving", paged_decode,
         (8, 8, 8192, False), (1, 2, 256), [{"BLOCK_N": 64}, {"BLOCK_N": 64, "num_stages": 7}],
     ),

@@ -26,6 +26,9 @@ struct Options {
   bool adjust_warps = false;
   /// Whether to plan for a grid of few programs. Any grid gives the same bits either way.
   bool few_programs = false;
+  /// Whether two blocks may share each program's work, which suits a grid that leaves half of the
+  /// GPU idle. The bits stay the same. It takes `tensor_maps`.
+  bool split_programs = false;
   /// Whether the launch also checks that the loads of products lie near their arguments, so that an
   /// AMD GPU can address them in 32 bits. It takes `tensor_maps`.
   bool near_loads = false;

@@ -37,10 +37,41 @@ bool waits_for_loads(const ir::Region& body) {
   return loads && needs_result;
 }
 
+/// A reduction's order follows its layout, and so the size of its tile. The rest would happen
+/// twice.
+bool needs_whole_program(const ir::Op& op) {
+  switch (op.code) {
+    case Opcode::Reduce:
+    case Opcode::Scan:
+    case Opcode::While:
+    case Opcode::InlineAsm: return true;
+    case Opcode::Store:
+    case Opcode::Assume:
+    case Opcode::Exit: return false;
+    default: return !has(op.code, ir::Control) && ir::has_effects(op);
+  }
+}
+
 }  // namespace
+
+bool may_be_split(const ir::Function& function) {
+  bool multiplies = false;
+  bool is_hindered = function.level() != ir::Level::Tile;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    is_hindered |= needs_whole_program(op);
+    if (op.code != Opcode::For) return;
+    ir::walk(op.regions[0], [&](const ir::Op& inner) {
+      multiplies |= inner.code == Opcode::Dot;
+      // One half's store might land after the other's next.
+      is_hindered |= inner.code == Opcode::Store;
+    });
+  });
+  return multiplies && !is_hindered;
+}
 
 Effects effects_of(const ir::Function& function) {
   Effects effects;
+  effects.may_be_split = may_be_split(function);
   std::vector<AddressUse> uses(function.types.size());
   ir::walk(function.body, [&](const ir::Op& op) {
     const bool is_atomic = op.code == Opcode::Atomic || op.code == Opcode::AtomicCas;

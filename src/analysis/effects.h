@@ -19,10 +19,15 @@ struct Effects {
   bool reaches_elsewhere = false;
   /// A loop waits for its loads, which a grid of few programs does not hide.
   bool minds_grid = false;
+  /// It has a loop of products, and nothing that rules out splitting its programs at a glance.
+  bool may_be_split = false;
   /// The operations that write, in the kernel's text.
   int write_count = 0;
   OffsetBounds offsets;
 };
+
+/// As Effects::may_be_split.
+bool may_be_split(const ir::Function& function);
 
 /// Traces the address of every access in Tile IR back to the parameters.
 Effects effects_of(const ir::Function& function);

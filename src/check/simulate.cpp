@@ -70,6 +70,7 @@ std::vector<ir::TensorMap::Geometry> complete(const ir::Function& function, Host
                                               std::vector<uint64_t>& words) {
   alignas(16) static const std::array<char, 16> kAnchor{};
   const uint64_t anchor = function.anchor >= 0 ? reinterpret_cast<uintptr_t>(kAnchor.data()) : 0;
+  if (function.is_split) ir::double_grid(launch);
   ir::add_hidden_arguments(launch, anchor, function.is_persistent ? kSimulatedMultiprocessors : 0,
                            words);
   ensure(words.size() == function.body.arguments.size(), "wrong number of arguments");

@@ -17,6 +17,7 @@ struct Variant {
   std::vector<uint32_t> overlapping;
   bool wide_offsets = false;
   bool few_programs = false;
+  bool split_programs = false;
   bool without_tensor_maps = false;
 
   friend bool operator==(const Variant&, const Variant&) = default;

@@ -8,6 +8,7 @@
 
 #include "gpu/buffers.h"
 #include "gpu/canonicalise/canonicalise.h"
+#include "gpu/canonicalise/halving.h"
 #include "gpu/distribute/distribute.h"
 #include "gpu/finalise/finalise.h"
 #include "gpu/forms.h"
@@ -48,6 +49,7 @@ constexpr Pass kPreparing[] = {
     {"peel_first_iterations", peel_first_iterations, Form::Dots},
     {"simplify_remainders", simplify_remainders, Form::Dots},
     {"shrink_repeated_loads", shrink_repeated_loads, Form::Dots},
+    {"drop_masked_choices", drop_masked_choices, Form::Dots},
     {"fuse_shared_products", fuse_shared_products, Form::Dots},
     {"sink_scales", sink_scales, Form::Dots},
     {"make_scalars_tiles", make_scalars_tiles, Form::Dots},
@@ -162,9 +164,9 @@ Function schedule_best(const Function& prepared, const Context& context) {
     if (!context.options.few_programs || !contains(function->body, is_pipelined)) {
       return std::move(*function);
     }
-    Strategy deepened = strategy;
-    deepened.is_deepened = true;
-    if (std::optional<Function> deeper = runnable_by(deepened)) return std::move(*deeper);
+    for (const Strategy& other : strategies_for_few(prepared, context, strategy)) {
+      if (std::optional<Function> better = runnable_by(other)) return std::move(*better);
+    }
     // This restores its remarks.
     return scheduled_by(strategy).value_or(prepared);
   }
@@ -176,6 +178,53 @@ Context context_of(const Target& target, const Options& options, Remarks* remark
   Context context{target, options, remarks};
   context.target.tma &= options.tensor_maps;
   return context;
+}
+
+// ---- Splitting programs ----
+
+/// All that bears on the bits of each product, in the order of the text.
+std::vector<Attributes> arithmetic_of(Function tiles, Context context) {
+  context.remarks = nullptr;
+  run_all(kPreparing, tiles, context);
+  std::vector<Attributes> products;
+  walk(tiles.body, [&](const Op& op) {
+    if (!is_mma(op)) return;
+    products.push_back({op.attribute(kMmaInstruction), op.attribute(kMmaCoarseLimit),
+                        op.attribute(kMmaIsChained), attribute(tiles.scalar(op.operands[0])),
+                        MmaShape(tiles, op).k});
+  });
+  return products;
+}
+
+/// Only where it has been seen that a product's bits do not depend on its rows and columns.
+void split_programs(Function& tiles, const Context& context) {
+  if (!context.target.wgmma || !context.target.tma) return;
+  const std::vector<Halving> halvings = halvings_of(tiles, context.tuning());
+  if (halvings.empty()) return;
+  const std::vector<Attributes> usual = arithmetic_of(tiles, context);
+  for (const Halving& halving : halvings) {
+    Function half = tiles;
+    halve(half, halving);
+    if (arithmetic_of(half, context) != usual) continue;
+    tiles = std::move(half);
+    return;
+  }
+}
+
+/// A kernel with no tensor map stays whole, since another launcher might run it.
+std::optional<Function> schedule_split(Function tiles, const Context& context) {
+  split_programs(tiles, context);
+  if (!tiles.is_split) return std::nullopt;
+  after_pass("split_programs", tiles);
+  Options options = context.options;
+  options.split_programs = false;
+  Remarks remarks;
+  Function function = schedule(std::move(tiles), context.target, options, &remarks);
+  if (function.tensor_maps.empty() || shared_bytes(function) > context.target.shared_limit)
+    return std::nullopt;
+  context.remark(Location::Unknown, "programs: each is split between two blocks");
+  for (Remark& remark : remarks) context.remark(remark.location, std::move(remark.text));
+  return function;
 }
 
 // ---- Passes on their own ----
@@ -191,7 +240,8 @@ void pipeline_loops(Function& function, const Context& context) {
 }
 
 std::vector<Pass> all_passes() {
-  std::vector<Pass> passes(std::begin(kPreparing), std::end(kPreparing));
+  std::vector<Pass> passes = {{"split_programs", split_programs, Form::Tiles}};
+  std::ranges::copy(kPreparing, std::back_inserter(passes));
   passes.push_back({"pipeline_loops", pipeline_loops, Form::Mmas});
   std::ranges::copy(kScheduling, std::back_inserter(passes));
   std::ranges::copy(kArranging, std::back_inserter(passes));
@@ -217,6 +267,9 @@ Function schedule(Function tiles, const Target& target, const Options& options, 
     require_target(tiles, target);
     run_all(kArranging, tiles, context);
     return tiles;
+  }
+  if (options.split_programs && options.persistent != true) {
+    if (std::optional<Function> split = schedule_split(tiles, context)) return std::move(*split);
   }
   if (options.num_stages == 1 && runs_alone(tiles, context)) context.options.num_stages = 2;
   if (target.tensor_memory && contains(tiles.body, Opcode::Dot)) {

@@ -8,6 +8,11 @@
 
 namespace despina::ir {
 
+void double_grid(HostLaunch& launch) {
+  if (launch.grid[0] > INT32_MAX / 2) throw NeedsPlainKernel("the grid is too long to be split");
+  launch.grid[0] *= 2;
+}
+
 void add_hidden_arguments(HostLaunch& launch, uint64_t anchor, int resident,
                           std::vector<uint64_t>& words) {
   words.assign(launch.arguments.begin(), launch.arguments.end());

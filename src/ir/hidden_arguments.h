@@ -12,6 +12,9 @@
 
 namespace despina::ir {
 
+/// Makes the launch that of a function whose programs are split.
+void double_grid(HostLaunch& launch);
+
 /// Appends the anchor unless that is zero, and makes the launch that of a persistent function on at
 /// most `resident` programs unless that is. The new arguments live in `words`.
 void add_hidden_arguments(HostLaunch& launch, uint64_t anchor, int resident,

@@ -143,6 +143,7 @@ class Parser {
     if (in_.accept("registers")) function_.registers = in_.number_in<int>(in_.word());
     if (in_.accept("anchor")) function_.anchor = in_.number_in<int>(in_.word());
     function_.is_persistent = in_.accept("persistent");
+    function_.is_split = in_.accept("split");
     if (in_.accept("occupancy")) function_.least_occupancy = in_.number_in<int>(in_.word());
     if (in_.accept("raster")) function_.raster_width = in_.number_in<int>(in_.word());
     in_.expect('(');

@@ -131,6 +131,7 @@ class Printer {
     if (function_.registers != 0) field("registers", function_.registers);
     if (function_.anchor >= 0) field("anchor", function_.anchor);
     if (function_.is_persistent) text_ += " persistent";
+    if (function_.is_split) text_ += " split";
     if (function_.least_occupancy != 1) field("occupancy", function_.least_occupancy);
     if (function_.raster_width != 0) field("raster", function_.raster_width);
     text_ += " (";

@@ -163,13 +163,16 @@ void Launcher::settle_for_grid(compile::Variant& variant, std::span<const uint64
       (variant.wide_offsets && bounds.depend_on_data()) || !bounds.hold(words, grid);
   const double programs = 1.0 * grid[0] * grid[1] * grid[2];
   variant.few_programs = multiprocessors_ != 0 && programs <= kFewPrograms * multiprocessors_;
+  variant.split_programs =
+      effects_.may_be_split && variant.few_programs && 2 * programs <= multiprocessors_;
 }
 
 const Launcher::Loaded& Launcher::load(nb::handle owner, const compile::Variant& variant) {
   const auto known = std::ranges::find(loaded_, variant, &Loaded::variant);
   if (known != loaded_.end()) return *known;
-  const nb::object made = owner.attr("_load_variant")(
-      variant.overlapping, variant.wide_offsets, variant.few_programs, variant.without_tensor_maps);
+  const nb::object made =
+      owner.attr("_load_variant")(variant.overlapping, variant.wide_offsets, variant.few_programs,
+                                  variant.split_programs, variant.without_tensor_maps);
   const auto [compiled, kernel] =
       nb::cast<std::pair<nb::handle, std::shared_ptr<backend::Kernel>>>(made);
   return loaded_.emplace_back(Loaded{variant, kernel, nb::weakref(compiled)});
@@ -250,7 +253,8 @@ void bind_launcher(nb::module_& module) {
         const Arguments arguments = self.pack_all(values).value();
         compile::Variant variant = self.variant_for(arguments);
         self.settle_for_grid(variant, arguments.words, read_grid(grid));
-        return nb::make_tuple(variant.overlapping, variant.wide_offsets, variant.few_programs);
+        return nb::make_tuple(variant.overlapping, variant.wide_offsets, variant.few_programs,
+                              variant.split_programs);
       });
 }
 

@@ -48,7 +48,7 @@ void warn_in_python(const KernelFault& fault) {
 void construct_program(Program* self, ir::Function tiles, int num_warps, int num_stages,
                        int max_registers, bool fp_fusion, bool line_info, bool tensor_maps,
                        std::optional<bool> persistent, bool wide_offsets, bool adjust_warps,
-                       bool few_programs, bool near_loads,
+                       bool few_programs, bool split_programs, bool near_loads,
                        const std::optional<std::vector<size_t>>& overlapping) {
   for (size_t i = 0; overlapping && i < tiles.parameters.size(); ++i) {
     tiles.parameters[i].is_apart = tiles.scalar(tiles.body.arguments[i]) == ir::Scalar::Ptr &&
@@ -64,6 +64,7 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
                                         .wide_offsets = wide_offsets,
                                         .adjust_warps = adjust_warps,
                                         .few_programs = few_programs,
+                                        .split_programs = split_programs,
                                         .near_loads = near_loads});
 }
 
@@ -97,7 +98,7 @@ void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", construct_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none())
+           nb::arg(), nb::arg().none())
       .def_prop_ro("digest", [](const Program& self) { return support::hex(self.digest()); })
       .def("effects", &Program::effects)
       .def("source",
@@ -122,6 +123,7 @@ void bind_program(nb::module_& module) {
       .def_ro("writes", &Effects::writes)
       .def_ro("writes_elsewhere", &Effects::writes_elsewhere)
       .def_ro("minds_grid", &Effects::minds_grid)
+      .def_ro("may_be_split", &Effects::may_be_split)
       .def_ro("write_count", &Effects::write_count);
 }
 

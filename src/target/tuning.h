@@ -90,6 +90,11 @@ struct Tuning {
   /// With so many copies on one moving base, each is better off with its own carried address.
   int fewest_address_sharers = 3;
 
+  /// A program is split only if it loads so much in an iteration, since small tiles suit no TMA,
+  int64_t fewest_split_bytes = 16 << 10;
+  /// and if each half then loads at most this share of that [narrow_grid].
+  double most_loaded_share = 0.8;
+
   // ---- TMA ----
 
   /// All threads copy a tile this large in about the time that one warp takes to find its corner

@@ -72,7 +72,13 @@ def test_only_programs_that_fill_a_multiprocessor_stay_unasked(device):
     assert_persistent(
         check_batched(1, 128, 256, 80, 128, 256, num_warps=8, persistent=False), False
     )
-    assert_producers(check_batched(1, 128, 64, 80), False)
+    assert_producers(check_batched(1, 128, 64, 80, few_programs=False), False)
+
+
+def test_few_programs_get_a_producer_warp(device):
+    kernel = check_batched(1, 128, 64, 80, few_programs=True)
+    assert_producers(kernel)
+    assert_persistent(kernel, False)
 
 
 def test_the_grid_is_the_one_that_was_asked_for(device):

@@ -126,6 +126,8 @@ struct Function {
   /// Its last three parameters are the grid, whose work it shares among any number of programs
   /// along axis 0. A launch passes them, and starts as many programs as fit at once.
   bool is_persistent = false;
+  /// Each program does half of the work, so a launch starts twice as many along axis 0.
+  bool is_split = false;
   /// The last so many of `threads` are producer warps, and no Barrier waits for them.
   int producer_threads = 0;
   /// If not zero, the most that each thread has until it runs SetRegisters.

@@ -133,6 +133,7 @@ class CompiledKernel:
         self.name: str = tiles.name
         self._plan = src.plan()
         self._follows_grid = options.few_programs is None
+        self._splits_by_grid = options.split_programs is None and options.arch == "sm90"
         self._start(tiles, options, () if arguments_lie_apart else None, device)
         self._tell_listener(began)
 
@@ -324,6 +325,7 @@ class CompiledKernel:
         overlapping: Sequence[int],
         wide_offsets: bool,
         few_programs: bool = False,
+        split_programs: bool = False,
         without_tensor_maps: bool = False,
     ) -> CompiledKernel:
         """For arguments that overlap, are very large or suit no tensor map, or for a small grid."""
@@ -341,6 +343,9 @@ class CompiledKernel:
             wide_offsets=self.options.wide_offsets or wide_offsets,
             few_programs=few_programs
             or (None if self._follows_grid else self.options.few_programs),
+            split_programs=(split_programs or None)
+            if self._splits_by_grid
+            else self.options.split_programs,
             tensor_maps=self.options.tensor_maps and not without_tensor_maps,
         )
         assumed = self.asm.overlapping
@@ -350,7 +355,8 @@ class CompiledKernel:
         variants = self._handles.setdefault("variants", {})
         if wanted and len(variants) >= _MOST_VARIANTS:
             wanted = tuple(range(len(self.asm.program.effects().reads)))
-        key = wanted, options.wide_offsets, options.few_programs, options.tensor_maps
+        grid_kind = options.few_programs, options.split_programs
+        key = wanted, options.wide_offsets, grid_kind, options.tensor_maps
         if key not in variants:
             began = time.perf_counter()
             variant = copy.copy(self)
@@ -365,8 +371,12 @@ class CompiledKernel:
     def _variants_for_any_grid(
         self, overlapping: Sequence[int], wide_offsets: bool
     ) -> list[CompiledKernel]:
-        kinds = (False, True) if self._multiprocessors() else (False,)
-        return [self._variant(overlapping, wide_offsets, few_programs) for few_programs in kinds]
+        kinds = [(False, False)]
+        if self._multiprocessors():
+            kinds.append((True, False))
+            if self._splits_by_grid and self.asm.program.effects().may_be_split:
+                kinds.append((True, True))
+        return [self._variant(overlapping, wide_offsets, *kind) for kind in kinds]
 
     def _needs_of(self, kernels: Iterable[CompiledKernel]) -> list[tuple[tuple[int, ...], bool]]:
         """The overlaps and sizes that these kernels of its function have met."""
@@ -396,6 +406,8 @@ class CompiledKernel:
             reasons.append(
                 f"the grid has {'few' if self.options.few_programs else 'many'} programs"
             )
+        if self.options.split_programs and not other.options.split_programs:
+            reasons.append("the grid leaves half of the GPU idle")
         if self.options.tensor_maps != other.options.tensor_maps:
             reasons.append("its tensor maps cannot be built")
         return "; ".join(reasons)
@@ -425,6 +437,8 @@ class CompiledKernel:
             options = (
                 replace(self.options, few_programs=None) if self._follows_grid else self.options
             )
+            if self._splits_by_grid:
+                options = replace(options, split_programs=None)
             self._handles[key] = CompiledKernel(
                 source, self.target, options, self.engine, arguments_lie_apart=apart
             )

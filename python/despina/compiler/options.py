@@ -23,6 +23,7 @@ FOR_ANY_LAUNCHER: dict[str, Any] = {
     "untried_paths": "passed",
     "adjust_warps": False,
     "few_programs": False,
+    "split_programs": False,
 }
 """The defaults where others may load the binary."""
 
@@ -63,6 +64,8 @@ class KernelOptions:
     """Whether a kernel with no dot may get another number of warps, as `metadata` then says."""
     few_programs: bool | None = None
     """Whether to plan for at most two programs on a multiprocessor; by default, as the grid is."""
+    split_programs: bool | None = None
+    """Whether two blocks may share a program's tile; by default, if the grid leaves half idle."""
     backend_name: str = "cuda"
     waves_per_eu: int = 0
     """On an AMD GPU, how many waves each SIMD should hold, which limits their registers."""

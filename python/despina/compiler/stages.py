@@ -54,6 +54,7 @@ class Stages(Mapping[str, Any]):
             bool(options.wide_offsets),
             bool(options.adjust_warps) and not options.launch_cooperative_grid,
             bool(options.few_programs),
+            bool(options.split_programs) and not options.ir_override,
             options.backend_name == "hip",
             self.overlapping,
         )

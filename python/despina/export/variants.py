@@ -57,7 +57,7 @@ class Variant:
 
     def compile(self, target: GPUTarget, tensor_maps: bool = False) -> CompiledKernel:
         fixed = {"arch": f"sm{target.arch}", "line_info": False, "tensor_maps": tensor_maps}
-        fixed["untried_paths"] = "none"
+        fixed |= {"untried_paths": "none", "split_programs": False}
         engine = Engine.GPU if target.backend == "cuda" else Engine.CPU
         options = parse_options(self.options | fixed, target)
         return CompiledKernel(self.source, target, options, engine)

@@ -90,7 +90,8 @@ std::string Code::serialise() const {
   }
   for (const int number : {threads, shared_bytes, tensor_columns}) put_number(record, number);
   put_number(record, paths);
-  for (const bool flag : {line_info, has_anchor, is_persistent}) put_number(record, flag ? 1 : 0);
+  for (const bool flag : {line_info, has_anchor, is_persistent, is_split})
+    put_number(record, flag ? 1 : 0);
   put_number(record, std::ssize(parameter_types));
   for (const ir::Scalar type : parameter_types) put_number(record, static_cast<int64_t>(type));
   put_number(record, std::ssize(tensor_maps));
@@ -107,7 +108,7 @@ Code Code::deserialise(std::string_view bytes) {
   code.shared_bytes = take_number<int>(bytes);
   code.tensor_columns = take_number<int>(bytes);
   code.paths = take_number<Paths>(bytes);
-  for (bool* flag : {&code.line_info, &code.has_anchor, &code.is_persistent}) {
+  for (bool* flag : {&code.line_info, &code.has_anchor, &code.is_persistent, &code.is_split}) {
     *flag = take_number<bool>(bytes);
   }
   code.parameter_types.resize(take_number<size_t>(bytes));
@@ -130,6 +131,7 @@ Code code_of_threads(const ir::Function& threads, const Target& target, const Op
       .line_info = options.line_info,
       .has_anchor = threads.anchor >= 0,
       .is_persistent = threads.is_persistent,
+      .is_split = threads.is_split,
       .tensor_maps = threads.tensor_maps,
       .tensor_columns = gpu::reserved_columns(threads),
       .paths = paths_taken(threads, target),

@@ -19,7 +19,8 @@ struct Code {
   std::string shared_uses;  ///< A line for each buffer, for the user who has run out.
   bool line_info = false;
   bool has_anchor = false;
-  bool is_persistent = false;  ///< Both as in ir::Function.
+  bool is_persistent = false;
+  bool is_split = false;  ///< All three as in ir::Function.
   std::vector<ir::Scalar> parameter_types;
   std::vector<ir::TensorMap> tensor_maps;
   int tensor_columns = 0;  ///< Of tensor memory.

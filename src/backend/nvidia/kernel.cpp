@@ -66,6 +66,7 @@ void CudaKernel::prepare(Loaded& loaded, int device) const {
 }
 
 std::vector<void*>& CudaKernel::complete(Launch& launch, const Loaded& loaded) const {
+  if (code_.is_split) ir::double_grid(launch);
   if (code_.has_anchor || code_.is_persistent) {
     if (code_.has_anchor && loaded.anchor == 0) throw NeedsPlainKernel("tensor maps do not work");
     thread_local std::vector<uint64_t> words;

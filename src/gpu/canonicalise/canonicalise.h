@@ -37,6 +37,9 @@ void simplify_remainders(ir::Function& function, const Context& context);
 /// In loops of products, loads each element once where a tile of pointers names it in runs.
 void shrink_repeated_loads(ir::Function& function, const Context& context);
 
+/// Drops from a gather's address the choices that only matter where it is masked off.
+void drop_masked_choices(ir::Function& function, const Context& context);
+
 /// Makes sums of 16-bit floats take the factors of a product that has other uses too.
 void fuse_shared_products(ir::Function& function, const Context& context);
 

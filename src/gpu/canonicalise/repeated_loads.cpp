@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "analysis/access_rules.h"
+#include "analysis/address_form.h"
 #include "gpu/canonicalise/canonicalise.h"
 #include "gpu/queries.h"
 #include "ir/rewriter.h"
@@ -20,8 +21,13 @@ using namespace ir;
 
 namespace {
 
-/// For each load to shrink, the flat bits on which none of its operands depends.
-using Repeats = std::map<const Op*, uint32_t>;
+struct Repeat {
+  uint32_t bits = 0;  ///< The flat bits on which its pointers do not depend.
+  /// Its mask does, but is false throughout a run if it is at the start.
+  bool is_cut_off = false;
+};
+
+using Repeats = std::map<const Op*, Repeat>;
 
 /// That of the elements whose `dropped` flat bits are zero. One element is a scalar.
 Type sampled_type(Type tile, uint32_t dropped) {
@@ -45,11 +51,13 @@ class LoadShrinker final : public Rewriter {
   void rewrite(const Op& op) override {
     const auto found = repeats_.find(&op);
     if (found == repeats_.end()) return copy(op);
-    const uint32_t dropped = found->second;
+    const auto [dropped, is_cut_off] = found->second;
     samples_.clear();
     const Value distinct = sample_each(op, dropped, kDeepest);
     if (!distinct) return copy(op);
-    bind(op.result(), repeated(distinct, function.type(op.result()), dropped));
+    const Value whole = repeated(distinct, function.type(op.result()), dropped);
+    const Values in = renamed(op.operands);
+    bind(op.result(), is_cut_off ? out.select(in[1], whole, in[2]) : whole);
   }
 
   /// The elements of an old value whose `dropped` bits are zero, or none if it is no formula.
@@ -190,6 +198,35 @@ uint32_t repeated_bits(Type tile, const analysis::Facts& facts) {
   return bits;
 }
 
+/// Whether each part of the mask is the same throughout those runs, or bounds an index that rises.
+bool only_cuts_off(const Function& function, const Definitions& defined,
+                   const analysis::AccessAnalysis& facts, Value mask, uint32_t runs) {
+  const auto is_level = [&](Value value, uint32_t bits) {
+    return (bits & ~repeated_bits(function.type(value), facts[value])) == 0;
+  };
+  const auto is_settled = [&](const analysis::Condition& part) {
+    return is_level(part.mask, part.bits[0]);
+  };
+  const auto rises = [&](Value index, uint32_t bits) {
+    const Type type = function.type(index);
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      const int64_t run = int64_t{1} << std::popcount(bits);
+      if (bits != static_cast<uint32_t>(run - 1) << type.axis_shift(axis)) continue;
+      // A run that is aligned cannot wrap.
+      if (facts[index].axes[axis].contiguity >= run &&
+          facts[index].divisibility_of_runs(axis, run) >= run)
+        return true;
+    }
+    return false;
+  };
+  analysis::AddressReader reader(function, defined);
+  return std::ranges::all_of(
+      reader.conditions_of(mask, {runs, 0}, is_settled), [&](const analysis::Condition& part) {
+        return is_settled(part) || (part.bound && is_level(part.bound->limit, part.bits[0]) &&
+                                    rises(part.bound->index, part.bits[0]));
+      });
+}
+
 /// The loads beside products. One that a product takes as it is stays whole, since it is best
 /// copied straight to where the tensor cores read it.
 std::set<const Op*> loads_to_consider(const Function& function) {
@@ -216,11 +253,20 @@ void shrink_repeated_loads(Function& function, const Context& /*context*/) {
   const std::set<const Op*> loads = loads_to_consider(function);
   if (loads.empty()) return;
   const analysis::AccessAnalysis facts(function);
+  const Definitions defined = definitions(function);
+  const std::vector<bool> in_address = analysis::parts_of_addresses(
+      function, [](Opcode code) { return has(code, Elementwise) || is_view(code); });
   Repeats repeats;
   for (const Op* load : loads) {
     const Type tile = function.type(load->result());
     const uint32_t bits = repeated_bits(tile, facts[load->result()]);
-    if (bits != 0 && 2 * tile.rank() <= Type::kMaxRank) repeats[load] = bits;
+    if (!tile.is_tile() || 2 * tile.rank() > Type::kMaxRank) continue;
+    if (bits != 0) repeats[load] = {bits};
+    const uint32_t runs = repeated_bits(tile, facts[load->operands[0]]);
+    if (bits == 0 && runs != 0 && in_address[load->result().id] &&
+        only_cuts_off(function, defined, facts, load->operands[1], runs)) {
+      repeats[load] = {runs, true};
+    }
   }
   if (repeats.empty()) return;
   LoadShrinker(function, facts, std::move(repeats)).run();

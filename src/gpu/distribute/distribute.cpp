@@ -330,6 +330,7 @@ void distribute(Function& function, const Context& context) {
                    .tensor_maps = function.tensor_maps,
                    .anchor = function.anchor,
                    .is_persistent = function.is_persistent,
+                   .is_split = function.is_split,
                    .producer_threads = function.producer_threads,
                    .registers = function.registers};
   for (size_t i = 0; i < function.parameters.size(); ++i) {

@@ -9,6 +9,7 @@
 
 #include "gpu/canonicalise/packs.h"
 #include "gpu/layout/exchange.h"
+#include "gpu/layout/gathers.h"
 #include "gpu/layout/indexed.h"
 #include "gpu/layout/traffic.h"
 #include "gpu/mma/mma.h"
@@ -561,8 +562,10 @@ class Assigner {
                               wave_copy_bytes(block_, copied, shape.vector_bytes()));
     }
     if (access.code == Opcode::CopyAsync) {
-      return blocked_layout(block_, tile, shape.axis,
-                            std::max<int64_t>(vector, 4 / shape.element_bytes));
+      vector = std::max<int64_t>(vector, 4 / shape.element_bytes);
+      const uint32_t kept = bits_within_gather(function_, definitions_, loop_depths_, access, shape,
+                                               share_of(tile) / vector);
+      return blocked_layout(block_, tile, shape.axis, vector, 0, kept);
     }
     const bool is_thin = share_of(tile) <= 2;
     const bool may_gain =

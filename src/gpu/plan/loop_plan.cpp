@@ -48,12 +48,26 @@ class OverlapPlanner {
                                   ? static_cast<int>(products_[0].size())
                                   : 0;
     const bool has_two_groups = in_.function.block.warps() == 8 && is_wgmma(*products_[0][0]);
-    if (may_ping_pong && plan_.running_at_refill == 0 && has_two_groups && !may_need_barrier()) {
+    if (!may_ping_pong || !has_two_groups || may_need_barrier()) return;
+    if (plan_.running_at_refill == 0) {
       plan_.turn_starts_at = products_[1].front();
+    } else if (works_on_each_product()) {
+      plan_.turn_starts_at = products_[0].front();
+      plan_.has_short_turns = true;
     }
   }
 
  private:
+  /// As where each partial product is scaled. Left alone, both groups would multiply at once, and
+  /// then both scale.
+  bool works_on_each_product() const {
+    const Op& mma = *products_[0].back();
+    const bool is_used_at_once = std::ranges::count(body_.yielded(), mma.result()) == 0;
+    // Copies by threads take a barrier.
+    return products_.size() == 1 && is_used_at_once && mma.attribute(kMmaCoarseLimit) == 0 &&
+           !plan_.has_copies();
+  }
+
   /// Whether nothing that it reads can change before the next iteration waits for it.
   bool may_cross(const Op& mma) const {
     if (std::ranges::count(body_.yielded(), mma.result()) == 0 || in_.uses[mma.result().id] != 1 ||

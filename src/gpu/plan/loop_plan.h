@@ -37,9 +37,11 @@ struct LoopPlan {
   /// How many wgmmas, just started, may run on during the refill. The assembler cannot follow a
   /// partial wait for a sum that crossed iterations and is then read, and would serialise them all.
   int running_at_refill = 1;
-  /// If set, two warp groups ping-pong: a turn lasts from this wgmma to the next iteration's first,
-  /// so that one group multiplies while the other works on its products.
+  /// If set, two warp groups ping-pong: a turn lasts from this wgmma to the next `refill_after`, so
+  /// that one group multiplies while the other works on its products.
   const ir::Op* turn_starts_at = nullptr;
+  /// The loop has one product, and so each turn ends in the iteration that starts it.
+  bool has_short_turns = false;
 
   /// What the loads and their addressing read, ahead of their time.
   analysis::Accesses early_reads;

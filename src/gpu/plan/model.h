@@ -34,6 +34,10 @@ struct RegisterSplit {
 std::optional<RegisterSplit> split_registers(const Survey& survey,
                                              std::span<const LoopPlan> main_loops, int programs);
 
+/// For one producer warp that passes no registers on. Nothing unless the consumers have plenty.
+std::optional<RegisterSplit> share_registers(const Survey& survey,
+                                             std::span<const LoopPlan> main_loops, int programs);
+
 /// The most columns of one wgmma, for a function in Thread IR.
 uint32_t widest_wgmma(const ir::Function& threads, const Tuning& tuning);
 
@@ -51,6 +55,9 @@ int fitted_stages(const Survey& survey, const LoopPlan& plan);
 /// Whether the sums of a loop in this Tile IR leave no registers for a second program, so that its
 /// loads are hidden by a pipe or not at all.
 bool runs_alone(const ir::Function& tiles, const Context& context);
+
+/// How many must fit on a multiprocessor in a grid of few programs, if so many would otherwise.
+int programs_among_few(const Survey& survey, int occupancy);
 
 /// For a grid of few programs, given a plan that has its usual stages.
 int deepened_stages(const Survey& survey, const LoopPlan& plan);
@@ -89,6 +96,7 @@ struct Profile {
   bool is_fed_by_tma = false;
   bool can_be_followed = false;  ///< By producer warps.
   bool has_tile_loop = false;
+  bool has_short_turns = false;  ///< If it may ping-pong.
   bool stalls_to_issue = false;  ///< Nothing would run while a consumer works TMA.
 };
 

@@ -106,10 +106,15 @@ bool runs_alone(const Function& tiles, const Context& context) {
          context.options.max_registers == 0 && contains(tiles.body, has_many_sums);
 }
 
+int programs_among_few(const Survey& survey, int occupancy) {
+  // A grid is split only if each half then has a multiprocessor to itself.
+  const int most = survey.function.is_split ? 1 : kFewPrograms;
+  return std::max(std::min(occupancy, most), survey.function.least_occupancy);
+}
+
 int deepened_stages(const Survey& survey, const LoopPlan& plan) {
   const Tuning& tuning = survey.tuning;
-  const int programs =
-      std::max(std::min(plan.occupancy, kFewPrograms), survey.function.least_occupancy);
+  const int programs = programs_among_few(survey, plan.occupancy);
   const auto fits = [&](int stages) {
     return occupancy_with(survey, plan, stages, tuning.other_shared_bytes) >= programs;
   };

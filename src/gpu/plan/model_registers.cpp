@@ -10,17 +10,21 @@ using namespace ir;
 
 namespace {
 
+// Each quarter of a multiprocessor takes every fourth warp, and has 512 registers in each lane.
+constexpr int kQuarters = 4;
+constexpr int kRegisters = 512;
+
+int in_eights(int registers) {
+  return registers / 8 * 8;
+}
+
 /// Nothing if the multiprocessor is so full that consumers would lose many registers.
 std::optional<RegisterSplit> split_among(Block block, const Tuning& tuning, int programs) {
-  // Each quarter of a multiprocessor takes every fourth warp, and has 512 registers in each lane.
-  constexpr int kQuarters = 4;
-  constexpr int kRegisters = 512;
   const int warps = block.warps();
   if (programs * (warps + 1) <= 2 * kQuarters) return RegisterSplit{block.lanes()};
   if (warps < kQuarters || programs * warps > 2 * kQuarters) return std::nullopt;
 
   // A third warp in a quarter must pass its registers on, which only a whole warp group can.
-  const auto in_eights = [](int registers) { return registers / 8 * 8; };
   const int groups = warps / kQuarters;
   const int initial = in_eights(kRegisters / (programs * (groups + 1)));
   const int kept = tuning.producer_registers;
@@ -38,6 +42,15 @@ int64_t registers_for_any_mma(const Function& function, const Tuning& tuning) {
     most = std::max(most, operand + registers_of(function, op.result()));
   });
   return most + tuning.overhead_registers;
+}
+
+int64_t consumer_registers(const Survey& survey, std::span<const LoopPlan> main_loops) {
+  int64_t needed = registers_for_any_mma(survey.function, survey.tuning);
+  for (const LoopPlan& plan : main_loops) {
+    const int64_t in_loop = loop_registers(survey.function, survey.tuning, *plan.loop);
+    needed = std::max(needed, in_loop + survey.tuning.spare_registers);
+  }
+  return needed;
 }
 
 }  // namespace
@@ -84,12 +97,18 @@ std::optional<RegisterSplit> split_registers(const Survey& survey,
   const Function& function = survey.function;
   const std::optional<RegisterSplit> split = split_among(function.block, survey.tuning, programs);
   if (!split || split->consumers == 0) return split;
-  int64_t needed = registers_for_any_mma(function, survey.tuning);
-  for (const LoopPlan& plan : main_loops) {
-    const int64_t in_loop = loop_registers(function, survey.tuning, *plan.loop);
-    needed = std::max(needed, in_loop + survey.tuning.spare_registers);
-  }
-  return needed <= split->consumers ? split : std::nullopt;
+  return consumer_registers(survey, main_loops) <= split->consumers ? split : std::nullopt;
+}
+
+std::optional<RegisterSplit> share_registers(const Survey& survey,
+                                             std::span<const LoopPlan> main_loops, int programs) {
+  const Block block = survey.function.block;
+  const int in_quarter = (programs * (block.warps() + 1) + kQuarters - 1) / kQuarters;
+  if (in_quarter <= 2) return RegisterSplit{block.lanes()};
+  const int each = in_eights(kRegisters / in_quarter);
+  if (consumer_registers(survey, main_loops) + survey.tuning.spare_registers > each)
+    return std::nullopt;
+  return RegisterSplit{block.lanes(), each};
 }
 
 /// The assembler goes by the registers that a thread starts with, whatever `setmaxnreg` gives it.

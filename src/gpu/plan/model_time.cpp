@@ -81,8 +81,9 @@ Profile profile_of(const Survey& survey) {
     profile.loops.push_back(loop_profile(survey, plan));
     profile.is_fed_by_tma &= plan.has_tma() && !plan.has_copies();
   }
-  const std::optional<ProducerPlan> producers = plan_producers(survey, {});
+  const std::optional<ProducerPlan> producers = plan_producers(survey, {.may_ping_pong = true});
   if (!producers) return profile;
+  profile.has_short_turns = producers->main_loops[0].has_short_turns;
   profile.can_be_followed = true;
   profile.has_tile_loop = producers->tile_loop != nullptr;
   // Otherwise the first warp works TMA in idle time: beside other programs, or under its own wgmma.

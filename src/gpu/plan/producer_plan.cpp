@@ -188,6 +188,16 @@ int occupancy_of(const Survey& survey, const ProducerPlan& plan) {
                   least);
 }
 
+std::optional<RegisterSplit> registers_for(const Survey& survey, const Strategy& strategy,
+                                           const ProducerPlan& plan) {
+  const std::optional<RegisterSplit> usual =
+      split_registers(survey, plan.main_loops, plan.occupancy);
+  if (!strategy.is_deepened || plan.tile_loop != nullptr || !survey.target.wgmma) return usual;
+  const int programs = programs_among_few(survey, plan.occupancy);
+  const std::optional<RegisterSplit> even = share_registers(survey, plan.main_loops, programs);
+  return even ? even : usual;
+}
+
 /// The main loops were planned one by one.
 void harmonise(const Survey& survey, Depth depth, ProducerPlan& plan) {
   const bool repeats = plan.tile_loop != nullptr;
@@ -196,8 +206,11 @@ void harmonise(const Survey& survey, Depth depth, ProducerPlan& plan) {
                          : std::ranges::min_element(plan.main_loops, {}, &LoopPlan::stages)->stages;
   for (LoopPlan& each : plan.main_loops) {
     each.stages = stages;
-    // A loop's turns start from fresh mbarriers, and so cannot be repeated.
-    if (repeats) each.turn_starts_at = nullptr;
+    // Only short turns can go on from one tile to the next.
+    if (repeats && (!each.has_short_turns || plan.main_loops.size() > 1)) {
+      each.turn_starts_at = nullptr;
+      each.has_short_turns = false;
+    }
     // A short pipe has no stage to spare for a release that waits behind mma.sync.
     const bool is_synchronous = std::ranges::none_of(each.loop->regions[0].ops, is_async_mma);
     if (is_synchronous && !survey.target.wgmma) each.refill_after = nullptr;
@@ -231,8 +244,7 @@ std::optional<ProducerPlan> plan_producers(const Survey& survey, const Strategy&
   plan.main_loops = main_loops_of(survey, strategy, *region, reach);
   if (plan.main_loops.empty()) return std::nullopt;
   plan.occupancy = occupancy_of(survey, plan);
-  const std::optional<RegisterSplit> split =
-      split_registers(survey, plan.main_loops, plan.occupancy);
+  const std::optional<RegisterSplit> split = registers_for(survey, strategy, plan);
   if (!split && !survey.target.tensor_memory) return std::nullopt;
   plan.registers = split.value_or(RegisterSplit{});
   harmonise(survey, strategy.depth, plan);

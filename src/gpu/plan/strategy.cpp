@@ -5,6 +5,7 @@
 
 #include "gpu/plan/grid_plan.h"
 #include "gpu/plan/model.h"
+#include "gpu/plan/producer_plan.h"
 
 namespace despina::gpu {
 
@@ -27,7 +28,10 @@ std::vector<Strategy> specialised_strategies(const Survey& survey, const Profile
   std::vector<Strategy> strategies;
   const auto add_tile_loops = [&](bool is_persistent) {
     for (const Depth depth : {Depth::Deepest, Depth::Fitted}) {
-      strategies.push_back({is_persistent, true, false, depth});
+      for (const bool may_ping_pong : {true, false}) {
+        if (may_ping_pong && !profile.has_short_turns) continue;
+        strategies.push_back({is_persistent, true, may_ping_pong, depth});
+      }
     }
   };
   if (profile.is_fed_by_tma && may_persist(survey)) add_tile_loops(true);
@@ -72,6 +76,21 @@ std::vector<Strategy> rank_strategies(const Function& function, const Context& c
   }
   std::ranges::stable_sort(strategies, {}, time);
   return strategies;
+}
+
+std::vector<Strategy> strategies_for_few(const Function& function, const Context& context,
+                                         Strategy usual) {
+  usual.is_deepened = true;
+  if (usual.has_producers || !context.target.wgmma || !may_have_producers(function, context)) {
+    return {usual};
+  }
+  // With no other program to fill the gaps, the tensor cores wait while a consumer works TMA.
+  Strategy fed = usual;
+  fed.has_producers = true;
+  const std::optional<ProducerPlan> plan = plan_producers(Survey(function, context), fed);
+  // A tile loop has layouts of its own.
+  if (!plan || plan->tile_loop != nullptr || plan->registers.consumers != 0) return {usual};
+  return {fed, usual};
 }
 
 }  // namespace despina::gpu

@@ -21,8 +21,8 @@ struct Strategy {
   bool has_producers = false;
   bool may_ping_pong = false;
   Depth depth = Depth::Fitted;
-  /// Pipes then grow into the room that a grid of few programs leaves. Nothing else changes, lest
-  /// the bits of a result depend on the grid.
+  /// Pipes then grow into the room that a grid of few programs leaves. No layout or instruction may
+  /// follow from that, lest the bits of a result depend on the grid.
   bool is_deepened = false;
 
   std::string text() const;
@@ -30,5 +30,9 @@ struct Strategy {
 
 /// Those worth trying, the fastest first by the model's estimate. Any may turn out not to fit.
 std::vector<Strategy> rank_strategies(const ir::Function& function, const Context& context);
+
+/// What a grid of few programs might do better with than the usual strategy, the fastest first.
+std::vector<Strategy> strategies_for_few(const ir::Function& function, const Context& context,
+                                         Strategy usual);
 
 }  // namespace despina::gpu

@@ -56,12 +56,13 @@ Value PipeBuilder::moved(Opcode step, Value cursor) const {
 }
 
 Progress PipeBuilder::start() const {
-  return {cursor_at(out_.i32(0)), out_.i32(0)};
+  return {cursor_at(out_.i32(0)), out_.i32(0), out_.i32(0)};
 }
 
 Progress PipeBuilder::next(const Progress& progress) const {
   return {moved(Opcode::CursorNext, progress.cursor),
-          out_.binary(Opcode::Add, progress.iteration, 1)};
+          out_.binary(Opcode::Add, progress.iteration, 1),
+          out_.binary(Opcode::Add, progress.turn, 1)};
 }
 
 void PipeBuilder::acquire(Value cursor) const {
@@ -106,18 +107,16 @@ int64_t PipeBuilder::first_turn(const LoopPlan& plan) const {
   return 2 * int64_t{stages_} + kPingPongGroups * (&plan - plans_.data());
 }
 
-void PipeBuilder::wait_for_turn(const LoopPlan& plan, Value iteration) const {
-  const Value parity = out_.binary(Opcode::And, iteration, 1);
+void PipeBuilder::wait_for_turn(const LoopPlan& plan, Value turn) const {
+  const Value parity = out_.binary(Opcode::And, turn, 1);
   out_.effect(Opcode::MbarrierWait, {mbarriers_, group_, parity}, {first_turn(plan)});
 }
 
-void PipeBuilder::end_turn(const LoopPlan& plan, Value iteration) const {
-  // The first wgmma of all is in no turn. The trailing group's opens the leader's first.
+void PipeBuilder::end_turn(const LoopPlan& plan, Value had_turn) const {
   const Value is_trailing = out_.compare(Predicate::Eq, group_, 0);
-  const Value had_turn =
-      out_.binary(Opcode::Or, is_trailing, out_.compare(Predicate::Ne, iteration, 0));
+  const Value passes = out_.binary(Opcode::Or, is_trailing, had_turn);
   const Value other = out_.binary(Opcode::Xor, group_, 1);
-  out_.effect(Opcode::MbarrierArrive, {mbarriers_, other, had_turn}, {first_turn(plan)});
+  out_.effect(Opcode::MbarrierArrive, {mbarriers_, other, passes}, {first_turn(plan)});
 }
 
 void PipeBuilder::close() const {

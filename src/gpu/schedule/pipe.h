@@ -7,13 +7,18 @@ namespace despina::gpu {
 
 /// Where a loop is: in its pipe, and among its own iterations.
 struct Progress {
-  static constexpr size_t kValues = 2;
+  static constexpr size_t kValues = 3;
 
   ir::Value cursor;
   ir::Value iteration;
+  ir::Value turn;  ///< As the iteration, but it counts on through a tile loop.
 
-  static Progress from(std::span<const ir::Value> values) { return {values[0], values[1]}; }
-  void append_to(ir::Values& values) const { values.insert(values.end(), {cursor, iteration}); }
+  static Progress from(std::span<const ir::Value> values) {
+    return {values[0], values[1], values[2]};
+  }
+  void append_to(ir::Values& values) const {
+    values.insert(values.end(), {cursor, iteration, turn});
+  }
 };
 
 /// Emits the operations on one pipe, which has a buffer for each load of its plans.
@@ -45,8 +50,9 @@ class PipeBuilder {
 
   /// For a ping-pong. The second warp group leads, so that the first warp never waits long to
   /// acquire a stage.
-  void wait_for_turn(const LoopPlan& plan, ir::Value iteration) const;
-  void end_turn(const LoopPlan& plan, ir::Value iteration) const;
+  void wait_for_turn(const LoopPlan& plan, ir::Value turn) const;
+  /// If the condition is false, this group has had none yet, and only the leader's first begins.
+  void end_turn(const LoopPlan& plan, ir::Value had_turn) const;
 
   /// Frees the mbarriers, if there are any.
   void close() const;

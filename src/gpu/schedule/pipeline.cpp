@@ -52,6 +52,7 @@ void Pipeliner::emit_loop(Pipeline& pipeline) {
     return values;
   };
   const bool takes_turns = plan.turn_starts_at != nullptr;
+  if (plan.has_short_turns && !pipeline.continues) pipeline.pipe.end_turn(plan, out.boolean(false));
   const Values first = renamed(std::span(old.operands).subspan(kLoopBounds));
   const Values results =
       repeat(old, takes_turns ? LoopRole::PingPong : LoopRole::Pipelined,
@@ -65,7 +66,7 @@ void Pipeliner::emit_loop(Pipeline& pipeline) {
              });
   bind(old.results, results);
   pipeline.progress = Progress::from(std::span(results).subspan(old.results.size()));
-  if (takes_turns) pipeline.pipe.end_turn(plan, out.i32(1));
+  if (takes_turns && !plan.has_short_turns) pipeline.pipe.end_turn(plan, out.boolean(true));
   if (!plan.crossing.empty()) out.effect(Opcode::MmaWait, {}, {0});
 }
 
@@ -84,10 +85,14 @@ void Pipeliner::emit_body(Pipeline& pipeline) {
   if (plan.has_tma()) pipe.wait(progress.cursor);
   for (const Op& op : plan.loop->regions[0].ops) {
     out.set_location(op.location);
-    if (&op == plan.turn_starts_at) pipe.wait_for_turn(plan, progress.iteration);
+    if (&op == plan.turn_starts_at) pipe.wait_for_turn(plan, progress.turn);
     if (op.code != Opcode::Yield) consume(pipeline, op);
     if (&op != plan.refill_after) continue;
-    if (plan.turn_starts_at != nullptr) pipe.end_turn(plan, progress.iteration);
+    if (plan.turn_starts_at != nullptr) {
+      // With two products, the first wgmma of all is in no turn.
+      pipe.end_turn(plan, plan.has_short_turns ? out.boolean(true)
+                                               : out.compare(Predicate::Ne, progress.turn, 0));
+    }
     refill(pipeline);
   }
 }
@@ -118,7 +123,7 @@ void Pipeliner::refill(Pipeline& pipeline) {
   }
   // With cp.async, the barrier has freed the stage.
   if (!plan.has_copies()) {
-    release(pipeline, pipeline.starts_released
+    release(pipeline, pipeline.continues
                           ? out.compare(Predicate::Ne, pipeline.progress.iteration, 0)
                           : out.boolean(true));
   }

@@ -20,8 +20,8 @@ class Pipeliner : public RunAhead {
     Progress progress;
     /// The state of the iteration to fetch next; empty if a producer does that.
     ir::Values ahead;
-    /// The first iteration's release has been made before the loop.
-    bool starts_released = false;
+    /// It is in a tile loop, which has made the first release and begun the first turn.
+    bool continues = false;
   };
 
   void rewrite(const ir::Op& op) override;

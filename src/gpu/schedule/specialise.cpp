@@ -212,7 +212,11 @@ class Specialiser final : public Pipeliner {
   /// while the result is worked out.
   void consume_loop(const LoopPlan& plan) {
     const bool repeats = plan_.tile_loop != nullptr;
-    Pipeline pipeline{plan, pipe_, {progress_.cursor, out.i32(0)}, {}, repeats};
+    Pipeline pipeline{plan,
+                      pipe_,
+                      {progress_.cursor, out.i32(0), repeats ? progress_.turn : out.i32(0)},
+                      {},
+                      repeats};
     emit_loop(pipeline);
     progress_ = pipeline.progress;
     if (repeats) {
@@ -228,12 +232,14 @@ class Specialiser final : public Pipeliner {
     } else {
       pipe_.release(progress_.cursor, out.boolean(true));
     }
+    if (plan_.main_loops[0].has_short_turns)
+      pipe_.end_turn(plan_.main_loops[0], out.boolean(false));
     Values carried = renamed(std::span(old.operands).subspan(kLoopBounds));
-    carried.push_back(progress_.cursor);
+    progress_.append_to(carried);
     bind(old.results, repeat(old, role_of_tiles(old), carried, [&](const Values& arguments) {
-           progress_.cursor = arguments.back();
+           progress_ = Progress::from(std::span(arguments).last(Progress::kValues));
            Values yielded = inline_region(old.regions[0], arguments);
-           yielded.push_back(progress_.cursor);
+           progress_.append_to(yielded);
            return yielded;
          }));
     if (!sums_) pipe_.close();
