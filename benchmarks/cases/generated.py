@@ -150,6 +150,19 @@ def norm_backward(parts: int, rows: int, width: int) -> Problem:
     return Problem(arguments, lambda _: (parts,), reference)
 
 
+def index_add(count: int, bins: int, is_sorted: bool) -> Problem:
+    def reference(a: SimpleNamespace) -> list[np.ndarray]:
+        return [a.out_ptr + np.bincount(a.index_ptr, a.x_ptr, bins)]
+
+    indices = np.random.default_rng(0).integers(0, bins, count)
+    arguments = {
+        "index_ptr": given(np.sort(indices) if is_sorted else indices, "i32"),
+        "x_ptr": uniform((count,), "fp32", 0.5, 1),
+        "out_ptr": normal((bins,), "fp32", written=True),
+    }
+    return Problem(arguments, lambda config: (count // config["XBLOCK"],), reference)
+
+
 def case(name: str, problem: Any, full: tuple, small: tuple, configs: list[Config]) -> Case:
     return Case(name, f"generated.{problem.__name__}", "generated", problem, full, small, configs)
 
@@ -177,4 +190,6 @@ CASES = [
     case("strided_sum", strided_sum, (256, 128, 768), (2, 24, 96), COLUMNS),
     case("log_softmax_backward", log_softmax_backward, (1024, 50257), (3, 2257), LONG_ROWS),
     case("norm_backward_in_place", norm_backward, (1024, 32, 768), (2, 4, 768), FEW_ROWS),
+    case("few_bins", index_add, (1 << 22, 4096, True), (2048, 8, True), FLAT),
+    case("many_bins", index_add, (1 << 22, 1 << 20, False), (2048, 512, False), FLAT),
 ]

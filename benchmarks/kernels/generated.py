@@ -151,3 +151,9 @@ def norm_backward(
         tl.store(grad_ptr + (column + WIDTH * row), scaled - mean - normal * slope, mask)
         dweight += tl.sum(grad * normal, 0)[None, :]
     tl.store(dweight_ptr + (column + WIDTH * tl.program_id(0)), dweight, mask)
+
+
+@triton.jit
+def index_add(index_ptr, x_ptr, out_ptr, XBLOCK: tl.constexpr):
+    i = tl.program_id(0) * XBLOCK + tl.arange(0, XBLOCK)
+    tl.atomic_add(out_ptr + tl.load(index_ptr + i), tl.load(x_ptr + i), sem="relaxed")

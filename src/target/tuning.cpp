@@ -12,7 +12,8 @@ constexpr Tuning kLlvm{.adjusts_warps = false,
                        .hides_accumulating_loads = false,
                        .branches_on_scales = false,
                        .rasterises = false,
-                       .least_fma_depth = 1};
+                       .least_fma_depth = 1,
+                       .most_merged_atomics = 0};
 
 }  // namespace
 

@@ -169,6 +169,9 @@ struct Tuning {
   int fma_products = 128;
   /// But it takes so many steps of K, as ptxas overlaps reads and sums only within an iteration.
   int least_fma_depth = 16;
+  /// A thread with more scattered atomic additions does not look for lanes that collide with it, as
+  /// each takes its own code for that [few_bins].
+  int most_merged_atomics = 8;
   /// Less arithmetic than this is cheaper to interleave with other work than to branch around.
   int least_rare_work = 40;
 

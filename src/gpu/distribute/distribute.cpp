@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gpu/distribute/authored.h"
+#include "gpu/distribute/collisions.h"
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
 #include "gpu/distribute/extract.h"
@@ -206,10 +207,19 @@ class Distributor {
       case Opcode::Store: return store_global(out_, access, registers(in[2]));
       case Opcode::Load:
         return values_.define(op.result(), load_global(out_, access, registers(in[2])));
-      default:
-        values_.define(op.result(),
-                       apply_atomics(out_, access, values_.bundle(in.subspan(2)), is_used));
+      default: {
+        std::vector<Values> operands = values_.bundle(in.subspan(2));
+        if (op.code == Opcode::Atomic && !is_used && is_scattered(in[0]))
+          merge_collisions(out_, access, operands[0]);
+        values_.define(op.result(), apply_atomics(out_, access, operands, is_used));
+      }
     }
+  }
+
+  bool is_scattered(Value pointers) const {
+    return std::ranges::all_of(facts_[pointers].axes, [](const analysis::AxisFacts& along) {
+      return along.contiguity == 1;
+    });
   }
 
   void lower_shared_store(const Op& op) {
