@@ -131,6 +131,22 @@ def welford(count: int, width: int) -> Problem:
     )
 
 
+def wide_gate(count: int, width: int) -> Problem:
+    def reference(a: SimpleNamespace) -> list[np.ndarray]:
+        share = 1 / (1 + np.exp(-a.gate_ptr))
+        slope = share * (1 + a.gate_ptr * (1 - share))
+        return [a.grad_ptr * a.up_ptr * slope, a.grad_ptr * a.gate_ptr * share]
+
+    arguments = {
+        "grad_ptr": normal((count, width), "bf16"),
+        "gate_ptr": normal((count, width), "bf16", written=True),
+        "up_ptr": normal((count, width), "bf16", written=True),
+        "width": width,
+        "BLOCK": 1 << (width - 1).bit_length(),
+    }
+    return Problem(arguments, lambda _: (count,), reference)
+
+
 def case(name: str, problem: Any, full: tuple, small: tuple, configs: list[Config]) -> Case:
     file = problem.__module__.rpartition(".")[2]
     return Case(name, f"{file}.{problem.__name__}", "awkward", problem, full, small, configs)
@@ -165,5 +181,6 @@ CASES = [
     ),
     case("merge_splits", merge_splits, (4096, 16, 128), (3, 5, 128), [{"num_stages": 2}]),
     case("wide_softmax", rows.softmax, (2048, 32768, "bf16"), (1, 8192, "bf16"), rows.warps(16)),
+    case("wide_gate", wide_gate, (4096, 14336), (2, 9008), rows.warps(16, 4)),
     case("welford", welford, (1 << 18, 96), (32, 96), [{"ROWS": 16}]),
 ]  # fmt: skip

@@ -141,3 +141,16 @@ def welford(x_ptr, out_ptr, width, ROWS: tl.constexpr, BLOCK: tl.constexpr):
     counts = tl.broadcast_to((columns < width).to(tl.float32), (ROWS, BLOCK))
     _, square, count = tl.reduce((x, tl.zeros_like(x), counts), 1, combine_moments)
     tl.store(out_ptr + rows, square / count)
+
+
+@triton.jit
+def wide_gate(grad_ptr, gate_ptr, up_ptr, width, BLOCK: tl.constexpr):
+    """The backward pass of a gated unit, in place, with a whole row to each program."""
+    columns = tl.arange(0, BLOCK)
+    offsets, mask = tl.program_id(0) * width + columns, columns < width
+    grad = tl.load(grad_ptr + offsets, mask).to(tl.float32)
+    gate = tl.load(gate_ptr + offsets, mask).to(tl.float32)
+    up = tl.load(up_ptr + offsets, mask).to(tl.float32)
+    share = tl.sigmoid(gate)
+    tl.store(gate_ptr + offsets, grad * up * share * (1 + gate * (1 - share)), mask)
+    tl.store(up_ptr + offsets, grad * gate * share, mask)

@@ -37,6 +37,16 @@ bool waits_for_loads(const ir::Region& body) {
   return loads && needs_result;
 }
 
+bool maps_wide_tiles(const ir::Function& function) {
+  int64_t bytes = 0;
+  bool only_maps = function.level() == ir::Level::Tile;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    if (op.code == Opcode::Load) bytes += function.type(op.result()).bytes();
+    only_maps &= op.code != Opcode::Dot && (op.regions.empty() || op.code == Opcode::If);
+  });
+  return only_maps && bytes >= kWideProgramBytes;
+}
+
 /// A reduction's order follows its layout, and so the size of its tile. The rest would happen
 /// twice.
 bool needs_whole_program(const ir::Op& op) {
@@ -71,6 +81,7 @@ bool may_be_split(const ir::Function& function) {
 
 Effects effects_of(const ir::Function& function) {
   Effects effects;
+  effects.minds_grid = maps_wide_tiles(function);
   effects.may_be_split = may_be_split(function);
   std::vector<AddressUse> uses(function.types.size());
   ir::walk(function.body, [&](const ir::Op& op) {

@@ -7,6 +7,9 @@
 
 namespace despina::analysis {
 
+/// A program that loads so much at once takes registers that others could use.
+constexpr int64_t kWideProgramBytes = 48 << 10;
+
 /// What a kernel may do to the memory behind each of its parameters. False means never.
 struct Effects {
   std::vector<bool> reads;
@@ -17,7 +20,7 @@ struct Effects {
   bool writes_elsewhere = false;
   /// As that, for any access.
   bool reaches_elsewhere = false;
-  /// A loop waits for its loads, which a grid of few programs does not hide.
+  /// A loop waits for its loads, which a grid of few programs does not hide; or it maps wide tiles.
   bool minds_grid = false;
   /// It has a loop of products, and nothing that rules out splitting its programs at a glance.
   bool may_be_split = false;

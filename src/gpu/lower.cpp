@@ -8,7 +8,7 @@
 
 #include "gpu/buffers.h"
 #include "gpu/canonicalise/canonicalise.h"
-#include "gpu/canonicalise/halving.h"
+#include "gpu/canonicalise/halvings.h"
 #include "gpu/distribute/distribute.h"
 #include "gpu/finalise/finalise.h"
 #include "gpu/forms.h"
@@ -41,6 +41,7 @@ void remove_dead_code(Function& function, const Context& /*context*/) {
 /// All that is the same for every strategy.
 constexpr Pass kPreparing[] = {
     {"assign_warps", assign_warps, Form::Tiles},
+    {"loop_over_wide_tiles", loop_over_wide_tiles, Form::Dots},
     {"unroll_indexing_loops", unroll_indexing_loops, Form::Dots},
     {"choose_packs", choose_packs, Form::Dots},
     {"cheapen_exponentials", cheapen_exponentials, Form::Dots},
@@ -200,12 +201,12 @@ std::vector<Attributes> arithmetic_of(Function tiles, Context context) {
 /// Only where it has been seen that a product's bits do not depend on its rows and columns.
 void split_programs(Function& tiles, const Context& context) {
   if (!context.target.wgmma || !context.target.tma) return;
-  const std::vector<Halving> halvings = halvings_of(tiles, context.tuning());
+  const std::vector<Partition> halvings = halvings_of(tiles, context.tuning());
   if (halvings.empty()) return;
   const std::vector<Attributes> usual = arithmetic_of(tiles, context);
-  for (const Halving& halving : halvings) {
+  for (const Partition& halving : halvings) {
     Function half = tiles;
-    halve(half, halving);
+    split_among_programs(half, halving);
     if (arithmetic_of(half, context) != usual) continue;
     tiles = std::move(half);
     return;

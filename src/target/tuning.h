@@ -24,6 +24,10 @@ struct Tuning {
   int64_t most_thread_work = 2000;
   /// So they are if it loads this much, since it then cannot have all of it in flight.
   int64_t crowding_loaded_bytes = 384;
+  /// A thread that only maps elements, and loads this much, works on a part at a time [wide_gate].
+  int64_t wide_loaded_bytes = 192;
+  /// A part then has at most this much, which is plenty to have in flight.
+  int64_t part_loaded_bytes = 48;
 
   // ---- Loops that only load and accumulate ----
 

@@ -10,6 +10,9 @@ namespace despina::gpu {
 /// for a number of warps that the target cannot run.
 void assign_warps(ir::Function& function, const Context& context);
 
+/// Makes a kernel that only maps very wide rows element by element take them a part at a time.
+void loop_over_wide_tiles(ir::Function& function, const Context& context);
+
 /// Notes on each InlineAsm which elements it must get together; see packs.h. This comes before the
 /// passes that hide where tiles come from.
 void choose_packs(ir::Function& function, const Context& context);

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "gpu/canonicalise/halving.h"
+#include "gpu/canonicalise/partition.h"
 #include "ir/folder.h"
 #include "opt/passes.h"
 
@@ -11,31 +11,46 @@ using namespace ir;
 
 namespace {
 
-class Halver {
+class PartWriter {
  public:
-  Halver(Function& function, const Halving& halving)
-      : function_(function), halving_(halving), out_(function) {}
+  PartWriter(Function& function, const Partition& partition)
+      : function_(function), partition_(partition), out_(function) {}
 
-  void run() {
-    for (const Value parameter : function_.body.arguments) made_[{parameter, kWhole}] = parameter;
-    number_ = out_.make(Opcode::ProgramId, Scalar::I32, {}, {0});
-    rewrite(function_.body);
+  void write_for_programs() {
+    doubles_grid_ = true;
+    const Value number = out_.make(Opcode::ProgramId, Scalar::I32, {}, {0});
+    write_part(out_.binary(Opcode::And, number, 1));
+    out_.finish();
+  }
+
+  void write_loop() {
+    const Values bounds = {out_.i32(0), out_.i32(parts_), out_.i32(1)};
+    out_.loop(bounds, {0, 1, 1}, [&](const Values& index) {
+      write_part(index[0]);
+      return Values{};
+    });
     out_.finish();
   }
 
  private:
-  static constexpr uint32_t kWhole = Halving::kWhole;
+  static constexpr uint32_t kWhole = Partition::kWhole;
 
   /// An old value and one of its cuts.
   using Part = std::pair<Value, uint32_t>;
   /// Which of an operation's results, and one of its cuts.
   using Slot = std::pair<size_t, uint32_t>;
 
+  void write_part(Value part) {
+    part_ = part;
+    for (const Value parameter : function_.body.arguments) made_[{parameter, kWhole}] = parameter;
+    rewrite(function_.body);
+  }
+
   std::vector<Slot> slots_of(const Op& op) const {
     std::vector<Slot> slots;
     for (size_t i = 0; i < op.results.size(); ++i) {
-      const auto cuts = halving_.cuts.find(op.results[i]);
-      if (cuts == halving_.cuts.end()) continue;
+      const auto cuts = partition_.cuts.find(op.results[i]);
+      if (cuts == partition_.cuts.end()) continue;
       for (const uint32_t cut : cuts->second) slots.emplace_back(i, cut);
     }
     return slots;
@@ -58,7 +73,7 @@ class Halver {
     if (cut == kWhole) return type;
     std::vector<int64_t> shape = type.shape();
     for (int axis = 0; axis < type.rank(); ++axis) {
-      if ((type.axis_mask(axis) & cut) != 0) shape[axis] /= 2;
+      if ((type.axis_mask(axis) & cut) != 0) shape[axis] /= parts_;
     }
     return {type.scalar(), shape};
   }
@@ -71,7 +86,7 @@ class Halver {
       } else if (op.code == Opcode::If) {
         rewrite_branch(op);
       } else if (op.results.empty()) {
-        emit(op, op.code == Opcode::Store ? halving_.stored_cut : kWhole);
+        emit(op, op.code == Opcode::Store ? partition_.stored_cut : kWhole);
       } else {
         for (const auto& [i, cut] : slots_of(op)) {
           if (!made_.contains({op.results[i], cut})) emit(op, cut);
@@ -121,38 +136,47 @@ class Halver {
       made_[{op.results[i], cut}] = placed(op, cut, results[i]);
   }
 
-  /// The second half starts within a run that the hint speaks of.
-  static void weaken(Op& hint, Type tile, uint32_t cut) {
+  /// A later part starts within a run that the hint speaks of.
+  void weaken(Op& hint, Type tile, uint32_t cut) const {
     for (int axis = 0; axis < tile.rank(); ++axis) {
       int64_t& figure = hint.attributes[axis + 1];
-      if ((tile.axis_mask(axis) & cut) != 0) figure = std::min(figure, tile.dim(axis) / 2);
+      if ((tile.axis_mask(axis) & cut) != 0) figure = std::min(figure, tile.dim(axis) / parts_);
     }
   }
 
-  /// Corrects what depends on the program's place in the longer grid.
+  /// Corrects what depends on the part, or on the length of the grid.
   Value placed(const Op& op, uint32_t cut, Value value) {
     const bool counts_programs = op.code == Opcode::ProgramId || op.code == Opcode::NumPrograms;
-    if (counts_programs && op.attribute(0) == 0) return out_.binary(Opcode::ShrU, value, 1);
+    if (doubles_grid_ && counts_programs && op.attribute(0) == 0)
+      return out_.binary(Opcode::ShrU, value, 1);
     if (op.code != Opcode::Iota || cut == kWhole) return value;
-    const Value start = out_.binary(Opcode::Mul, out_.binary(Opcode::And, number_, 1), cut);
     const Type type = out_.type(value);
+    const Value start = out_.make(Opcode::Mul, Scalar::I32, {part_, out_.i32(type.size())},
+                                  {attribute(Arithmetic::Bounded)});
     return out_.make(Opcode::Add, type, {out_.broadcast(start, type), value},
                      {attribute(Arithmetic::Bounded)});
   }
 
   Function& function_;
-  const Halving& halving_;
+  const Partition& partition_;
   Folder out_;
-  Value number_;
+  const int parts_ = 1 << std::popcount(partition_.stored_cut);
+  bool doubles_grid_ = false;
+  Value part_;
   std::map<Part, Value> made_;
 };
 
 }  // namespace
 
-void halve(Function& function, const Halving& halving) {
-  Halver(function, halving).run();
+void split_among_programs(Function& function, const Partition& partition) {
+  PartWriter(function, partition).write_for_programs();
   opt::remove_dead_code(function);
   function.is_split = true;
+}
+
+void loop_over_parts(Function& function, const Partition& partition) {
+  PartWriter(function, partition).write_loop();
+  opt::remove_dead_code(function);
 }
 
 }  // namespace despina::gpu
