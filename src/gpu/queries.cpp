@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "analysis/access_rules.h"
+
 namespace despina::gpu {
 
 using namespace ir;
@@ -93,6 +95,20 @@ std::vector<const Op*> loops_of_products(const Region& region) {
     loops.push_back(&op);
   }
   return loops;
+}
+
+std::optional<int64_t> trips_of(const Function& function, const Definitions& definitions,
+                                const Op& loop) {
+  std::array<int64_t, kLoopBounds> bounds{};
+  for (size_t i = 0; i < bounds.size(); ++i) {
+    const std::optional<int64_t> bound =
+        analysis::constant_of(function, definitions, loop.operands[i]);
+    if (!bound || *bound <= INT32_MIN || *bound >= INT32_MAX) return std::nullopt;
+    bounds[i] = loop.attribute<bool>(kLoopCountsDown) ? -*bound : *bound;
+  }
+  const auto [start, stop, step] = bounds;
+  if (step <= 0) return std::nullopt;
+  return std::max<int64_t>((stop - start + step - 1) / step, 0);
 }
 
 std::vector<int> loop_depths(const Function& function) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "analysis/access.h"
@@ -49,6 +50,10 @@ bool contains_products(const ir::Region& region);
 
 /// The region's own loops that hold products; none if a branch or a `while` does too.
 std::vector<const ir::Op*> loops_of_products(const ir::Region& region);
+
+/// How often a loop runs, if its bounds are constants of 32 bits.
+std::optional<int64_t> trips_of(const ir::Function& function, const Definitions& definitions,
+                                const ir::Op& loop);
 
 /// For each value, how many of the loops around it may change it.
 std::vector<int> loop_depths(const ir::Function& function);

@@ -198,3 +198,21 @@ def test_the_warps_of_a_sum_do_not_follow_the_sizes(device, steps):
         for is_wide in (False, True)
     ]
     assert len({kernel.metadata.num_warps for kernel in kernels}) == 1
+
+
+@on_nvidia
+@pytest.mark.parametrize("trips", [1, 2, 3])
+def test_a_short_loop_gets_no_more_stages_than_it_can_fill(device, trips):
+    @despina.jit
+    def squares(x, out, TRIPS: tl.constexpr):
+        places = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+        total = tl.zeros((64, 64), tl.float32)
+        for step in range(TRIPS):
+            tile = tl.load(x + step * 4096 + places)
+            total = tl.dot(tile, tile, total)
+        tl.store(out + places, total)
+
+    x, out = whole_numbers(trips, 64, 64), untouched(64, 64)
+    kernel = squares[(1,)](x, out, trips, num_stages=6, few_programs=False)
+    np.testing.assert_array_equal(out, (x.astype(np.float32) @ x).sum(0))
+    assert kernel.metadata.shared < (trips + 2) * 8192 + 16384 * (trips == 1)

@@ -25,18 +25,9 @@ class IndexingUnroller final : public Rewriter {
   /// Zero for a loop that should stay.
   int64_t trips_to_unroll(const Op& loop) const {
     if (loop.code != Opcode::For || loop.attribute(kLoopUnroll) == 1) return 0;
-    const auto bound = [&](size_t i) {
-      return analysis::constant_of(function, definitions, loop.operands[i]);
-    };
-    const auto is_short = [](std::optional<int64_t> value) {
-      return value && *value > INT32_MIN && *value < INT32_MAX;
-    };
-    if (!is_short(bound(0)) || !is_short(bound(1)) || !is_short(bound(2))) return 0;
-    const int64_t sign = loop.attribute<bool>(kLoopCountsDown) ? -1 : 1;
-    const int64_t step = sign * bound(2).value_or(0);
-    if (step <= 0 || !indexes_by_counter(loop.regions[0])) return 0;
-    const int64_t trips = (sign * (bound(1).value_or(0) - bound(0).value_or(0)) + step - 1) / step;
-    return trips > 0 && trips <= budget_ / work_of(loop.regions[0]) ? trips : 0;
+    const int64_t trips = trips_of(function, definitions, loop).value_or(0);
+    if (trips == 0 || !indexes_by_counter(loop.regions[0])) return 0;
+    return trips <= budget_ / work_of(loop.regions[0]) ? trips : 0;
   }
 
  private:

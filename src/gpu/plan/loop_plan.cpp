@@ -197,6 +197,11 @@ LoopPlan plan_pipeline(const Survey& survey, const Strategy& strategy, const Op&
   if (!is_frugal) plan.stages = fitted_stages(survey, plan);
   plan.occupancy = occupancy_with(survey, plan, plan.stages, survey.tuning.other_shared_bytes);
   if (strategy.is_deepened) plan.stages = deepened_stages(survey, plan);
+  // All iterations are then on their way at once. A producer's pipe may serve other loops too.
+  const std::optional<int64_t> trips = trips_of(survey.function, survey.definitions, loop);
+  if (trips && *trips < plan.stages && !strategy.has_producers) {
+    plan.stages = std::max(static_cast<int>(*trips) + 1, 2);
+  }
   place_refill_behind_mma(plan);
   return plan;
 }
