@@ -176,6 +176,10 @@ struct Tuning {
   /// A thread with more scattered atomic additions does not look for lanes that collide with it, as
   /// each takes its own code for that [few_bins].
   int most_merged_atomics = 8;
+  /// A shuffle costs about as much as two selections with their comparisons [fp4_by_selects].
+  int fewest_table_choices = 3;
+  /// A thread with fewer elements would spend as long on making the table.
+  uint32_t fewest_lookups = 4;
   /// Less arithmetic than this is cheaper to interleave with other work than to branch around.
   int least_rare_work = 40;
 

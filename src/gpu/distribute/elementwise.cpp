@@ -30,7 +30,8 @@ ElementWriter::ElementWriter(ThreadBuilder& out, const ValueTable& values,
       facts_(facts),
       ranges_(facts.ranges()),
       definitions_(values.definitions),
-      in_address_(analysis::parts_of_addresses(tiles_, builds_index)) {}
+      in_address_(analysis::parts_of_addresses(tiles_, builds_index)),
+      lookups_(out, values, ranges_) {}
 
 Values ElementWriter::evaluate(const Op& op, Value result) {
   const Layout layout = tiles_.layout(result);
@@ -68,6 +69,10 @@ Values ElementWriter::evaluate_elementwise(const Op& op, const Layout& layout) {
     const int64_t bits = op.code == Opcode::Constant ? op.attribute(0) : range.low;
     return {Values(layout.register_count(), out_.constant(tiles_.scalar(op.result()), bits))};
   }
+  const auto evaluate_step = [&](const Op& step, Values in) {
+    return evaluate_element(step, std::move(in));
+  };
+  if (Values found = lookups_.look_up(op, evaluate_step); !found.empty()) return found;
   std::vector<const Values*> tiles;
   for (const Value operand : op.operands) tiles.push_back(&values_.registers(operand));
   Values registers(layout.register_count());

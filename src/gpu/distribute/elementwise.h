@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "gpu/distribute/lookups.h"
 #include "gpu/distribute/value_table.h"
 
 namespace despina::gpu {
@@ -40,6 +41,7 @@ class ElementWriter {
   const analysis::RangeAnalysis& ranges_;
   const Definitions& definitions_;
   const std::vector<bool> in_address_;
+  Lookups lookups_;
 };
 
 }  // namespace despina::gpu
