@@ -10,6 +10,9 @@ namespace despina::gpu {
 /// for a number of warps that the target cannot run.
 void assign_warps(ir::Function& function, const Context& context);
 
+/// Makes a kernel that only maps very wide rows element by element take them a part at a time.
+void loop_over_wide_tiles(ir::Function& function, const Context& context);
+
 /// Notes on each InlineAsm which elements it must get together; see packs.h. This comes before the
 /// passes that hide where tiles come from.
 void choose_packs(ir::Function& function, const Context& context);
@@ -36,6 +39,9 @@ void simplify_remainders(ir::Function& function, const Context& context);
 
 /// In loops of products, loads each element once where a tile of pointers names it in runs.
 void shrink_repeated_loads(ir::Function& function, const Context& context);
+
+/// Drops from a gather's address the choices that only matter where it is masked off.
+void drop_masked_choices(ir::Function& function, const Context& context);
 
 /// Makes sums of 16-bit floats take the factors of a product that has other uses too.
 void fuse_shared_products(ir::Function& function, const Context& context);
