@@ -108,7 +108,7 @@ def test_pairs_of_e2m1(device):
     [
         ("v_sad_u8 $0, $1, $2, $3", "=v,v,v,v", "the simulator cannot run 'v_sad_u8'"),
         ("v_add_f32 $0, $1, $2 clamp", "=v,v,v,v", "the simulator cannot run 'clamp'"),
-        ("v_mov_b32 $0, $4", "=v,v,v,v", r"the simulator cannot run '\$4'"),
+        ("v_mov_b32 $0, v1", "=v,v,v,v", "the simulator cannot run 'v1'"),
         ("v_mov_b32 $0, $1", "=v,v", "name 1 outputs and 1 inputs, but a pack has 1 and 3"),
         ("add.u32 $0, $1, $2;", "=r,r,r,r", "this assembly is PTX"),
     ],

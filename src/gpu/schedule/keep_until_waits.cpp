@@ -27,7 +27,7 @@ class WordKeeper {
   void visit(Region& region) {
     std::vector<Op> ops;
     for (Op& op : region.ops) {
-      for (Region& inner : op.regions) visit_optional(inner);
+      visit_regions(op);
       note_start(op);
       const Location location = op.location;
       const std::set<Value> ended = words_ended_by(op);
@@ -38,11 +38,18 @@ class WordKeeper {
   }
 
  private:
-  /// A wait in a branch or a loop may never run.
-  void visit_optional(Region& region) {
-    auto before = in_flight_;
-    visit(region);
-    for (auto& [wait, words] : before) in_flight_[wait].merge(words);
+  /// A wait in a branch or a loop may never run, and one side of a branch ends nothing of the
+  /// other.
+  void visit_regions(Op& op) {
+    if (op.regions.empty()) return;
+    const auto before = in_flight_;
+    auto after = before;
+    for (Region& region : op.regions) {
+      in_flight_ = op.code == Opcode::If ? before : after;
+      visit(region);
+      for (auto& [wait, words] : in_flight_) after[wait].merge(words);
+    }
+    in_flight_ = std::move(after);
   }
 
   void note_start(const Op& op) {
