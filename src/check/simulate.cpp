@@ -29,6 +29,8 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
       return target.tensor_memory && (kind != ir::TmemKind::I8 || target.tensor_memory_i8) &&
              (kind < ir::TmemKind::MxF8 || target.block_scales);
     }
+    case Opcode::CancelTry:
+    case Opcode::CancelQuery: return target.capability >= 100;
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
     case Opcode::AtomicShared:
@@ -149,11 +151,7 @@ void simulate(const ir::Function& threads, const Target& target, HostLaunch laun
   });
 
   BlockScheduler scheduler(state);
-  for (int32_t z = 0; z < launch.grid[2]; ++z) {
-    for (int32_t y = 0; y < launch.grid[1]; ++y) {
-      for (int32_t x = 0; x < launch.grid[0]; ++x) scheduler.run({x, y, z});
-    }
-  }
+  while (const std::optional<Grid> id = state.take_program()) scheduler.run(*id);
   scheduler.finish();
 }
 

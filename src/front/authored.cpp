@@ -74,7 +74,9 @@ Opcode opcode_called(std::string_view mnemonic) {
 }
 
 void take_allocations(ir::Region& region, std::vector<ir::Op>& taken) {
-  const auto allocates = [](const ir::Op& op) { return op.code == Opcode::Alloc; };
+  const auto allocates = [](const ir::Op& op) {
+    return op.code == Opcode::Alloc || op.code == Opcode::TmemAlloc;
+  };
   for (ir::Op& op : region.ops) {
     if (allocates(op)) taken.push_back(op);
     for (ir::Region& inner : op.regions) take_allocations(inner, taken);
@@ -111,6 +113,22 @@ Tensors view_of_words(Program& program, Tensor words, Tensor offset, DType dtype
   const ir::Value view =
       builder.make(Opcode::Stage, tile.as(ir::Kind::View), {window, offset.value});
   return {{view, dtype}, {window, dtype}};
+}
+
+Tensor allocate_columns(Program& program, int64_t count) {
+  constexpr int64_t kLanes = 128;
+  ir::Builder& builder = program.builder();
+  const ir::Type type = ir::Type(ir::Scalar::I32, {kLanes}).tmem(static_cast<int>(count));
+  const ir::Value columns = builder.make(Opcode::TmemAlloc, type, {});
+  builder.effect(Opcode::Keep, {columns});
+  return {columns};
+}
+
+Tensor window_on_columns(Program& program, Tensor columns, Tensor offset, DType dtype,
+                         const Shape& shape, const Shape& offsets) {
+  const ir::Type type = ir::Type(dtype.scalar(), shape).tmem(1);
+  return {program.builder().make(Opcode::TmemWindow, type, {columns.value, offset.value}, offsets),
+          dtype};
 }
 
 int64_t add_tensor_map(Program& program, Tensor base, const Tensors& extents,

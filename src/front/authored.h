@@ -19,6 +19,13 @@ Tensor allocate_words(Program& program, int64_t count, std::string_view purpose)
 Tensors view_of_words(Program& program, Tensor words, Tensor offset, DType dtype,
                       const Shape& shape, int64_t inner_axis, const Shape& attributes);
 
+/// So many columns of tensor memory.
+Tensor allocate_columns(Program& program, int64_t count);
+
+/// A TmemWindow.
+Tensor window_on_columns(Program& program, Tensor columns, Tensor offset, DType dtype,
+                         const Shape& shape, const Shape& offsets);
+
 /// Returns its number, or -1 if the launch cannot work out one of the operands. Axes count from the
 /// innermost, whose stride is left out; strides count elements. `traits` are the bytes of the
 /// swizzle, a TensorMap::Format, and whether it pads with NaN.
@@ -37,7 +44,7 @@ void place_assembly(Program& program, const Shape& attributes);
 
 void fork_workers(Program& program, const std::vector<RegionId>& roles, const Shape& attributes);
 
-/// Moves each Alloc to the top, where all that names it can see it.
+/// Moves each allocation to the top, where all that names it can see it.
 void finish_authored(ir::Function& function);
 
 }  // namespace despina::front

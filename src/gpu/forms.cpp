@@ -95,9 +95,13 @@ void require_target(const Function& function, const Target& target) {
   if (function.block.lane_bits != target.lane_bits) {
     throw CompileError("the warps of " + target.name() + " have other lanes than the kernel's");
   }
+  if (!target.tensor_memory && contains(function.body, Opcode::TmemWindow)) {
+    throw CompileError("the kernel uses tensor memory, but " + target.name() +
+                       " has no tcgen05 here: its assembler is too old, or the path is turned off");
+  }
   const bool has_tcgen05 = target.tensor_memory && suits_tensor_memory(function.block);
   const auto is_foreign = [&](const Op& op) {
-    if (op.code == Opcode::TmemAlloc) return !has_tcgen05;
+    if (op.code == Opcode::TmemAlloc) return function.type(op.result()).rank() > 1 && !has_tcgen05;
     if (op.code != Opcode::Mma && op.code != Opcode::MmaAsync) return false;
     switch (op.attribute<Instruction>(kMmaInstruction)) {
       case Instruction::MmaSync: return !target.warp_mma;

@@ -79,6 +79,8 @@ constexpr Pass kArranging[] = {
     {"cheapen_exponentials", cheapen_exponentials, Form::Any},
     {"isolate_roles", isolate_roles, Form::Waits},
     {"keep_until_waits", keep_until_waits, Form::Waits},
+    {"keep_until_commits", keep_until_commits, Form::Waits},
+    {"allocate_tensor_memory", allocate_tensor_memory, Form::Any},
     {"assign_layouts", assign_layouts, Form::Any},
     {"add_scratch", add_scratch, Form::Any},
     {"allocate_shared_memory", allocate_shared_memory, Form::Any},

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "gpu/layouts.h"
 
 // How tiles lie in tensor memory, which has 128 lanes of 32-bit words.
@@ -7,14 +9,18 @@
 // A matrix has a lane for each row, and each further 128 rows take further columns. One of 64 rows
 // takes the first 16 lanes of each 32. Scales take 32 lanes, and are repeated in the other three
 // quarters: a word has four neighbours along K, and the next column the rows 32 further on.
+//
+// An author takes whole columns instead, as stages of i32[128], and lays windows over them.
 
 namespace despina::gpu {
 
 constexpr int kTmemColumns = 512;
 /// An address counts lanes in these.
 constexpr uint32_t kTmemLane = 1 << 16;
-/// Buffers and their stages start at multiples of so many columns.
-constexpr int kTmemAlignment = 16;
+constexpr uint32_t kTmemWordBytes = 4;
+
+/// A buffer of this type, and each stage of its matrices, starts at a multiple of so many columns.
+int tmem_alignment(const ir::Type& tmem);
 
 /// For a type of tensor memory: how far apart its stages lie, and what they all take.
 int stage_columns(const ir::Type& tmem);
@@ -23,8 +29,19 @@ int columns_of(const ir::Type& tmem);
 /// What hardware gives a program that needs so many.
 int granted_columns(int64_t needed);
 
-/// What must be added to a stage's address to reach the word that has this element.
-uint32_t tmem_offset(const ir::Type& tmem, uint32_t index);
+/// Where a matrix's elements lie, from its address. An offset counts bytes: it is four times what
+/// is added to the address, plus the place within the word there.
+struct TmemOffsets {
+  /// Of a TmemAlloc's stages, or of a TmemWindow.
+  TmemOffsets(const ir::Function& function, const ir::Op& definition);
+
+  uint32_t bytes(uint32_t index) const;
+  uint32_t words(uint32_t index) const { return bytes(index) / kTmemWordBytes; }
+  /// The flat bit that has this offset, or kNoBit.
+  int bit_at(uint32_t offset) const;
+
+  std::vector<uint32_t> of_bits;
+};
 
 /// Whether so many warps can share a tile there, with no copies.
 bool suits_tensor_memory(Block block);

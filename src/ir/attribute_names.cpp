@@ -10,7 +10,8 @@ constexpr Name kRoundings[] = {"nearest", "toward_zero"};
 constexpr Name kHints[] = {"multiple_of", "max_contiguous", "max_constancy"};
 constexpr Name kPrecisions[] = {"ieee", "tf32", "scaled"};
 constexpr Name kMicroformats[] = {"plain", "e4m3", "e5m2", "e2m1"};
-constexpr Name kSpreads[] = {"columns", "rows"};
+constexpr Name kSpreads[] = {"columns", "rows", "named"};
+constexpr Name kTmemShapes[] = {"32x32b", "16x32bx2", "16x64b", "16x128b", "16x256b"};
 constexpr Name kTmemSyncs[] = {"before", "after", "loads", "stores"};
 constexpr Name kTmemKinds[] = {"f16", "tf32", "f8", "i8", "mxf8", "mxf4", "nvf4"};
 constexpr Name kCacheHints[] = {"none", "ca", "cg", "cs", "cv", "wb", "wt"};
@@ -36,7 +37,7 @@ constexpr Name kCrossings[] = {"ends", "crosses"};
 constexpr Name kMaskings[] = {"whole", "tail", "stray"};
 constexpr Name kFences[] = {"unfenced", "fenced"};
 constexpr Name kTmaWaits[] = {"written", "read"};
-constexpr Name kSignals[] = {"init", "invalidate", "arrive", "expect", "wait", "track"};
+constexpr Name kSignals[] = {"init", "invalidate", "arrive", "expect", "wait", "track", "commit"};
 constexpr Name kScalars[] = {"i1",     "i8",      "i16", "i32",  "i64", "f8e4", "f8e5",
                              "f8e4b8", "f8e5b16", "f16", "bf16", "f32", "f64",  "ptr"};
 
@@ -95,6 +96,12 @@ constexpr Row kRows[] = {
     {Opcode::TmemLoad, 0, kSpreads},
     {Opcode::TmemMma, 0, kMicroformats},
     {Opcode::TmemMma, 1, kMicroformats},
+    {Opcode::TmemMultiply, 0, kTmemKinds},
+    {Opcode::TmemMultiply, 1, kMicroformats},
+    {Opcode::TmemMultiply, 2, kMicroformats},
+    {Opcode::Paired, 0, std::span(kPairKinds).first(4)},
+    {Opcode::Tcgen05Load, kWordsShape, kTmemShapes},
+    {Opcode::Tcgen05Store, kWordsShape, kTmemShapes},
     {Opcode::Tcgen05Sync, 0, kTmemSyncs},
     {Opcode::Tcgen05Mma, 0, kTmemKinds},
     {Opcode::MmaScaled, kScaledFormatA, kMicroformats},

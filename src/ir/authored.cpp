@@ -40,7 +40,12 @@ const Op* window_of(const std::vector<const Op*>& definitions, Value view) {
 }
 
 bool is_by_leader(const Op& op) {
-  if (op.code == Opcode::Signal) return op.attribute<SignalKind>(0) < SignalKind::Wait;
+  if (op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy) return true;
+  if (op.code == Opcode::Cancel) return true;
+  if (op.code == Opcode::Signal) {
+    const auto kind = op.attribute<SignalKind>(0);
+    return kind != SignalKind::Wait && kind != SignalKind::Track;
+  }
   return op.code == Opcode::BoxLoad || op.code == Opcode::BoxStore || op.code == Opcode::BoxWait;
 }
 

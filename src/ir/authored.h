@@ -31,8 +31,9 @@ enum WindowAttribute : uint8_t {
 
 /// Init and Arrive count arrivals, and Expect bytes; Expect arrives too. Track has each thread
 /// arrive once its copies have landed, and with a count of 1 those arrivals are further ones. All
-/// but Wait and Track are done by one thread.
-enum class SignalKind : uint8_t { Init, Invalidate, Arrive, Expect, Wait, Track };
+/// but Wait and Track are done by one thread. Commit arrives once the role's TmemMultiply and
+/// TmemCopy so far have ended.
+enum class SignalKind : uint8_t { Init, Invalidate, Arrive, Expect, Wait, Track, Commit };
 
 /// An operand in shared memory has three numbers of bytes: a swizzled row's, and the leading and
 /// stride offsets of its descriptor.
@@ -42,6 +43,19 @@ enum MultiplyAttribute : uint8_t {
   kMultiplyMostColumns,  ///< Of one wgmma.
   kMultiplyA,
   kMultiplyB = kMultiplyA + 3,
+};
+
+enum TmemMultiplyOperand : uint8_t { kTmemRuns = kTmemSums + 1, kTmemWindowScales = kTmemRuns + 2 };
+
+/// The factors have a byte for each element along K, but in the kinds MxF4 and NvF4. Their
+/// descriptors are as a Multiply's.
+enum TmemMultiplyAttribute : uint8_t {
+  kTmemKind,
+  kTmemFormats,
+  kTmemRows = kTmemFormats + 2,  ///< Of one instruction, as are the columns.
+  kTmemInstructionColumns,
+  kTmemDescriptorA,
+  kTmemDescriptorB = kTmemDescriptorA + 3,
 };
 
 /// So many bytes follow every 2^shift.
@@ -56,6 +70,10 @@ Layout pinned_layout(const Op& pin, const Type& tile);
 
 std::span<const int64_t> offsets_of(const Function& function, const Op& window);
 std::vector<Padding> paddings_of(const Function& function, const Op& window);
+
+inline bool is_window(Opcode code) {
+  return code == Opcode::Window || code == Opcode::TmemWindow;
+}
 
 /// The Window that a view is a stage of, or null for any other value.
 const Op* window_of(const std::vector<const Op*>& definitions, Value view);

@@ -128,9 +128,8 @@ Type Type::shared(int stages, int inner_axis, bool is_transposed) const {
 }
 
 Type Type::tmem(int stages, bool holds_scales) const {
-  const int least_rows = holds_scales ? 32 : 64;
-  if (rank_ != 2 || dim(0) < least_rows || bit_width(scalar_) > (holds_scales ? 8 : 32)) {
-    throw CompileError("tensor memory holds matrices of 64 rows or more, and scales of 32");
+  if (rank_ == 0 || rank_ > 2 || bit_width(scalar_) > (holds_scales ? 8 : 32)) {
+    throw CompileError("tensor memory holds matrices of at most 32 bits, and scales of 8");
   }
   Type type = as(Kind::Tmem);
   type.count_ = counted(Kind::Tmem, stages).count_;

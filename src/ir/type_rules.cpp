@@ -92,7 +92,10 @@ constexpr SignatureRow kSignatures[] = {
     {Unpack, Unpack, {"j", "W*"}},
     {ConvertPair, ConvertPair, {"ss", "j"}},
     {WidenPair, WidenPair, {"j", "n"}},
-    {OnPairs, OnPairs, {"nnn*", "n"}},
+    {OnPairs, OnPairs, {"III*", "I"}},
+    {Paired, Paired, {"sss*", "s"}},
+    {CancelTry, CancelTry, {"nbn", ""}},
+    {CancelQuery, CancelQuery, {"oo", "n"}},
     {AddGlobal, AddGlobal, {"pbF*", "F*"}},
     {Elect, Elect, {"", "b"}},
     {MbarInit, MbarArrive, {"nb", ""}},
@@ -121,6 +124,7 @@ constexpr SignatureRow kSignatures[] = {
     {Tcgen05Load, Tcgen05Load, {"n", "nn*"}},
     {Tcgen05Store, Tcgen05Store, {"nnn*", ""}},
     {Tcgen05Mma, Tcgen05Mma, {"bnoobn*", ""}},
+    {Tcgen05Copy, Tcgen05Copy, {"bno", ""}},
     {Tcgen05Commit, Tcgen05Commit, {"nb", ""}},
 };
 
@@ -287,6 +291,14 @@ class Rules {
       case Mma:
       case MmaAsync: check_scheduled_product(); break;
       case TmemMma: check_tmem_product(); break;
+      case Paired:
+        require(in_.size() == (op_.attribute<PairKind>(0) == PairKind::Fma ? 3U : 2U),
+                "wrong number of operands");
+        break;
+      case CancelQuery:
+        require(in_[0] == Scalar::I64 && in_[1] == Scalar::I64 && op_.attribute<uint64_t>(0) <= 3,
+                "it takes two i64, and an axis up to 3");
+        break;
       case Specialise:
         require(is_one_of(std::ssize(op_.regions), {2, 3}), "wrong number of regions");
         [[fallthrough]];
@@ -504,8 +516,9 @@ class Rules {
         break;
       case OnPairs:
         require(in_.size() == (op_.attribute<PairKind>(0) == PairKind::Fma ? 3U : 2U) &&
-                    is_float(op_.attribute<Scalar>(1)) && bit_width(op_.attribute<Scalar>(1)) == 16,
-                "it takes two words of 16-bit floats, or three for fma");
+                    is_float(op_.attribute<Scalar>(1)) && bit_width(in_[0].scalar()) >= 32 &&
+                    2 * bit_width(op_.attribute<Scalar>(1)) == bit_width(in_[0].scalar()),
+                "it takes two words of two floats, or three for fma");
         break;
       case AddGlobal: check_vector_atomic(TypeSpan(in_).subspan(2)); break;
       case TensorLoad:
@@ -545,7 +558,19 @@ class Rules {
       case Wgmma: check_wgmma(); break;
       case Tcgen05Alloc:
       case Tcgen05Commit: check_buffer(0); break;
-      case Tcgen05Load: check_tmem_words(out_.size()); break;
+      case Tcgen05Copy:
+        check_buffer(0);
+        require(in_[2] == Scalar::I64 && is_one_of(op_.attribute(1), {32, 128}) &&
+                    (op_.attribute(2) == 16 || (op_.attribute(2) == 32 && op_.attribute(1) == 128)),
+                "no such shape");
+        break;
+      case CancelTry:
+        check_buffer(0);
+        check_buffer(2);
+        break;
+      case Tcgen05Load:
+        check_tmem_words(out_.size() - (op_.attribute(kWordsReduction) != 0 ? 1 : 0));
+        break;
       case Tcgen05Store: check_tmem_words(in_.size() - 1); break;
       case Tcgen05Mma: check_tcgen05(); break;
       case WgmmaFence: require(in_ == out_, "it passes its operands on"); break;

@@ -225,6 +225,8 @@ void expose_authored(ProgramClass& type) {
   expose(type, "set_warps", set_warps);
   expose(type, "allocate_words", allocate_words);
   expose(type, "view", view_of_words);
+  expose(type, "allocate_columns", allocate_columns);
+  expose(type, "window_on_columns", window_on_columns);
   expose(type, "add_tensor_map", add_tensor_map);
   expose(type, "add_scheduled", add_scheduled);
   expose(type, "wait_for_products", wait_for_products);

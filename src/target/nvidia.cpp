@@ -57,6 +57,7 @@ Target nvidia_target(int capability, int ptx_limit) {
   target.wgmma = is_named(Family::Hopper) && accepts(80);
   target.tensor_memory = is_named(Family::Blackwell);
   target.tensor_memory_i8 = gpu.tensor_memory_i8;
+  target.reduces_in_loads = target.tensor_memory && capability > 100;
   target.tma = target.wgmma || target.tensor_memory || is_named(Family::BlackwellRtx);
   target.block_scales = (target.tensor_memory && accepts(88)) || is_named(Family::BlackwellRtx);
   target.store_matrix = capability >= 90;

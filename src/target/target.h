@@ -36,7 +36,8 @@ struct Target {
   bool wgmma = false;          ///< Four warps multiply together, from shared memory.
   bool tensor_memory = false;  ///< It has tcgen05, which sums there.
   bool tensor_memory_i8 = false;
-  bool block_scales = false;  ///< Its best tensor cores apply them.
+  bool reduces_in_loads = false;  ///< From tensor memory.
+  bool block_scales = false;      ///< Its best tensor cores apply them.
   bool store_matrix = false;
   bool fp8_mma = false;
   AmdFeatures amd;

@@ -105,8 +105,13 @@ enum class Instruction : uint8_t {
   Wmma3,       ///< The same on RDNA 3, where both halves of a warp hold all of K.
   Tcgen05,     ///< One thread starts the tensor cores, which sum in tensor memory.
 };
-/// What tells warp groups apart that share a tile of 128 rows in tensor memory.
-enum class TmemSpread : uint8_t { Columns, Rows };
+/// What tells warp groups apart that share a tile of 128 rows in tensor memory, unless its author
+/// has named the whole layout.
+enum class TmemSpread : uint8_t { Columns, Rows, Named };
+/// How a warp's words lie there: 32x32b, 16x32bx2, 16x64b, 16x128b and 16x256b in the PTX manual.
+enum class TmemShape : uint8_t { Lanes, Halves, Pairs, Fours, Eights };
+/// A reduction of f32 is one of the first two, with any of the others; zero is none.
+enum TmemReduction : uint8_t { kTmemMin = 1, kTmemMax = 2, kTmemAbs = 4, kTmemNan = 8 };
 /// The fences come before and after threads synchronise. The waits are for the warp's own accesses.
 enum class TmemSync : uint8_t { FenceBefore, FenceAfter, WaitForLoads, WaitForStores };
 /// The kinds of tcgen05.mma. The last three have block scales.
@@ -140,6 +145,15 @@ enum MmaAttribute : uint8_t {
 };
 /// An Mma has so many operands before any scales.
 constexpr size_t kMmaOperands = 3;
+/// Only a named layout has the reduction, and then the flat bit of each thread bit.
+enum TmemAccessAttribute : uint8_t { kTmemSpread, kTmemReduces, kTmemThreads };
+enum TmemWordsAttribute : uint8_t {
+  kWordsOffset,
+  kWordsShape,
+  kWordsDistance,   ///< With Halves, the upper 16 threads start so many columns further on.
+  kWordsArePacked,  ///< Each has the low halves of two columns.
+  kWordsReduction,
+};
 enum TmemMmaOperand : uint8_t {
   kTmemA,
   kTmemB,

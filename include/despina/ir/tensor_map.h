@@ -49,7 +49,9 @@ struct TensorMap {
   static constexpr int kCoarseShift = 35;
 
   /// What the elements are, for a map that reduces, pads with NaN or rounds what it loads.
-  enum class Format : uint8_t { Bits, Signed, Float, Bfloat, Tf32 };
+  /// PaddedFp4 is for loads. Its elements have half a byte in global memory, and each 16 of them
+  /// fill the first half of 16 bytes in shared memory.
+  enum class Format : uint8_t { Bits, Signed, Float, Bfloat, Tf32, PaddedFp4 };
 
   struct Axis {
     LaunchValue extent;

@@ -36,10 +36,10 @@ _GLUON_HOMES = {
         f".language.nvidia.{family}.mbarrier" for family in ("ampere", "hopper", "rubin")
     ],
     "gluon.language.nvidia.tma": [".language.nvidia.hopper.tma", ".language.nvidia.blackwell.tma"],
-    "gluon.language.nvidia.blackwell": [
-        f".language.nvidia.{part}"
-        for part in ("blackwell", "blackwell.clc", "blackwell.float2", "rubin")
-    ],
+    "gluon.language.nvidia.blackwell": [".language.nvidia.blackwell"],
+    "gluon.language.nvidia.clc": [".language.nvidia.blackwell.clc"],
+    "gluon.language.nvidia.float2": [".language.nvidia.blackwell.float2"],
+    "gluon.language.nvidia.rubin": [".language.nvidia.rubin"],
     "gluon.language.amd": [
         *(".amd", ".amd.cdna5", ".amd.gfx1250", ".language.amd", ".language.amd.cdna4.async_copy"),
         *(f".language.amd.{f}" for f in ("cdna3", "cdna4", "cdna5", "gfx1250", "rdna3", "rdna4")),

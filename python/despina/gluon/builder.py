@@ -113,7 +113,7 @@ class LayoutBuilder:
             in_word = log2(max(4 // max(tile.dtype.itemsize, 1), 1))
             following = [basis.bit_length() - 1 for basis in spread.registers[in_word:]]
             fragment = (following + fragment)[:2]
-        attributes = [*self._thread_bits(spread), *fragment, int(converts)]
+        attributes = [*self.thread_bits(spread), *fragment, int(converts)]
         return self.labelled(self.add("pin", [tile], attributes, [tile])[0], layout)
 
     def held(self, tile: tensor, layout: DistributedLayout) -> tensor:
@@ -122,7 +122,7 @@ class LayoutBuilder:
         return self.pinned(tile, layout) if is_usable else self.labelled(tile, layout)
 
     @staticmethod
-    def _thread_bits(spread: Spread) -> list[int]:
+    def thread_bits(spread: Spread) -> list[int]:
         return (spread.thread_bits() + [NO_BIT] * _THREAD_BITS)[:_THREAD_BITS]
 
     def common_layout(self, *operands: Any) -> DistributedLayout:
@@ -265,7 +265,7 @@ class LayoutBuilder:
                 "tell; give each basis one bit of its own"
             )
         packed = list(map(log2, spread.without_spare_registers().registers[: log2(pack)]))
-        self.native.place_assembly([len(packed), *packed, *self._thread_bits(spread)])
+        self.native.place_assembly([len(packed), *packed, *self.thread_bits(spread)])
         return tuple(self.held(result, layout) for result in results)
 
     # ---- Control flow ----

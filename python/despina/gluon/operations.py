@@ -12,6 +12,7 @@ from despina.gluon.builder import AUTO, builder
 from despina.gluon.layouts import DistributedLayout, DistributedLinearLayout, hold_alike
 from despina.gluon.linear import coordinates, log2
 from despina.gluon.shared_layouts import SharedLayout, SharedLinearLayout
+from despina.gluon.tensor_memory_layouts import HeldLayout
 from despina.language import elementwise, memory, reductions, shapes
 from despina.language.core import operation, tensor, to_tensor, translation
 from despina.language.dtypes import float16, uint8
@@ -95,6 +96,8 @@ def to_linear_layout(layout: Any, shape: Sequence[int]) -> Any:
     if isinstance(layout, SharedLayout):
         bases: Any = [coordinates(index, shape) for index in layout.offset_bases_for(shape)]
         return SharedLinearLayout(bases, [], layout.least_alignment)
+    if isinstance(layout, HeldLayout):
+        return layout.as_linear(shape)
     if not isinstance(layout, DistributedLayout):
         raise TypeError(f"to_linear_layout takes a layout, not {layout!r}")
     return DistributedLinearLayout.of(layout.spread(shape), shape) if layout.is_named else layout

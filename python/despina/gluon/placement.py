@@ -168,14 +168,28 @@ class Placement:
         is_dense = _doubling(inside, self.element_bytes) == len(inside)
         return is_dense and all(start % 128 == 0 for start in starts)
 
-    def for_tensor_cores(self, depth_axis: int) -> Matrix | None:
-        """The description of a matrix under which one wgmma reads the most of it."""
-        described = []
+    def with_padding_as_elements(self) -> Placement:
+        """For fp4_padded: twice as long along the contiguous axis, a byte for each number."""
+        at = self.as_tile()
+        axes = at._tile_axes()
+        inner = next((axis for axis, own in enumerate(axes) if own[:3] == (1, 2, 4)), None)
+        if inner is None:
+            raise ValueError(f"a view of {list(self.shape)} has no whole groups of 16 e2m1")
+        axes[inner] = (1, 2, 4, 8, *axes[inner][3:])
+        return at._with_axes([1 << len(own) for own in axes], axes)
+
+    def for_tensor_cores(
+        self, depth_axis: int, depth_bytes: int = 32, transposes_bytes: bool = False
+    ) -> Matrix | None:
+        """The description of a matrix under which one instruction reads the most of it."""
+        described, size = [], self.element_bytes
         for row_bytes in (128, 64, 32, VECTOR_BYTES):
             if plain := self._unswizzled(row_bytes):
                 deep, across = plain.along(depth_axis), plain.along(1 - depth_axis)
-                describe = _along_depth if deep[0] == self.element_bytes else _across_depth
-                described.append(describe(deep, across, self.element_bytes, row_bytes))
+                if deep[0] == size:
+                    described.append(_along_depth(deep, across, size, row_bytes, depth_bytes))
+                elif size == 2 or (size == 1 and transposes_bytes):
+                    described.append(_across_depth(deep, across, size, row_bytes))
         return max(filter(None, described), default=None)
 
 
@@ -193,20 +207,25 @@ def _doubling(offsets: Sequence[int], first: int) -> int:
     return next(wrong, len(offsets))
 
 
-def _along_depth(deep: Shape, across: Shape, element_bytes: int, row_bytes: int) -> Matrix | None:
-    """A wgmma reads two times 16 bytes of K from each row, and its rows in sets of eight."""
+def _along_depth(
+    deep: Shape, across: Shape, element_bytes: int, row_bytes: int, depth_bytes: int
+) -> Matrix | None:
+    """An instruction reads 16 bytes of K from each row, once or twice, and rows in sets of eight."""
     half = log2(VECTOR_BYTES // element_bytes)
-    in_row = half + (row_bytes > VECTOR_BYTES)
+    in_row = log2(min(row_bytes, depth_bytes) // element_bytes)
     if _doubling(deep, element_bytes) < in_row or _doubling(across, row_bytes) < 3:
         return None
     stride = across[3] if len(across) > 3 else 8 * row_bytes
-    return Matrix(8 << _doubling(across[3:], stride), row_bytes, deep[half], stride)
+    leading = deep[half] if depth_bytes > VECTOR_BYTES else VECTOR_BYTES
+    return Matrix(8 << _doubling(across[3:], stride), row_bytes, leading, stride)
 
 
 def _across_depth(deep: Shape, across: Shape, element_bytes: int, row_bytes: int) -> Matrix | None:
-    """Only of 16-bit elements: each row has one step of K, and a wgmma reads two sets of eight."""
-    in_row = min(log2(row_bytes // 2), len(across))
-    if element_bytes != 2 or _doubling(across, 2) < in_row or _doubling(deep, row_bytes) < 3:
+    """Each row has one step of K, and an instruction reads two or four sets of eight."""
+    in_row = min(log2(row_bytes // element_bytes), len(across))
+    if _doubling(across, element_bytes) < in_row or _doubling(deep, row_bytes) < 3:
+        return None
+    if element_bytes == 1 and deep[4] != 2 * deep[3]:
         return None
     next_panel = across[in_row] if len(across) > in_row else VECTOR_BYTES
     lines = 1 << in_row + _doubling(across[in_row:], next_panel)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from despina.gluon import drawing
@@ -169,7 +169,7 @@ class NVMMASharedLayout(SharedLayout):
 
     def _bases(self, shape: Shape) -> Sequence[Sequence[int]]:
         if self.fp4_padded:
-            raise NotImplementedError("fp4_padded is Blackwell's, for which Despina has no Gluon")
+            return self._padded_bases(shape)
         if self.transposed and self.rank > 2:
             raise NotImplementedError(f"Despina transposes only matrices, unlike {self}")
         axes = list(range(self.rank))
@@ -184,6 +184,17 @@ class NVMMASharedLayout(SharedLayout):
         beyond: list[Basis] = []
         tiling.fill(beyond, shape, axes)
         return [coordinates(index, shape) for index in in_box] + beyond
+
+    def _padded_bases(self, shape: Shape) -> Sequence[Sequence[int]]:
+        """Each 8 bytes are followed by 8 unused ones."""
+        if self.element_bitwidth != 8 or not self.swizzle_byte_width:
+            raise ValueError(f"fp4_padded is for swizzled bytes, unlike {self}")
+        inner = 0 if self.transposed else self.rank - 1
+        wide = tuple(extent << (axis == inner) for axis, extent in enumerate(shape))
+        bases = [list(basis) for basis in replace(self, fp4_padded=False)._bases(wide)]
+        for basis in bases:
+            basis[inner] = basis[inner] // 16 * 8 + basis[inner] % 8
+        return bases
 
 
 def _require_own_shape(layout: Any, shape: Shape) -> None:

@@ -81,6 +81,22 @@ Code cached_code(const Program& program, const Target& target) {
   return Code::deserialise(support::cache::load_or_make(key.finish(), generate));
 }
 
+/// Its author has chosen the instructions, so there is no older path to take.
+Code code_as_authored(const Program& program, const Target& target) {
+  Code code = cached_code(program, target);
+  const int capability = target.capability;
+  const Paths failed = failing_paths(capability, code.paths & untried_paths(capability));
+  for (const Path path : kPaths) {
+    if ((code.paths & (failed | withheld_paths(capability)) & only(path)) == 0) continue;
+    throw ToolError(
+        code.entry + " is written in Gluon and needs " + std::string(name_of(path)) +
+        ((failed & only(path)) != 0
+             ? ", which fails its self-test on this GPU; `despina doctor` tries it again"
+             : ", which DESPINA_DISABLE turns off"));
+  }
+  return code;
+}
+
 }  // namespace
 
 std::string Code::serialise() const {
@@ -145,6 +161,9 @@ Target usable_target(int capability, int ptx_limit) {
 }
 
 Code code_of(const Program& program, int capability, int ptx_limit, bool may_try_paths) {
+  if (program.tiles().level() == ir::Level::Scheduled) {
+    return code_as_authored(program, nvidia_target(capability, ptx_limit));
+  }
   const Paths untried = untried_paths(capability);
   Target target = without(usable_target(capability, ptx_limit), may_try_paths ? 0 : untried);
   for (;;) {

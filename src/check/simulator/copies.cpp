@@ -107,6 +107,13 @@ void report_to(Program& program, const Mbarrier& mbarrier, Event work) {
   program.timeline.finish(work, mbarrier.agent, mbarrier.phase + 1);
 }
 
+void bring(Mbarrier& mbarrier, const Access& copy, uint32_t bytes) {
+  mbarrier.last_load = copy;
+  mbarrier.bytes -= bytes;
+  mbarrier.brought += bytes;
+  end_phase_if_complete(mbarrier);
+}
+
 void initialise(Program& program, uint32_t address, int arrivals, const Access& access) {
   program.shared.reserve(address, access);
   program.mbarriers[address] = {.agent = program.timeline.add_agent(),
@@ -156,6 +163,8 @@ void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
       if (op.code == Opcode::Tcgen05Commit && warp.tmem.products != 0) {
         if (lane != warp.tmem.lane) throw KernelFault("a commit is for its own thread's products");
         mbarrier.gathering.add(warp.tmem.agent, warp.tmem.products);
+        warp.tmem.committed = warp.tmem.products;
+        mbarrier.last_commit = {&op, warp.tmem.last.event};
       }
       if (op.code == Opcode::MbarExpect) {
         mbarrier.bytes += static_cast<int64_t>(warp[op.operands[2]][lane]);
@@ -248,10 +257,19 @@ void run_tensor_load(Program& program, Warp& warp, const Op& op, int lane) {
     const Chunk chunk = as_loaded(program.function.tensor_maps[op.attribute(2)], place);
     program.shared.write_chunk_async(box.shared(offset), chunk.data(), access);
   }
-  mbarrier.last_load = access;
-  mbarrier.bytes -= box.bytes();
-  mbarrier.brought += box.bytes();
-  end_phase_if_complete(mbarrier);
+  bring(mbarrier, access, box.bytes());
+}
+
+void run_cancel(Program& program, Warp& warp, const Op& op, int lane) {
+  Access access = program.access(warp, op, lane);
+  access.event = program.timeline.start();
+  Access on_mbarrier = access;
+  on_mbarrier.buffer = op.attribute<int32_t>(2);
+  Mbarrier& mbarrier = use_mbarrier(program, warp[op.operands[2]][lane], on_mbarrier);
+  report_to(program, mbarrier, access.event);
+  program.shared.write_chunk_async(shared_address(warp, op, lane), cancel_program(program).data(),
+                                   access);
+  bring(mbarrier, access, kChunk);
 }
 
 /// It changes nothing, but may reach no further than a load could.
@@ -320,6 +338,8 @@ void run_copy_op(Program& program, Warp& warp, const Op& op) {
       run_tensor_load(program, warp, op, lane);
     } else if (op.code == Opcode::TensorStore) {
       run_tensor_store(program, warp, op, lane);
+    } else if (op.code == Opcode::CancelTry) {
+      run_cancel(program, warp, op, lane);
     } else {
       run_mbarrier_lane(program, warp, op, lane);
     }

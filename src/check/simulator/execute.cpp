@@ -195,6 +195,8 @@ void execute(Program& program, Warp& warp, const Op& op) {
 
     case Opcode::WaveMma: return run_wave_mma(program, warp, op);
     case Opcode::LoadTransposed: return run_load_transposed(program, warp, op);
+    case Opcode::CancelQuery: return run_cancel_query(program, warp, op);
+    case Opcode::Tcgen05Copy:
     case Opcode::Tcgen05Alloc:
     case Opcode::Tcgen05Free:
     case Opcode::Tcgen05Load:

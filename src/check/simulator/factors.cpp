@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "ir/evaluate.h"
 
@@ -141,13 +142,26 @@ std::vector<float> products_of(const Factor& a, const Factor& b) {
   return {sums.begin(), sums.end()};
 }
 
+uint8_t e2m1_as_e4m3(uint32_t bits) {
+  constexpr std::array<uint8_t, 8> kMagnitudes = {0x00, 0x30, 0x38, 0x3c, 0x40, 0x44, 0x48, 0x4c};
+  return kMagnitudes.at(bits & 7) | (bits & 8) << 4;
+}
+
 void fetch(SharedMemory& shared, uint64_t descriptor, const Access& access, uint32_t across_bytes,
-           uint32_t first, std::span<Line> lines) {
+           uint32_t first, std::span<Line> lines, Extent extent) {
   const Descriptor matrix(descriptor);
+  std::array<uint8_t, kChunkBytes> widened{};
+  const auto read = [&](uint32_t address) {
+    if (extent != Extent::Nibbles) return shared.read_chunk_async(address, access);
+    const uint8_t* pairs = shared.read_chunk_async(address, access, kChunkBytes / 2);
+    for (size_t i = 0; i < widened.size(); ++i)
+      widened[i] = e2m1_as_e4m3(pairs[i / 2] >> i % 2 * 4);
+    return std::as_const(widened).data();
+  };
   if (across_bytes == 0) {
     for (uint32_t line = 0; line < lines.size(); ++line) {
-      for (size_t half = 0; half < 2; ++half) {
-        const uint8_t* bytes = shared.read_chunk_async(matrix.along_k(first + line, half), access);
+      for (size_t half = 0; half < (extent == Extent::FirstHalf ? 1 : 2); ++half) {
+        const uint8_t* bytes = read(matrix.along_k(first + line, half));
         std::memcpy(&lines[line][half * kChunkBytes], bytes, kChunkBytes);
       }
     }
@@ -156,8 +170,7 @@ void fetch(SharedMemory& shared, uint64_t descriptor, const Access& access, uint
   const uint32_t in_chunk = kChunkBytes / across_bytes;
   for (uint32_t line = 0; line < lines.size(); line += in_chunk) {
     for (size_t k = 0; k < kBytesOfK / across_bytes; ++k) {
-      const uint8_t* bytes =
-          shared.read_chunk_async(matrix.across_k((first + line) * across_bytes, k), access);
+      const uint8_t* bytes = read(matrix.across_k((first + line) * across_bytes, k));
       for (size_t i = 0; i < in_chunk; ++i) {
         std::memcpy(&lines[line + i][k * across_bytes], bytes + i * across_bytes, across_bytes);
       }

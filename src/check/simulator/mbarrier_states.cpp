@@ -35,11 +35,22 @@ std::string describe_unawaited(const Program& program, const Warp& warp) {
   int lines = 0;
   for (const auto& [address, mbarrier] : program.mbarriers) {
     const bool is_told = warp.last_wait != nullptr && warp.awaited == address;
-    if (is_told || program.timeline.is_seen(mbarrier.last_load.event, warp.index)) continue;
+    const bool has_load = !program.timeline.is_seen(mbarrier.last_load.event, warp.index);
+    const Access& work = has_load ? mbarrier.last_load : mbarrier.last_commit;
+    if (is_told || program.timeline.is_seen(work.event, warp.index)) continue;
     if (++lines > kMostLines) break;
     text += "\n  warp " + std::to_string(warp.index) + " has not waited for " +
-            describe(program.function, *mbarrier.last_load.op) + ". Its mbarrier" +
+            describe(program.function, *work.op) + ". Its mbarrier" +
             describe_state(program, mbarrier);
+  }
+  return text + describe_uncommitted(program);
+}
+
+std::string describe_uncommitted(const Program& program) {
+  std::string text;
+  for (const Warp& warp : program.warps) {
+    if (warp.tmem.committed == warp.tmem.products) continue;
+    text += "\n  no commit follows " + describe(program.function, *warp.tmem.last.op);
   }
   return text;
 }

@@ -41,6 +41,7 @@ void Program::start(Grid program_id) {
   shared.reset();
   tensor_memory.reset();
   mbarriers.clear();
+  known_failure = nullptr;
   spare_registers_ = 0;
   for (Warp& warp : warps) {
     warp.state = State::Running;
@@ -91,7 +92,7 @@ void Program::fail_with_deadlock() const {
     if (const std::string line = describe_last_wait(*this, warp); !waits.ends_with(line))
       waits += line;
   }
-  message += waits;
+  message += waits + describe_uncommitted(*this);
   fail(message, culprit);
 }
 

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -128,6 +129,7 @@ struct Mbarrier {
   // These only explain a fault.
   const ir::Op* last_arrival = nullptr;
   const ir::Op* last_expectation = nullptr;
+  Access last_commit;   ///< Its event is that of the last work that it commits.
   int64_t brought = 0;  ///< Bytes, in this phase.
 };
 
@@ -139,6 +141,10 @@ struct Launch {
   GlobalMemory global;
   std::vector<ir::TensorMap::Geometry> maps;
   bool has_group_mma = false;
+  int64_t programs_taken = 0;
+
+  /// The next program that has not started, and now counts as started.
+  std::optional<Grid> take_program();
 };
 
 /// One program. Each warp runs until it must wait, which is the most skewed schedule there is.
@@ -171,6 +177,8 @@ class Program {
   TensorMemory tensor_memory;
   std::map<uint32_t, Mbarrier> mbarriers;
   std::vector<Warp> warps;
+  /// The query that has shown a CancelTry to have failed.
+  const ir::Op* known_failure = nullptr;
   /// Room for values that move all at once.
   std::vector<std::pair<Cells, Note>> scratch;
 
@@ -211,7 +219,14 @@ void run_tcgen05_op(Program& program, Warp& warp, const ir::Op& op);
 void run_wave_mma(const Program& program, Warp& warp, const ir::Op& op);
 void run_load_transposed(Program& program, Warp& warp, const ir::Op& op);
 void run_copy_op(Program& program, Warp& warp, const ir::Op& op);
+void run_cancel_query(Program& program, Warp& warp, const ir::Op& op);
 void run_print(Program& program, Warp& warp, const ir::Op& op);
+
+/// The answer to a CancelTry.
+std::array<uint8_t, SharedMemory::kChunk> cancel_program(Program& program);
+
+/// Lines on the products and copies of tcgen05 that no commit follows.
+std::string describe_uncommitted(const Program& program);
 
 /// Who set it up, and the arrivals and bytes of its present phase. It continues a sentence.
 std::string describe_state(const Program& program, const Mbarrier& mbarrier);
@@ -219,7 +234,8 @@ std::string describe_state(const Program& program, const Mbarrier& mbarrier);
 /// A line on the warp's last wait for an mbarrier, and on how far that has come; or nothing.
 std::string describe_last_wait(const Program& program, const Warp& warp);
 
-/// Lines on the other mbarriers to which TMA reports, and for which the warp has not waited.
+/// Lines on the other mbarriers to which TMA or tcgen05 reports, and for which the warp has not
+/// waited.
 std::string describe_unawaited(const Program& program, const Warp& warp);
 
 /// Throws KernelFault if `op` touches a register that a Wgmma in flight still has.

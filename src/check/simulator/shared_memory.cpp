@@ -122,10 +122,10 @@ const uint8_t* SharedMemory::read(uint32_t address, uint32_t size, const Access&
   return &bytes_[offset];
 }
 
-const uint8_t* SharedMemory::read_chunk(uint32_t address, const Access& access) {
+const uint8_t* SharedMemory::read_chunk(uint32_t address, const Access& access, uint32_t used) {
   const uint32_t offset = locate(address, kChunk, access);
   Chunk& chunk = chunks_[offset / kChunk];
-  const uint32_t records = chunk.has_byte_writes ? kChunk : 1;
+  const uint32_t records = chunk.has_byte_writes ? used : 1;
   for (uint32_t i = 0; i < records; ++i) check_written(offset + i, access);
 
   Access& previous = chunk_reads_[offset / kChunk * warps_ + access.warp];
@@ -142,10 +142,11 @@ const uint8_t* SharedMemory::read_chunk(uint32_t address, const Access& access) 
   return &bytes_[offset];
 }
 
-const uint8_t* SharedMemory::read_chunk_async(uint32_t address, const Access& access) {
-  const uint8_t* const bytes = read_chunk(address, access);
+const uint8_t* SharedMemory::read_chunk_async(uint32_t address, const Access& access,
+                                              uint32_t used) {
+  const uint8_t* const bytes = read_chunk(address, access, used);
   const uint32_t offset = address - kBase;
-  const uint32_t records = chunks_[offset / kChunk].has_byte_writes ? kChunk : 1;
+  const uint32_t records = chunks_[offset / kChunk].has_byte_writes ? used : 1;
   for (uint32_t i = 0; i < records; ++i) require_fence(last_write(offset + i), access, address + i);
   return bytes;
 }
@@ -172,6 +173,7 @@ void SharedMemory::write_chunk_async(uint32_t address, const uint8_t* bytes, con
 void SharedMemory::require_fence(const Access& earlier, const Access& access,
                                  uint32_t address) const {
   if (earlier.op == nullptr || earlier.op->code == ir::Opcode::TensorLoad) return;
+  if (earlier.op->code == ir::Opcode::CancelTry) return;
   if (timeline_.is_fenced(earlier.event, access.warp)) return;
   fail("missing proxy fence", address, access,
        "with no 'fence.shared' after " + describe(function_, *earlier.op) + " by " + who(earlier));

@@ -40,9 +40,10 @@ class SharedMemory {
   // An access is of 1, 2, 4, 8 or 16 bytes.
 
   const uint8_t* read(uint32_t address, uint32_t size, const Access& access);
-  const uint8_t* read_chunk(uint32_t address, const Access& access);
+  /// Only the first `used` bytes need have been written.
+  const uint8_t* read_chunk(uint32_t address, const Access& access, uint32_t used = kChunk);
   /// For tensor cores and TMA, which see only what was fenced.
-  const uint8_t* read_chunk_async(uint32_t address, const Access& access);
+  const uint8_t* read_chunk_async(uint32_t address, const Access& access, uint32_t used = kChunk);
   void write(uint32_t address, const uint8_t* bytes, uint32_t size, const Access& access);
   /// For TMA, which may overtake any access by a thread that was not fenced.
   void write_chunk_async(uint32_t address, const uint8_t* bytes, const Access& access);

@@ -10,6 +10,27 @@ constexpr uint32_t kAllColumns = 512;
 constexpr uint32_t kAllLanes = 128;
 constexpr uint32_t kCellsInColumn = kAllLanes / TensorMemory::kLanesAtOnce;
 
+bool are_queued(const Access& earlier, const Access& later) {
+  const auto is_queued = [](const Access& access) {
+    return access.op->code == ir::Opcode::Tcgen05Mma || access.op->code == ir::Opcode::Tcgen05Copy;
+  };
+  return earlier.warp == later.warp && is_queued(earlier) && is_queued(later);
+}
+
+/// One thread's products and copies follow what its earlier ones read, and what its copies write.
+bool follows_copy(const Access& write, const Access& access) {
+  return write.op != nullptr && are_queued(write, access) &&
+         write.op->code == ir::Opcode::Tcgen05Copy;
+}
+
+/// Its products into the same sums keep their order too, if they have one kind and shape.
+bool are_pipelined(const Access& write, const Access& access) {
+  constexpr int64_t kShapeBits = 0x1f7e0000;
+  return write.op != nullptr && are_queued(write, access) && write.op->code == access.op->code &&
+         write.op->attribute(0) == access.op->attribute(0) &&
+         ((write.op->attribute(1) ^ access.op->attribute(1)) & kShapeBits) == 0;
+}
+
 }  // namespace
 
 uint32_t TensorMemory::allocate(uint32_t columns) {
@@ -73,7 +94,7 @@ void TensorMemory::require_written(const Cell& cell, uint32_t address, const Acc
 TensorMemory::Words TensorMemory::read(uint32_t address, const Access& access) {
   Cell& cell = cell_at(address, access);
   require_written(cell, address, access);
-  require_order(cell.write, address, access);
+  if (!follows_copy(cell.write, access)) require_order(cell.write, address, access);
   std::erase_if(cell.reads, [&](const Access& earlier) {
     return earlier.warp == access.warp && earlier.op->code == access.op->code;
   });
@@ -81,14 +102,15 @@ TensorMemory::Words TensorMemory::read(uint32_t address, const Access& access) {
   return cell.words;
 }
 
-TensorMemory::Words TensorMemory::write(uint32_t address, const Access& access, bool reads_too,
-                                        bool (*may_follow)(const Access&, const Access&)) {
+TensorMemory::Words TensorMemory::write(uint32_t address, const Access& access, bool reads_too) {
   Cell& cell = cell_at(address, access);
   if (reads_too) require_written(cell, address, access);
-  if (cell.write.op == nullptr || may_follow == nullptr || !may_follow(cell.write, access)) {
+  if (!follows_copy(cell.write, access) && !are_pipelined(cell.write, access)) {
     require_order(cell.write, address, access);
   }
-  for (const Access& read : cell.reads) require_order(read, address, access);
+  for (const Access& read : cell.reads) {
+    if (!are_queued(read, access)) require_order(read, address, access);
+  }
   cell.reads.clear();
   cell.write = access;
   return cell.words;

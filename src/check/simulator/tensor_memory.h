@@ -13,10 +13,13 @@ struct TmemWork {
   // Its loads and its stores since it last waited for each.
   Event loads = Event::None;
   Event stores = Event::None;
-  /// Its products are the epochs of an agent, of which others learn only through commits.
+  /// Its products and copies are the epochs of an agent, of which others learn only through
+  /// commits.
   int agent = 0;
   uint32_t products = 0;
+  uint32_t committed = 0;
   int lane = 0;  ///< The one that started them.
+  Access last;
 };
 
 /// One program's tensor memory. Every access is checked, as in SharedMemory, for a column of 16
@@ -37,9 +40,7 @@ class TensorMemory {
   void require_freed() const;
 
   Words read(uint32_t address, const Access& access);
-  /// `may_follow` says that hardware keeps it in order after the last write, which was its like.
-  Words write(uint32_t address, const Access& access, bool reads_too,
-              bool (*may_follow)(const Access& earlier, const Access& later) = nullptr);
+  Words write(uint32_t address, const Access& access, bool reads_too);
 
  private:
   struct Cell {

@@ -271,6 +271,10 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::TensorWait:
     case Opcode::TensorPrefetch: return write_tensor_op(kernel, op);
 
+    case Opcode::CancelTry:
+    case Opcode::CancelQuery: return write_launch_control(kernel, op);
+
+    case Opcode::Tcgen05Copy:
     case Opcode::Tcgen05Alloc:
     case Opcode::Tcgen05Free:
     case Opcode::Tcgen05Load:

@@ -44,6 +44,7 @@ bool write_fused(Kernel& kernel, const Op& op) {
 /// The type that the instruction for `op` names, such as "f32" or "bf16x2".
 std::string_view arithmetic_type(const Kernel& kernel, const Op& op) {
   if (op.code != Opcode::OnPairs) return float_type(kernel.scalar(op.result()));
+  if (op.attribute<Scalar>(1) == Scalar::F32) return "f32x2";
   return op.attribute<Scalar>(1) == Scalar::F16 ? "f16x2" : "bf16x2";
 }
 
@@ -172,6 +173,7 @@ void write_float_comparison(Kernel& kernel, const Op& op) {
 }  // namespace
 
 void write_paired_op(Kernel& kernel, const Op& op) {
+  if (op.attribute<Scalar>(1) == Scalar::F32) kernel.dialect.use(kFloatPairs);
   switch (op.attribute<ir::PairKind>(0)) {
     case ir::PairKind::Add: return write_rounded(kernel, op, "add");
     case ir::PairKind::Sub: return write_rounded(kernel, op, "sub");

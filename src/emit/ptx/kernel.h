@@ -146,6 +146,7 @@ void write_mbarrier_op(Kernel& kernel, const ir::Op& op);
 void write_tensor_op(Kernel& kernel, const ir::Op& op);
 void write_matrix_op(Kernel& kernel, const ir::Op& op);
 void write_tcgen05_op(Kernel& kernel, const ir::Op& op);
+void write_launch_control(Kernel& kernel, const ir::Op& op);
 void write_diagnostic(Kernel& kernel, const ir::Op& op);
 void write_inline_assembly(Kernel& kernel, const ir::Op& op);
 

@@ -16,20 +16,56 @@ void write_allocation(Kernel& kernel, const Op& op) {
   kernel.line("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned");
 }
 
-void write_access(Kernel& kernel, const Op& op) {
-  const Address address = kernel.address(op.operands[0], op.attribute(0));
-  const int64_t distance = op.attribute(1);
-  const std::string_view shape = distance == 0 ? "32x32b" : "16x32bx2";
-  const std::string second_half = distance == 0 ? "" : "," + std::to_string(distance);
-  if (op.code == Opcode::Tcgen05Load) {
-    const Operands words = kernel.outs(op);
-    kernel.float_pairs.note_neighbours(words);
-    return kernel.line("tcgen05.ld.sync.aligned.#.x#.b32 #,##", shape, words.size(), words, address,
-                       second_half);
+/// Such as "16x256b.x4".
+std::string shape_of_words(const Op& op, size_t words) {
+  constexpr std::array<std::string_view, 5> kShapes = {"32x32b", "16x32bx2", "16x64b", "16x128b",
+                                                       "16x256b"};
+  constexpr std::array<size_t, 5> kWordsInEach = {1, 1, 1, 2, 4};
+  const auto shape = op.attribute<size_t>(ir::kWordsShape);
+  return std::string(kShapes.at(shape)) + ".x" + std::to_string(words / kWordsInEach.at(shape));
+}
+
+std::string second_half_of(const Op& op) {
+  const bool has_halves = op.attribute<ir::TmemShape>(ir::kWordsShape) == ir::TmemShape::Halves;
+  return has_halves ? "," + std::to_string(op.attribute(ir::kWordsDistance)) : "";
+}
+
+void write_tmem_load(Kernel& kernel, const Op& op) {
+  const Address address = kernel.address(op.operands[0], op.attribute(ir::kWordsOffset));
+  const int64_t reduction = op.attribute(ir::kWordsReduction);
+  const Operands results = kernel.outs(op);
+  const auto words = std::span(results).first(results.size() - (reduction != 0 ? 1 : 0));
+  kernel.float_pairs.note_neighbours(words);
+  const std::string shape = shape_of_words(op, words.size());
+  const auto if_so = [](bool holds, std::string_view text) { return holds ? text : ""; };
+  if (reduction == 0) {
+    return kernel.line("tcgen05.ld.sync.aligned.##.b32 #,##", shape,
+                       if_so(op.attribute<bool>(ir::kWordsArePacked), ".pack::16b"), words, address,
+                       second_half_of(op));
   }
+  kernel.dialect.use(kReducingLoads);
+  kernel.line("tcgen05.ld.red.sync.aligned.#.###.f32 #,#,##", shape,
+              std::string_view((reduction & ir::kTmemMin) != 0 ? "min" : "max"),
+              if_so((reduction & ir::kTmemAbs) != 0, ".abs"),
+              if_so((reduction & ir::kTmemNan) != 0, ".NaN"), words, results.back(), address,
+              second_half_of(op));
+}
+
+void write_tmem_store(Kernel& kernel, const Op& op) {
+  const Address address = kernel.address(op.operands[0], op.attribute(ir::kWordsOffset));
   const Operands words = kernel.in_registers(std::span(op.operands).subspan(1));
-  kernel.line("tcgen05.st.sync.aligned.#.x#.b32 ##,#", shape, words.size(), address, second_half,
-              words);
+  const std::string_view packing = op.attribute<bool>(ir::kWordsArePacked) ? ".unpack::16b" : "";
+  kernel.line("tcgen05.st.sync.aligned.##.b32 ##,#", shape_of_words(op, words.size()), packing,
+              address, second_half_of(op), words);
+}
+
+void write_tmem_copy(Kernel& kernel, const Op& op) {
+  const Guard guard{kernel.in(op.operands[0])};
+  if (is_false(guard.predicate)) return;
+  const Operands in = kernel.in_registers(std::span(op.operands).subspan(1));
+  const std::string_view copies = op.attribute(1) == 32 ? ".warpx4" : "";
+  kernel.line("#tcgen05.cp.cta_group::1.#x#b# #,#", guard, op.attribute(1), 8 * op.attribute(2),
+              copies, Address{in[0]}, in[1]);
 }
 
 void write_tcgen05_mma(Kernel& kernel, const Op& op) {
@@ -76,7 +112,9 @@ void write_tcgen05_op(Kernel& kernel, const Op& op) {
     case Opcode::Tcgen05Sync: return kernel.line("tcgen05.#", kSyncs.at(op.attribute(0)));
     case Opcode::Tcgen05Mma: return write_tcgen05_mma(kernel, op);
     case Opcode::Tcgen05Commit: return write_commit(kernel, op);
-    default: return write_access(kernel, op);
+    case Opcode::Tcgen05Copy: return write_tmem_copy(kernel, op);
+    case Opcode::Tcgen05Load: return write_tmem_load(kernel, op);
+    default: return write_tmem_store(kernel, op);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "despina/error.h"
 #include "gpu/distribute/multiply.h"
+#include "gpu/distribute/tcgen05.h"
 #include "ir/authored.h"
 
 namespace despina::gpu {
@@ -83,6 +84,17 @@ bool AuthoredWriter::write(const Op& op) {
       if (!op.attribute<bool>(1)) out_.effect(Opcode::Barrier, {});
       break;
     case Opcode::Multiply: values_.define(op.result(), multiply(op)); break;
+    case Opcode::TmemMultiply:
+      report_product(op);
+      by_leader(scalar(op, kTmemRuns),
+                [&](Value elected) { start_authored_product(out_, values_, op, elected); });
+      break;
+    case Opcode::TmemCopy:
+      by_leader(out_.boolean(true),
+                [&](Value elected) { start_copy_to_tensor_memory(out_, values_, op, elected); });
+      break;
+    case Opcode::Paired: values_.define(op.result(), compute_in_pairs(op)); break;
+    case Opcode::Cancel: cancel(op); break;
     default: return false;
   }
   return true;
@@ -199,6 +211,7 @@ void AuthoredWriter::signal(const Op& op) const {
     case SignalKind::Arrive:
       return lead(Opcode::MbarArrive, {}, count == 1 ? Attributes{} : Attributes{count});
     case SignalKind::Expect: return lead(Opcode::MbarExpect, {out_.i32(count)}, {});
+    case SignalKind::Commit: return lead(Opcode::Tcgen05Commit, {}, {});
     case SignalKind::Wait: return emit(Opcode::MbarWait, scalar(op, 2), {scalar(op, 3)}, {});
     case SignalKind::Track:
       return emit(Opcode::MbarTrack, scalar(op, 2), {}, count == 0 ? Attributes{} : Attributes{1});
@@ -238,6 +251,45 @@ void AuthoredWriter::copy_boxes(const Op& op) const {
       copy(elected, deposit(i, box_bits));
     if (!loads) out_.effect(Opcode::TensorCommit, {});
   });
+}
+
+void AuthoredWriter::cancel(const Op& op) const {
+  const SharedTile answer = tile_for_hardware(op.operands[0]);
+  const Value mbarrier = address(op.operands[1], scalar(op, 2));
+  by_leader(out_.boolean(true), [&](Value elected) {
+    out_.effect(Opcode::CancelTry, {answer.base, elected, mbarrier},
+                {answer.buffer, 0, values_.buffer(op.operands[1])});
+  });
+}
+
+Values AuthoredWriter::compute_in_pairs(const Op& op) const {
+  constexpr std::array kAlone = {Opcode::FAdd, Opcode::FSub, Opcode::FMul, Opcode::Fma};
+  const Bundle tiles = values_.bundle(op.operands);
+  if (tiles[0].size() == 1) {
+    return {out_.make(kAlone.at(op.attribute(0)), Scalar::F32, values_.flattened(op.operands))};
+  }
+  Values results;
+  for (size_t r = 0; r < tiles[0].size(); r += 2) {
+    Values pairs;
+    for (const Values& tile : tiles) {
+      pairs.push_back(out_.make(Opcode::Pack, Scalar::I64, {tile[r], tile[r + 1]}));
+    }
+    const Value both = out_.make(Opcode::OnPairs, Scalar::I64, std::move(pairs),
+                                 {op.attribute(0), attribute(Scalar::F32)});
+    append(results, out_.from_words({&both, 1}, Scalar::F32));
+  }
+  return results;
+}
+
+void AuthoredWriter::report_product(const Op& op) const {
+  if (context_.remarks == nullptr) return;
+  const Type& a = scheduled_.type(op.operands[kTmemA]);
+  context_.remark(op.location,
+                  "tcgen05 on " + a.as(Kind::Plain).text() + " and " +
+                      scheduled_.type(op.operands[kTmemB]).as(Kind::Plain).text() +
+                      ", in instructions of " + std::to_string(op.attribute(kTmemRows)) + "x" +
+                      std::to_string(op.attribute(kTmemInstructionColumns)) +
+                      (a.kind() == Kind::Tmem ? ", left operand from tensor memory" : ""));
 }
 
 Values AuthoredWriter::multiply(const Op& op) const {

@@ -35,6 +35,9 @@ class AuthoredWriter {
   void signal(const ir::Op& op) const;
   void copy_boxes(const ir::Op& op) const;
   ir::Values multiply(const ir::Op& op) const;
+  void report_product(const ir::Op& op) const;
+  void cancel(const ir::Op& op) const;
+  ir::Values compute_in_pairs(const ir::Op& op) const;
 
   ThreadBuilder& out_;
   ValueTable& values_;

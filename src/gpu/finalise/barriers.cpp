@@ -38,6 +38,7 @@ std::vector<SharedUse> shared_uses(const Op& op) {
     case Opcode::CpAsync:
     case Opcode::TensorLoad:
     case Opcode::Tcgen05Alloc:
+    case Opcode::CancelTry:
     case Opcode::MbarInit:
     case Opcode::MbarInvalidate: add(Kind::Write, 0, 1); break;
     case Opcode::AtomicShared:

@@ -94,7 +94,7 @@ class Liveness {
       value = *buffer_operand(function_, *view_source(function_, definitions_, value));
     }
     const Op* window = definitions_[value.id];
-    if (window != nullptr && window->code == Opcode::Window) value = window->operands[0];
+    if (window != nullptr && is_window(window->code)) value = window->operands[0];
     const auto number = numbers_.find(value.id);
     if (number == numbers_.end()) return;
     Lifetime& lifetime = allocations_[number->second].lifetime;
@@ -103,8 +103,10 @@ class Liveness {
 
   void touch_all_of(const Op& op) {
     if (op.code == Opcode::PipeCreate || op.code == Opcode::Stage || is_view(op.code)) return;
-    if (op.code == Opcode::Window) return;
-    if (op.code == Opcode::Signal) mbarriers_.push_back(numbers_.at(op.operands[0].id));
+    if (is_window(op.code)) return;
+    if (op.code == Opcode::Signal && alloc_ == Opcode::Alloc) {
+      mbarriers_.push_back(numbers_.at(op.operands[0].id));
+    }
     // A producer stands early in the text, but writes until the last wait, even if nothing reads.
     const Op& user = op.code == Opcode::PipeWait ? *definitions_[op.operands[0].id] : op;
     const size_t own = own_operands(function_, op).size();
@@ -123,7 +125,7 @@ class Liveness {
         numbers_[op.result().id] = allocations_.size();
         allocations_.push_back(alloc_ == Opcode::Alloc
                                    ? Allocation{&op, bytes_of(type), alignment_of(type)}
-                                   : Allocation{&op, columns_of(type), kTmemAlignment});
+                                   : Allocation{&op, columns_of(type), tmem_alignment(type)});
       }
       touch_all_of(op);
       visit_regions(op, start);

@@ -8,6 +8,8 @@
 #include "analysis/memory_order.h"
 #include "gpu/buffers.h"
 #include "gpu/layout/layout.h"
+#include "gpu/roles.h"
+#include "gpu/tensor_memory.h"
 #include "ir/authored.h"
 
 namespace despina::gpu {
@@ -17,16 +19,20 @@ using analysis::Accesses;
 
 namespace {
 
+/// Columns of tensor memory count as bytes from here.
+constexpr int64_t kFirstColumn = int64_t{1} << 32;
+
 /// A use of some bytes of shared memory.
 struct Touch {
   int64_t begin = 0;
   int64_t end = 0;
   bool writes = false;
   bool is_by_leader = false;
+  bool is_by_quarters = false;  ///< Each of four warps keeps to its own lanes of tensor memory.
 
   bool conflicts_with(const Touch& other) const {
     return begin < other.end && other.begin < end && (writes || other.writes) &&
-           !(is_by_leader && other.is_by_leader);
+           !(is_by_leader && other.is_by_leader) && !(is_by_quarters && other.is_by_quarters);
   }
 
   friend auto operator<=>(const Touch&, const Touch&) = default;
@@ -162,11 +168,14 @@ class WindowOrderer {
 
   History after_either(Op& op, const History& before) {
     History after;
-    for (Region& region : op.regions) {
+    const int own_warps = warps_;
+    for (size_t i = 0; i < op.regions.size(); ++i) {
+      if (op.code == Opcode::Fork) warps_ = op.attribute<int>(2 * i);
       History inside = before;
-      visit(region, inside);
+      visit(op.regions[i], inside);
       after.merge(inside);
     }
+    warps_ = own_warps;
     return after;
   }
 
@@ -206,7 +215,7 @@ class WindowOrderer {
     return place(window.operands[0], offset, end);
   }
 
-  /// Of the operation's words, windows, views and scratch, but for a BoxLoad's mbarrier.
+  /// Of the operation's words, windows, views and scratch, but for a copy's mbarrier.
   Touches places_of(const Op& op, bool writes) const {
     Touches touches;
     for (size_t i = 0; i < op.operands.size(); ++i) {
@@ -220,7 +229,8 @@ class WindowOrderer {
         touch = place_in_window(operand, op.operands[i + 1]);
       } else if (op.code == Opcode::Signal && kind == Kind::Words) {
         touch = place(operand, op.operands[1], kMbarrierBytes);
-      } else if (kind == Kind::Scratch || (kind == Kind::Words && op.code != Opcode::BoxLoad)) {
+      } else if (kind == Kind::Scratch ||
+                 (kind == Kind::Words && op.code != Opcode::BoxLoad && op.code != Opcode::Cancel)) {
         touch = place(operand);
       } else {
         continue;
@@ -228,6 +238,36 @@ class WindowOrderer {
       touches.insert({touch.begin, touch.end, writes, is_by_leader(op)});
     }
     return touches;
+  }
+
+  Touch place_in_columns(Value tmem, bool writes) const {
+    const Op& window = *definitions_[tmem.id];
+    const Op& columns = *definitions_[window.operands[0].id];
+    const Op* offset = definitions_[window.operands[1].id];
+    const int64_t base = kFirstColumn + columns.attribute(0);
+    if (offset == nullptr || offset->code != Opcode::Constant) {
+      return {base, base + columns_of(function_.type(columns.result())), writes};
+    }
+    const int64_t first = base + offset->attribute(0) % kTmemLane;
+    const auto last = static_cast<uint32_t>(function_.type(tmem).size() - 1);
+    return {first, first + TmemOffsets(function_, window).words(last) % kTmemLane + 1, writes};
+  }
+
+  Effect effect_on_columns(const Op& op) const {
+    const bool stores = op.code == Opcode::TmemStore;
+    Touch touch = place_in_columns(op.operands[stores ? 1 : 0], stores);
+    touch.is_by_quarters = warps_ == kGroupWarps;
+    return {.starts = {touch}, .leaves = {{touch}, {}, true}};
+  }
+
+  Effect effect_of_tcgen05(const Op& op) const {
+    Effect effect{.starts = places_of(op, false), .is_async_proxy = true};
+    const size_t written = op.code == Opcode::TmemCopy ? 1 : kTmemSums;
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      if (function_.type(op.operands[i]).kind() != Kind::Tmem) continue;
+      effect.starts.insert(place_in_columns(op.operands[i], i == written));
+    }
+    return effect;
   }
 
   Touches started_by(Opcode code) const {
@@ -242,7 +282,9 @@ class WindowOrderer {
 
   Effect effect_of_signal(const Op& op) const {
     const auto kind = op.attribute<SignalKind>(0);
-    if (kind == SignalKind::Arrive || kind == SignalKind::Expect) return {.arrives = true};
+    if (kind == SignalKind::Arrive || kind == SignalKind::Expect || kind == SignalKind::Commit) {
+      return {.arrives = true};
+    }
     const Touches touches = places_of(op, is_by_leader(op));
     const bool lands_copies = kind == SignalKind::Wait && tracks_;
     return {.starts = touches,
@@ -265,6 +307,14 @@ class WindowOrderer {
       case Opcode::BoxLoad: return {.starts = places_of(op, true), .is_async_proxy = true};
       case Opcode::BoxStore: return {.starts = places_of(op, false), .is_async_proxy = true};
       case Opcode::BoxWait: return {.leaves = {started_by(Opcode::BoxStore)}};
+      case Opcode::TmemLoad:
+      case Opcode::TmemStore: return effect_on_columns(op);
+      case Opcode::TmemMultiply:
+      case Opcode::TmemCopy: return effect_of_tcgen05(op);
+      case Opcode::TmemReserve: return plain_access(op, true);
+      case Opcode::TmemOpen: return {.leaves = {.unfenced = places_of(op, false)}};
+      case Opcode::Cancel: return {.starts = places_of(op, true), .is_async_proxy = true};
+      case Opcode::TmemAlloc:
       case Opcode::Barrier:
       case Opcode::SyncShared:
       case Opcode::FenceGlobal:
@@ -284,7 +334,8 @@ class WindowOrderer {
   const Function& function_;
   const Definitions definitions_;
   const analysis::MemoryOrder order_;
-  std::map<Opcode, Touches> started_;  ///< Anywhere in the kernel.
+  int warps_ = function_.block.warps();  ///< Of the role that is being visited.
+  std::map<Opcode, Touches> started_;    ///< Anywhere in the kernel.
   bool tracks_ = false;
   std::map<const Region*, History> at_tops_;
   History of_workers_;

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "despina/error.h"
 #include "gpu/layout/layout.h"
 #include "gpu/queries.h"
 #include "gpu/tensor_memory.h"
@@ -15,14 +16,23 @@ using namespace ir;
 
 namespace {
 
-bool reaches_tensor_memory(const Op& op) {
-  const auto holds_any = [](const Region& region) {
-    return std::ranges::any_of(region.ops, reaches_tensor_memory);
+bool reaches_tensor_memory(const Function& function, const Op& op) {
+  const auto reaches = [&](const Op& inner) { return reaches_tensor_memory(function, inner); };
+  const auto holds_any = [&](const Region& region) {
+    return std::ranges::any_of(region.ops, reaches);
   };
-  // A wait ends the use by a product whose sums nobody loads.
+  // A wait ends the use by a product whose sums nobody loads, and a Rejoin that by workers.
   return (op.code >= Opcode::TmemStore && op.code <= Opcode::TmemCommit) ||
-         op.code == Opcode::MmaWait || op.code == Opcode::PipeCommit ||
+         op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy ||
+         op.code == Opcode::MmaWait || op.code == Opcode::PipeCommit || op.code == Opcode::Rejoin ||
+         (op.code == Opcode::Keep && function.type(op.operands[0]).kind() == Kind::Tmem) ||
          std::ranges::any_of(op.regions, holds_any);
+}
+
+/// All of an author's shared memory is words.
+Type slot_type(const Function& function) {
+  const bool is_authored = contains(function.body, Opcode::Keep);
+  return is_authored ? Type::counted(Kind::Words, 1) : Type(Scalar::I32, {4}).shared(1, 0);
 }
 
 void add_barrier(std::vector<Op>& ops, Location location) {
@@ -34,9 +44,7 @@ void add_barrier(std::vector<Op>& ops, Location location) {
 class Reserver {
  public:
   Reserver(Function& function, int columns)
-      : function_(function),
-        columns_(columns),
-        slot_(function.new_value(Type(Scalar::I32, {4}).shared(1, 0))) {
+      : function_(function), columns_(columns), slot_(function.new_value(slot_type(function))) {
     find_sharers();
   }
 
@@ -83,12 +91,13 @@ class Reserver {
   void rewrite(Region& region, bool is_reserved) {
     std::vector<Op> old = std::move(region.ops);
     std::vector<Op>& ops = region.ops = {};
-    const Op* last = &*std::ranges::find_if(old.rbegin(), old.rend(), reaches_tensor_memory);
+    const auto reaches = [&](const Op& op) { return reaches_tensor_memory(function_, op); };
+    const Op* last = &*std::ranges::find_if(old.rbegin(), old.rend(), reaches);
     bool is_held = is_reserved;
     for (Op& op : old) {
       const Location location = op.location;
       const bool is_last = &op == last;
-      if (!is_held && reaches_tensor_memory(op)) {
+      if (!is_held && reaches(op)) {
         std::ranges::copy(reserving(location), std::back_inserter(ops));
         add_barrier(ops, location);
         ops.push_back({Opcode::TmemOpen, location, {slot_}});
@@ -112,6 +121,9 @@ class Reserver {
     }
     for (Region& region : op.regions) {
       std::vector<Op> inner;
+      if (op.code == Opcode::Fork && contains(region, Opcode::TmemWindow)) {
+        inner.push_back({Opcode::TmemOpen, op.location, {slot_}});
+      }
       for (Op& each : region.ops) add_while_held(std::move(each), inner);
       region.ops = std::move(inner);
     }
@@ -128,9 +140,14 @@ class Reserver {
 
 void allocate_tensor_memory(Function& function, const Context& /*context*/) {
   if (!contains(function.body, Opcode::TmemAlloc) || reserved_columns(function) != 0) return;
-  const int columns = granted_columns(assign_columns(function));
-  if (std::ranges::any_of(function.body.ops, reaches_tensor_memory))
-    Reserver(function, columns).run();
+  const int64_t needed = assign_columns(function);
+  if (needed > kTmemColumns && contains(function.body, Opcode::TmemWindow)) {
+    throw OutOfResources("tensor memory", needed, kTmemColumns, "It is counted in columns.");
+  }
+  const auto reaches = [&](const Op& op) { return reaches_tensor_memory(function, op); };
+  if (std::ranges::any_of(function.body.ops, reaches)) {
+    Reserver(function, granted_columns(needed)).run();
+  }
 }
 
 }  // namespace despina::gpu

@@ -50,6 +50,8 @@ class RoleIsolator {
   Value own_version(Value value, Location location) {
     if (const auto found = own_.find(value); found != own_.end()) return found->second;
     if (function_.type(value).kind() == Kind::Words) return value;
+    if (outside_[value.id] != nullptr && outside_[value.id]->code == Opcode::TmemAlloc)
+      return value;
     if (!can_repeat(value)) return own_[value] = capture(value, location);
     Op copy = *outside_[value.id];
     for (Value& operand : copy.operands) operand = own_version(operand, location);

@@ -41,4 +41,7 @@ void isolate_roles(ir::Function& function, const Context& context);
 /// registers that a wgmma reads until it is over.
 void keep_until_waits(ir::Function& function, const Context& context);
 
+/// The same for the words and columns that tcgen05 uses, whose waits are on mbarriers.
+void keep_until_commits(ir::Function& function, const Context& context);
+
 }  // namespace despina::gpu

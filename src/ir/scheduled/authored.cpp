@@ -73,7 +73,7 @@ std::string_view authored_violation(const Function& function, const Op& op) {
     case Opcode::BoxLoad: return box_violation(function, op, 5);
     case Opcode::BoxStore: return box_violation(function, op, 3);
     case Opcode::Fork: return fork_violation(function, op);
-    default: return {};
+    default: return tensor_memory_violation(function, op);
   }
 }
 

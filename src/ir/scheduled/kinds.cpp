@@ -13,7 +13,7 @@ using enum Opcode;
 ///   t tile in registers   p pending sums   s either   o t or v   n i32   b i1
 ///   B buffer   v view   m mbarriers   P pipe   c cursor   g c or n   a B, m, w or scratch
 ///   w words   r pointer
-///   T tensor memory   u T or v   U T or B
+///   T tensor memory   u T or v   U T or B   W T or w
 struct KindRow {
   Opcode code;
   std::string_view operands;
@@ -21,22 +21,57 @@ struct KindRow {
 };
 
 constexpr KindRow kKindRows[] = {
-    {Convert, "t", "t"},         {Alloc, "", "a"},          {Stage, "Bg", "v"},
-    {SharedStore, "tBg", "v"},   {SharedLoad, "v", "t"},    {CopyAsync, "ttBg", "v"},
-    {CopyWait, "B*", ""},        {TmaLoad, "mBcn*", ""},    {TmaStore, "vbn*", ""},
-    {TmaWait, "B", ""},          {TmaPrefetch, "bn*", ""},  {Mma, "oott*", "t"},
-    {MmaAsync, "ovst*", "p"},    {MmaBegin, "t", "p"},      {MmaWait, "p*U*", "t*"},
-    {TmemAlloc, "", "T"},        {TmemStore, "tTg", ""},    {TmemLoad, "Tg", "t"},
-    {TmemMma, "uvTgbnT*", ""},   {TmemCommit, "mn", ""},    {TmemReserve, "B", ""},
-    {TmemOpen, "B", ""},         {TmemFree, "B", ""},       {MbarrierInit, "m", ""},
-    {MbarrierArrive, "mnb", ""}, {MbarrierWait, "mnn", ""}, {MbarrierInvalidate, "m", ""},
-    {PipeCreate, "UU*m*", "P"},  {PipeAcquire, "Pc", ""},   {PipeExpect, "Pc", "m"},
-    {PipeWait, "Pc", ""},        {PipeRelease, "Pcb", ""},  {PipeCommit, "Pc", ""},
-    {CursorAt, "n", "c"},        {CursorNext, "c", "c"},    {CursorAhead, "c", "c"},
-    {WarpId, "", "n"},           {FirstWarp, "nb", ""},     {Pin, "t", "t"},
-    {Window, "w", "B"},          {Keep, "w", ""},           {WordsGather, "tw", "t"},
-    {WordsScatter, "tttw", "t"}, {Signal, "wnbn", ""},      {BoxLoad, "rbvwnn*", ""},
-    {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"},
+    {TmemWindow, "Tn", "T"},
+    {TmemMultiply, "uvTbbT*", ""},
+    {TmemCopy, "vT", ""},
+    {Cancel, "vwn", ""},
+    {Convert, "t", "t"},
+    {Alloc, "", "a"},
+    {Stage, "Bg", "v"},
+    {SharedStore, "tBg", "v"},
+    {SharedLoad, "v", "t"},
+    {CopyAsync, "ttBg", "v"},
+    {CopyWait, "B*", ""},
+    {TmaLoad, "mBcn*", ""},
+    {TmaStore, "vbn*", ""},
+    {TmaWait, "B", ""},
+    {TmaPrefetch, "bn*", ""},
+    {Mma, "oott*", "t"},
+    {MmaAsync, "ovst*", "p"},
+    {MmaBegin, "t", "p"},
+    {MmaWait, "p*U*", "t*"},
+    {TmemAlloc, "", "T"},
+    {TmemStore, "tTg", ""},
+    {TmemLoad, "Tg", "tt*"},
+    {TmemMma, "uvTgbnT*", ""},
+    {TmemCommit, "mn", ""},
+    {TmemReserve, "a", ""},
+    {TmemOpen, "a", ""},
+    {TmemFree, "a", ""},
+    {MbarrierInit, "m", ""},
+    {MbarrierArrive, "mnb", ""},
+    {MbarrierWait, "mnn", ""},
+    {MbarrierInvalidate, "m", ""},
+    {PipeCreate, "UU*m*", "P"},
+    {PipeAcquire, "Pc", ""},
+    {PipeExpect, "Pc", "m"},
+    {PipeWait, "Pc", ""},
+    {PipeRelease, "Pcb", ""},
+    {PipeCommit, "Pc", ""},
+    {CursorAt, "n", "c"},
+    {CursorNext, "c", "c"},
+    {CursorAhead, "c", "c"},
+    {WarpId, "", "n"},
+    {FirstWarp, "nb", ""},
+    {Pin, "t", "t"},
+    {Window, "w", "B"},
+    {Keep, "W", ""},
+    {WordsGather, "tw", "t"},
+    {WordsScatter, "tttw", "t"},
+    {Signal, "wnbn", ""},
+    {BoxLoad, "rbvwnn*", ""},
+    {BoxStore, "rbvn*", ""},
+    {Multiply, "ootb", "t"},
 };
 
 bool is_of_class(char letter, const Type& type) {
@@ -58,6 +93,7 @@ bool is_of_class(char letter, const Type& type) {
     case 'c': return kind == Kind::Cursor;
     case 'g': return kind == Kind::Cursor || type == Scalar::I32;
     case 'w': return kind == Kind::Words;
+    case 'W': return kind == Kind::Words || kind == Kind::Tmem;
     case 'r': return type == Scalar::Ptr;
     default: return kind == Kind::Shared || (kind >= Kind::Scratch && kind <= Kind::Words);
   }
@@ -136,7 +172,7 @@ class KindRules {
 
   bool stages_agree() const {
     if (op_.code == CopyWait || op_.code == MmaWait || op_.code == TmemMma) return true;
-    if (op_.code == Window) return true;
+    if (op_.code == Window || op_.code == TmemWindow) return true;
     int stages = 0;
     const auto agrees = [&](const Type& type) {
       if (type.count() == 0 || type.kind() == Kind::Mbarriers) return true;

@@ -17,6 +17,7 @@ std::string_view layout_violation(const Function& function, const Op& op);
 
 /// The attributes of what an author arranges make sense.
 std::string_view authored_violation(const Function& function, const Op& op);
+std::string_view tensor_memory_violation(const Function& function, const Op& op);
 
 struct Violation {
   std::string_view reason;

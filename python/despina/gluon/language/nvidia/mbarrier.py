@@ -12,7 +12,7 @@ from despina.gluon.shared_layouts import SwizzledSharedLayout, padded
 from despina.language.core import operation, tensor, to_tensor
 from despina.language.dtypes import int32, int64
 
-_SIGNALS = ("init", "invalidate", "arrive", "expect", "wait", "track")
+_SIGNALS = ("init", "invalidate", "arrive", "expect", "wait", "track", "commit")
 """In the order of the IR's SignalKind."""
 
 _MOST = (1 << 20) - 1
