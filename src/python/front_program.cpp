@@ -228,6 +228,7 @@ void expose_authored(ProgramClass& type) {
   expose(type, "allocate_columns", allocate_columns);
   expose(type, "window_on_columns", window_on_columns);
   expose(type, "add_tensor_map", add_tensor_map);
+  expose(type, "is_described_map", is_described_map);
   expose(type, "add_scheduled", add_scheduled);
   expose(type, "wait_for_products", wait_for_products);
   expose(type, "place_assembly", place_assembly);
