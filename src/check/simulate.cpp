@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "check/simulator/program.h"
+#include "ir/authored.h"
 #include "ir/hidden_arguments.h"
 #include "ir/wave_mma.h"
 
@@ -51,9 +52,10 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
     case Opcode::FenceGlobal:
     case Opcode::MbarExpect:
     case Opcode::TensorPrefetch:
-    case Opcode::TensorDescribe:
+    case Opcode::TensorDescribe: return target.capability >= 90;
     case Opcode::TensorLoad:
-    case Opcode::TensorStore: return target.capability >= 90;
+    case Opcode::TensorStore:
+      return target.capability >= (ir::copies_rows(function, op) ? 100 : 90);
     default: return ir::info(op.code).level >= ir::Level::Thread;
   }
 }

@@ -6,6 +6,7 @@
 
 #include "front/control.h"
 #include "front/operations.h"
+#include "front/scalarise.h"
 #include "front/vectorise.h"
 
 namespace despina::front {
@@ -32,13 +33,14 @@ void check_types(const Program& program, const Tensors& inputs, const Tensors& c
   }
 }
 
-/// Turns branches into selects, and tiles of one element into scalars.
+/// Turns branches into selects, and small tiles into scalars.
 Region straightened(Program& program, Region region) {
   Builder& builder = program.builder();
   const auto is_plain = [&](const Op& op) {
     return op.code != Opcode::If && (op.results.empty() || !builder.type(op.result()).is_tile());
   };
   if (std::ranges::all_of(region.ops, is_plain)) return region;
+  region = with_small_tiles_as_scalars(program, region);
   std::vector<Type> types;
   types.reserve(region.arguments.size());
   for (const Value argument : region.arguments) types.push_back(builder.type(argument));

@@ -53,6 +53,19 @@ bool describes_map(const Function& function, const Op& op, size_t base) {
   return true;
 }
 
+Value rows_of(const Function& function, const Op& op) {
+  if (op.code != Opcode::BoxLoad && op.code != Opcode::BoxStore) return {};
+  const Value row = op.operands[op.operands.size() - 2];
+  return function.type(row).is_in_registers() ? row : Value{};
+}
+
+bool copies_rows(const Function& function, const Op& op) {
+  if (op.code != Opcode::TensorLoad && op.code != Opcode::TensorStore) return false;
+  const TensorMap& map = function.tensor_maps[op.attribute(2)];
+  const size_t coordinates = op.operands.size() - (op.code == Opcode::TensorLoad ? 3 : 2);
+  return map.axes.size() == 2 && map.axes[1].box == 1 && coordinates == 1 + kRowsInCopy;
+}
+
 bool is_by_leader(const Op& op) {
   if (op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy) return true;
   if (op.code == Opcode::Cancel || op.code == Opcode::BoxDescribe) return true;

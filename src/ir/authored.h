@@ -81,6 +81,15 @@ const Op* window_of(const std::vector<const Op*>& definitions, Value view);
 /// Whether a BoxDescribe or a TensorDescribe has the fields of its map, from this operand on.
 bool describes_map(const Function& function, const Op& op, size_t base);
 
+/// How many rows one instruction gathers or scatters.
+constexpr int kRowsInCopy = 4;
+
+/// The tile of a BoxLoad that gathers or a BoxStore that scatters; none for any other operation.
+Value rows_of(const Function& function, const Op& op);
+
+/// Whether a TensorLoad gathers or a TensorStore scatters.
+bool copies_rows(const Function& function, const Op& op);
+
 /// Whether it is a Signal, a BoxLoad or the like that one thread does for its role.
 bool is_by_leader(const Op& op);
 

@@ -82,8 +82,12 @@ int TensorMap::box_bytes() const {
 bool TensorMap::is_well_formed() const {
   constexpr int64_t kLargestBox = 1 << 18;
   const bool has_element = element_bytes <= 8 && std::has_single_bit(unsigned(element_bytes));
-  if (format > Format::Tf32 || (pads_with_nan && format < Format::Float)) return false;
+  if (format > Format::PaddedFp4 || (pads_with_nan && format < Format::Float)) return false;
   if (!has_element || axes.empty() || axes.size() > kMaxRank) return false;
+  if (format == Format::PaddedFp4 &&
+      (element_bytes != 1 || axes[0].box != kPaddedRow || pads_with_nan || is_im2col)) {
+    return false;
+  }
   if (is_im2col && (axes.size() < 3 || is_described)) return false;
   int64_t bytes = element_bytes;
   for (const Axis& axis : axes) {
@@ -99,14 +103,17 @@ bool TensorMap::is_well_formed() const {
 
 TensorMap::Geometry TensorMap::evaluate(std::span<const int64_t> arguments) const {
   Geometry geometry{.base = static_cast<uint64_t>(base.evaluate(arguments))};
-  geometry.is_valid = geometry.base % 16 == 0;
+  geometry.is_valid = geometry.base % alignment() == 0;
   geometry.strides[0] = element_bytes;
   for (size_t axis = 0; axis < axes.size(); ++axis) {
     const uint64_t extent = geometry.extents[axis] = axes[axis].extent.evaluate(arguments);
     if (extent == 0 || extent > uint64_t{1} << 32) geometry.is_valid = false;
     if (axis == 0) continue;
     const uint64_t stride = geometry.strides[axis] = axes[axis].stride.evaluate(arguments);
-    if (stride % 16 != 0 || stride >= uint64_t{1} << 40) geometry.is_valid = false;
+    if (stride % alignment() != 0 || stride >= uint64_t{1} << 40) geometry.is_valid = false;
+  }
+  if (format == Format::PaddedFp4 && geometry.extents[0] % kPaddedRow != 0) {
+    geometry.is_valid = false;
   }
   return geometry;
 }

@@ -615,7 +615,10 @@ class Rules {
     const auto map = op_.attribute<size_t>(position);
     if (!require(map < function_.tensor_maps.size(), "no such tensor map")) return;
     const TensorMap& used = function_.tensor_maps[map];
-    require(used.axes.size() + used.offset_count() == coordinates, "each axis needs a coordinate");
+    require(used.axes.size() + used.offset_count() == coordinates || copies_rows(function_, op_),
+            "each axis needs a coordinate");
+    require(used.format != TensorMap::Format::PaddedFp4 || op_.code == TensorLoad,
+            "padded e2m1 are for loads");
     require(!used.is_im2col || op_.code == TensorLoad, "im2col is for loads");
   }
 

@@ -44,6 +44,8 @@ class LaunchValue {
 /// A strided view of global memory, from which hardware copies whole boxes.
 struct TensorMap {
   static constexpr size_t kMaxRank = 5;
+  /// PaddedFp4's extents, coordinates and boxes on the first axis are multiples of this.
+  static constexpr int kPaddedRow = 128;
   /// The strides of the axes of `span_address_space` are two to the power of these.
   static constexpr int kFineShift = 4;
   static constexpr int kCoarseShift = 35;
@@ -103,6 +105,12 @@ struct TensorMap {
   void span_address_space();
 
   int box_bytes() const;
+  /// What a load that fills so much of shared memory brings to its mbarrier.
+  int64_t bytes_brought(int64_t filled) const {
+    return format == Format::PaddedFp4 ? filled / 2 : filled;
+  }
+  /// Of the base and the strides.
+  int alignment() const { return format == Format::PaddedFp4 ? 32 : 16; }
   /// Whether hardware has such boxes, whatever the launch.
   bool is_well_formed() const;
   Geometry evaluate(std::span<const int64_t> arguments) const;

@@ -42,6 +42,11 @@ class TensorDescriptor(tensor_descriptor.TensorDescriptor):
             raise InvalidValue(
                 f"blocks of rank {len(block_shape)} and {bits} bits cannot have {self.layout}"
             )
+        if self.layout.fp4_padded and (shape[-1] % 64 or any(n % 32 for n in strides[:-1])):
+            raise InvalidValue(
+                "with fp4_padded, rows must be multiples of 64 bytes and strides of 32, "
+                f"unlike the shape {list(shape)} and the strides {list(strides)}"
+            )
 
     @property
     def signature_type(self) -> str:

@@ -154,15 +154,15 @@ class NVMMASharedLayout(SharedLayout):
     def least_alignment(self) -> int:
         return max(128, 8 * self.swizzle_byte_width)
 
-    def box(self, shape: Sequence[int]) -> list[int]:
+    def box(self, shape: Sequence[int], least_rows: int = 8) -> list[int]:
         """What TMA copies at a time."""
         box = [min(extent, LONGEST_BOX) for extent in shape]
         if self.swizzle_byte_width:
             inner = 0 if self.transposed else len(shape) - 1
             box[inner] = 8 * self.swizzle_byte_width // self.element_bitwidth
-            if shape[inner] < box[inner] or math.prod(box) < 8 * box[inner]:
+            if shape[inner] < box[inner] or math.prod(box) < least_rows * box[inner]:
                 raise ValueError(
-                    f"{self} needs at least 8 rows of {box[inner]} elements, "
+                    f"{self} needs at least {least_rows} rows of {box[inner]} elements, "
                     f"which the shape {list(shape)} lacks; choose a narrower swizzle"
                 )
         return box

@@ -120,8 +120,8 @@ struct ThreadState {
 
 int data_type_of(const TensorMap& map) {
   // For each format, by the size of an element. Where only bits matter, any type of the size does.
-  constexpr std::array<std::array<int, 4>, 5> kDataTypes = {
-      {{0, 1, 2, 4}, {0, 1, 3, 5}, {0, 6, 7, 8}, {0, 9, 2, 4}, {0, 1, 11, 4}}};
+  constexpr std::array<std::array<int, 4>, 6> kDataTypes = {
+      {{0, 1, 2, 4}, {0, 1, 3, 5}, {0, 6, 7, 8}, {0, 9, 2, 4}, {0, 1, 11, 4}, {14}}};
   const int size = std::countr_zero(static_cast<unsigned>(map.element_bytes));
   return kDataTypes.at(static_cast<size_t>(map.format)).at(size);
 }

@@ -9,6 +9,7 @@
 #include "check/simulator/formats.h"
 #include "check/simulator/program.h"
 #include "check/simulator/tensor_maps.h"
+#include "ir/authored.h"
 
 namespace despina::check::simulator {
 namespace {
@@ -190,7 +191,8 @@ class Box {
         geometry_(geometry_for(program, warp, map)),
         start_(start) {
     ensure(map_.is_well_formed(), "hardware has no such tensor map");
-    const Values coordinates = Values(op.operands).last(map_.axes.size());
+    if (ir::copies_rows(program.function, op)) rows_ = ir::kRowsInCopy;
+    const Values coordinates = Values(op.operands).last(map_.axes.size() + rows_ - 1);
     for (size_t axis = 0; axis < coordinates.size(); ++axis) {
       corner_[axis] = static_cast<int32_t>(warp[coordinates[axis]][lane]);
       if (op.code == Opcode::TensorStore && corner_[axis] < 0)
@@ -205,9 +207,14 @@ class Box {
       throw KernelFault("misaligned access: the first coordinate of a tensor copy is " +
                         std::to_string(corner_[0]) + ", which is no whole number of 16 bytes");
     }
+    if (is_padded() && corner_[0] % ir::TensorMap::kPaddedRow != 0) {
+      throw KernelFault("misaligned access: a copy with fp4_padded starts at byte " +
+                        std::to_string(corner_[0] / 2) + " of a row, not at a multiple of 64");
+    }
   }
 
-  uint32_t bytes() const { return map_.box_bytes(); }
+  uint32_t bytes() const { return rows_ * map_.box_bytes(); }
+  uint32_t bytes_brought() const { return map_.bytes_brought(bytes()); }
   uint32_t shared(uint32_t offset) const { return swizzled(start_ + offset, map_.swizzle_bytes); }
 
   /// The part of the chunk at `offset` that is inside the tensor: a prefix, which may be empty.
@@ -217,23 +224,28 @@ class Box {
     int64_t rest = offset / map_.element_bytes;
     for (size_t axis = 0; axis < map_.axes.size(); ++axis) {
       const bool is_of_pixel = map_.is_im2col && axis != 0;
+      const size_t own = rows_ > 1 && axis != 0 ? axis + rest : axis;
       const auto index = static_cast<uint64_t>(
           is_of_pixel ? pixels_[offset / map_.element_bytes / map_.axes[0].box][axis]
-                      : corner_[axis] + rest % map_.axes[axis].box);
+                      : corner_[own] + rest % map_.axes[axis].box);
       if (index >= geometry_.extents[axis]) return {};
       if (axis == 0) size = (geometry_.extents[0] - index) * map_.element_bytes;
-      address += index * geometry_.strides[axis];
+      address += index * geometry_.strides[axis] / (is_padded() && axis == 0 ? 2 : 1);
       rest /= map_.axes[axis].box;
     }
-    size = std::min<uint64_t>(size, kChunk);
-    return {global_.reach(address, size, kChunk, kAnyOrigin), size};
+    const uint64_t whole = map_.bytes_brought(kChunk);
+    size = std::min(size, whole);
+    return {global_.reach(address, size, whole, kAnyOrigin), size};
   }
 
  private:
+  bool is_padded() const { return map_.format == ir::TensorMap::Format::PaddedFp4; }
+
   GlobalMemory& global_;
   const ir::TensorMap& map_;
   const ir::TensorMap::Geometry& geometry_;
   uint32_t start_;
+  uint32_t rows_ = 1;  ///< More for a gather or a scatter, whose corner has a coordinate for each.
   Coordinates corner_{};
   std::vector<Coordinates> pixels_;
 };
@@ -263,7 +275,7 @@ void run_tensor_load(Program& program, Warp& warp, const Op& op, int lane) {
     const Chunk chunk = as_loaded(program.function.tensor_maps[op.attribute(2)], place);
     program.shared.write_chunk_async(box.shared(offset), chunk.data(), access);
   }
-  bring(mbarrier, access, box.bytes());
+  bring(mbarrier, access, box.bytes_brought());
 }
 
 void run_cancel(Program& program, Warp& warp, const Op& op, int lane) {

@@ -29,7 +29,7 @@ void describe_map(Program& program, Warp& warp, const ir::Op& op, int lane) {
   if (!geometry.is_valid && !is_empty) {
     throw KernelFault(
         "bad descriptor: its base and strides must be multiples of 16 bytes, and its strides from "
-        "0 to 2^40");
+        "0 to 2^40; fp4_padded needs multiples of 32 bytes, and of 64 in a row");
   }
   geometry.is_valid = !is_empty;
 }

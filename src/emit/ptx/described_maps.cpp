@@ -66,15 +66,21 @@ void await_readers(Kernel& kernel) {
 
 /// Hardware would drop the low bits of the base or a stride, and so copy other bytes. An empty
 /// tensor may have any; it becomes one element at `spare`.
-void check_fields(Kernel& kernel, Operands& fields, size_t rank, Operand spare) {
-  constexpr int64_t kStrideBits = (int64_t{1} << 40) - kChunkBytes;
+void check_fields(Kernel& kernel, const TensorMap& map, Operands& fields, Operand spare) {
+  const size_t rank = map.axes.size();
+  const int64_t stride_bits = (int64_t{1} << 40) - map.alignment();
   Operand least = fields[1];
-  Operand stray = kernel.compute(Width::B64, "and.b64", fields[0], kChunkBytes - 1);
+  Operand stray = kernel.compute(Width::B64, "and.b64", fields[0], map.alignment() - 1);
+  if (map.format == TensorMap::Format::PaddedFp4) {
+    const Operand rest = kernel.compute(Width::B32, "and.b32", fields[1], TensorMap::kPaddedRow - 1);
+    const Operand wide = kernel.compute(Width::B64, "cvt.u64.u32", rest);
+    stray = kernel.compute(Width::B64, "or.b64", stray, wide);
+  }
   for (size_t axis = 0; axis < rank; ++axis) {
     least = kernel.compute(Width::B32, "min.s32", least, fields[1 + axis]);
     fields[1 + axis] = kernel.compute(Width::B32, "max.s32", fields[1 + axis], 1);
     if (axis == 0) continue;
-    const Operand own = kernel.compute(Width::B64, "and.b64", fields[rank + axis], ~kStrideBits);
+    const Operand own = kernel.compute(Width::B64, "and.b64", fields[rank + axis], ~stride_bits);
     stray = kernel.compute(Width::B64, "or.b64", stray, own);
   }
   const Operand has_elements = kernel.compute(Width::Predicate, "setp.gt.s32", least, 0);
@@ -86,8 +92,8 @@ void check_fields(Kernel& kernel, Operands& fields, size_t rank, Operand spare) 
 /// As `tensormap.replace` numbers them.
 int element_code(const TensorMap& map) {
   // For each format, by the size of an element.
-  constexpr std::array<std::array<int, 4>, 5> kCodes = {
-      {{0, 1, 2, 4}, {0, 1, 3, 5}, {0, 6, 7, 9}, {0, 10, 2, 4}, {0, 1, 11, 4}}};
+  constexpr std::array<std::array<int, 4>, 6> kCodes = {
+      {{0, 1, 2, 4}, {0, 1, 3, 5}, {0, 6, 7, 9}, {0, 10, 2, 4}, {0, 1, 11, 4}, {14}}};
   const int size = std::countr_zero(static_cast<unsigned>(map.element_bytes));
   return kCodes.at(static_cast<size_t>(map.format)).at(size);
 }
@@ -182,7 +188,7 @@ void write_description(Kernel& kernel, const Op& op) {
   claim_slot(kernel);
   const Operand place = described_map_address(kernel, op.attribute(2));
   const Address built = kernel.address(op.operands[0], op.attribute(1));
-  check_fields(kernel, fields, map.axes.size(), place);
+  check_fields(kernel, map, fields, place);
   build_in_shared(kernel, map, fields, built);
   publish(kernel, built, place);
   kernel.place(end);

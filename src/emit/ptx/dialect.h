@@ -38,6 +38,8 @@ constexpr Feature kDescribedMaps{"a descriptor that is built in the kernel", 90,
 constexpr Feature kSetRegisters{"setmaxnreg", 90, 80, 121};
 constexpr Feature kGroupMma{"wgmma", 90, 80, 90};
 constexpr Feature kLocalTensorCopies{"a tensor copy to shared::cta", 100, 86};
+constexpr Feature kRowGather{"TMA's gather", 100, 86};
+constexpr Feature kRowScatter{"TMA's scatter", 100, 86, 110};
 constexpr Feature kFloatPairs{"arithmetic on pairs of f32", 100, 86};
 constexpr Feature kTensorMemory{"tcgen05", 100, 86, 110};
 constexpr Feature kScaledTensorMemory{"tcgen05 with block scales", 100, 88, 110};

@@ -2,6 +2,7 @@
 
 #include <array>
 #include "emit/ptx/kernel.h"
+#include "ir/authored.h"
 
 namespace despina::emit::nvptx {
 namespace {
@@ -53,9 +54,14 @@ void write_box_copy(Kernel& kernel, const Op& op) {
                        guard, coordinates.size(), kinds.at(op.attribute<size_t>(3)), map,
                        coordinates, box);
   }
+  std::string_view mode = used.is_im2col ? ".im2col" : "";
+  if (ir::copies_rows(kernel.function, op)) {
+    kernel.dialect.use(loads ? kRowGather : kRowScatter);
+    mode = loads ? ".tile::gather4" : ".tile::scatter4";
+  }
   if (!loads) {
-    return kernel.line("#cp.async.bulk.tensor.#d.global.shared::cta.bulk_group [#,#],#", guard,
-                       coordinates.size(), map, coordinates, box);
+    return kernel.line("#cp.async.bulk.tensor.#d.global.shared::cta#.bulk_group [#,#],#", guard,
+                       used.axes.size(), mode, map, coordinates, box);
   }
   Operands offsets;
   for (const ir::Value offset : std::span(op.operands).subspan(3, used.offset_count())) {
@@ -64,8 +70,7 @@ void write_box_copy(Kernel& kernel, const Op& op) {
   const Address mbarrier = kernel.address(op.operands[2], op.attribute(4));
   kernel.body.add(
       "#cp.async.bulk.tensor.#d.shared::#.global#.mbarrier::complete_tx::bytes #,[#,#],#", guard,
-      coordinates.size(), kernel.dialect.try_use(kLocalTensorCopies) ? "cta" : "cluster",
-      used.is_im2col ? ".im2col" : "", box, map, coordinates, mbarrier);
+      used.axes.size(), kernel.dialect.try_use(kLocalTensorCopies) ? "cta" : "cluster", mode, box, map, coordinates, mbarrier);
   if (used.is_im2col) kernel.body.add(",#", offsets);
   kernel.body.append(";\n");
 }

@@ -67,6 +67,12 @@ size_t vector_at(const Folder& out, std::span<const Value> offsets, int64_t elem
 
 }  // namespace
 
+AuthoredWriter::AuthoredWriter(ThreadBuilder& out, ValueTable& values, const Context& context)
+    : out_(out), values_(values), scheduled_(values.scheduled), context_(context) {
+  walk(scheduled_.body,
+       [&](const Op& op) { scatters_ |= op.code == Opcode::BoxStore && rows_of(scheduled_, op); });
+}
+
 bool AuthoredWriter::write(const Op& op) {
   switch (op.code) {
     case Opcode::SharedLoad:
@@ -82,7 +88,10 @@ bool AuthoredWriter::write(const Op& op) {
     case Opcode::WordsScatter: scatter(op); break;
     case Opcode::Signal: signal(op); break;
     case Opcode::BoxLoad:
-    case Opcode::BoxStore: copy_boxes(op); break;
+    case Opcode::BoxStore:
+      rows_of(scheduled_, op) ? copy_rows(op) : copy_boxes(op);
+      if (scatters_ && op.code == Opcode::BoxStore) out_.effect(Opcode::TensorCommit, {});
+      break;
     case Opcode::BoxWait:
       out_.effect(Opcode::TensorWait, {}, op.attributes);
       // Other threads may go on to read what was written.
@@ -132,7 +141,10 @@ Value AuthoredWriter::in_first_warp(Value condition) const {
 }
 
 void AuthoredWriter::by_leader(Value condition, const std::function<void(Value)>& emit) const {
-  const Value leads = in_first_warp(condition);
+  when_elected(in_first_warp(condition), emit);
+}
+
+void AuthoredWriter::when_elected(Value leads, const std::function<void(Value)>& emit) const {
   const auto elect = [&] { emit(out_.make(Opcode::Elect, Scalar::I1, {})); };
   if (out_.constant_of(leads).value_or(0) != 0) return elect();
   out_.when(leads, elect);
@@ -232,6 +244,51 @@ void AuthoredWriter::describe(const Op& op) const {
   });
 }
 
+Op AuthoredWriter::box_copy(const Op& op, Value base, uint32_t offset, Value elected) const {
+  const bool loads = op.code == Opcode::BoxLoad;
+  Op box{.code = loads ? Opcode::TensorLoad : Opcode::TensorStore,
+         .operands = {base, elected},
+         .attributes = {values_.matrix_of(op.operands[2]).tile.buffer, offset, op.attribute(0)}};
+  if (loads) {
+    box.operands.push_back(address(op.operands[3], scalar(op, 4)));
+    append(box.attributes, {values_.buffer(op.operands[3]), 0});
+  } else if (op.attribute<AtomicKind>(1) != AtomicKind::Store) {
+    box.attributes.push_back(op.attribute(1));
+  }
+  return box;
+}
+
+void AuthoredWriter::copy_rows(const Op& op) const {
+  const TensorMap& map = scheduled_.tensor_maps[op.attribute(0)];
+  const Type& block = scheduled_.type(op.operands[2]);
+  const SharedTile tile = tile_for_hardware(op.operands[2]);
+  const Layout layout = scheduled_.layout(rows_of(scheduled_, op));
+  const Values rows = values_.registers(rows_of(scheduled_, op));
+  // A copy is given the start of a row as it would be without the swizzle.
+  const auto start_of = [&](uint32_t row, uint32_t column) {
+    const uint32_t offset = tile.layout.offset_of((row << block.axis_shift(0)) + column);
+    return offset & ~static_cast<uint32_t>(std::max(map.swizzle_bytes, 1) - 1);
+  };
+  std::array<uint32_t, kMaxThreadBits> starts{};
+  std::array<uint32_t, kMaxThreadBits> repeats{};
+  for (int t = out_.block.lane_bits; t < out_.block.thread_bits; ++t) {
+    starts[t] = start_of(mask_of(layout.thread[t]), 0);
+    repeats[t] = layout.thread[t] == kNoBit ? mask_of(t) : 0;
+  }
+  const Value base = out_.binary(Opcode::Add, tile.base, out_.warp_sum(starts));
+  const Value is_first = out_.compare(Predicate::Eq, out_.warp_sum(repeats), 0);
+  when_elected(out_.binary(Opcode::And, is_first, scalar(op, 1)), [&](Value elected) {
+    for (size_t r = 0; r < rows.size(); r += kRowsInCopy) {
+      for (int column = 0; column < block.dim(1); column += map.axes[0].box) {
+        Op box = box_copy(op, base, start_of(deposit(r, layout.registers), column), elected);
+        box.operands.push_back(out_.binary(Opcode::Add, values_.scalar(op.operands.back()), column));
+        append(box.operands, std::span(rows).subspan(r, kRowsInCopy));
+        out_.add(std::move(box), {});
+      }
+    }
+  });
+}
+
 void AuthoredWriter::copy_boxes(const Op& op) const {
   const TensorMap& map = scheduled_.tensor_maps[op.attribute(0)];
   const Type& block = scheduled_.type(op.operands[2]);
@@ -247,17 +304,8 @@ void AuthoredWriter::copy_boxes(const Op& op) const {
     const auto within = static_cast<uint32_t>(map.axes[last - axis].box - 1);
     box_bits |= block.axis_mask(axis) & ~(within << block.axis_shift(axis));
   }
-  const bool loads = op.code == Opcode::BoxLoad;
   const auto copy = [&](Value elected, uint32_t start) {
-    Op box{.code = loads ? Opcode::TensorLoad : Opcode::TensorStore,
-           .operands = {tile.base, elected},
-           .attributes = {tile.buffer, tile.layout.offset_of(start), op.attribute(0)}};
-    if (loads) {
-      box.operands.push_back(address(op.operands[3], scalar(op, 4)));
-      append(box.attributes, {values_.buffer(op.operands[3]), 0});
-    } else if (op.attribute<AtomicKind>(1) != AtomicKind::Store) {
-      box.attributes.push_back(op.attribute(1));
-    }
+    Op box = box_copy(op, tile.base, tile.layout.offset_of(start), elected);
     append(box.operands, offsets);
     for (int axis = 0; axis < std::ssize(map.axes); ++axis) {
       const uint32_t step = axis <= last ? extract(start, block.axis_mask(last - axis)) : 0;
@@ -268,7 +316,7 @@ void AuthoredWriter::copy_boxes(const Op& op) const {
   by_leader(scalar(op, 1), [&](Value elected) {
     for (uint32_t i = 0; i < 1U << std::popcount(box_bits); ++i)
       copy(elected, deposit(i, box_bits));
-    if (!loads) out_.effect(Opcode::TensorCommit, {});
+    if (op.code == Opcode::BoxStore && !scatters_) out_.effect(Opcode::TensorCommit, {});
   });
 }
 

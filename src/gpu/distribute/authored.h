@@ -10,7 +10,7 @@ namespace despina::gpu {
 class AuthoredWriter {
  public:
   AuthoredWriter(ThreadBuilder& out, ValueTable& values, const Context& context)
-      : out_(out), values_(values), scheduled_(values.scheduled), context_(context) {}
+      ;
 
   /// Returns false for an operation that the caller is still to write.
   bool write(const ir::Op& op);
@@ -25,6 +25,8 @@ class AuthoredWriter {
   ir::Value address(ir::Value words, ir::Value offset) const;
   /// One thread of the role, always the same, runs what `emit` writes under the given predicate.
   void by_leader(ir::Value condition, const std::function<void(ir::Value)>& emit) const;
+  /// The same for one thread of each warp in which `leads` is true.
+  void when_elected(ir::Value leads, const std::function<void(ir::Value)>& emit) const;
   ir::Value in_first_warp(ir::Value condition) const;
   /// Hardware swizzles the address that it is given, so a slice is added to it.
   SharedTile tile_for_hardware(ir::Value view) const;
@@ -34,7 +36,10 @@ class AuthoredWriter {
   void scatter(const ir::Op& op) const;
   void signal(const ir::Op& op) const;
   void describe(const ir::Op& op) const;
+  /// The TensorLoad or TensorStore of one box, but for its coordinates.
+  ir::Op box_copy(const ir::Op& op, ir::Value base, uint32_t offset, ir::Value elected) const;
   void copy_boxes(const ir::Op& op) const;
+  void copy_rows(const ir::Op& op) const;
   ir::Values multiply(const ir::Op& op) const;
   void report_product(const ir::Op& op) const;
   void cancel(const ir::Op& op) const;
@@ -44,6 +49,8 @@ class AuthoredWriter {
   ValueTable& values_;
   const ir::Function& scheduled_;
   const Context& context_;
+  /// Then all warps close a group at each store, so that a wait counts the same ones in each.
+  bool scatters_ = false;
 };
 
 }  // namespace despina::gpu

@@ -97,6 +97,9 @@ class LayoutWriter {
     } else if (op.code == Opcode::Relabel) {
       fresh.operands = {tiles_.get(op.operands[0], tiles_.home_of(op.operands[0]))};
       fresh.results = {tiles_.define(op.result(), pinned_layout(op, function_.type(op.result())))};
+    } else if (const Value rows = rows_of(function_, op)) {
+      fresh.operands = op.operands;
+      std::ranges::replace(fresh.operands, rows, tiles_.get(rows, tiles_.home_of(rows)));
     } else if (op.code == Opcode::MmaWait) {
       write_wait(op, fresh);
     } else {

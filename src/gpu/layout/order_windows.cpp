@@ -83,6 +83,7 @@ class WindowOrderer {
       : function_(function), definitions_(definitions(function)), order_(function) {
     walk(function_.body, [&](const Op& op) {
       const Touches touches = effect_of(op).starts;
+      scatters_ |= op.code == Opcode::BoxStore && rows_of(function_, op);
       started_[op.code].insert(touches.begin(), touches.end());
       tracks_ |= op.code == Opcode::Signal && op.attribute<SignalKind>(0) == SignalKind::Track;
     });
@@ -235,7 +236,7 @@ class WindowOrderer {
       } else {
         continue;
       }
-      touches.insert({touch.begin, touch.end, writes, is_by_leader(op)});
+      touches.insert({touch.begin, touch.end, writes, is_by_leader(op) && !rows_of(function_, op)});
     }
     return touches;
   }
@@ -280,6 +281,15 @@ class WindowOrderer {
     return {.starts = touches, .leaves = {touches, touches, true}};
   }
 
+  Effect effect_of_box_load(const Op& op) const {
+    Effect effect{.starts = places_of(op, true), .is_async_proxy = true};
+    // Other warps than the one that initialised the mbarrier gather too.
+    if (rows_of(function_, op)) {
+      effect.starts.insert(place(op.operands[3], op.operands[4], kMbarrierBytes));
+    }
+    return effect;
+  }
+
   Effect effect_of_signal(const Op& op) const {
     const auto kind = op.attribute<SignalKind>(0);
     if (kind == SignalKind::Arrive || kind == SignalKind::Expect || kind == SignalKind::Commit) {
@@ -309,9 +319,9 @@ class WindowOrderer {
         return {.leaves = {started_by(Opcode::CopyAsync), started_by(Opcode::CopyAsync), true}};
       case Opcode::Multiply: return {.starts = places_of(op, false), .is_async_proxy = true};
       case Opcode::MmaWait: return {.leaves = {started_by(Opcode::Multiply), {}, true}};
-      case Opcode::BoxLoad: return {.starts = places_of(op, true), .is_async_proxy = true};
+      case Opcode::BoxLoad: return effect_of_box_load(op);
       case Opcode::BoxStore: return {.starts = places_of(op, false), .is_async_proxy = true};
-      case Opcode::BoxWait: return {.leaves = {started_by(Opcode::BoxStore)}};
+      case Opcode::BoxWait: return {.leaves = {started_by(Opcode::BoxStore), {}, scatters_}};
       case Opcode::TmemLoad:
       case Opcode::TmemStore: return effect_on_columns(op);
       case Opcode::TmemMultiply:
@@ -342,6 +352,7 @@ class WindowOrderer {
   int warps_ = function_.block.warps();  ///< Of the role that is being visited.
   std::map<Opcode, Touches> started_;    ///< Anywhere in the kernel.
   bool tracks_ = false;
+  bool scatters_ = false;
   std::map<const Region*, History> at_tops_;
   History of_workers_;
 };

@@ -94,7 +94,8 @@ class MbarrierSurvey {
       if (op.operands[1] != condition || op.operands[3] != words_ || op.operands[4] != offset)
         continue;
       const Type& view = function_.type(op.operands[2]);
-      bytes -= view.size() * byte_width(view.scalar());
+      const TensorMap& map = function_.tensor_maps[op.attribute(0)];
+      bytes -= map.bytes_brought(view.size() * byte_width(view.scalar()));
       expected_loads_.insert(&op);
     }
     is_plain_ &= bytes == 0;

@@ -43,7 +43,16 @@ std::string_view box_violation(const Function& function, const Op& op, size_t fi
   const bool is_whole =
       op.operands.size() == first_coordinate + used.offset_count() + rank &&
       std::cmp_equal(function.type(op.operands[2]).rank(), used.is_im2col ? 2 : rank);
-  return is_whole ? "" : "each axis needs a coordinate, and an axis of the view";
+  if (!is_whole) return "each axis needs a coordinate, and an axis of the view";
+  const auto is_tile = [&](Value value) { return function.type(value).is_in_registers(); };
+  const auto tiles = std::ranges::count_if(op.operands, is_tile);
+  if (tiles == 0) return {};
+  const Value rows = rows_of(function, op);
+  const bool numbers_rows =
+      tiles == 1 && rows && rank == 2 && used.axes[1].box == 1 &&
+      function.type(rows).as(Kind::Plain) ==
+          Type(Scalar::I32, {function.type(op.operands[2]).dim(0)});
+  return numbers_rows ? "" : "a tile must number each row of a matrix";
 }
 
 std::string_view relabel_violation(const Function& function, const Op& op) {

@@ -69,8 +69,8 @@ constexpr KindRow kKindRows[] = {
     {WordsGather, "tw", "t"},
     {WordsScatter, "tttw", "t"},
     {Signal, "wnbn", ""},
-    {BoxLoad, "rbvwnn*", ""},
-    {BoxStore, "rbvn*", ""},
+    {BoxLoad, "rbvwnt*n*", ""},
+    {BoxStore, "rbvt*n*", ""},
     {Multiply, "ootb", "t"},
     {WordsAddress, "w", "n"},
 };

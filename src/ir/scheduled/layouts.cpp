@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/authored.h"
 #include "ir/scheduled/rules.h"
 #include "ir/views.h"
 
@@ -78,6 +79,8 @@ class LayoutRules {
         return function_.layout(op_.result()) ==
                function_.layout(in_[0]).mapped(operand_bits(function_, op_).inverse());
       case Opcode::Histogram: return are_like(in_, in_[0]);
+      case Opcode::BoxLoad:
+      case Opcode::BoxStore: return holds_rows_in_fours();
       case Opcode::Yield:
       case Opcode::Convert:
       case Opcode::Relabel:
@@ -85,6 +88,15 @@ class LayoutRules {
       case Opcode::SharedLoad: return true;
       default: return in_.empty() || (are_like(in_, in_[0]) && are_like(op_.results, in_[0]));
     }
+  }
+
+  bool holds_rows_in_fours() const {
+    const Value rows = rows_of(function_, op_);
+    if (!rows) return true;
+    const Layout layout = function_.layout(rows);
+    const auto lanes = std::span(layout.thread).first(function_.block.lane_bits);
+    return layout.registers % kRowsInCopy == kRowsInCopy - 1 &&
+           std::ranges::count(lanes, kNoBit) == std::ssize(lanes);
   }
 
   bool agree_through_view() const {

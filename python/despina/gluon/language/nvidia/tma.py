@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from despina.gluon.absent import Absent
 from despina.gluon.builder import builder
 from despina.gluon.language.nvidia import mbarrier
+from despina.gluon.layouts import BlockedLayout, SliceLayout
 from despina.gluon.linear import log2
 from despina.gluon.operations import as_predicate
 from despina.gluon.shared import atomic_kind, require_shared
@@ -19,9 +20,10 @@ from despina.language.core import operation, tensor, to_tensor
 from despina.language.values import Composite, Origin, base_type
 
 # The IR's TensorMap::Format.
-_BITS, _SIGNED, _FLOAT, _BFLOAT, _TF32 = range(5)
+_BITS, _SIGNED, _FLOAT, _BFLOAT, _TF32, _PADDED_FP4 = range(6)
 
 _MAP_WORDS = 16
+_ROWS_IN_COPY = 4
 
 _REDUCIBLE = {
     "add": ("int32", "uint32", "int64", "uint64", "fp16", "bf16", "fp32"),
@@ -91,7 +93,12 @@ class tensor_descriptor(Composite):
     @property
     def box(self) -> list[int]:
         """What TMA copies at a time."""
-        return self.layout.box(self.block_shape)
+        return self.layout.box(self.in_elements(self.block_shape), least_rows=1)
+
+    def in_elements(self, along_axes: Sequence[Any]) -> list[Any]:
+        """With fp4_padded TMA counts e2m1, where the author counts bytes."""
+        *outer, last = along_axes
+        return [*outer, 2 * last if self.layout.fp4_padded else last]
 
     def map_for(self, format: int, pads_with_nan: bool = False, pred: Any = True) -> int:
         """The number of a tensor map, which is ready for a copy here if `pred` is true."""
@@ -103,23 +110,38 @@ class tensor_descriptor(Composite):
             is_passed = build.options.tensor_maps or shape[0].handle in build.host_extents
             traits = self.layout.swizzle_byte_width, format, int(pads_with_nan), int(is_passed)
             build.tensor_maps[key] = build.add_tensor_map(
-                base, shape[::-1], strides[-2::-1], box, traits + self._type.walk
+                base, self.in_elements(shape)[::-1], strides[-2::-1], box, traits + self._type.walk
             )
         number = build.tensor_maps[key]
         if build.is_described_map(number):
             steps = [stride * self.dtype.itemsize for stride in self.strides[-2::-1]]
             room = build.allocate_words(_MAP_WORDS, "a descriptor that is being built")
-            fields = [self.base, *self.shape[::-1], *steps]
+            fields = [self.base, *self.in_elements(self.shape)[::-1], *steps]
             build.add("box.describe", [as_predicate(pred), room, *fields], [number])
         return number
 
     def corner_for(self, number: int, corner: Sequence[tensor]) -> Sequence[tensor]:
         """A map has at least one element along each axis, so a copy must miss that of an empty one.
         The launch refuses to build such a map."""
+        corner = self.in_elements(corner)
         if not builder().is_described_map(number):
             return corner
         pairs = zip(self.shape, corner, strict=True)
         return [builder().where(extent > 0, at, LONGEST_BOX) for extent, at in pairs]
+
+    @property
+    def loaded_format(self) -> int:
+        if self.layout.fp4_padded:
+            return _PADDED_FP4
+        if self._type.rounds_to_tf32:
+            return _TF32
+        return self.numeric_format if self._type.pads_with_nan else _BITS
+
+    def require_writable(self) -> None:
+        if self.base.dtype.is_const():
+            raise ValueError("Cannot store to a constant pointer; remove its tl.const annotation")
+        if self.layout.fp4_padded:
+            raise ValueError("TMA loads blocks with fp4_padded, but cannot store them")
 
     @property
     def numeric_format(self) -> int:
@@ -156,6 +178,10 @@ def _described(
         log2(extent, "every extent of a block")
     if treatment[0] and not block.element_ty.is_standard_floating():
         raise ValueError(f"TMA cannot pad blocks of {block.element_ty} with NaN")
+    if layout.fp4_padded:
+        builder().require_capability("a descriptor with fp4_padded", 100)
+        if walk or layout.swizzle_byte_width != 128:
+            raise ValueError("TMA pads e2m1 in tiled blocks with a swizzle of 128 bytes")
     pads, rounds = treatment
     parts = *parts, Origin(parts)
     if walk:
@@ -228,14 +254,22 @@ def _block_and_corner(name: str, descriptor: Any, coord: Sequence[Any], smem: An
         raise ValueError(f"tma.{name} takes {len(descriptor.shape)} scalar coordinates for {block}")
     if view.numel != block.numel or view.dtype.itemsize != block.element_ty.itemsize:
         raise ValueError(f"{view} is no block of {block}")
+    return [_in_boxes(descriptor, view, block.shape, descriptor.box), *corner]
+
+
+def _in_boxes(descriptor: tensor_descriptor, view: Any, shape: Sequence[int], box: Any) -> tensor:
     layout = descriptor.layout
-    at = view.placement.as_tile().reshaped(block.shape)
-    if not at.suits_boxes(descriptor.box, layout.swizzle_byte_width):
+    if layout.fp4_padded and getattr(view.layout, "fp4_padded", False):
+        view = view._view(view.placement.with_padding_as_elements())
+    shape = tuple(descriptor.in_elements(shape))
+    at = view.placement.as_tile()
+    is_whole = math.prod(at.shape) == math.prod(shape)
+    if not is_whole or not at.reshaped(shape).suits_boxes(box, layout.swizzle_byte_width):
         raise ValueError(
             f"TMA cannot copy {view} in {view.layout}: it needs the descriptor's layout, not "
             f"transposed, and a start at a multiple of {layout.least_alignment} bytes"
         )
-    return [view.in_ir(block.shape)[0], *corner]
+    return view.in_ir(shape)[0]  # type: ignore[no-any-return]
 
 
 @operation
@@ -276,9 +310,7 @@ def async_load_im2col(
 def _load(
     source: tensor_descriptor, view: tensor, offsets: Any, corner: Any, barrier: Any, pred: Any
 ) -> None:
-    pads = source.type.pads_with_nan
-    format = source.numeric_format if pads else _BITS
-    number = source.map_for(_TF32 if source.type.rounds_to_tf32 else format, pads, pred)
+    number = source.map_for(source.loaded_format, source.type.pads_with_nan, pred)
     operands = [source.base, as_predicate(pred), view, *mbarrier.address_of(barrier)]
     builder().add("box.load", [*operands, *offsets, *source.corner_for(number, corner)], [number])
 
@@ -287,8 +319,7 @@ def _store(name: str, kind: str, descriptor: tensor_descriptor, coord: Any, src:
     view, *corner = _block_and_corner(name, descriptor, coord, src)
     if kind != "store" and descriptor.dtype.name not in _REDUCIBLE[kind]:
         raise ValueError(f"tma.{name} takes {', '.join(_REDUCIBLE[kind])}, not {descriptor.dtype}")
-    if descriptor.base.dtype.is_const():
-        raise ValueError("Cannot store to a constant pointer; remove its tl.const annotation")
+    descriptor.require_writable()
     is_numeric = kind in ("min", "max") or (kind == "add" and descriptor.dtype.is_floating())
     number = descriptor.map_for(descriptor.numeric_format if is_numeric else _BITS)
     attributes = [number, atomic_kind(kind, descriptor.dtype)]
@@ -321,6 +352,83 @@ async_atomic_or = _reduction("or")
 async_atomic_xor = _reduction("xor")
 
 
+def _rows_of(name: str, descriptor: Any, x_offsets: Any, y_offset: Any, smem: Any) -> list[tensor]:
+    """The view and the corner of a gather or a scatter."""
+    build = builder()
+    if type(descriptor) is not tensor_descriptor or descriptor.block_shape[:-1] != (1,):
+        raise ValueError(f"{name} takes a descriptor whose blocks are one row of a matrix")
+    view, column = require_shared(smem, f"the block of {name}"), to_tensor(y_offset)
+    if type(x_offsets) is not tensor or len(x_offsets.shape) != 1 or not x_offsets.dtype.is_int():
+        raise TypeError(f"{name} takes a vector of integers as x_offsets, not {x_offsets!r}")
+    if column.shape or not column.dtype.is_int():
+        raise TypeError(f"{name} takes one integer as y_offset, not {y_offset!r}")
+    shape = (x_offsets.shape[0], descriptor.block_shape[1])
+    if view.shape != shape or view.dtype.itemsize != descriptor.dtype.itemsize:
+        raise ValueError(f"{name} needs a block of {descriptor.dtype}{list(shape)}, not {view}")
+    if shape[0] < 8 or shape[1] * descriptor.dtype.itemsize < 32:
+        raise ValueError(f"{name} copies at least 8 rows of 32 bytes, unlike {view}")
+    layout = build.layout_of(x_offsets)
+    if layout.is_named:
+        spread = layout.spread(x_offsets.shape)
+        if spread.registers[:2] != (1, 2) or any(spread.lanes):
+            raise ValueError(
+                f"{name} needs x_offsets in runs of 4 in each thread, and alike in all the threads "
+                f"of a warp; {layout} does not hold them so"
+            )
+    box = [_ROWS_IN_COPY, descriptor.box[1]]
+    return [_in_boxes(descriptor, view, shape, box), x_offsets, column.to(dtypes.int32)]
+
+
+def _corner_of_rows(descriptor: tensor_descriptor, number: int, rows: tensor, column: Any) -> Any:
+    """Each warp copies the rows that it holds. Only the first has a map that the kernel built."""
+    build = builder()
+    layout = build.layout_of(rows)
+    is_described = build.is_described_map(number)
+    if is_described or not layout.is_named or not layout.spread(rows.shape).only_moves_bits():
+        per_thread = rows.shape[0] if is_described else _ROWS_IN_COPY
+        layout = SliceLayout(
+            0, BlockedLayout([1, per_thread], [build.lanes, 1], [1, build.warps], [1, 0])
+        )
+    rows, column = descriptor.corner_for(number, [rows.to(dtypes.int32), column])
+    return build.pinned(rows, layout, converts=True), column
+
+
+@operation
+def async_gather(
+    tensor_desc: tensor_descriptor,
+    x_offsets: tensor,
+    y_offset: Any,
+    barrier: Any,
+    result: Any,
+    pred: Any = True,
+    multicast: bool = False,
+    cache_policy: Any = None,
+) -> None:
+    """As `async_load`, of the rows that `x_offsets` numbers, from column `y_offset` on."""
+    builder().require_capability("tma.async_gather", 100)
+    view, *corner = _rows_of("tma.async_gather", tensor_desc, x_offsets, y_offset, result)
+    number = tensor_desc.map_for(tensor_desc.loaded_format, tensor_desc.type.pads_with_nan, pred)
+    operands = [tensor_desc.base, as_predicate(pred), view, *mbarrier.address_of(barrier)]
+    builder().add("box.load", [*operands, *_corner_of_rows(tensor_desc, number, *corner)], [number])
+
+
+@operation
+def async_scatter(
+    tensor_desc: tensor_descriptor,
+    x_offsets: tensor,
+    y_offset: Any,
+    src: Any,
+    cache_policy: Any = None,
+) -> None:
+    """As `async_store`, to such rows. No offset may be negative."""
+    builder().require_capability("tma.async_scatter", 100, 110)
+    view, *corner = _rows_of("tma.async_scatter", tensor_desc, x_offsets, y_offset, src)
+    tensor_desc.require_writable()
+    number = tensor_desc.map_for(_BITS)
+    operands = [tensor_desc.base, True, view, *_corner_of_rows(tensor_desc, number, *corner)]
+    builder().add("box.store", operands, [number, atomic_kind("store", tensor_desc.dtype)])
+
+
 @operation
 def store_wait(pendings: int, read_only: bool = True) -> None:
     """Waits until at most so many of the latest stores are unfinished; with `read_only`, only until
@@ -333,6 +441,3 @@ def store_wait(pendings: int, read_only: bool = True) -> None:
 async_copy_global_to_shared = async_load
 async_copy_global_to_shared_im2col = async_load_im2col
 async_copy_shared_to_global = async_store
-
-async_gather = Absent("tma.async_gather", "Gluon for Blackwell")
-async_scatter = Absent("tma.async_scatter", "Gluon for Blackwell")
