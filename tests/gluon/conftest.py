@@ -17,3 +17,10 @@ def hopper(ampere):
     if devices.target_of(devices.HOST).arch != 90:
         pytest.skip("needs sm_90")
     return ampere
+
+
+@pytest.fixture
+def blackwell(ampere):
+    if devices.target_of(devices.HOST).arch not in (100, 103, 107, 110):
+        pytest.skip("needs tensor memory")
+    return ampere

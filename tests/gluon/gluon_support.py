@@ -1,11 +1,20 @@
 """Small pieces that the tests' kernels share."""
 
+import re
+from pathlib import Path
+
 import numpy as np
+import pytest
 
 from despina.experimental import gluon
 from despina.experimental.gluon import language as gl
 from despina.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from despina.experimental.gluon.nvidia.hopper import TensorDescriptor
+
+ON_BLACKWELL = [
+    pytest.mark.parametrize("device", ["sm_100", "cuda"], indirect=True),
+    pytest.mark.usefixtures("blackwell"),
+]
 
 ROWS = gl.constexpr(gl.BlockedLayout([1, 4], [4, 8], [4, 1], [1, 0]))
 COLUMNS = gl.constexpr(gl.BlockedLayout([4, 1], [8, 4], [1, 4], [0, 1]))
@@ -30,6 +39,20 @@ def fetched(source, corner):
     mbarrier.wait(landed, 0)
     mbarrier.invalidate(landed)
     return block
+
+
+@gluon.jit
+def new_mbarrier():
+    barrier = mbarrier.allocate_mbarrier()
+    mbarrier.init(barrier, 1)
+    return barrier
+
+
+def marks_named_in(message, file):
+    """The comments on the lines of `file` that the message names."""
+    lines = Path(file).read_text().splitlines()
+    named = re.findall(rf"{Path(file).name}:(\d+)", message)
+    return {lines[int(number) - 1].partition("  # ")[2] for number in named}
 
 
 def numbers(*shape, dtype="f4", seed=0):

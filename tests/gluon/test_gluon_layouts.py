@@ -1,7 +1,10 @@
 """Each element is where its layout says. The expected bases are those of Triton 3.9."""
 
+import hashlib
+
 import numpy as np
 import pytest
+import tensor_memory_cases
 from gluon_support import COLUMNS, ROWS, counting, places
 
 from despina.errors import CompilationError
@@ -170,3 +173,9 @@ def test_layouts_are_drawn():
     assert drawn._repr_html_().count("<td") == 64
     swizzled = gl.SwizzledSharedLayout(2, 1, 2, [1, 0]).draw([2, 4], gl.float16)
     assert swizzled.text().splitlines()[2].split() == ["12", "14", "8", "10"]
+
+
+def test_threads_hold_tensor_memory_as_in_triton():
+    """The digest is that of what `tensor_memory_cases.py triton 1000` prints."""
+    text = "".join(f"{line}\n" for line in tensor_memory_cases.lines("despina", 1000))
+    assert hashlib.sha256(text.encode()).hexdigest().startswith("cb8dc4ad762486f4")

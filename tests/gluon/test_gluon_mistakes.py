@@ -1,11 +1,10 @@
 """Planted mistakes of synchronisation. The simulator names the lines that are marked for each."""
 
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from gluon_support import COLUMNS, PLAIN, ROWS, described, numbers, places
+from gluon_support import COLUMNS, PLAIN, ROWS, described, marks_named_in, numbers, places
 
 from despina.errors import KernelFault
 from despina.experimental import gluon
@@ -118,12 +117,6 @@ def launch(kernel, bug):
     return (out == x).all()
 
 
-def marks_named_in(message):
-    lines = Path(__file__).read_text().splitlines()
-    named = re.findall(rf"{Path(__file__).name}:(\d+)", message)
-    return {lines[int(number) - 1].partition("  # ")[2] for number in named}
-
-
 @pytest.mark.parametrize("kernel", [copying, loading, multiplying, passing])
 def test_the_kernels_are_right_without_a_mistake(device, kernel):
     assert launch(kernel, "none")
@@ -158,7 +151,7 @@ def test_the_kernels_are_right_without_a_mistake(device, kernel):
 def test_a_mistake_is_traced_to_its_lines(device, kernel, bug, fault, marks):
     with pytest.raises(KernelFault, match=fault) as caught:
         launch(kernel, bug)
-    assert marks <= marks_named_in(str(caught.value)), caught.value
+    assert marks <= marks_named_in(str(caught.value), __file__), caught.value
 
 
 @pytest.mark.parametrize("switch", [{"DESPINA_CHECK": "1"}, {"DESPINA_SIMULATE": "sm_90"}])
@@ -166,4 +159,4 @@ def test_either_switch_finds_a_mistake(device, switch):
     program = f"import sys; sys.path += ['tests/gluon']; from {__name__} import *; "
     program += "launch(loading, 'no wait')"
     done = python("-c", program, cwd=Path(__file__).parents[2], status=1, **switch)
-    assert {"load", "read load"} <= marks_named_in(done.stderr.partition("KernelFault")[2])
+    assert {"load", "read load"} <= marks_named_in(done.stderr.partition("KernelFault")[2], __file__)

@@ -117,7 +117,7 @@ def in_the_tile_language(x):
 def test_what_is_missing_can_be_imported_but_not_used():
     for name in ("language.nvidia.blackwell.tma", "language.amd.cdna4", "nvidia.blackwell"):
         importlib.import_module(f"despina.experimental.gluon.{name}")
-    with pytest.raises(CompilationError, match="Blackwell, which Despina does not support"):
+    with pytest.raises(CompilationError, match="needs NVIDIA's sm_100.*DESPINA_SIMULATE"):
         use_tensor_memory[(1,)](counting(1))
     with pytest.raises(CompilationError, match=r"decorate the kernel with @gluon\.jit"):
         in_the_tile_language[(1,)](counting(1))

@@ -31,6 +31,23 @@ for n in (32, 64):
 print("uses", *(word for word in ("mma.sync", "cp.async.bulk", "tcgen05") if word in ptx))
 """
 
+AUTHORED = """
+import numpy as np
+from despina.experimental import gluon
+from despina.experimental.gluon import language as gl
+from despina.experimental.gluon.language.nvidia import blackwell as bw
+
+@gluon.jit
+def through(x):
+    matrix = bw.allocate_tensor_memory(gl.int32, [128, 1], bw.TensorMemoryLayout((128, 1), 1))
+    at = gl.arange(0, 128, gl.SliceLayout(1, matrix.get_reg_layout()))[:, None]
+    matrix.store(at)
+    gl.store(x + at, matrix.load())
+
+through[(1,)](x := np.zeros(128, "i4"))
+assert (x == np.arange(128)).all()
+"""
+
 
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
@@ -130,6 +147,15 @@ def test_a_path_that_is_turned_off_is_neither_tested_nor_taken(run):
     result = run("sm_100", DESPINA_DISABLE="tma,tcgen05")
     assert (trials(result), uses(result)) == ([], ["mma.sync"])
     assert "'wgmma'; it takes mma.sync" in run("sm_100", DESPINA_DISABLE="wgmma", status=1).stderr
+
+
+def test_gluon_has_no_older_path_to_take(run, tmp_path):
+    (tmp_path / "program.py").write_text(AUTHORED)
+    failed = run("sm_100", "kind::f16", "idling", status=1)
+    assert "needs tcgen05, which fails its self-test" in failed.stderr
+    assert "launched through" not in failed.stdout
+    assert "turns off" in run("sm_103", DESPINA_DISABLE="tcgen05", status=1).stderr
+    assert "f16" in " ".join(trials(run("sm_103")))
 
 
 def test_a_driver_too_old_for_a_path_gets_the_older_one(run):

@@ -281,8 +281,9 @@ void AuthoredWriter::copy_rows(const Op& op) const {
     for (size_t r = 0; r < rows.size(); r += kRowsInCopy) {
       for (int column = 0; column < block.dim(1); column += map.axes[0].box) {
         Op box = box_copy(op, base, start_of(deposit(r, layout.registers), column), elected);
-        box.operands.push_back(out_.binary(Opcode::Add, values_.scalar(op.operands.back()), column));
-        append(box.operands, std::span(rows).subspan(r, kRowsInCopy));
+        box.operands.push_back(
+            out_.binary(Opcode::Add, values_.scalar(op.operands.back()), column));
+        for (int i = 0; i < kRowsInCopy; ++i) box.operands.push_back(rows[r + i]);
         out_.add(std::move(box), {});
       }
     }

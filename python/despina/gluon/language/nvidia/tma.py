@@ -384,7 +384,7 @@ def _corner_of_rows(descriptor: tensor_descriptor, number: int, rows: tensor, co
     build = builder()
     layout = build.layout_of(rows)
     is_described = build.is_described_map(number)
-    if is_described or not layout.is_named or not layout.spread(rows.shape).only_moves_bits():
+    if is_described or not layout.is_named or not layout.spread(rows.shape).only_moves_bits:
         per_thread = rows.shape[0] if is_described else _ROWS_IN_COPY
         layout = SliceLayout(
             0, BlockedLayout([1, per_thread], [build.lanes, 1], [1, build.warps], [1, 0])
