@@ -159,4 +159,6 @@ def test_either_switch_finds_a_mistake(device, switch):
     program = f"import sys; sys.path += ['tests/gluon']; from {__name__} import *; "
     program += "launch(loading, 'no wait')"
     done = python("-c", program, cwd=Path(__file__).parents[2], status=1, **switch)
-    assert {"load", "read load"} <= marks_named_in(done.stderr.partition("KernelFault")[2], __file__)
+    assert {"load", "read load"} <= marks_named_in(
+        done.stderr.partition("KernelFault")[2], __file__
+    )

@@ -155,7 +155,7 @@ def test_gluon_has_no_older_path_to_take(run, tmp_path):
     assert "needs tcgen05, which fails its self-test" in failed.stderr
     assert "launched through" not in failed.stdout
     assert "turns off" in run("sm_103", DESPINA_DISABLE="tcgen05", status=1).stderr
-    assert "f16" in " ".join(trials(run("sm_103")))
+    assert "chain" in trials(run("sm_103"))
 
 
 def test_a_driver_too_old_for_a_path_gets_the_older_one(run):

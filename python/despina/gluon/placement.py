@@ -210,7 +210,7 @@ def _doubling(offsets: Sequence[int], first: int) -> int:
 def _along_depth(
     deep: Shape, across: Shape, element_bytes: int, row_bytes: int, depth_bytes: int
 ) -> Matrix | None:
-    """An instruction reads 16 bytes of K from each row, once or twice, and rows in sets of eight."""
+    """An instruction reads 16 bytes of K from each row, once or twice, and rows in eights."""
     half = log2(VECTOR_BYTES // element_bytes)
     in_row = log2(min(row_bytes, depth_bytes) // element_bytes)
     if _doubling(deep, element_bytes) < in_row or _doubling(across, row_bytes) < 3:

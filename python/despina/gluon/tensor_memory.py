@@ -199,7 +199,9 @@ class tensor_memory_descriptor(Composite):
             for at in carried
         )
         if not lies_alike or lanes not in (0, 16) or in_lane % WORD_BYTES:
-            raise ValueError(f"{length} elements from {start} on axis {dim} of {self} are no matrix")
+            raise ValueError(
+                f"{length} elements from {start} on axis {dim} of {self} are no matrix"
+            )
         return self._view(shape, whole, in_lane // WORD_BYTES, lanes)
 
     @operation
@@ -220,7 +222,7 @@ class tensor_memory_descriptor(Composite):
     # ---- Accesses ----
 
     def offsets(self, shape: Sequence[int] | None = None) -> list[int]:
-        """In bytes, for each bit of a flat index of the matrix, or of its first rows and columns."""
+        """In bytes, for each bit of a flat index of the matrix, or of a corner with that shape."""
         if self.rank != 2:
             raise ValueError(f"{self} is a row of matrices; choose one with index")
         rows, columns = shape or self.shape

@@ -50,6 +50,7 @@ std::string describe_uncommitted(const Program& program) {
   std::string text;
   for (const Warp& warp : program.warps) {
     if (warp.tmem.committed == warp.tmem.products) continue;
+    if (warp.current == warp.tmem.last.op) continue;
     text += "\n  no commit follows " + describe(program.function, *warp.tmem.last.op);
   }
   return text;

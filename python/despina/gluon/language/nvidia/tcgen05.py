@@ -99,7 +99,9 @@ def _left_factor(name: str, a: Any, acc: tensor_memory_descriptor) -> _Factor:
         )
     lanes = _lanes_of_rows(a)
     if shape[0] == acc.shape[0] and (lanes != _lanes_of_rows(acc) or lanes[-2] != lanes[-1]):
-        raise ValueError(f"each row of {a} must lie in one lane, which is that of its sums in {acc}")
+        raise ValueError(
+            f"each row of {a} must lie in one lane, which is that of its sums in {acc}"
+        )
     return _Factor(a.in_ir(shape, offsets), shape, shape[0])
 
 
