@@ -138,6 +138,19 @@ SharedLayout twice_swizzled_layout(Type type, int inner_axis) {
   return layout;
 }
 
+SharedLayout pairwise_swizzled_layout(Type type, int inner_axis) {
+  const auto row_bytes = static_cast<uint32_t>(swizzled_row_bytes(type, inner_axis));
+  SharedLayout layout = swizzled_layout(type, inner_axis);
+  if (row_bytes < 4 * kVectorBytes) return layout;
+  for (uint32_t& offset : layout.offset) {
+    const uint32_t flipped = offset ^ std::bit_floor(offset);
+    // The last of the row's bits also takes the piece that the first gave up.
+    const uint32_t last = row_bytes == 8 * kVectorBytes ? 3 * kVectorBytes : kVectorBytes;
+    offset = std::bit_floor(offset) | (2 * flipped == row_bytes ? last : 2 * flipped);
+  }
+  return layout;
+}
+
 SharedLayout widely_swizzled_layout(Type type, int inner_axis) {
   constexpr uint32_t kAllBanks = 256;
   SharedLayout layout = swizzled_layout(type, inner_axis);

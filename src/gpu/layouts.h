@@ -72,6 +72,11 @@ SharedLayout swizzled_layout(ir::Type type, int inner_axis);
 /// A `swizzled_layout` in which rows that are eight apart differ in their banks too.
 SharedLayout twice_swizzled_layout(ir::Type type, int inner_axis);
 
+/// As `swizzled_layout`, for 32-bit elements that only threads reach. mma.sync's operand may then
+/// be read across K, 32 bytes from each of four rows, so neighbouring rows swap whole pairs of
+/// pieces.
+SharedLayout pairwise_swizzled_layout(ir::Type type, int inner_axis);
+
 /// As `swizzled_layout`, for 64 banks: two rows of 128 bytes fill them, so it takes the next three
 /// bits of a row's number, in the order that also parts the rows of a transposing read.
 SharedLayout widely_swizzled_layout(ir::Type type, int inner_axis);

@@ -27,7 +27,11 @@ ValueTable::ValueTable(const Function& scheduled, ThreadBuilder& out)
       definitions(ir::definitions(scheduled)),
       out_(out),
       registers_(scheduled.types.size()),
-      buffers_(scheduled.types.size()) {}
+      buffers_(scheduled.types.size()),
+      only_threads_share_(out.target.capability != 0 && scheduled.tensor_maps.empty() &&
+                          !contains(scheduled.body, [](const Op& op) {
+                            return is_async_mma(op) || op.code == Opcode::TmemMma;
+                          })) {}
 
 Bundle ValueTable::bundle(std::span<const Value> values) const {
   Bundle tiles;
@@ -93,6 +97,7 @@ SharedTile ValueTable::stage_of(const Op& op) {
   const int number = buffer(*named);
   const Value offset = out_.binary(Opcode::Mul, scalar(named[1]), stage_bytes(type));
   auto arrange = type.is_transposed() ? twice_swizzled_layout : swizzled_layout;
+  if (only_threads_share_ && byte_width(type.scalar()) == 4) arrange = pairwise_swizzled_layout;
   if (out_.target.amd.transposes_reads) arrange = widely_swizzled_layout;
   return {number, out_.binary(Opcode::Add, out_.buffer_base(number), offset),
           arrange(type, type.inner_axis()), type.scalar()};

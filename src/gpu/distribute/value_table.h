@@ -50,6 +50,7 @@ class ValueTable {
   ThreadBuilder& out_;
   std::vector<ir::Values> registers_;
   std::vector<int> buffers_;
+  const bool only_threads_share_;  ///< Neither TMA nor a tensor core reaches shared memory.
 };
 
 /// The registers of a cursor. The phase flips in each lap.

@@ -100,6 +100,15 @@ Values RunAhead::advance(const LoopPlan& plan, const Values& state,
 }
 
 Value RunAhead::only_if(Value condition, Value mask) {
+  // Of the tests of rows and of K, only the second changes, and a thread has far fewer of those.
+  if (const Op* both = out.match(mask, Opcode::And)) {
+    const Values parts = both->operands;
+    for (size_t side = 0; side < 2; ++side) {
+      if (out.invariant_depth({&parts[side], 1}) < out.invariant_depth({&parts[1 - side], 1})) {
+        return out.binary(Opcode::And, parts[side], only_if(condition, parts[1 - side]));
+      }
+    }
+  }
   return out.binary(Opcode::And, mask, out.broadcast(condition, out.type(mask)));
 }
 
