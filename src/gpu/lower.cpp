@@ -100,6 +100,7 @@ constexpr Pass kFinalising[] = {
     {"widen_from_words", widen_from_words, Form::Threads},
     {"remove_dead_code", remove_dead_code, Form::Any},
     {"delay_prefetches", delay_prefetches, Form::Threads},
+    {"delay_reads", delay_reads, Form::Threads},
     {"place_barriers", place_barriers, Form::Threads},
     {"name_role_barriers", name_role_barriers, Form::Threads},
     {"branch_around_rare_work", branch_around_rare_work, Form::Threads},

@@ -28,6 +28,9 @@ void widen_from_words(ir::Function& threads, const Context& context);
 /// Starts a loop's loads for its next iteration after its barrier, where that would wait for them.
 void delay_prefetches(ir::Function& threads, const Context& context);
 
+/// Leaves a loop's reads of an exchange to its end, if only the next iteration needs them.
+void delay_reads(ir::Function& threads, const Context& context);
+
 /// Puts a barrier between any two accesses that different threads may make to one place, if either
 /// writes, and removes the marks that told of them.
 void place_barriers(ir::Function& threads, const Context& context);
