@@ -20,6 +20,13 @@ def hopper(ampere):
     return ampere
 
 
+@pytest.fixture
+def blackwell(ampere):
+    if devices.target_of(devices.HOST).arch not in (100, 103, 107, 110):
+        pytest.skip("needs tensor memory")
+    return ampere
+
+
 @pytest.fixture(params=["simulated", "emulated"])
 def both_ways(request, device, monkeypatch):
     """Runs a test for AMD's GPUs once more, with the emitted LLVM IR in the simulator's place."""
