@@ -189,7 +189,8 @@ def test_a_pipeline_of_gathered_rows(both_ways, is_padded):
     rows = np.random.default_rng(0).integers(0, 100, (4, 64), "i4")
     kernel = pipelined[(1,)](x, rows, out, 4, layout, shared, num_warps=2)
     assert (out == x[rows].sum(0)).all()
-    assert "buffer.load.lds" in kernel.asm["llir"]
+    # Each tile takes four copies of each wave.
+    assert f"s.waitcnt(i32 {0xF70 + 2 * 4})" in kernel.asm["llir"]
 
 
 @on("gfx942")

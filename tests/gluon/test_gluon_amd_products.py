@@ -175,6 +175,17 @@ def test_a_batch_of_scaled_products(device):
 
 
 @gluon.jit
+def unscaled(a, b, c):
+    return cdna4.mfma_scaled(a, None, "e4m3", b, 127, "e4m3", c)
+
+
+@on("gfx950")
+def test_one_scale_for_all_of_k_takes_any_runs(device):
+    text = check_product(unscaled, mfma_layout(32, 64, True), 4, E4M3, 32, 64, 128)
+    assert "mfma.scale" in text and "bpermute" not in text
+
+
+@gluon.jit
 def converting(x, scales, out, SHAPES: gl.constexpr, AXIS: gl.constexpr, TO: gl.constexpr):
     tile = read(x, SHAPES[0], ROWS)
     if TO == "pairs up":

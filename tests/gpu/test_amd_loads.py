@@ -68,7 +68,11 @@ def test_later_stages_stay_under_way(stages, step, warps):
     kernel = check_gathered(side=32, step=step, num_stages=stages, num_warps=warps)
     copies = len(operations(kernel, "cp.async")) // 2
     counts = [int(each) for each in re.findall(r"s\.waitcnt\(i32 (\d+)\)\W", kernel.asm["llir"])]
-    assert [count & 15 | count >> 14 << 4 for count in counts] == [(stages - 2) * copies, 0]
+    # A barrier's own wait is for shared memory alone.
+    assert [count & 15 | count >> 14 << 4 for count in counts if count != 0xC07F] == [
+        (stages - 2) * copies,
+        0,
+    ]
 
 
 def test_stages_that_do_not_fit_wait_in_registers():

@@ -4,7 +4,8 @@
 // order. So a group has ended once no more are left than the later groups started.
 
 #include <algorithm>
-#include <utility>
+#include <array>
+#include <map>
 
 #include "emit/amdgpu/kernel.h"
 
@@ -16,21 +17,65 @@ using ir::Opcode;
 
 constexpr int64_t kHighestCount = 63;
 
-/// The fewest copies that are sure to be in any group that the region closes.
-int64_t smallest_group(const ir::Region& region) {
-  int64_t smallest = kHighestCount;
-  int64_t started = 0;
-  for (const Op& op : region.ops) {
-    if (op.code == Opcode::CpAsync) ++started;
-    if (op.code == Opcode::CpCommit) smallest = std::min(smallest, std::exchange(started, 0));
-    for (const ir::Region& inner : op.regions) {
-      const int64_t within = smallest_group(inner);
-      smallest = std::min(smallest, within);
-      ir::walk(inner, [&](const Op& each) { started *= each.code == Opcode::CpCommit ? 0 : 1; });
+/// Finds how many copies may still be under way after one wait, on whichever path it is reached.
+class CopyCounter {
+ public:
+  explicit CopyCounter(const Op& wait) : wait_(wait) {}
+
+  int64_t left_in(const ir::Region& body) {
+    Counts counts;
+    counts.fill(kHighestCount);
+    follow(body, counts);
+    return left_;
+  }
+
+ private:
+  /// The fewest copies that have started since the latest commit, the one before it, and so on.
+  using Counts = std::array<int64_t, 16>;
+
+  static Counts fewer(Counts a, const Counts& b) {
+    for (size_t i = 0; i < a.size(); ++i) a[i] = std::min(a[i], b[i]);
+    return a;
+  }
+
+  void follow(const ir::Region& region, Counts& counts) {
+    for (const Op& op : region.ops) {
+      if (&op == &wait_) {
+        left_ = std::min(left_, counts[std::min(op.attribute<size_t>(0), counts.size() - 1)]);
+      } else if (op.code == Opcode::CpAsync) {
+        for (int64_t& count : counts) count = std::min(count + 1, kHighestCount);
+      } else if (op.code == Opcode::CpCommit) {
+        std::shift_right(counts.begin(), counts.end(), 1);
+        counts[0] = 0;
+      } else if (op.code == Opcode::If) {
+        Counts otherwise = counts;
+        follow(op.regions[0], counts);
+        follow(op.regions[1], otherwise);
+        counts = fewer(counts, otherwise);
+      } else if (!op.regions.empty()) {
+        follow_loop(op, counts);
+      }
     }
   }
-  return smallest;
-}
+
+  /// A loop remembers what reached its top, so that a nest takes no exponential time.
+  void follow_loop(const Op& loop, Counts& counts) {
+    Counts& top = at_tops_.try_emplace(&loop, counts).first->second;
+    top = fewer(top, counts);
+    for (Counts before{-1}; before != top;) {
+      counts = before = top;
+      for (const ir::Region& region : loop.regions) {
+        follow(region, counts);
+        top = fewer(top, counts);
+      }
+    }
+    counts = top;
+  }
+
+  const Op& wait_;
+  int64_t left_ = kHighestCount;
+  std::map<const Op*, Counts> at_tops_;
+};
 
 /// Lanes that are masked off read zeros from elsewhere, so every copy is always counted.
 void start_copy(Kernel& kernel, const Op& op) {
@@ -58,9 +103,10 @@ void start_copy(Kernel& kernel, const Op& op) {
               kernel.metadata.scope_of_copies());
 }
 
-void wait_for_copies(Kernel& kernel, int64_t groups) {
+/// A wait for all groups takes in the copies of none.
+void wait_for_copies(Kernel& kernel, const Op& wait) {
   constexpr int64_t kOtherCounters = 0x0F70;
-  const int64_t left = std::min(groups * smallest_group(kernel.function.body), kHighestCount);
+  const int64_t left = wait.attribute(0) == 0 ? 0 : CopyCounter(wait).left_in(kernel.function.body);
   kernel.call("void", "llvm.amdgcn.s.waitcnt",
               {Operand::i32(kOtherCounters | (left & 15) | left >> 4 << 14)});
 }
@@ -72,7 +118,7 @@ void write_copy(Kernel& kernel, const Op& op) {
     throw CompileError(kernel.target.name() + " has no 'cp.async'");
   }
   if (op.code == Opcode::CpAsync) start_copy(kernel, op);
-  if (op.code == Opcode::CpWait) wait_for_copies(kernel, op.attribute(0));
+  if (op.code == Opcode::CpWait) wait_for_copies(kernel, op);
 }
 
 }  // namespace despina::emit::gcn

@@ -247,8 +247,14 @@ void write_ordering(Kernel& kernel, const Op& op) {
   }
   // The instructions only make lanes meet; it is the fences that wait for memory.
   const bool is_whole = op.code == Opcode::Barrier;
-  const std::string_view scope = is_whole ? "workgroup" : "wavefront";
+  // LLVM would have a work group's fence wait for every copy into shared memory as well. The waves
+  // of CDNA share their cache, so a wait for shared memory is all that such a fence needs.
+  const bool spares_copies = is_whole && !kernel.metadata.scope_of_copies().empty();
+  const std::string_view scope = is_whole && !spares_copies ? "workgroup" : "wavefront";
   kernel.line("fence syncscope(\"#\") release", scope);
+  constexpr int kSharedMemoryAlone = 0xC07F;
+  if (spares_copies)
+    kernel.call("void", "llvm.amdgcn.s.waitcnt", {Operand::i32(kSharedMemoryAlone)});
   kernel.call("void", is_whole ? "llvm.amdgcn.s.barrier" : "llvm.amdgcn.wave.barrier");
   kernel.line("fence syncscope(\"#\") acquire", scope);
 }

@@ -19,11 +19,21 @@ from despina.gluon.layouts import (
 )
 from despina.gluon.products import dot_fma, require_operands, require_shapes
 from despina.language.core import operation, tensor, to_tensor
-from despina.language.dtypes import float16, float32, float64, int8, int32, uint8
+from despina.language.dtypes import (
+    float8e4nv,
+    float8e5,
+    float16,
+    float32,
+    float64,
+    int8,
+    int32,
+    uint8,
+)
 
 # Of the IR's Instruction and Microformat.
 _MATRIX_CORE, _WMMA3 = 3, 4
 _FORMATS = {"e4m3": 1, "e5m2": 2, "e2m1": 3}
+_FP8 = {"e4m3": float8e4nv, "e5m2": float8e5}
 
 _GROUP = 32
 """So many numbers along K share a scale."""
@@ -85,14 +95,18 @@ def _lengthened(tile: tensor, axis: int, length: int, filler: int = 0) -> tensor
     return tile
 
 
+def _width_of(factor: tensor, depth: int, core: _Core) -> int:
+    """The author's, unless lanes would then hold copies along K."""
+    return min(int(vars(builder().layout_of(factor))["k_width"]), depth // core.sharers)
+
+
 def _multiply_plainly(core: _Core, a: tensor, b: tensor, acc: tensor, shortest: int) -> tensor:
     """Zeros fill a K that is shorter than any instruction's."""
-    build, rank = builder(), len(acc.shape)
-    width: int = vars(build.layout_of(a))["k_width"]
+    rank = len(acc.shape)
     factors = [_lengthened(each, rank - 1 - index, shortest) for index, each in enumerate((a, b))]
     factors = [each.to(float16) if "b15" in str(each.dtype) else each for each in factors]
     own = int32 if a.dtype == int8 else float64 if a.dtype == float64 else float32
-    width = min(width, factors[0].shape[-1] // core.sharers)
+    width = _width_of(a, factors[0].shape[-1], core)
     return _multiply(core, factors, width, acc.to(own)).to(acc.dtype)
 
 
@@ -183,8 +197,7 @@ def _require_scaled_shapes(factors: Sequence[Any], formats: Sequence[str], acc: 
     for index, (factor, format) in enumerate(zip(factors, formats, strict=True)):
         if format not in _FORMATS:
             raise ValueError(f"a format is one of {', '.join(_FORMATS)}, not {format!r}")
-        own = {"e4m3": "fp8e4nv", "e5m2": "fp8e5"}.get(format)
-        if factor.dtype not in (int8, uint8) and str(factor.dtype) != own:
+        if factor.dtype not in (int8, uint8, _FP8.get(format)):
             raise TypeError(f"{format} is held in its own dtype or as bytes, not in {factor.dtype}")
         shape = list(factor.shape)
         shape[-1 - index] *= 2 if format == "e2m1" else 1
@@ -225,4 +238,9 @@ def mfma_scaled(
         wanted = get_mfma_scale_layout(DotOperandLayout(index, core.layout, 1), scale.shape)
         scales.append(builder().pinned(scale, wanted, converts=True))
     formats = _FORMATS[a_format], _FORMATS[b_format]
-    return _multiply(core, factors, _SCALED_WIDTH, acc, scales, formats)
+    # Where all of K has one scale, any order of it does, if both factors have the same.
+    is_uniform = not any(type(each) is tensor and each.numel > 1 for each in (a_scale, b_scale))
+    width = _SCALED_WIDTH
+    if is_uniform and factors[0].shape[-1] == factors[1].shape[-2]:
+        width = _width_of(a, factors[0].shape[-1], core)
+    return _multiply(core, factors, width, acc, scales, formats)
