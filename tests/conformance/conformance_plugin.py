@@ -8,6 +8,7 @@ import os
 import random
 import threading
 from collections import defaultdict
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -39,7 +40,7 @@ class _CudaMeansHost(torch.overrides.TorchFunctionMode):
 def pytest_configure(config: Any) -> None:
     text_checks.install()
     if not SETTINGS["on_triton"]:
-        stand_ins.install()
+        stand_ins.install(SETTINGS["suite"])
     torch.set_num_threads(1)
     if ON_GPU:
         return
@@ -51,6 +52,8 @@ def pytest_configure(config: Any) -> None:
     patch = _session.enter_context(pytest.MonkeyPatch.context())
     patch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
     patch.setattr(torch.cuda, "get_device_name", lambda device=None: SETTINGS["device"])
+    properties = SimpleNamespace(multi_processor_count=4, major=capability[0], minor=0)
+    patch.setattr(torch.cuda, "get_device_properties", lambda device=None: properties)
     patch.setattr(torch.cuda, "synchronize", lambda device=None: None)
     patch.setattr(torch.cuda, "_lazy_init", lambda: None)
 
@@ -64,6 +67,8 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
     wanted = {"::".join(test) for test in SETTINGS["tests"]}
     by_test = defaultdict(list)
     for item in items:
+        if SETTINGS["cases"] and any(mark.args[0] is True for mark in item.iter_markers("skipif")):
+            continue
         by_test[item.nodeid.partition("[")[0]].append(item)
     # Seeded, so that all workers agree. Shuffling spreads the slow tests over them.
     items.clear()
@@ -90,6 +95,7 @@ def _give_up(case: str) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: Any) -> Any:
     text_checks.mismatches.clear()
+    text_checks.faults.clear()
     watchdog = threading.Timer(SETTINGS["timeout"], _give_up, [item.nodeid])
     watchdog.start()
     try:
@@ -118,12 +124,13 @@ def _explain(failure: Any) -> tuple[str, str]:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: Any, call: Any) -> Any:
     report = yield
+    faults = "\n".join(text_checks.faults)
     if report.failed and call.excinfo is not None:
-        report.verdict = (*_explain(call.excinfo), str(call.excinfo.value)[:1500])
+        report.verdict = (*_explain(call.excinfo), (faults or str(call.excinfo.value))[:1500])
     elif report.skipped:
         report.verdict = ("skipped", str(call.excinfo.value)[:160] if call.excinfo else "", "")
     elif text_checks.mismatches and call.when == "call":
-        report.verdict = ("text only", text_checks.mismatches[0][:160], "")
+        report.verdict = ("text only", text_checks.mismatches[0][:160], faults)
     return report
 
 

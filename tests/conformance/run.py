@@ -4,6 +4,7 @@
 
 The baseline has a heading, then one row for each test: its file below `python/test`, its name, and
 the number of its cases that Triton passes. Only those tests are run, with every cache empty.
+Where the baseline was recorded from a sample, "all" stands for every case that is not skipped.
 They need PyTorch, and pytest-xdist for more than one worker.
 """
 
@@ -22,7 +23,12 @@ from pathlib import Path
 
 Test = tuple[str, str]
 
-FOLDERS = ("unit/language", "unit/runtime")
+SUITES = {
+    "language": ("unit/language", "unit/runtime"),
+    # Gluon's test_frontend.py only reads Triton's IR.
+    "gluon": ("gluon", "--ignore=gluon/test_frontend.py"),
+    "gluon-tutorials": ("tutorials", "-o", "python_files=[0-9]*.py"),
+}
 DEVICES = ("cuda", "cpu", "interpreter", "sm_80", "sm_90")
 CACHES = ("DESPINA_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 COUNTED = ("passed", "text only")
@@ -36,7 +42,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         epilog="Other options, such as -k, go to pytest.",
     )
     parser.add_argument("checkout", type=Path, help="a checkout of Triton")
-    parser.add_argument("--baseline", type=Path, default=Path(__file__).with_name("baseline.tsv"))
+    parser.add_argument("--suite", choices=SUITES, default="language")
+    parser.add_argument("--baseline", type=Path, help="by default the suite's own")
     parser.add_argument(
         "--record", action="store_true", help="run every test, and write the baseline"
     )
@@ -47,6 +54,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--case-timeout", type=int, default=120, help="in seconds")
     parser.add_argument("--log", type=Path, help="keeps each case's outcome here, as JSON lines")
     arguments, for_pytest = parser.parse_known_args()
+    arguments.baseline = arguments.baseline or Path(__file__).with_name(f"{arguments.suite}.tsv")
     if not (arguments.checkout / "python/test/unit").is_dir():
         parser.error(
             f"{arguments.checkout} is not a checkout of Triton: it has no python/test/unit"
@@ -56,16 +64,19 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     return arguments, for_pytest
 
 
-def read_baseline(path: Path) -> dict[Test, int]:
+def read_baseline(path: Path) -> dict[Test, int | None]:
     rows = (line.split("\t") for line in path.read_text("utf-8-sig").splitlines()[1:] if line)
-    return {(file, name): int(cases) for file, name, cases in rows}
+    return {(file, name): None if cases == "all" else int(cases) for file, name, cases in rows}
 
 
-def write_baseline(path: Path, by_test: dict[Test, list[dict[str, str]]]) -> None:
+def write_baseline(path: Path, by_test: dict[Test, list[dict[str, str]]], is_sample: bool) -> None:
     rows = ["file\ttest\tcases"]
     for (file, name), records in sorted(by_test.items()):
-        if passed := sum(record["outcome"] == "passed" for record in records):
-            rows.append(f"{file}\t{name}\t{passed}")
+        outcomes = Counter(record["outcome"] for record in records)
+        if is_sample and (outcomes["passed"] or outcomes.keys() == {"skipped"}):
+            rows.append(f"{file}\t{name}\tall")
+        elif outcomes["passed"]:
+            rows.append(f"{file}\t{name}\t{outcomes['passed']}")
     path.write_text("\n".join(rows) + "\n")
 
 
@@ -73,6 +84,7 @@ def run_pytest(
     arguments: argparse.Namespace, tests: list[Test], log: Path, extra: list[str]
 ) -> int:
     settings = {
+        "suite": arguments.suite,
         "tests": tests,
         "device": arguments.device,
         "on_triton": arguments.on_triton,
@@ -94,11 +106,13 @@ def run_pytest(
     command += ["--continue-on-collection-errors"]
     if arguments.workers:
         command += ["-n", str(arguments.workers), "--max-worker-restart=200"]
-    command += [*(sorted({file for file, _ in tests}) or FOLDERS), *extra]
+    command += [*(sorted({file for file, _ in tests}) or SUITES[arguments.suite]), *extra]
     # The fixtures lie beside the checkout's own package, which must not be the one imported.
     with tempfile.TemporaryDirectory() as copy:
         shutil.copy(arguments.checkout / "python/conftest.py", copy)
         folder = shutil.copytree(arguments.checkout / "python/test", Path(copy, "test"))
+        if arguments.suite == "gluon-tutorials":
+            shutil.copytree(arguments.checkout / "python/tutorials/gluon", folder / "tutorials")
         return subprocess.run(command, cwd=folder, env=environment, check=False).returncode
 
 
@@ -114,6 +128,18 @@ def read_cases(log: Path) -> dict[Test, list[dict[str, str]]]:
         file, _, name = case.partition("[")[0].partition("::")
         by_test[file, name].append(record)
     return by_test
+
+
+def counts_of(
+    baseline: dict[Test, int | None], by_test: dict[Test, list[dict[str, str]]]
+) -> dict[Test, int]:
+    """A test of which nothing ran counts as one case, unless all of it was skipped."""
+
+    def not_skipped(test: Test) -> int:
+        return sum(r["outcome"] != "skipped" for r in by_test[test]) if test in by_test else 1
+
+    counts = {test: count or not_skipped(test) for test, count in baseline.items()}
+    return {test: count for test, count in counts.items() if count}
 
 
 def report(baseline: dict[Test, int], by_test: dict[Test, list[dict[str, str]]]) -> bool:
@@ -148,9 +174,10 @@ def main() -> int:
         started = time.monotonic()
         status = run_pytest(arguments, list(baseline), log, for_pytest)
         if arguments.record:
-            write_baseline(arguments.baseline, read_cases(log))
+            write_baseline(arguments.baseline, read_cases(log), bool(arguments.cases))
             baseline = read_baseline(arguments.baseline)
-        clean = report(baseline, read_cases(log))
+        by_test = read_cases(log)
+        clean = report(counts_of(baseline, by_test), by_test)
     print(f"{time.monotonic() - started:.0f} s on {arguments.device}")
     return 0 if clean and status == 0 else 1
 

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 import sys
 import types
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import text_checks
 
@@ -46,7 +48,22 @@ def filecheck_test(kernel: Any) -> Callable[[], None]:
     return functools.wraps(kernel)(lambda: run_filecheck_test(kernel))
 
 
-def install() -> None:
+def run_in_process(function: Any, args: Any = (), kwargs: Any = None, env: Any = None) -> Any:
+    """For the tests of `consan`. The simulator raises its faults, and spoils no process."""
+    from despina.errors import KernelFault
+
+    with mock.patch.dict(os.environ, env or {}):
+        try:
+            function(*args, **(kwargs or {}))
+        except KernelFault as fault:
+            text_checks.faults.append(str(fault))
+            return types.SimpleNamespace(exc=fault, driver_stderr_output="")
+    return types.SimpleNamespace(exc=None, driver_stderr_output="")
+
+
+def install(suite: str) -> None:
+    if suite == "gluon":
+        vars(importlib.import_module("triton._internal_testing"))["run_in_process"] = run_in_process
     sys.modules["triton._filecheck"] = sys.modules[__name__]
     triton = importlib.import_module("triton")
     for module, names in _ABSENT.items():

@@ -2,7 +2,7 @@
 
 Such a check often stands before the check of the values. Test files are therefore loaded with each
 statement that depends on a kernel's `.asm` wrapped in `tolerated()`, which notes its failure and
-lets the test go on.
+lets the test go on. So is each that reads the words in which Triton's `consan` reports a fault.
 """
 
 from __future__ import annotations
@@ -18,6 +18,9 @@ from typing import Any
 
 mismatches: list[str] = []
 """The tolerated statements that failed in the present case."""
+
+faults: list[str] = []
+"""What the simulator reported in it."""
 
 
 @contextlib.contextmanager
@@ -38,7 +41,8 @@ class _Wrapper(ast.NodeTransformer):
 
     def _reads_text(self, node: ast.AST) -> bool:
         return any(
-            (isinstance(part, ast.Attribute) and part.attr == "asm")
+            (isinstance(part, ast.Attribute) and part.attr in ("asm", "driver_stderr_output"))
+            or (isinstance(part, ast.Constant) and part.value == "unspecified launch failure")
             or (isinstance(part, ast.Name) and part.id in self.text_names)
             for part in ast.walk(node)
         )

@@ -9,10 +9,11 @@ from gluon_support import COLUMNS, PLAIN, ROWS, counting, places
 
 import despina
 from despina.compiler import ASTSource, GPUTarget
-from despina.errors import CompilationError
+from despina.errors import CompilationError, KernelFault
 from despina.experimental import gluon
 from despina.experimental.gluon import language as gl
 from despina.experimental.gluon.language.nvidia import blackwell
+from despina.experimental.gluon.language.nvidia.ampere import async_copy
 from despina.experimental.gluon.nvidia.hopper import TensorDescriptor
 from despina.runtime.jit import mangle_type
 from tests.runtime.runtime_support import python
@@ -121,3 +122,22 @@ def test_what_is_missing_can_be_imported_but_not_used():
         use_tensor_memory[(1,)](counting(1))
     with pytest.raises(CompilationError, match=r"decorate the kernel with @gluon\.jit"):
         in_the_tile_language[(1,)](counting(1))
+
+
+@gluon.jit
+def read_too_soon(x, WAITS: gl.constexpr):
+    tile = gl.allocate_shared_memory(gl.int32, [32, 32], PLAIN)
+    async_copy.async_load(tile, x + places(32, 32, ROWS))
+    async_copy.commit_group()
+    async_copy.wait_group(0 if WAITS else 1)
+    gl.store(x + places(32, 32, ROWS), tile.load(ROWS) + 1)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_consan_sends_a_gpus_launch_to_the_simulator(ampere, monkeypatch):
+    monkeypatch.setenv("TRITON_INSTRUMENTATION_MODE", "consan")
+    x = despina.runtime.to_device(counting(32, 32))
+    read_too_soon[(1,)](x, True)
+    assert (x.numpy() == counting(32, 32) + 1).all()
+    with pytest.raises(KernelFault, match="race in shared memory"):
+        read_too_soon[(1,)](x, False)

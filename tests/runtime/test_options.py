@@ -44,7 +44,7 @@ def test_options_that_only_tune_triton_share_one_kernel():
     ("target", "options", "error", "words"),
     [
         (HOPPER, {"clc": True}, ValueError, "SM100"),
-        (HOPPER, {"instrumentation_mode": "consan"}, NotImplementedError, "consan"),
+        (HOPPER, {"instrumentation_mode": "fpsan"}, NotImplementedError, "fpsan"),
         (MI300, {"wgp_cu_mode": "both"}, ValueError, "wgp_cu_mode"),
         (MI300, {"llvm_fn_attrs": "denormal-fp-math=preserve-sign"}, NotImplementedError, "LLVM"),
     ],

@@ -51,6 +51,7 @@ _HOMES = {
     **{f"experimental.gluon{path}": home for home, paths in _GLUON_HOMES.items() for path in paths},
     "_C": "compat.libtriton",
     "_C.libtriton": "compat.libtriton",
+    "_C.libtriton.gluon_ir": "compat.libtriton",
     "_C.libtriton.ir": "compat.libtriton",
     "_internal_testing": "compat.internal_testing",
     "_utils": "compat.utils",

@@ -87,6 +87,10 @@ def random_float(*, warmup_value: Any = None, **choices: Any) -> float:
     return float(torch.rand((), **choices))
 
 
+def get_hip_lds_size() -> int:
+    return 160 * 1024 if get_arch() == "gfx950" else 64 * 1024
+
+
 def is_cpu() -> bool:
     target = get_current_target()
     return target is not None and target.backend == "cpu"

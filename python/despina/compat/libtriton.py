@@ -1,10 +1,11 @@
-"""`triton._C`, its `libtriton`, and the `ir` and `nvidia` within that."""
+"""`triton._C`, its `libtriton`, and the `gluon_ir`, `ir` and `nvidia` within that."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from despina._native import runtime as native
@@ -13,7 +14,7 @@ from despina.devices import current_gpu
 
 __all__ = ["native_specialize_impl"]
 
-libtriton = ir = nvidia = cublas = sys.modules[__name__]
+libtriton = gluon_ir = ir = nvidia = cublas = sys.modules[__name__]
 
 
 _BEARING_ON_CODE = (
@@ -33,6 +34,21 @@ class context:
 
 def load_dialects(context: Any) -> None:
     """Nor has it any dialects."""
+
+
+def make_cga_layout(
+    ctas_per_cga: Sequence[int], cta_split_num: Sequence[int], cta_order: Sequence[int]
+) -> list[list[int]]:
+    """The bases of a cluster's blocks. Those beyond an axis's split hold copies."""
+
+    def basis(axis: int, step: int) -> list[int]:
+        return [step if other == axis else 0 for other in range(len(cta_order))]
+
+    return [
+        basis(axis, (1 << bit) % cta_split_num[axis])
+        for axis in cta_order
+        for bit in range(ctas_per_cga[axis].bit_length() - 1)
+    ]
 
 
 _allocations: dict[int, Any] = {}

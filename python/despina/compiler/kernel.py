@@ -126,7 +126,9 @@ class CompiledKernel:
     ) -> None:
         self.src = src
         self.target = target
-        self.engine = engine
+        # The simulator finds what Triton's sanitiser of concurrency does.
+        is_sanitised = options.instrumentation_mode == "consan" and engine is Engine.GPU
+        self.engine = Engine.SIMULATOR if is_sanitised else engine
         began = time.perf_counter()
         self._is_stepped = engine is Engine.LENIENT_CHECKER and _wants_live_values(src)
         tiles = _stepping().interface_of(src, options) if self._is_stepped else src.build(options)

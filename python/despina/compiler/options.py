@@ -110,7 +110,7 @@ _INERT = (
     *("num_ctas", "warp_size", "extern_libs", "ptx_options"),
     *("matrix_instr_nonkdim", "kpack", "allow_flush_denorm", "schedule_hint"),
     *("clc", "sched4reg", "fpsan_homomorphic_casts", "deprecated_fp8_dot_operand_dtypes"),
-    *("llvm_fn_attrs", "wgp_cu_mode", "instrumentation_mode"),
+    *("llvm_fn_attrs", "wgp_cu_mode"),
 )
 _LIMITS = {
     "num_warps": (1, 1024),
@@ -158,9 +158,9 @@ def _architecture(target: GPUTarget, asked: str | None) -> str:
 
 
 def _refuse_what_cannot_be_honoured(given: Mapping[str, Any], options: KernelOptions) -> None:
-    if mode := given.get("instrumentation_mode") or os.environ.get("TRITON_INSTRUMENTATION_MODE"):
+    if options.instrumentation_mode not in ("", "consan"):
         raise NotImplementedError(
-            f"Despina has no instrumentation mode, so not {mode!r} either; "
+            f"Despina has the instrumentation mode 'consan', but not {options.instrumentation_mode!r}; "
             "DESPINA_CHECK=1 finds races and bad accesses"
         )
     if settings.hooks.add_stages_inspection_hook is not None:
@@ -204,6 +204,8 @@ def parse_options(given: Mapping[str, Any], target: GPUTarget) -> KernelOptions:
     }
     chosen["arch"] = _architecture(target, chosen.get("arch"))
     chosen["backend_name"] = target.backend
+    if not chosen.get("instrumentation_mode"):
+        chosen["instrumentation_mode"] = os.environ.get("TRITON_INSTRUMENTATION_MODE", "")
     if target.backend != "cuda":
         chosen.setdefault("supported_fp8_dtypes", FP8_TYPES + AMD_FP8_TYPES)
     if target.backend == "hip":
