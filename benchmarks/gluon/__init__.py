@@ -1,0 +1,1 @@
+"""Gluon kernels of Triton's tutorials and of libraries, under both compilers."""
