@@ -75,7 +75,9 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
     for test in sorted(by_test.keys() & (wanted or by_test.keys())):
         cases = by_test[test]
         count = min(SETTINGS["cases"] or len(cases), len(cases))
-        items += random.Random(test).sample(cases, count)
+        for item in random.Random(test).sample(cases, count):
+            item.user_properties.append(("weight", len(cases) / count))
+            items.append(item)
     random.Random(0).shuffle(items)
 
 
@@ -87,8 +89,8 @@ def _gpu_is_lost() -> bool:
     return False
 
 
-def _give_up(case: str) -> None:
-    _append(case, "timed out", f"after {SETTINGS['timeout']} s", "")
+def _give_up(item: Any) -> None:
+    _append(item, "timed out", f"after {SETTINGS['timeout']} s", "")
     os._exit(1)
 
 
@@ -96,7 +98,7 @@ def _give_up(case: str) -> None:
 def pytest_runtest_protocol(item: Any) -> Any:
     text_checks.mismatches.clear()
     text_checks.faults.clear()
-    watchdog = threading.Timer(SETTINGS["timeout"], _give_up, [item.nodeid])
+    watchdog = threading.Timer(SETTINGS["timeout"], _give_up, [item])
     watchdog.start()
     try:
         return (yield)
@@ -112,7 +114,7 @@ def pytest_runtest_teardown(item: Any) -> None:
 
 def _explain(failure: Any) -> tuple[str, str]:
     lines = [line.strip() for line in str(failure.value).splitlines() if line.strip()]
-    in_test = [entry for entry in failure.traceback if entry.path.name.startswith("test_")]
+    in_test = [e for e in failure.traceback if "test_" in (e.path.name[:5], e.name[:5])]
     place = f"line {in_test[-1].lineno + 1}: " if in_test else ""
     if isinstance(failure.value, AssertionError):
         statement = str(in_test[-1].statement).strip().splitlines()[0] if in_test else ""
@@ -134,13 +136,15 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Any:
     return report
 
 
-def _append(case: str, outcome: str, reason: str, detail: str) -> None:
-    record = {"case": case, "outcome": outcome, "reason": reason, "detail": detail}
+def _append(source: Any, outcome: str, reason: str, detail: str) -> None:
+    """`source` is an item or a report."""
+    record = {"case": source.nodeid, "outcome": outcome, "reason": reason, "detail": detail}
+    record["weight"] = dict(getattr(source, "user_properties", ())).get("weight", 1)
     with open(SETTINGS["log"], "a") as log:
         log.write(json.dumps(record) + "\n")
 
 
-def _log(*record: str) -> None:
+def _log(*record: Any) -> None:
     """Workers' reports reach the main process too, so only that one writes them."""
     if "PYTEST_XDIST_WORKER" not in os.environ:
         _append(*record)
@@ -148,14 +152,19 @@ def _log(*record: str) -> None:
 
 def pytest_runtest_logreport(report: Any) -> None:
     if hasattr(report, "verdict"):
-        _log(report.nodeid, *report.verdict)
+        _log(report, *report.verdict)
     elif report.failed:
-        _log(report.nodeid, "crashed", "the process died or lost the GPU", "")
+        _log(report, "crashed", "the process died or lost the GPU", "")
     elif report.when == "call":
-        _log(report.nodeid, "passed", "", "")
+        _log(report, "passed", "", "")
 
 
 def pytest_collectreport(report: Any) -> None:
     if report.failed:
         detail = str(report.longrepr)
-        _log(f"{report.nodeid}::import", "failed", detail.splitlines()[-1], detail)
+        _log(
+            SimpleNamespace(nodeid=f"{report.nodeid}::import"),
+            "failed",
+            detail.splitlines()[-1],
+            detail,
+        )

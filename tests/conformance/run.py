@@ -4,8 +4,8 @@
 
 The baseline has a heading, then one row for each test: its file below `python/test`, its name, and
 the number of its cases that Triton passes. Only those tests are run, with every cache empty.
-Where the baseline was recorded from a sample, "all" stands for every case that is not skipped.
-They need PyTorch, and pytest-xdist for more than one worker.
+Gluon's suites have no baseline: every case counts that does not skip itself.
+The tests need PyTorch, and pytest-xdist for more than one worker.
 """
 
 from __future__ import annotations
@@ -19,9 +19,12 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Set
 from pathlib import Path
+from typing import Any
 
 Test = tuple[str, str]
+Records = list[dict[str, Any]]
 
 SUITES = {
     "language": ("unit/language", "unit/runtime"),
@@ -43,7 +46,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     )
     parser.add_argument("checkout", type=Path, help="a checkout of Triton")
     parser.add_argument("--suite", choices=SUITES, default="language")
-    parser.add_argument("--baseline", type=Path, help="by default the suite's own")
+    parser.add_argument("--baseline", type=Path, help="in place of the suite's own")
     parser.add_argument(
         "--record", action="store_true", help="run every test, and write the baseline"
     )
@@ -54,30 +57,27 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--case-timeout", type=int, default=120, help="in seconds")
     parser.add_argument("--log", type=Path, help="keeps each case's outcome here, as JSON lines")
     arguments, for_pytest = parser.parse_known_args()
-    arguments.baseline = arguments.baseline or Path(__file__).with_name(f"{arguments.suite}.tsv")
+    if arguments.baseline is None and arguments.suite == "language":
+        arguments.baseline = Path(__file__).with_name("baseline.tsv")
+    if arguments.record and arguments.baseline is None:
+        parser.error(f"--record needs --baseline for the suite {arguments.suite}")
     if not (arguments.checkout / "python/test/unit").is_dir():
         parser.error(
             f"{arguments.checkout} is not a checkout of Triton: it has no python/test/unit"
         )
-    if not arguments.record and not arguments.baseline.is_file():
+    if arguments.baseline and not arguments.record and not arguments.baseline.is_file():
         parser.error(f"there is no file {arguments.baseline}")
     return arguments, for_pytest
 
 
-def read_baseline(path: Path) -> dict[Test, int | None]:
+def read_baseline(path: Path) -> dict[Test, int]:
     rows = (line.split("\t") for line in path.read_text("utf-8-sig").splitlines()[1:] if line)
-    return {(file, name): None if cases == "all" else int(cases) for file, name, cases in rows}
+    return {(file, name): int(cases) for file, name, cases in rows}
 
 
-def write_baseline(path: Path, by_test: dict[Test, list[dict[str, str]]], is_sample: bool) -> None:
-    rows = ["file\ttest\tcases"]
-    for (file, name), records in sorted(by_test.items()):
-        outcomes = Counter(record["outcome"] for record in records)
-        if is_sample and (outcomes["passed"] or outcomes.keys() == {"skipped"}):
-            rows.append(f"{file}\t{name}\tall")
-        elif outcomes["passed"]:
-            rows.append(f"{file}\t{name}\t{outcomes['passed']}")
-    path.write_text("\n".join(rows) + "\n")
+def write_baseline(path: Path, counts: dict[Test, int]) -> None:
+    rows = (f"{file}\t{name}\t{count}\n" for (file, name), count in sorted(counts.items()))
+    path.write_text("file\ttest\tcases\n" + "".join(rows))
 
 
 def run_pytest(
@@ -116,9 +116,9 @@ def run_pytest(
         return subprocess.run(command, cwd=folder, env=environment, check=False).returncode
 
 
-def read_cases(log: Path) -> dict[Test, list[dict[str, str]]]:
+def read_cases(log: Path) -> dict[Test, Records]:
     """The worst outcome of each case, by test."""
-    worst: dict[str, dict[str, str]] = {}
+    worst: dict[str, dict[str, Any]] = {}
     for record in map(json.loads, log.read_text().splitlines()):
         known = worst.setdefault(record["case"], record)
         if OUTCOMES.index(record["outcome"]) > OUTCOMES.index(known["outcome"]):
@@ -130,19 +130,22 @@ def read_cases(log: Path) -> dict[Test, list[dict[str, str]]]:
     return by_test
 
 
-def counts_of(
-    baseline: dict[Test, int | None], by_test: dict[Test, list[dict[str, str]]]
-) -> dict[Test, int]:
-    """A test of which nothing ran counts as one case, unless all of it was skipped."""
-
-    def not_skipped(test: Test) -> int:
-        return sum(r["outcome"] != "skipped" for r in by_test[test]) if test in by_test else 1
-
-    counts = {test: count or not_skipped(test) for test, count in baseline.items()}
+def count_cases(by_test: dict[Test, Records], outcomes: Set[str]) -> dict[Test, int]:
+    counts = {test: sum(r["outcome"] in outcomes for r in rs) for test, rs in by_test.items()}
     return {test: count for test, count in counts.items() if count}
 
 
-def report(baseline: dict[Test, int], by_test: dict[Test, list[dict[str, str]]]) -> bool:
+def report_estimate(by_test: dict[Test, Records]) -> None:
+    """A case of a sample stands for its share of its test's cases."""
+    weights = {test: max(r["weight"] for r in records) for test, records in by_test.items()}
+    met, wanted = (
+        sum(count * weights[test] for test, count in count_cases(by_test, outcomes).items())
+        for outcomes in (set(COUNTED), set(OUTCOMES) - {"skipped"})
+    )
+    print(f"by each test's size, about {met / max(wanted, 1):.1%} of {wanted:.0f} cases")
+
+
+def report(baseline: dict[Test, int], by_test: dict[Test, Records]) -> bool:
     """Prints what fell short and the totals. Returns whether every case that ran was right."""
     cases_met = tests_met = 0
     for test, records in sorted(by_test.items()):
@@ -166,18 +169,23 @@ def report(baseline: dict[Test, int], by_test: dict[Test, list[dict[str, str]]])
 
 def main() -> int:
     arguments, for_pytest = parse_arguments()
-    baseline = {} if arguments.record else read_baseline(arguments.baseline)
+    runs_all = arguments.record or arguments.baseline is None
+    baseline = {} if runs_all else read_baseline(arguments.baseline)
     with tempfile.TemporaryDirectory() as scratch:
         log = arguments.log or Path(scratch, "cases.jsonl")
         log.write_text("")
         os.environ.update({name: str(Path(scratch, name)) for name in CACHES})
         started = time.monotonic()
         status = run_pytest(arguments, list(baseline), log, for_pytest)
-        if arguments.record:
-            write_baseline(arguments.baseline, read_cases(log), bool(arguments.cases))
-            baseline = read_baseline(arguments.baseline)
         by_test = read_cases(log)
-        clean = report(counts_of(baseline, by_test), by_test)
+    if arguments.record:
+        baseline = count_cases(by_test, {"passed"})
+        write_baseline(arguments.baseline, baseline)
+    elif runs_all:
+        baseline = count_cases(by_test, set(OUTCOMES) - {"skipped"})
+    clean = report(baseline, by_test)
+    if arguments.cases:
+        report_estimate(by_test)
     print(f"{time.monotonic() - started:.0f} s on {arguments.device}")
     return 0 if clean and status == 0 else 1
 

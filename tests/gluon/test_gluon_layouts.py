@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gluon_support import COLUMNS, ROWS, counting, places
 
+import despina.language as tl
 from despina.errors import CompilationError
 from despina.experimental import gluon
 from despina.experimental.gluon import language as gl
@@ -106,6 +107,21 @@ def test_conversions_reductions_and_scans(ampere, index):
     out, sums, scans = np.zeros_like(x), np.zeros(32, "i4"), np.zeros_like(x)
     convert_and_reduce[(1,)](out, sums, scans, x, MATRIX_LAYOUTS[index - 1], MATRIX_LAYOUTS[index])
     assert (out == x).all() and (sums == x.sum(1)).all() and (scans == x.cumsum(0)).all()
+
+
+@gluon.jit
+def sort_rows(out, best, x, layout: gl.constexpr):
+    tile = gl.load(x + places(32, 32, layout))
+    gl.store(out + places(32, 32, layout), gl.convert_layout(tl.flip(tl.sort(tile)), layout))
+    gl.store(best + places(32, 4, ROWS), gl.convert_layout(tl.topk(tile, 4), ROWS))
+
+
+@pytest.mark.parametrize("layout", [ROWS.value, MMA])
+def test_sorting(ampere, layout):
+    x = np.random.default_rng(0).standard_normal((32, 32), "f4")
+    out, best = np.zeros_like(x), np.zeros((32, 4), "f4")
+    sort_rows[(1,)](out, best, x, layout)
+    assert (out == np.sort(x)[:, ::-1]).all() and (best == out[:, :4]).all()
 
 
 @gluon.jit

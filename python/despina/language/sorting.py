@@ -66,7 +66,8 @@ def _keys(x: tensor, descending: bool) -> tensor:
 def _values(keys: tensor, dtype: Any, shape: tuple[int, ...]) -> tensor:
     keys = reshape(keys, _rounded(shape))
     for axis, length in enumerate(shape):
-        keys = sliced(keys, axis, range(length))
+        if length < keys.shape[axis]:
+            keys = sliced(keys, axis, range(length))
     return _from_bits(_toggle_order(keys, dtype), dtype)
 
 

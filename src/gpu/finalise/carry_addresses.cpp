@@ -20,6 +20,10 @@ namespace {
 using analysis::Term;
 using Terms = std::vector<Term>;
 
+/// Short of registers, ptxas parts the halves of carried addresses, and joins each in the same
+/// pair.
+constexpr int kMostCarried = 32;
+
 /// An address as an exact sum, whose factors the loop does not change.
 struct Parts {
   Terms fixed;
@@ -151,10 +155,13 @@ bool visit(Function& function, Region& region, const Tuning& tuning) {
   for (size_t i = 0; i < region.ops.size(); ++i) {
     Op& op = region.ops[i];
     for (Region& inner : op.regions) changed |= visit(function, inner, tuning);
-    const auto holds = [&](Opcode code) {
-      return std::ranges::count(op.regions[0].ops, code, &Op::code) != 0;
+    const auto count = [&](Opcode code) {
+      return std::ranges::count(op.regions[0].ops, code, &Op::code);
     };
-    if (op.code != Opcode::For || !holds(Opcode::CpAsync) || !holds(Opcode::CpWait)) continue;
+    if (op.code != Opcode::For || count(Opcode::CpAsync) == 0 || count(Opcode::CpWait) == 0)
+      continue;
+    const bool multiplies = count(Opcode::MmaSync) + count(Opcode::Wgmma) != 0;
+    if (!multiplies && count(Opcode::CpAsync) > kMostCarried) continue;
     const std::vector<Op> before = AddressCarrier(function, op).run(tuning.fewest_address_sharers);
     region.ops.insert(region.ops.begin() + static_cast<ptrdiff_t>(i), before.begin(), before.end());
     i += before.size();
