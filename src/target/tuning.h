@@ -24,6 +24,10 @@ struct Tuning {
   int64_t most_thread_work = 2000;
   /// So they are if it loads this much, since it then cannot have all of it in flight.
   int64_t crowding_loaded_bytes = 384;
+  /// A thread that only maps elements, and loads this much, works on a part at a time [wide_gate].
+  int64_t wide_loaded_bytes = 192;
+  /// A part then has at most this much, which is plenty to have in flight.
+  int64_t part_loaded_bytes = 48;
 
   // ---- Loops that only load and accumulate ----
 
@@ -169,6 +173,13 @@ struct Tuning {
   int fma_products = 128;
   /// But it takes so many steps of K, as ptxas overlaps reads and sums only within an iteration.
   int least_fma_depth = 16;
+  /// A thread with more scattered atomic additions does not look for lanes that collide with it, as
+  /// each takes its own code for that [few_bins].
+  int most_merged_atomics = 8;
+  /// A shuffle costs about as much as two selections with their comparisons [fp4_by_selects].
+  int fewest_table_choices = 3;
+  /// A thread with fewer elements would spend as long on making the table.
+  uint32_t fewest_lookups = 4;
   /// Less arithmetic than this is cheaper to interleave with other work than to branch around.
   int least_rare_work = 40;
 
