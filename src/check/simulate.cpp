@@ -139,13 +139,14 @@ void rehearse(const ir::Function& threads, HostLaunch launch) {
   complete(threads, launch, words);
 }
 
-void simulate(const ir::Function& threads, const Target& target, HostLaunch launch) {
+void simulate(const ir::Function& threads, const Target& target, HostLaunch launch, bool poisons) {
   std::vector<uint64_t> words;
   std::vector<ir::TensorMap::Geometry> maps = complete(threads, launch, words);
   ensure(threads.threads > 0 && threads.threads % target.lanes() == 0 && threads.threads <= 1024,
          "a program has whole warps, of at most 1024 threads in all");
 
   Launch state{threads, launch, target.lanes(), {threads, launch}, std::move(maps)};
+  state.poisons = poisons;
   ir::walk(threads.body, [&](const ir::Op& op) {
     check_supported(threads, target, op);
     if (op.code == Opcode::Wgmma) state.has_group_mma = true;

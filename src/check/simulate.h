@@ -14,7 +14,9 @@ constexpr int kSimulatedMultiprocessors = 2;
 /// Throws KernelFault for a failed assertion and for whatever hardware leaves undefined: a race in
 /// shared memory, a read of it before any write, a missing fence, a misaligned access, one out of
 /// bounds, or a deadlock. Throws CompileError for inline assembly.
-void simulate(const ir::Function& threads, const Target& target, HostLaunch launch);
+///
+/// With `poisons`, shared memory starts as NaN, and may be read before it is written.
+void simulate(const ir::Function& threads, const Target& target, HostLaunch launch, bool poisons = false);
 
 /// Throws NeedsPlainKernel if `simulate` would.
 void rehearse(const ir::Function& threads, HostLaunch launch);

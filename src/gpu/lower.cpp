@@ -81,6 +81,7 @@ constexpr Pass kScheduling[] = {
 constexpr Pass kArranging[] = {
     {"cheapen_exponentials", cheapen_exponentials, Form::Any},
     {"await_last_loads", await_last_loads, Form::Waits},
+    {"await_readers", await_readers, Form::Waits},
     {"isolate_roles", isolate_roles, Form::Waits},
     {"keep_until_waits", keep_until_waits, Form::Waits},
     {"assign_layouts", assign_layouts, Form::Any},

@@ -145,6 +145,11 @@ SharedKernel kernel_for(const Program& program, std::string_view device) {
   return compile::device_named(device).kernel_of(program);
 }
 
+SharedKernel simulated_kernel(const Program& program, std::string gpu, bool poisons) {
+  const compile::Device simulator{backend::simulator::make_backend(std::move(gpu), poisons)};
+  return simulator.kernel_of(program);
+}
+
 SharedKernel interpreted_kernel(const Program& program, bool checked, bool warns) {
   const compile::Device interpreter{backend::simulator::make_interpreter(
       {.checked = checked, .warn = warns ? warn_in_python : nullptr, .advise = warn_in_python})};
@@ -159,6 +164,7 @@ void bind_kernels(nb::module_& module) {
   const nb::class_<Kernel> base(module, "Kernel");
   nb::class_<GpuKernel, Kernel>(module, "GpuKernel").def("load", load_on);
   module.def("kernel_for", kernel_for, CompilingCall());
+  module.def("simulated_kernel", simulated_kernel, CompilingCall());
   module.def("interpreted_kernel", interpreted_kernel);
   module.def("unavailable_reason", why_unavailable, CompilingCall());
   module.def("cpu_threads", backend::cpu::thread_count);

@@ -1,15 +1,22 @@
 """Products by each instruction, on whole numbers, so that they must be exact."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
-from gluon_support import ROWS, numbers, places
+from gluon_support import ROWS, described, numbers, places
 
 from despina.errors import CompilationError
 from despina.experimental import gluon
 from despina.experimental.gluon import language as gl
 from despina.experimental.gluon.language.nvidia.ampere import mma_v2
-from despina.experimental.gluon.language.nvidia.hopper import warpgroup_mma, warpgroup_mma_wait
+from despina.experimental.gluon.language.nvidia.hopper import (
+    mbarrier,
+    tma,
+    warpgroup_mma,
+    warpgroup_mma_wait,
+)
 
 MMA = gl.NVMMADistributedLayout([2, 0], [2, 2], [16, 8])
 
@@ -99,3 +106,34 @@ def test_what_tensor_cores_cannot_do_is_refused(device, dtype, message):
     a, b, c = factors(128, 64, 128, dtype)
     with pytest.raises(CompilationError, match=message):
         by_warpgroups[(1,)](c, a, b, 2, (4, 1), 128, (False, False), False)
+
+
+@gluon.jit
+def refilled(c, a, b, rounds, STAGES: gl.constexpr, RUNNING: gl.constexpr):
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [8, 1], [16, 64, 16])
+    left = gl.allocate_shared_memory(gl.float16, [STAGES, 128, 64], a.layout)
+    right = gl.allocate_shared_memory(gl.float16, [STAGES, 64, 64], b.layout)
+    landed = mbarrier.allocate_mbarrier()
+    mbarrier.init(landed, 1)
+    sums = gl.zeros([128, 64], gl.float32, layout)
+    for turn in range(rounds):
+        for stage in gl.static_range(STAGES):
+            step = turn * STAGES + stage
+            mbarrier.expect(landed, a.block_type.nbytes + b.block_type.nbytes)
+            tma.async_load(a, [0, 64 * step], landed, left.index(stage))
+            tma.async_load(b, [64 * step, 0], landed, right.index(stage))
+            mbarrier.wait(landed, step & 1)
+            sums = warpgroup_mma_wait(RUNNING, (sums,))
+            sums = warpgroup_mma(left.index(stage), right.index(stage), sums, is_async=True)
+    gl.store(c + places(128, 64, layout), warpgroup_mma_wait(0, (sums,)))
+
+
+@pytest.mark.parametrize(
+    ("stages", "running", "waits"), [(1, 0, "0 0 0"), (2, 0, "0 0 0"), (2, 1, "1 1 1 1 0")]
+)
+def test_a_load_waits_for_the_product_that_reads_its_tile(hopper, stages, running, waits):
+    a, b, expected = factors(128, 64, 256, "f2")
+    c, sources = np.zeros_like(expected), (described(a, [128, 64]), described(b, [64, 64]))
+    kernel = refilled[(1,)](c, *sources, 4 // stages, stages, running, num_warps=8)
+    assert (c == expected).all()
+    assert re.findall(r"wgmma.wait_group.sync.aligned (\d)", kernel.asm["ptx"]) == waits.split()

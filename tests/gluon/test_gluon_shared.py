@@ -87,8 +87,8 @@ def test_whole_rows_are_gathered_in_vectors(ampere, layout, axis):
 
 
 @gluon.jit
-def sum_in_stages(out, x, n, layout: gl.constexpr):
-    at = places(32, 32, ROWS)
+def sum_in_stages(out, x, n, layout: gl.constexpr, copiers: gl.constexpr = ROWS):
+    at = places(32, 32, copiers)
     tiles = gl.allocate_shared_memory(gl.float32, [2, 32, 32], layout)
     async_copy.async_load(tiles.index(0), x + at, at < n)
     async_copy.commit_group()
@@ -109,6 +109,14 @@ def test_asynchronous_copies_fill_with_zeros(ampere, layout, n):
     x, out = numbers(4096), np.zeros(1024, "f4")
     sum_in_stages[(1,)](out, x, n, layout)
     assert (out == np.where(np.arange(4096) < n, x, 0).reshape(4, -1).sum(0)).all()
+
+
+@pytest.mark.parametrize(("lanes", "warps"), [([1, 32], [2, 2]), ([2, 16], [4, 1])])
+def test_one_thread_copies_for_all_that_hold_an_element(ampere, lanes, warps):
+    x, out = numbers(4096), np.zeros(1024, "f4")
+    copiers = gl.BlockedLayout([1, 64 // lanes[1] // warps[1]], lanes, warps, [1, 0])
+    sum_in_stages[(1,)](out, x, 4096, SWIZZLED, copiers)
+    assert (out == x.reshape(4, -1).sum(0)).all()
 
 
 @gluon.jit

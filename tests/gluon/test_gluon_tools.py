@@ -141,3 +141,18 @@ def test_consan_sends_a_gpus_launch_to_the_simulator(ampere, monkeypatch):
     assert (x.numpy() == counting(32, 32) + 1).all()
     with pytest.raises(KernelFault, match="race in shared memory"):
         read_too_soon[(1,)](x, False)
+
+
+@gluon.jit
+def read_unwritten(out):
+    tile = gl.allocate_shared_memory(gl.float32, [32, 32], PLAIN)
+    gl.store(out + places(32, 32, ROWS), tile.load(ROWS))
+
+
+@pytest.mark.parametrize("device", ["sm_90"], indirect=True)
+def test_under_consan_shared_memory_starts_as_nan(device):
+    out = np.zeros(1024, "f4")
+    with pytest.raises(KernelFault, match="unwritten"):
+        read_unwritten[(1,)](out)
+    read_unwritten[(1,)](out, instrumentation_mode="consan")
+    assert np.isnan(out).all()

@@ -254,7 +254,8 @@ class CompiledKernel:
             self.asm.require_few_threads()
             is_amd = self.target.backend == "hip"
             gpu = options.arch if is_amd else f"sm_{options.capability}"
-            return interruptibly(lambda: native.kernel_for(program, gpu))
+            poisons = options.instrumentation_mode == "consan"
+            return interruptibly(lambda: native.simulated_kernel(program, gpu, poisons))
         if self.engine is not Engine.GPU:
             is_checked = self.engine is not Engine.INTERPRETER
             warns = self.engine is Engine.LENIENT_CHECKER

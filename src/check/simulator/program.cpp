@@ -38,7 +38,7 @@ Program::Program(Launch& launch)
 void Program::start(Grid program_id) {
   id = program_id;
   timeline.reset(static_cast<int>(warps.size()));
-  shared.reset();
+  shared.reset(launch.poisons);
   tensor_memory.reset();
   mbarriers.clear();
   spare_registers_ = 0;

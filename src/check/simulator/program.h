@@ -140,6 +140,7 @@ struct Launch {
   GlobalMemory global;
   std::vector<ir::TensorMap::Geometry> maps;
   bool has_group_mma = false;
+  bool poisons = false;
 };
 
 /// One program. Each warp runs until it must wait, which is the most skewed schedule there is.

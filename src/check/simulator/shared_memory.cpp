@@ -35,7 +35,9 @@ SharedMemory::SharedMemory(const ir::Function& function, const Timeline& timelin
   bytes_.resize(chunks_.size() * kChunk);
 }
 
-void SharedMemory::reset() {
+void SharedMemory::reset(bool poisons) {
+  is_poisoned_ = poisons;
+  if (poisons) std::ranges::fill(bytes_, UINT8_MAX);
   std::ranges::fill(chunks_, Chunk{});
 }
 
@@ -89,10 +91,11 @@ const Access& SharedMemory::last_write(uint32_t offset) const {
 
 void SharedMemory::check_written(uint32_t offset, const Access& access) const {
   const Access& write = last_write(offset);
+  require_order(write, access, kBase + offset);
+  if (is_poisoned_) return;
   if (write.op == nullptr) {
     fail("read of unwritten shared memory", kBase + offset, access, "which nothing has written");
   }
-  require_order(write, access, kBase + offset);
   if (write.buffer != access.buffer) {
     fail("read of unwritten shared memory", kBase + offset, access,
          "where " + describe(function_, *write.op) + " last wrote buffer " +

@@ -34,7 +34,8 @@ class SharedMemory {
 
   SharedMemory(const ir::Function& function, const Timeline& timeline, int warp_width);
 
-  void reset();
+  /// Poison may be read. It is NaN in every standard type.
+  void reset(bool poisons);
   uint32_t base_of(size_t buffer) const { return kBase + function_.buffers.at(buffer).offset; }
 
   // An access is of 1, 2, 4, 8 or 16 bytes.
@@ -89,6 +90,7 @@ class SharedMemory {
 
   const ir::Function& function_;
   const Timeline& timeline_;
+  bool is_poisoned_ = false;
   int warp_width_;
   size_t warps_;
   std::vector<uint8_t> bytes_;

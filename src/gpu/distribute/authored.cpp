@@ -93,13 +93,19 @@ bool AuthoredWriter::write(const Op& op) {
   return true;
 }
 
-void AuthoredWriter::fit_copy(const Op& copy, TileAccess& access) const {
+bool AuthoredWriter::write_copy(const Op& copy, TileAccess& access) const {
   constexpr size_t kNarrowestCopy = 4;
-  if (values_.definitions[copy.operands[2].id]->code != Opcode::Window) return;
+  if (values_.definitions[copy.operands[2].id]->code != Opcode::Window) return false;
   const SharedTile tile = values_.stage_of(copy);
   access.vector = adjacent_part(tile, access.layout, access.vector);
   const size_t bytes = access.vector.size() * byte_width(tile.element);
-  if (bytes >= kNarrowestCopy) return;
+  if (bytes >= kNarrowestCopy) {
+    // A barrier follows the wait, so of the threads that hold an element, one may copy for all.
+    const Value is_owner = out_.is_owner(access.layout);
+    const auto write = [&] { copy_to_shared(out_, access, tile); };
+    out_.constant_of(is_owner) ? write() : out_.when(is_owner, write);
+    return true;
+  }
   throw CompileError(
       "an asynchronous copy moves 4, 8 or 16 bytes at a time, but here only " +
           std::to_string(bytes) +

@@ -15,8 +15,8 @@ class AuthoredWriter {
   /// Returns false for an operation that the caller is still to write.
   bool write(const ir::Op& op);
 
-  /// Narrows the vectors of a CopyAsync into a window to those that lie side by side there.
-  void fit_copy(const ir::Op& copy, TileAccess& access) const;
+  /// Returns whether the CopyAsync is into a window. Its vectors narrow to what lies side by side.
+  bool write_copy(const ir::Op& copy, TileAccess& access) const;
 
  private:
   ir::Value scalar(const ir::Op& op, size_t operand) const {

@@ -202,7 +202,7 @@ class Distributor {
     if (is_by_waves) return copy_by_waves(out_, values_, access, values_.stage_of(op));
     switch (op.code) {
       case Opcode::CopyAsync:
-        authored_.fit_copy(op, access);
+        if (authored_.write_copy(op, access)) return;
         return copy_to_shared(out_, access, values_.stage_of(op));
       case Opcode::Store: return store_global(out_, access, registers(in[2]));
       case Opcode::Load:

@@ -36,6 +36,9 @@ void place_waits(ir::Function& function, const Context& context);
 /// Makes a role wait at its end for the last TMA loads that it started, where that cannot hang.
 void await_last_loads(ir::Function& function, const Context& context);
 
+/// Makes a TMA load wait for a wgmma that is sure to read the tile which it replaces.
+void await_readers(ir::Function& function, const Context& context);
+
 /// Makes each region of a Fork compute for itself what it can and capture the rest, and counts the
 /// kernel's worker warps and registers.
 void isolate_roles(ir::Function& function, const Context& context);
