@@ -16,7 +16,8 @@ constexpr int kSimulatedMultiprocessors = 2;
 /// bounds, or a deadlock. Throws CompileError for inline assembly.
 ///
 /// With `poisons`, shared memory starts as NaN, and may be read before it is written.
-void simulate(const ir::Function& threads, const Target& target, HostLaunch launch, bool poisons = false);
+void simulate(const ir::Function& threads, const Target& target, HostLaunch launch,
+              bool poisons = false);
 
 /// Throws NeedsPlainKernel if `simulate` would.
 void rehearse(const ir::Function& threads, HostLaunch launch);

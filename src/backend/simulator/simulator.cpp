@@ -14,7 +14,9 @@ class SimulatedKernel final : public Kernel {
                           describe_shared_memory(threads_));
   }
 
-  void launch(const Launch& launch) const override { check::simulate(threads_, target_, launch, poisons_); }
+  void launch(const Launch& launch) const override {
+    check::simulate(threads_, target_, launch, poisons_);
+  }
   void rehearse(const Launch& launch) const override { check::rehearse(threads_, launch); }
   bool checks_accesses() const override { return true; }
 
