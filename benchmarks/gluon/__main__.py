@@ -16,7 +16,7 @@ from triton.runtime.cache import triton_key
 
 from benchmarks import device, report
 from benchmarks.__main__ import machine
-from benchmarks.gluon.cases import LIBRARIES, TUTORIALS, Step
+from benchmarks.gluon.cases import LIBRARIES, REFERENCES, TUTORIALS, Step
 from benchmarks.gluon.sources import Sources
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.loading import COMPILERS
@@ -69,21 +69,28 @@ def tensors_in(result: Any) -> list[torch.Tensor]:
     return [result] if isinstance(result, torch.Tensor) else []
 
 
+def error_in_tolerances(results: list[torch.Tensor], expected: list[torch.Tensor]) -> float:
+    return max(
+        worst_error(actual.float(), wanted.float()) / TOLERANCES[actual.dtype]
+        for actual, wanted in zip(results, expected, strict=True)
+    )
+
+
 def contest(arguments: argparse.Namespace, name: str) -> dict[str, Any]:
     device.prepare()
-    steps, results = {}, []
+    steps, results = {}, {}
     for compiler in COMPILERS:
         steps[compiler, 0] = prepared(arguments, name, compiler)
-        results.append(tensors_in(steps[compiler, 0]()))
+        results[compiler] = tensors_in(steps[compiler, 0]())
         wait_for_gpu()
-    error = max(
-        worst_error(ours.float(), theirs.float()) / TOLERANCES[ours.dtype]
-        for ours, theirs in zip(*results, strict=True)
-    )
+    torch.manual_seed(0)
+    expected = [REFERENCES[name]()] if name in REFERENCES else results["triton"]
+    errors = {compiler: error_in_tolerances(results[compiler], expected) for compiler in COMPILERS}
     times = median_times(steps)
     return {
-        "despina": {"us": times["despina", 0], "error": error},
+        "despina": {"us": times["despina", 0], "error": errors["despina"]},
         "triton": {"us": times["triton", 0]},
+        "note": report.failure_of({"error": errors["triton"]}),
     }
 
 
@@ -100,7 +107,8 @@ def row(name: str, speed: dict[str, Any], cold: dict[str, Any]) -> str:
         f"{report.time_ratio(result):6.2f}"
         for result, unit in ((speed, "us"), (cold, "ms"))
     ]
-    return f"{name:34}{parts[0]};  cold {parts[1]}"
+    note = f"; Triton's is {speed['note']}" if speed["note"] else ""
+    return f"{name:34}{parts[0]};  cold {parts[1]}{note}"
 
 
 def main() -> int:

@@ -86,9 +86,18 @@ def persistent_product(name: str, stages: int) -> Case:
     return case
 
 
+def images_and_weights() -> tuple[torch.Tensor, torch.Tensor]:
+    return normal(32, 56, 56, 128, dtype=FP16), normal(128, 3, 3, 128, dtype=FP16)
+
+
 def convolution(sources: Sources) -> Step:
-    images, weights = normal(32, 56, 56, 128, dtype=FP16), normal(128, 3, 3, 128, dtype=FP16)
-    return partial(sources.tutorial("13-conv-im2col").conv2d_tma_im2col, images, weights, 1, 1)
+    function = sources.tutorial("13-conv-im2col").conv2d_tma_im2col
+    return partial(function, *images_and_weights(), 1, 1)
+
+
+def convolution_by_pytorch() -> torch.Tensor:
+    images, weights = (each.permute(0, 3, 1, 2).float() for each in images_and_weights())
+    return torch.conv2d(images, weights, padding=1).permute(0, 2, 3, 1)
 
 
 def softmax_in_clusters(sources: Sources) -> Step:
@@ -117,6 +126,8 @@ TUTORIALS: dict[str, Case] = {
     "13 convolution": convolution,
     "14 softmax": softmax_in_clusters,
 }
+#: Where a kernel has a race, Triton's result is no standard.
+REFERENCES = {"13 convolution": convolution_by_pytorch}
 
 
 def cross_entropy(sources: Sources, backward: bool) -> Step:

@@ -111,10 +111,10 @@ def test_asynchronous_copies_fill_with_zeros(ampere, layout, n):
     assert (out == np.where(np.arange(4096) < n, x, 0).reshape(4, -1).sum(0)).all()
 
 
-@pytest.mark.parametrize(("lanes", "warps"), [([1, 32], [2, 2]), ([2, 16], [4, 1])])
-def test_one_thread_copies_for_all_that_hold_an_element(ampere, lanes, warps):
+@pytest.mark.parametrize(("lanes", "groups"), [([1, 32], [2, 2]), ([2, 16], [4, 1])])
+def test_one_thread_copies_for_all_that_hold_an_element(ampere, lanes, groups):
     x, out = numbers(4096), np.zeros(1024, "f4")
-    copiers = gl.BlockedLayout([1, 64 // lanes[1] // warps[1]], lanes, warps, [1, 0])
+    copiers = gl.BlockedLayout([1, 64 // lanes[1] // groups[1]], lanes, groups, [1, 0])
     sum_in_stages[(1,)](out, x, 4096, SWIZZLED, copiers)
     assert (out == x.reshape(4, -1).sum(0)).all()
 
