@@ -161,9 +161,9 @@ def _architecture(target: GPUTarget, asked: str | None) -> str:
 
 
 def _refuse_what_cannot_be_honoured(given: Mapping[str, Any], options: KernelOptions) -> None:
-    if options.instrumentation_mode not in ("", "consan"):
+    if (mode := options.instrumentation_mode) not in ("", "consan"):
         raise NotImplementedError(
-            f"Despina has the instrumentation mode 'consan', but not {options.instrumentation_mode!r}; "
+            f"Despina has the instrumentation mode 'consan', but not {mode!r}; "
             "DESPINA_CHECK=1 finds races and bad accesses"
         )
     if settings.hooks.add_stages_inspection_hook is not None:
