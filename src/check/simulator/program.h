@@ -144,6 +144,7 @@ struct Launch {
   std::vector<ir::TensorMap::Geometry> maps;
   bool has_group_mma = false;
   std::map<std::string, Assembly> assembly;  ///< By the text of each InlineAsm.
+  bool poisons = false;
   int64_t programs_taken = 0;
 
   /// The next program that has not started, and now counts as started.
