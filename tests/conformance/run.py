@@ -32,7 +32,8 @@ SUITES = {
     "gluon": ("gluon", "--ignore=gluon/test_frontend.py"),
     "gluon-tutorials": ("tutorials", "-o", "python_files=[0-9]*.py"),
 }
-DEVICES = ("cuda", "cpu", "interpreter", "sm_80", "sm_90")
+DEVICES = ("cuda", "cpu", "interpreter", "sm_80", "sm_90", "gfx942", "gfx950", "gfx1151", "gfx1201")
+AMD_FILES = ("test_gluon_cdna4.py", "test_warp_pipeline_gfx9.py")
 CACHES = ("DESPINA_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 COUNTED = ("passed", "text only")
 OUTCOMES = (*COUNTED, "skipped", "wrong value", "failed", "crashed", "timed out")
@@ -111,6 +112,11 @@ def run_pytest(
     with tempfile.TemporaryDirectory() as copy:
         shutil.copy(arguments.checkout / "python/conftest.py", copy)
         folder = shutil.copytree(arguments.checkout / "python/test", Path(copy, "test"))
+        if arguments.suite == "gluon" and arguments.device.startswith("gfx"):
+            for name in AMD_FILES:
+                shutil.copy(
+                    arguments.checkout / "third_party/amd/python/test" / name, folder / "gluon"
+                )
         if arguments.suite == "gluon-tutorials":
             shutil.copytree(arguments.checkout / "python/tutorials/gluon", folder / "tutorials")
         return subprocess.run(command, cwd=folder, env=environment, check=False).returncode

@@ -96,10 +96,23 @@ def is_cpu() -> bool:
     return target is not None and target.backend == "cpu"
 
 
+_AMD_FAMILIES = {
+    "is_hip": "gfx",
+    "is_hip_cdna": "gfx9",
+    "is_hip_cdna2": "gfx90a",
+    "is_hip_cdna3": "gfx942",
+    "is_hip_cdna4": "gfx950",
+    "is_hip_rdna": "gfx1",
+    "is_hip_rdna3": "gfx11",
+    "is_hip_rdna4": "gfx120",
+}
+"""How the names of the processors start for which each test holds."""
+
+
 def __getattr__(name: str) -> Callable[[], bool]:
     if not name.startswith(("is_hip", "is_xpu")):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return lambda: False
+    return lambda: name in _AMD_FAMILIES and get_arch().startswith(_AMD_FAMILIES[name])
 
 
 def numpy_random(
