@@ -25,6 +25,8 @@ TYPE = r"<\d+ x \w+>|ptr(?: addrspace\(\d\))?|i\d+|half|bfloat|float|double|void
 REPLACED = r"llvm\.(?:amdgcn\.[\w.]+|trap|fma\.(?:v2)?f16|m(?:in|ax)num\.\w+)"
 ASSEMBLY = {
     "v_perm_b32 $0, $1, $2, $3": ("perm", 3),
+    "v_cvt_scalef32_pk_bf16_fp4 $0, $1, $2": ("pair.from.fp4", 2),
+    "v_cvt_scalef32_pk_fp4_f32 $0, $1, $2, $3": ("pair.to.fp4", 3),
     "v_readfirstlane_b32 $0, $1": ("readfirstlane.i32", 1),
 }
 FOLDER = tempfile.TemporaryDirectory()
@@ -121,7 +123,7 @@ def name_unscaled_products(text):
 
 
 def without_assembly(text):
-    """An instruction becomes the function that LLVM has for it; empty assembly runs anywhere."""
+    """An instruction becomes a call of its stand-in; empty assembly runs anywhere."""
     for code, (name, count) in ASSEMBLY.items():
         call = rf'asm (?:sideeffect )?"{re.escape(code)}", "[^"]*"'
         text, found = re.subn(call, f"@llvm.amdgcn.{name}", text)

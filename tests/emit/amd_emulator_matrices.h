@@ -73,6 +73,32 @@ static uint8_t rounded_byte(float x, Format format) {
 CONVERSIONS(fp8, kFp8)
 CONVERSIONS(bf8, kBf8)
 
+static double scale_in(const uint32_t* single) {
+  const int exponent = *single >> 23 & 255;
+  return exponent == 255 ? NAN : ldexp(1, exponent - 127);
+}
+
+/// Gives two bf16, which hold any such product.
+void amdgcn_pair_from_fp4_(uint16_t* result, const uint8_t* pair, const uint32_t* scale) {
+  for (int i = 0; i < 2; ++i) {
+    const float number = number_at(pair, i, kFp4) * scale_in(scale);
+    memcpy(&result[i], (const char*)&number + 2, 2);
+  }
+}
+
+static int nearest_fp4(double x) {
+  int best = 0;
+  for (int code = 1; code < 8; ++code) {
+    const double middle = (small_float(code - 1, 2, 1, 1) + small_float(code, 2, 1, 1)) / 2;
+    if (fabs(x) > middle || (fabs(x) == middle && code % 2 == 0)) best = code;
+  }
+  return best | (signbit(x) ? 8 : 0);
+}
+
+void amdgcn_pair_to_fp4_(uint8_t* result, const float* a, const float* b, const uint32_t* scale) {
+  *result = nearest_fp4(*a / scale_in(scale)) | nearest_fp4(*b / scale_in(scale)) << 4;
+}
+
 // ---- Matrix cores ----
 
 typedef struct {

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from gluon_amd_support import on
+from gluon_amd_support import lanes, on
 from gluon_support import counting, places
 
 from despina.errors import CompilationError
@@ -76,6 +76,28 @@ def test_slices_stay_in_registers(device, shape, offsets):
     kernel = slicing[(1,)](x, out, shape, offsets, num_warps=2)
     assert (out == x[offsets[0] :, offsets[1] :][: shape[0], : shape[1]]).all()
     assert kernel.metadata.shared == 0
+
+
+@gluon.jit
+def gathering(x, indices, out, SOURCE: gl.constexpr, LAYOUT: gl.constexpr, AXIS: gl.constexpr):
+    at = places(16, 32, LAYOUT)
+    gl.store(out + at, gl.gather(gl.load(x + places(16, 32, SOURCE)), gl.load(indices + at), AXIS))
+
+
+@on("gfx950", "sm_80")
+@pytest.mark.parametrize("dtype", ["i1", "f8"])
+@pytest.mark.parametrize(
+    ("runs", "other_runs", "axis", "shuffles"),
+    [([1, 1], [1, 1], 1, True), ([1, 2], [1, 1], 1, None), ([1, 1], [2, 1], 1, None), ([1, 1], [1, 1], 0, False)],
+)
+def test_a_gather_within_warps_takes_no_shared_memory(device, dtype, runs, other_runs, axis, shuffles):
+    threads = [lanes() // 16, 16]
+    source, layout = (gl.BlockedLayout(each, threads, [2, 1], [1, 0]) for each in (runs, other_runs))
+    x, out = counting(16, 32, dtype=dtype), np.zeros((16, 32), dtype)
+    indices = np.random.default_rng(0).integers(0, x.shape[axis], x.shape, "i4")
+    kernel = gathering[(1,)](x, indices, out, source, layout, axis, num_warps=2)
+    assert (out == np.take_along_axis(x, indices, axis)).all()
+    assert shuffles in (None, kernel.metadata.shared == 0)
 
 
 def test_the_modules_of_gfx1250_import():

@@ -207,7 +207,7 @@ def converted(x, scales, like, axis, to):
     return out
 
 
-@on("gfx950")
+@on("gfx942", "gfx950")
 @pytest.mark.parametrize("axis", [0, 1])
 def test_pairs_are_scaled_up(device, axis):
     pairs, scales, values, _ = microscaled("e2m1", (16, 128), 3)
@@ -228,7 +228,7 @@ def test_bytes_are_scaled_up(device):
     assert (converted(x, scales, expected, None, "up") == expected).all()
 
 
-@on("gfx950")
+@on("gfx942", "gfx950")
 @pytest.mark.parametrize(("format", "axis"), [("e2m1", 1), ("e2m1", 0), ("e4m3", 1)])
 def test_scaling_down_rounds_to_even_and_saturates(device, format, axis):
     quotients = (np.arange(16 * 64).reshape(16, 64) % 129 - 64) / 8

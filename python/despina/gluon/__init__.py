@@ -6,7 +6,7 @@ It shares the walk over Python's syntax with the tile language, and writes Sched
 from typing import Any
 
 from despina.frontend import constexpr_function
-from despina.gluon import language, nvidia
+from despina.gluon import language, nvidia, runtime
 from despina.gluon.runtime import GluonASTSource, GluonJITFunction, jit
 from despina.language.aggregates import _aggregate as aggregate
 from despina.language.core import must_use_result
@@ -24,7 +24,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """On the host, AMD has only what gfx1250 needs."""
-    if name != "amd":
-        raise AttributeError(f"Gluon has no {name!r}")
-    return language.amd.cdna5
+    if name == "_runtime":
+        return runtime
+    if name == "amd":
+        # On the host, AMD has only what gfx1250 needs.
+        return language.amd.cdna5
+    raise AttributeError(f"Gluon has no {name!r}")

@@ -6,6 +6,7 @@
 
 #include "gpu/canonicalise/packs.h"
 #include "gpu/distribute/shared_access.h"
+#include "gpu/layout/gathers.h"
 
 namespace despina::gpu {
 
@@ -63,34 +64,60 @@ size_t elements_in_register(Scalar element, size_t pack) {
   return width == 1 ? 1 : std::min<size_t>(std::max(32 / width, 1), pack);
 }
 
+/// The element at a flat index, which some lane of this warp holds. Its register is `fixed`, but
+/// for the bits in `unknown`.
+Value shuffled_from(ThreadBuilder& out, const Values& source, const Layout& layout, Value index,
+                    uint32_t fixed, uint32_t unknown) {
+  std::array<uint32_t, kMaxFlatBits> lane_bits{};
+  for (int t = 0; t < out.block.lane_bits; ++t) {
+    if (layout.thread[t] != kNoBit) lane_bits[layout.thread[t]] = mask_of(t);
+  }
+  const Value lane = out.sum_of_bits(index, 0, lane_bits);
+  const Value wanted = out.binary(Opcode::And, index, unknown);
+  const bool is_everywhere = layout.selected_by(0, out.block.lane_bits) == 0;
+  Value found;
+  for (uint32_t i = 0; i < 1U << std::popcount(unknown); ++i) {
+    const Value own = source[layout.register_of(fixed | deposit(i, unknown))];
+    const Value candidate = is_everywhere ? own : out.shuffle(ShuffleKind::Index, own, lane);
+    const Value is_it = out.compare(Predicate::Eq, wanted, deposit(i, unknown));
+    found = i == 0 ? candidate : out.select(is_it, candidate, found);
+  }
+  return found;
+}
+
 }  // namespace
 
 Values gather(ThreadBuilder& out, const Values& source, Type source_type,
               const Layout& source_layout, const Values& indices, Type type, const Layout& layout,
               int axis) {
+  const BitMap to_source = bits_in_source(type, source_type, axis);
+  const Layout known = layout.mapped(to_source);
+  const auto index_at = [&](uint32_t r) {
+    // An index out of range gives some element, never a fault.
+    const Value position =
+        out.binary(Opcode::And, out.resize(indices[r], Scalar::I32), source_type.dim(axis) - 1);
+    const Value moved = out.binary(Opcode::Shl, position, source_type.axis_shift(axis));
+    return out.binary(Opcode::Add, out.binary(Opcode::Add, out.first_index(known), moved),
+                      to_source.apply(layout.index_of(r)));
+  };
+  Values gathered;
+  if (out.scratch.empty()) {
+    const uint32_t unknown = unknown_registers(source_layout, known, source_type.axis_mask(axis));
+    for (uint32_t r = 0; r < indices.size(); ++r) {
+      const uint32_t fixed = to_source.apply(layout.index_of(r));
+      gathered.push_back(shuffled_from(out, source, source_layout, index_at(r), fixed, unknown));
+    }
+    return gathered;
+  }
   const Scalar element = source_type.scalar();
   const Scalar stored = stored_type(element);
   const SharedTile table = row_major_buffer(out, source_type.with(stored));
   Values words;
   for (const Value value : source) words.push_back(out.cast(Opcode::ZExt, value, stored));
   store_shared(out, table, source_layout, words);
-
-  BitMap to_source;
-  for (int other = 0; other < type.rank(); ++other) {
-    if (other == axis) continue;
-    to_source.map_run(type.axis_shift(other), source_type.axis_shift(other), type.axis_bits(other));
-  }
-  const Value first = out.first_index(layout.mapped(to_source));
-  Values gathered;
   for (uint32_t r = 0; r < indices.size(); ++r) {
-    // An index out of range gives some element, never a fault.
-    const Value position =
-        out.binary(Opcode::And, out.resize(indices[r], Scalar::I32), source_type.dim(axis) - 1);
-    const Value moved = out.binary(Opcode::Shl, position, source_type.axis_shift(axis));
-    const Value index = out.binary(Opcode::Add, out.binary(Opcode::Add, first, moved),
-                                   to_source.apply(layout.index_of(r)));
-    const Value word =
-        out.make(Opcode::LoadShared, stored, {address_of(out, table, index)}, {table.buffer, 0});
+    const Value address = address_of(out, table, index_at(r));
+    const Value word = out.make(Opcode::LoadShared, stored, {address}, {table.buffer, 0});
     gathered.push_back(out.cast(Opcode::Trunc, word, element));
   }
   return gathered;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from despina.gluon.builder import AUTO, builder
@@ -12,7 +13,7 @@ from despina.gluon.operations import fp4_to_fp
 from despina.gluon.shared import require_shared
 from despina.language import dtypes
 from despina.language.core import operation, tensor
-from despina.language.dtypes import bfloat16, float16, float32, int8, uint8, uint32
+from despina.language.dtypes import bfloat16, float16, float32, int8, uint8, uint16, uint32
 from despina.language.shapes import checked_axis
 
 _FP8 = {"e4m3": dtypes.float8e4nv, "e5m2": dtypes.float8e5}
@@ -33,22 +34,44 @@ def _require_halves(name: str, elem_type: Any) -> None:
         raise ValueError(f"{name} is for fp16 and bf16, not {elem_type}")
 
 
-def _factors(name: str, scale: Any, like: tensor, axis: int, inverts: bool = False) -> tensor:
-    """The power of two for each element of `like`, or its inverse, in fp32."""
+def _exponents(name: str, scale: Any, like: tensor, axis: int) -> tensor:
+    """The scale of each element of `like`, as a uint32."""
     _require_bytes(name, "e8m0 scales", scale)
     build, shape = builder(), like.shape
     groups = scale.shape[axis] if len(scale.shape) == len(shape) else 0
     if scale.shape != _with_extent(shape, axis, groups) or not 0 < groups <= shape[axis]:
         raise ValueError(f"{name} cannot spread {scale!r} along axis {axis} of {list(shape)}")
-    code = scale.to(uint8, bitcast=True).to(uint32)
-    exponent = 254 - code if inverts else code
-    # The least power, 2**-127, is subnormal.
-    bits = build.where(exponent == 0, 1 << 22, exponent << 23)
-    powers = build.where(code == 255, float("nan"), bits.to(float32, bitcast=True))
-    lines = build.native.reshape(powers, _with_extent(shape, axis, groups, 1))
+    lines = build.native.reshape(scale.to(uint8, bitcast=True), _with_extent(shape, axis, groups, 1))
     in_groups = _with_extent(shape, axis, groups, shape[axis] // groups)
     spread = build.native.reshape(build.native.broadcast_to(lines, in_groups), shape)
-    return build.pinned(spread, build.common_layout(like), converts=True)
+    return build.pinned(spread, build.common_layout(like), converts=True).to(uint32)
+
+
+def _powers(exponents: tensor, inverts: bool = False) -> tensor:
+    build, field = builder(), 254 - exponents if inverts else exponents
+    # The least power, 2**-127, is subnormal.
+    bits = build.where(field == 0, 1 << 22, field << 23)
+    return build.where(exponents == 255, float("nan"), bits.to(float32, bitcast=True))
+
+
+def _has_instruction(scale: Any, axis: int, pairs: Shape) -> bool:
+    """CDNA 4 converts a pair of e2m1 at once, if the two have one scale."""
+    is_shared = math.prod(getattr(scale, "shape", ())[axis : axis + 1]) <= pairs[axis]
+    return is_shared and builder().options.arch == "gfx950"
+
+
+def _converted(types: str, *words: tensor) -> tensor:
+    """The last word is the scale's exponent."""
+    names = ", ".join(f"${number}" for number in range(len(words) + 1))
+    code, constraints = f"v_cvt_scalef32_pk_{types} {names}", "=v" + ",v" * len(words)
+    operands = [*words[:-1], words[-1] << 23]
+    return builder().inline_asm(code, constraints, operands, [uint32], True, 1)[0]
+
+
+def _interleaved(even: tensor, odd: tensor, axis: int) -> tensor:
+    build, rank = builder(), len(even.shape)
+    beside = build.permute(build.join(even, odd), [*range(axis + 1), rank, *range(axis + 1, rank)])
+    return build.reshape(beside, _with_extent(even.shape, axis, 2 * even.shape[axis]))
 
 
 @operation
@@ -60,14 +83,18 @@ def scaled_upcast(src: tensor, scale: tensor, elem_type: Any, axis: int | None =
     if type(src) is tensor and src.dtype in _FP8.values():
         if axis is not None or getattr(scale, "shape", None) != src.shape:
             raise ValueError(f"{name} of 8-bit floats takes a scale for each, and no axis")
-        numbers, axis = src.to(float32), 0
-    else:
-        _require_bytes(name, "pairs of e2m1", src)
-        if axis is None:
-            raise ValueError(f"{name} of e2m1 needs the axis along which the pairs lie")
-        axis = checked_axis(axis, len(src.shape))
-        numbers = fp4_to_fp(src, float32, axis)
-    return (numbers * _factors(name, scale, numbers, axis)).to(elem_type)
+        return (src.to(float32) * _powers(_exponents(name, scale, src, 0))).to(elem_type)
+    _require_bytes(name, "pairs of e2m1", src)
+    if axis is None:
+        raise ValueError(f"{name} of e2m1 needs the axis along which the pairs lie")
+    axis = checked_axis(axis, len(src.shape))
+    if _has_instruction(scale, axis, src.shape):
+        types = "f16_fp4" if elem_type == float16 else "bf16_fp4"
+        word = _converted(types, src.to(uint32), _exponents(name, scale, src, axis))
+        halves = _interleaved(word.to(uint16), (word >> 16).to(uint16), axis)
+        return halves.to(elem_type, bitcast=True)
+    numbers = fp4_to_fp(src, float32, axis)
+    return (numbers * _powers(_exponents(name, scale, numbers, axis))).to(elem_type)
 
 
 @operation
@@ -126,12 +153,15 @@ def scaled_downcast(input: tensor, scale: tensor, format: str, axis: int = -1) -
     if format not in (*_FP8, "e2m1"):
         raise ValueError(f"a format is one of e4m3, e5m2, e2m1, not {format!r}")
     axis = checked_axis(axis, len(input.shape))
-    numbers = input.to(float32) * _factors(name, scale, input, axis, inverts=True)
+    numbers, exponents = input.to(float32), _exponents(name, scale, input, axis)
     if format in _FP8:
-        return numbers.to(_FP8[format])
+        return (numbers * _powers(exponents, inverts=True)).to(_FP8[format])
     if input.shape[axis] < 2:
         raise ValueError(f"{name} finds no pairs along axis {axis} of {input!r}")
-    even, odd = _pairs_of(_encoded_e2m1(numbers), axis)
+    if _has_instruction(scale, axis, _with_extent(input.shape, axis, input.shape[axis] // 2)):
+        even, odd = _pairs_of(numbers.to(uint32, bitcast=True), axis)
+        return _converted("fp4_f32", even, odd, _pairs_of(exponents, axis)[0]).to(uint8)
+    even, odd = _pairs_of(_encoded_e2m1(numbers * _powers(exponents, inverts=True)), axis)
     return even | odd << 4
 
 
@@ -144,9 +174,6 @@ def load_shared_fp4_repacked(mem_desc: Any, layout: Any) -> tensor:
     depth, across = layout.axes
     if view.dtype not in (int8, uint8) or view.rank != layout.rank or view.shape[depth] < 2:
         raise ValueError(f"{view} holds no pairs of e2m1 for {layout}")
-    build = builder()
     even, odd = _pairs_of(view.load(AUTO).to(uint8, bitcast=True), depth)
-    lines = build.join(even & 15 | odd << 4, even >> 4 | odd & 0xF0)
-    beside = build.permute(lines, [*range(across + 1), view.rank, *range(across + 1, view.rank)])
-    repacked = build.reshape(beside, _with_extent(even.shape, across, 2 * even.shape[across]))
-    return build.pinned(repacked.to(view.dtype, bitcast=True), layout)
+    repacked = _interleaved(even & 15 | odd << 4, even >> 4 | odd & 0xF0, across)
+    return builder().pinned(repacked.to(view.dtype, bitcast=True), layout)
