@@ -88,11 +88,20 @@ def gathering(x, indices, out, SOURCE: gl.constexpr, LAYOUT: gl.constexpr, AXIS:
 @pytest.mark.parametrize("dtype", ["i1", "f8"])
 @pytest.mark.parametrize(
     ("runs", "other_runs", "axis", "shuffles"),
-    [([1, 1], [1, 1], 1, True), ([1, 2], [1, 1], 1, None), ([1, 1], [2, 1], 1, None), ([1, 1], [1, 1], 0, False)],
+    [
+        ([1, 1], [1, 1], 1, True),
+        ([1, 2], [1, 1], 1, None),
+        ([1, 1], [2, 1], 1, None),
+        ([1, 1], [1, 1], 0, False),
+    ],
 )
-def test_a_gather_within_warps_takes_no_shared_memory(device, dtype, runs, other_runs, axis, shuffles):
+def test_a_gather_within_warps_takes_no_shared_memory(
+    device, dtype, runs, other_runs, axis, shuffles
+):
     threads = [lanes() // 16, 16]
-    source, layout = (gl.BlockedLayout(each, threads, [2, 1], [1, 0]) for each in (runs, other_runs))
+    source, layout = (
+        gl.BlockedLayout(each, threads, [2, 1], [1, 0]) for each in (runs, other_runs)
+    )
     x, out = counting(16, 32, dtype=dtype), np.zeros((16, 32), dtype)
     indices = np.random.default_rng(0).integers(0, x.shape[axis], x.shape, "i4")
     kernel = gathering[(1,)](x, indices, out, source, layout, axis, num_warps=2)
@@ -176,7 +185,8 @@ def test_scales_and_padding_beside_triton(theirs):
         padded = cdna4.compute_efficient_padded_shared_layout(
             operand, shape, dtype, draw.random() < 0.5
         )
-        return bases_of(scales), padded and (padded.interval_padding_pairs, padded.offset_bases)
+        gaps = padded and [list(pair) for pair in padded.interval_padding_pairs]
+        return bases_of(scales), gaps, padded and padded.offset_bases
 
     for seed in range(300):
         assert answers(gl, random.Random(seed)) == answers(theirs, random.Random(seed)), seed

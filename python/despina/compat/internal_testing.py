@@ -96,11 +96,12 @@ def is_cpu() -> bool:
     return target is not None and target.backend == "cpu"
 
 
-_AMD_FAMILIES = {
+_AMD_FAMILIES: dict[str, str | tuple[str, ...]] = {
     "is_hip": "gfx",
     "is_hip_cdna": "gfx9",
     "is_hip_cdna2": "gfx90a",
     "is_hip_cdna3": "gfx942",
+    "is_hip_cdna3_or_newer": ("gfx942", "gfx950"),
     "is_hip_cdna4": "gfx950",
     "is_hip_rdna": "gfx1",
     "is_hip_rdna3": "gfx11",

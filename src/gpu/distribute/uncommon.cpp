@@ -6,7 +6,7 @@
 
 #include "gpu/canonicalise/packs.h"
 #include "gpu/distribute/shared_access.h"
-#include "gpu/layout/gathers.h"
+#include "gpu/layout/warp_gathers.h"
 
 namespace despina::gpu {
 

@@ -2,8 +2,8 @@
 #include <utility>
 
 #include "gpu/layout/exchange.h"
-#include "gpu/layout/gathers.h"
 #include "gpu/layout/layout.h"
+#include "gpu/layout/warp_gathers.h"
 #include "gpu/roles.h"
 
 namespace despina::gpu {
@@ -47,7 +47,8 @@ class ScratchAdder {
       case Opcode::Reduce: return to_reduce(op);
       case Opcode::Scan: return to_scan(op);
       case Opcode::Extract: return to_extract(op);
-      case Opcode::Gather: return gathers_by_shuffles(function_, op) ? Types{} : to_hold(op.operands[0]);
+      case Opcode::Gather:
+        return gathers_by_shuffles(function_, op) ? Types{} : to_hold(op.operands[0]);
       case Opcode::Histogram: return to_hold(op.result());
       case Opcode::Clock: return to_share(op.result());
       case Opcode::Load: return has_effects(op) ? to_share(op.result()) : Types{};

@@ -41,7 +41,9 @@ def _exponents(name: str, scale: Any, like: tensor, axis: int) -> tensor:
     groups = scale.shape[axis] if len(scale.shape) == len(shape) else 0
     if scale.shape != _with_extent(shape, axis, groups) or not 0 < groups <= shape[axis]:
         raise ValueError(f"{name} cannot spread {scale!r} along axis {axis} of {list(shape)}")
-    lines = build.native.reshape(scale.to(uint8, bitcast=True), _with_extent(shape, axis, groups, 1))
+    lines = build.native.reshape(
+        scale.to(uint8, bitcast=True), _with_extent(shape, axis, groups, 1)
+    )
     in_groups = _with_extent(shape, axis, groups, shape[axis] // groups)
     spread = build.native.reshape(build.native.broadcast_to(lines, in_groups), shape)
     return build.pinned(spread, build.common_layout(like), converts=True).to(uint32)
