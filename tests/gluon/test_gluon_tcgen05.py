@@ -153,6 +153,37 @@ def test_scaled_products_are_exact(device, formats, scale, by_copy):
 
 
 @gluon.jit
+def start_a_copy(source, matrix):
+    bw.tcgen05_copy(source, matrix)
+
+
+@gluon.jit
+def idle():
+    pass
+
+
+@gluon.jit
+def copy_in_vain(x, leaves, how: gl.constexpr):
+    matrix = bw.allocate_tensor_memory(x.dtype, x.block_shape, TensorMemoryLayout((128, 32), 1))
+    source = fetched(x, [0, 0])
+    if how == "by a worker":
+        gl.warp_specialize([(idle, ()), (start_a_copy, (source, matrix))], [1])
+    else:
+        start_a_copy(source, matrix)
+        if leaves > 0:
+            return
+        done = new_mbarrier()
+        bw.tcgen05_commit(done, pred=how == "awaited")
+        mbarrier.wait(done, 0, pred=how == "awaited")
+
+
+@pytest.mark.parametrize(("how", "leaves"), [("by a worker", 0), ("stray", 0), ("awaited", 2)])
+def test_a_copy_that_nothing_needs_ends_before_its_columns_are_freed(device, how, leaves):
+    ptx = copy_in_vain[(2,)](described(numbers(128, 32), [128, 32]), leaves, how).asm["ptx"]
+    assert ptx.index("tcgen05.cp") < ptx.rindex("tcgen05.commit") < ptx.rindex("mbarrier.inval")
+
+
+@gluon.jit
 def through_a_copy(out, x, block: gl.constexpr):
     matrix = bw.allocate_tensor_memory(x.dtype, x.block_shape, TensorMemoryLayout(block, 1))
     done = new_mbarrier()

@@ -9,6 +9,7 @@
 #include "gpu/layout/layout.h"
 #include "gpu/queries.h"
 #include "gpu/tensor_memory.h"
+#include "ir/authored.h"
 
 namespace despina::gpu {
 
@@ -29,10 +30,24 @@ bool reaches_tensor_memory(const Function& function, const Op& op) {
          std::ranges::any_of(op.regions, holds_any);
 }
 
-/// All of an author's shared memory is words.
-Type slot_type(const Function& function) {
+/// An author may start a copy or a product that nothing needs, as in a loop's last turn. It must not
+/// write to columns that another program has been given, so its role waits for it.
+std::vector<const Region*> roles_to_drain(const Function& function) {
+  std::vector<const Region*> roles = {&function.body};
+  walk(function.body, [&](const Op& op) {
+    if (op.code != Opcode::Fork) return;
+    for (const Region& role : op.regions) roles.push_back(&role);
+  });
+  std::erase_if(roles,
+                [&](const Region* role) { return !may_leave_tcgen05_running(function, *role); });
+  return roles;
+}
+
+/// All of an author's shared memory is words. After the address, each drain has an mbarrier.
+Type slot_type(const Function& function, size_t drains) {
   const bool is_authored = contains(function.body, Opcode::Keep);
-  return is_authored ? Type::counted(Kind::Words, 1) : Type(Scalar::I32, {4}).shared(1, 0);
+  return is_authored ? Type::counted(Kind::Words, 1 + static_cast<int>(drains))
+                     : Type(Scalar::I32, {4}).shared(1, 0);
 }
 
 void add_barrier(std::vector<Op>& ops, Location location) {
@@ -44,7 +59,8 @@ void add_barrier(std::vector<Op>& ops, Location location) {
 class Reserver {
  public:
   Reserver(Function& function, int columns)
-      : function_(function), columns_(columns), slot_(function.new_value(slot_type(function))) {
+      : function_(function), columns_(columns), drained_(roles_to_drain(function)),
+ slot_(function.new_value(slot_type(function, drained_.size()))) {
     find_sharers();
   }
 
@@ -83,7 +99,23 @@ class Reserver {
             {Opcode::TmemReserve, location, {slot_}, {}, {columns_}}};
   }
 
+  void add_drain(const Region& role, std::vector<Op>& ops, Location location) const {
+    const auto found = std::ranges::find(drained_, &role);
+    if (found == drained_.end()) return;
+    const auto constant = [&](Scalar scalar, int64_t number) {
+      ops.push_back({Opcode::Constant, location, {}, {function_.new_value(scalar)}, {number}});
+      return ops.back().result();
+    };
+    const Values operands = {slot_, constant(Scalar::I32, kWordsBytes * (found - drained_.begin() + 1)),
+                             constant(Scalar::I1, 1), constant(Scalar::I32, 0)};
+    using enum SignalKind;
+    for (const SignalKind kind : {Init, Commit, Wait, Invalidate}) {
+      ops.push_back({Opcode::Signal, location, operands, {}, {static_cast<int>(kind), kind == Init}});
+    }
+  }
+
   void add_free(std::vector<Op>& ops, Location location) const {
+    add_drain(function_.body, ops, location);
     add_barrier(ops, location);
     ops.push_back({Opcode::TmemFree, location, {slot_}, {}, {columns_}});
   }
@@ -124,7 +156,10 @@ class Reserver {
       if (op.code == Opcode::Fork && contains(region, Opcode::TmemWindow)) {
         inner.push_back({Opcode::TmemOpen, op.location, {slot_}});
       }
-      for (Op& each : region.ops) add_while_held(std::move(each), inner);
+      for (Op& each : region.ops) {
+        if (each.code == Opcode::Yield) add_drain(region, inner, op.location);
+        add_while_held(std::move(each), inner);
+      }
       region.ops = std::move(inner);
     }
     ops.push_back(std::move(op));
@@ -132,6 +167,7 @@ class Reserver {
 
   Function& function_;
   const int columns_;
+  const std::vector<const Region*> drained_;
   const Value slot_;
   std::set<Value> sharers_;
 };

@@ -9,6 +9,7 @@
 #include "gpu/queries.h"
 #include "gpu/roles.h"
 #include "gpu/schedule/schedule.h"
+#include "gpu/tensor_memory.h"
 #include "ir/authored.h"
 
 namespace despina::gpu {
@@ -31,7 +32,9 @@ class CommitKeeper {
   void visit(Region& region) {
     std::vector<Op> ops;
     for (Op& op : region.ops) {
-      for (Region& inner : op.regions) visit_optional(inner);
+      if (op.code != Opcode::Fork) {
+        for (Region& inner : op.regions) visit_optional(inner);
+      }
       if (op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy) note_start(op);
       const std::set<Value> kept = op.code == Opcode::Signal ? follow(op) : std::set<Value>{};
       const Location location = op.location;
@@ -40,6 +43,9 @@ class CommitKeeper {
     }
     region.ops = std::move(ops);
   }
+
+  bool has_started_any() const { return started_ != 0; }
+  bool has_any_running() const { return !running_.empty(); }
 
  private:
   /// One operation that may not have ended.
@@ -93,6 +99,12 @@ class CommitKeeper {
 };
 
 }  // namespace
+
+bool may_leave_tcgen05_running(const Function& function, Region role) {
+  CommitKeeper keeper(function);
+  keeper.visit(role);
+  return keeper.has_any_running() || (keeper.has_started_any() && contains(role, Opcode::Exit));
+}
 
 void keep_until_commits(Function& function, const Context& /*context*/) {
   if (!contains(function.body, Opcode::TmemAlloc)) return;
