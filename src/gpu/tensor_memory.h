@@ -54,7 +54,4 @@ Layout tmem_layout(const ir::Function& function, const ir::Op& access);
 /// The columns that a function of Scheduled IR or Thread IR takes.
 int reserved_columns(const ir::Function& function);
 
-/// Whether a role may end with a TmemMultiply or a TmemCopy of its own that it has not waited for.
-bool may_leave_tcgen05_running(const ir::Function& function, ir::Region role);
-
 }  // namespace despina::gpu

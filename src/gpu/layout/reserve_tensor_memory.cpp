@@ -8,6 +8,7 @@
 #include "despina/error.h"
 #include "gpu/layout/layout.h"
 #include "gpu/queries.h"
+#include "gpu/schedule/schedule.h"
 #include "gpu/tensor_memory.h"
 #include "ir/authored.h"
 
@@ -30,8 +31,8 @@ bool reaches_tensor_memory(const Function& function, const Op& op) {
          std::ranges::any_of(op.regions, holds_any);
 }
 
-/// An author may start a copy or a product that nothing needs, as in a loop's last turn. It must not
-/// write to columns that another program has been given, so its role waits for it.
+/// An author may start a copy or a product that nothing needs, as in a loop's last turn. It must
+/// not write to columns that another program has been given, so its role waits for it.
 std::vector<const Region*> roles_to_drain(const Function& function) {
   std::vector<const Region*> roles = {&function.body};
   walk(function.body, [&](const Op& op) {
@@ -59,8 +60,10 @@ void add_barrier(std::vector<Op>& ops, Location location) {
 class Reserver {
  public:
   Reserver(Function& function, int columns)
-      : function_(function), columns_(columns), drained_(roles_to_drain(function)),
- slot_(function.new_value(slot_type(function, drained_.size()))) {
+      : function_(function),
+        columns_(columns),
+        drained_(roles_to_drain(function)),
+        slot_(function.new_value(slot_type(function, drained_.size()))) {
     find_sharers();
   }
 
@@ -106,11 +109,13 @@ class Reserver {
       ops.push_back({Opcode::Constant, location, {}, {function_.new_value(scalar)}, {number}});
       return ops.back().result();
     };
-    const Values operands = {slot_, constant(Scalar::I32, kWordsBytes * (found - drained_.begin() + 1)),
+    const Values operands = {slot_,
+                             constant(Scalar::I32, kWordsBytes * (found - drained_.begin() + 1)),
                              constant(Scalar::I1, 1), constant(Scalar::I32, 0)};
     using enum SignalKind;
     for (const SignalKind kind : {Init, Commit, Wait, Invalidate}) {
-      ops.push_back({Opcode::Signal, location, operands, {}, {static_cast<int>(kind), kind == Init}});
+      ops.push_back(
+          {Opcode::Signal, location, operands, {}, {static_cast<int>(kind), kind == Init}});
     }
   }
 

@@ -9,7 +9,6 @@
 #include "gpu/queries.h"
 #include "gpu/roles.h"
 #include "gpu/schedule/schedule.h"
-#include "gpu/tensor_memory.h"
 #include "ir/authored.h"
 
 namespace despina::gpu {

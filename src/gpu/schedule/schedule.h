@@ -46,5 +46,7 @@ void keep_until_waits(ir::Function& function, const Context& context);
 
 /// The same for the words and columns that tcgen05 uses, whose waits are on mbarriers.
 void keep_until_commits(ir::Function& function, const Context& context);
+/// Whether a role may end with a TmemMultiply or a TmemCopy of its own that it has not waited for.
+bool may_leave_tcgen05_running(const ir::Function& function, ir::Region role);
 
 }  // namespace despina::gpu
