@@ -77,6 +77,24 @@ def test_a_kernel_may_describe_what_it_gathers(device):
 
 
 @gluon.jit
+def gather_in_vain(source, count):
+    blocks = gl.allocate_shared_memory(source.dtype, [2, 16, 32], source.layout)
+    landed = mbarrier.allocate_mbarrier(batch=2)
+    for i in gl.static_range(2):
+        mbarrier.init(landed.index(i), 1)
+    for i in range(2):
+        rows, is_needed = gl.arange(0, 16, BY_WARPS), i < count
+        mbarrier.expect(landed.index(i), 16 * source.block_type.nbytes)
+        tma.async_gather(source, rows, 0, landed.index(i), blocks.index(i), is_needed)
+
+
+@pytest.mark.parametrize("count", [0, 1, 2])
+def test_a_gather_that_nothing_needs_ends_before_its_program(device, count):
+    """The simulator and the executor report one that does not, and a wait that cannot end."""
+    assert "_wait.parity" in gather_in_vain[(2,)](described(counting(16, 32), [1, 32]), count).asm["ptx"]
+
+
+@gluon.jit
 def scatter_and_store(rows, blocks, x):
     tiles = gl.allocate_shared_memory(gl.int32, [2, 16, 32], rows.layout)
     for step in range(0, 4, 2):

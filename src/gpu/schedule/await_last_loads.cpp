@@ -6,6 +6,7 @@
 // mbarrier, the parity of the last phase that it began.
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <set>
 
@@ -43,6 +44,11 @@ class MbarrierSurvey {
   Region* role() const { return is_plain_ && may_outlive_ ? role_ : nullptr; }
   const std::set<int64_t>& offsets() const { return offsets_; }
 
+  /// A phase whose loads are skipped could never end, so it need not begin.
+  void skip_phases_with_their_loads() const {
+    for (const auto& [expect, condition] : conditions_) expect->operands[2] = condition;
+  }
+
  private:
   std::optional<int64_t> constant(Value value) const {
     const Op* op = definitions_[value.id];
@@ -78,9 +84,22 @@ class MbarrierSurvey {
            init.attribute(1) == 1 && offsets_.insert(*offset).second;
   }
 
-  void follow_phase(const Op& expect, std::span<const Op> later) {
+  /// The Expect's own; but if it has none, that of its first load, where that is known by then.
+  Value condition_of(const Op& expect, std::span<const Op> later) const {
+    const auto load = std::ranges::find_if(later, [&](const Op& op) {
+      return op.code == Opcode::BoxLoad && op.operands[3] == words_ &&
+             op.operands[4] == expect.operands[1];
+    });
+    if (constant(expect.operands[2]) != 1 || load == later.end()) return expect.operands[2];
+    const Value own = load->operands[1];
+    const auto defines = [&](const Op& op) { return std::ranges::count(op.results, own) != 0; };
+    const bool is_known = function_.type(own) == Scalar::I1 && std::none_of(later.begin(), load, defines);
+    return is_known ? own : expect.operands[2];
+  }
+
+  void follow_phase(Op& expect, std::span<const Op> later) {
     const Value offset = expect.operands[1];
-    const Value condition = expect.operands[2];
+    const Value condition = conditions_[&expect] = condition_of(expect, later);
     int64_t bytes = expect.attribute(1);
     bool is_awaited = false;
     for (const Op& op : later) {
@@ -108,6 +127,7 @@ class MbarrierSurvey {
   Region* role_ = nullptr;
   std::set<int64_t> offsets_;
   std::set<const Op*> expected_loads_;
+  std::map<Op*, Value> conditions_;
   bool is_plain_ = true;
   bool may_outlive_ = false;
 };
@@ -220,7 +240,9 @@ void await_last_loads(Function& function, const Context& /*context*/) {
   for (const Value words : awaited) {
     const Definitions known = definitions(function);
     const MbarrierSurvey survey(function, known, words);
-    if (Region* role = survey.role()) PhaseTracker(function, words, survey.offsets()).run(*role);
+    if (survey.role() == nullptr) continue;
+    survey.skip_phases_with_their_loads();
+    PhaseTracker(function, words, survey.offsets()).run(*survey.role());
   }
 }
 
