@@ -142,6 +142,7 @@ struct Launch {
   GlobalMemory global;
   std::vector<ir::TensorMap::Geometry> maps;
   bool has_group_mma = false;
+  bool poisons = false;
   int64_t programs_taken = 0;
 
   /// The next program that has not started, and now counts as started.
