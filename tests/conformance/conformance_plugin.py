@@ -19,6 +19,13 @@ import torch
 SETTINGS = json.loads(os.environ["DESPINA_CONFORMANCE"])
 ON_GPU = SETTINGS["device"] == "cuda"
 
+_OF_FIXED_SIZE = {
+    "01-att": ("test_op_consan",),
+    "05-moe": ("test_op", "test_op_consan", "test_op_fpsan"),
+    "06-ove": ("test_mma_scaled_overlap_accumulator",),
+}
+"""By the start of a file's name. blackwell_kernels.py has smaller cases of these examples."""
+
 _session = contextlib.ExitStack()
 
 
@@ -46,13 +53,21 @@ def pytest_configure(config: Any) -> None:
         return
     from despina.runtime import use_device
 
-    _session.enter_context(use_device(SETTINGS["device"]))
+    _session.enter_context(use_device("cuda" if SETTINGS["executor"] else SETTINGS["device"]))
     _session.enter_context(_CudaMeansHost())
-    capability = (8, 0) if SETTINGS["device"] == "sm_80" else (9, 0)
+    is_simulated = SETTINGS["device"].startswith("sm_")
+    capability = divmod(int(SETTINGS["device"][3:]), 10) if is_simulated else (9, 0)
     patch = _session.enter_context(pytest.MonkeyPatch.context())
     patch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
     patch.setattr(torch.cuda, "get_device_name", lambda device=None: SETTINGS["device"])
-    properties = SimpleNamespace(multi_processor_count=4, major=capability[0], minor=0)
+    properties = SimpleNamespace(
+        multi_processor_count=4,
+        major=capability[0],
+        minor=capability[1],
+        shared_memory_per_block_optin=227 * 1024,
+        shared_memory_per_multiprocessor=228 * 1024,
+    )
+    patch.setattr(torch.cuda, "current_device", lambda: 0)
     patch.setattr(torch.cuda, "get_device_properties", lambda device=None: properties)
     patch.setattr(torch.cuda, "synchronize", lambda device=None: None)
     patch.setattr(torch.cuda, "_lazy_init", lambda: None)
@@ -62,11 +77,28 @@ def pytest_unconfigure(config: Any) -> None:
     _session.close()
 
 
+def _shrink(item: Any, largest: int) -> None:
+    """Its name keeps the sizes that it had."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    limits = dict.fromkeys(("M", "N", "K", "N_CTX", "xnumel", "ynumel"), largest)
+    if "N_CTX" in parameters:
+        limits |= {"Z": 1, "H": 2}
+    if "Ci" in parameters:
+        limits = {"N": 1, "H": 16, "W": 16}
+    for name, limit in limits.items():
+        if type(parameters.get(name)) is int:
+            parameters[name] = min(parameters[name], limit)
+    if item.name.partition("[")[0] in _OF_FIXED_SIZE.get(item.path.name[:6], ()):
+        item.add_marker(pytest.mark.skipif(True, reason="its sizes are no parameters"))
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items: list[Any]) -> None:
     wanted = {"::".join(test) for test in SETTINGS["tests"]}
     by_test = defaultdict(list)
     for item in items:
+        if SETTINGS["largest"]:
+            _shrink(item, SETTINGS["largest"])
         if SETTINGS["cases"] and any(mark.args[0] is True for mark in item.iter_markers("skipif")):
             continue
         by_test[item.nodeid.partition("[")[0]].append(item)

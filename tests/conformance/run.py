@@ -13,6 +13,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -31,8 +32,9 @@ SUITES = {
     # Gluon's test_frontend.py only reads Triton's IR.
     "gluon": ("gluon", "--ignore=gluon/test_frontend.py"),
     "gluon-tutorials": ("tutorials", "-o", "python_files=[0-9]*.py"),
+    "gluon-examples": ("examples", "-o", "python_files=[0-9]*.py blackwell_kernels.py"),
 }
-DEVICES = ("cuda", "cpu", "interpreter", "sm_80", "sm_90")
+DEVICES = ("cuda", "cpu", "interpreter", "sm_80", "sm_90", "sm_100", "sm_103", "sm_120")
 CACHES = ("DESPINA_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 COUNTED = ("passed", "text only")
 OUTCOMES = (*COUNTED, "skipped", "wrong value", "failed", "crashed", "timed out")
@@ -51,6 +53,9 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         "--record", action="store_true", help="run every test, and write the baseline"
     )
     parser.add_argument("--device", choices=DEVICES, default="cuda")
+    parser.add_argument("--executor", action="store_true", help="in the simulator's place")
+    parser.add_argument("--largest", type=int, default=0, help="cuts the sizes of cases to this")
+    parser.add_argument("--libraries", type=Path, help="the folder that holds sglang and vllm")
     parser.add_argument("--on-triton", action="store_true", help="test the installed Triton")
     parser.add_argument("--workers", type=int, default=0, help="0 runs in one process")
     parser.add_argument("--cases", type=int, default=0, help="at most this many of each test")
@@ -61,6 +66,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         arguments.baseline = Path(__file__).with_name("baseline.tsv")
     if arguments.record and arguments.baseline is None:
         parser.error(f"--record needs --baseline for the suite {arguments.suite}")
+    if arguments.executor and not arguments.device.startswith("sm_"):
+        parser.error("--executor needs a --device such as sm_100")
     if not (arguments.checkout / "python/test/unit").is_dir():
         parser.error(
             f"{arguments.checkout} is not a checkout of Triton: it has no python/test/unit"
@@ -87,6 +94,8 @@ def run_pytest(
         "suite": arguments.suite,
         "tests": tests,
         "device": arguments.device,
+        "executor": arguments.executor,
+        "largest": arguments.largest,
         "on_triton": arguments.on_triton,
         "cases": arguments.cases,
         "timeout": arguments.case_timeout,
@@ -94,10 +103,17 @@ def run_pytest(
     }
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     search_path = [Path(__file__).parent, *(Path(entry) for entry in inherited if entry)]
+    search_path.append(arguments.checkout / "python/triton_kernels")
     environment = os.environ | {
+        "DESPINA_CONFORMANCE_LIBRARIES": str(arguments.libraries.resolve())
+        if arguments.libraries
+        else "",
         "DESPINA_CONFORMANCE": json.dumps(settings),
         "PYTHONPATH": os.pathsep.join(str(entry.resolve()) for entry in search_path),
     }
+    if arguments.executor:
+        library = runpy.run_path(str(Path(__file__).parents[1] / "executor/library.py"))["library"]
+        environment |= {"DESPINA_LIBCUDA": str(library()), "DESPINA_EXECUTOR_GPU": arguments.device}
     command = [sys.executable, *([] if arguments.on_triton else ["-m", "despina", "run"])]
     command += ["-m", "pytest", "-p", "conformance_plugin"]
     command += ["-p", "no:cacheprovider", "--assert=plain", "--tb=no", "-qq", "-rN", "-W", "ignore"]
@@ -113,6 +129,9 @@ def run_pytest(
         folder = shutil.copytree(arguments.checkout / "python/test", Path(copy, "test"))
         if arguments.suite == "gluon-tutorials":
             shutil.copytree(arguments.checkout / "python/tutorials/gluon", folder / "tutorials")
+        if arguments.suite == "gluon-examples":
+            shutil.copytree(arguments.checkout / "python/examples/gluon", folder / "examples")
+            shutil.copy(Path(__file__).with_name("blackwell_kernels.py"), folder / "examples")
         return subprocess.run(command, cwd=folder, env=environment, check=False).returncode
 
 

@@ -91,7 +91,10 @@ def gather_in_vain(source, count):
 @pytest.mark.parametrize("count", [0, 1, 2])
 def test_a_gather_that_nothing_needs_ends_before_its_program(device, count):
     """The simulator and the executor report one that does not, and a wait that cannot end."""
-    assert "_wait.parity" in gather_in_vain[(2,)](described(counting(16, 32), [1, 32]), count).asm["ptx"]
+    assert (
+        "_wait.parity"
+        in gather_in_vain[(2,)](described(counting(16, 32), [1, 32]), count).asm["ptx"]
+    )
 
 
 @gluon.jit
@@ -121,6 +124,10 @@ def test_rows_that_hardware_cannot_copy_are_refused(device):
     if device != "cuda":
         with pytest.raises(KernelFault, match="negative coordinate"):
             move_rows[(1,)](x, x, rows - 1, rows, 0, 16, BY_WARPS)
+        for first, column, message in ((-1, 0, "no negative"), (0, 3, "multiple of 16 bytes")):
+            with pytest.raises(KernelFault, match=f"by TMA.*{message}"):
+                arguments = x, x, rows + first, rows, column, 16, BY_WARPS
+                move_rows[(1,)](*arguments, instrumentation_mode="iisan")
 
 
 @gluon.jit

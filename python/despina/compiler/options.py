@@ -161,10 +161,10 @@ def _architecture(target: GPUTarget, asked: str | None) -> str:
 
 
 def _refuse_what_cannot_be_honoured(given: Mapping[str, Any], options: KernelOptions) -> None:
-    if options.instrumentation_mode not in ("", "consan"):
+    if options.instrumentation_mode not in ("", "consan", "iisan"):
         raise NotImplementedError(
-            f"Despina has the instrumentation mode 'consan', but not {options.instrumentation_mode!r}; "
-            "DESPINA_CHECK=1 finds races and bad accesses"
+            "Despina has the instrumentation modes 'consan' and 'iisan', but not "
+            f"{options.instrumentation_mode!r}; DESPINA_CHECK=1 finds races and bad accesses"
         )
     if settings.hooks.add_stages_inspection_hook is not None:
         raise NotImplementedError(

@@ -120,9 +120,21 @@ class tensor_descriptor(Composite):
             build.add("box.describe", [as_predicate(pred), room, *fields], [number])
         return number
 
-    def corner_for(self, number: int, corner: Sequence[tensor]) -> Sequence[tensor]:
+    def _assert_legal(self, corner: Sequence[tensor], stores: bool) -> None:
+        """Hardware would stop at the instruction, and not say why."""
+        size = 64 if self.layout.fp4_padded else 16
+        is_aligned = corner[-1] % (size // self.dtype.itemsize) == 0
+        builder().assert_that(is_aligned, f"a copy by TMA starts at a multiple of {size} bytes")
+        for at in corner if stores else ():
+            builder().assert_that(at >= 0, "a store by TMA has no negative coordinate")
+
+    def corner_for(
+        self, number: int, corner: Sequence[tensor], stores: bool = False
+    ) -> Sequence[tensor]:
         """A map has at least one element along each axis, so a copy must miss that of an empty one.
         The launch refuses to build such a map."""
+        if builder().options.instrumentation_mode == "iisan":
+            self._assert_legal(corner, stores)
         corner = self.in_elements(corner)
         if not builder().is_described_map(number):
             return corner
@@ -323,7 +335,7 @@ def _store(name: str, kind: str, descriptor: tensor_descriptor, coord: Any, src:
     is_numeric = kind in ("min", "max") or (kind == "add" and descriptor.dtype.is_floating())
     number = descriptor.map_for(descriptor.numeric_format if is_numeric else _BITS)
     attributes = [number, atomic_kind(kind, descriptor.dtype)]
-    operands = [descriptor.base, True, view, *descriptor.corner_for(number, corner)]
+    operands = [descriptor.base, True, view, *descriptor.corner_for(number, corner, stores=True)]
     builder().add("box.store", operands, attributes)
 
 
@@ -379,7 +391,9 @@ def _rows_of(name: str, descriptor: Any, x_offsets: Any, y_offset: Any, smem: An
     return [_in_boxes(descriptor, view, shape, box), x_offsets, column.to(dtypes.int32)]
 
 
-def _corner_of_rows(descriptor: tensor_descriptor, number: int, rows: tensor, column: Any) -> Any:
+def _corner_of_rows(
+    descriptor: tensor_descriptor, number: int, rows: tensor, column: Any, stores: bool = False
+) -> Any:
     """Each warp copies the rows that it holds. Only the first has a map that the kernel built."""
     build = builder()
     layout = build.layout_of(rows)
@@ -389,7 +403,7 @@ def _corner_of_rows(descriptor: tensor_descriptor, number: int, rows: tensor, co
         layout = SliceLayout(
             0, BlockedLayout([1, per_thread], [build.lanes, 1], [1, build.warps], [1, 0])
         )
-    rows, column = descriptor.corner_for(number, [rows.to(dtypes.int32), column])
+    rows, column = descriptor.corner_for(number, [rows.to(dtypes.int32), column], stores)
     return build.pinned(rows, layout, converts=True), column
 
 
@@ -406,10 +420,12 @@ def async_gather(
 ) -> None:
     """As `async_load`, of the rows that `x_offsets` numbers, from column `y_offset` on."""
     builder().require_capability("tma.async_gather", 100)
-    view, *corner = _rows_of("tma.async_gather", tensor_desc, x_offsets, y_offset, result)
+    view, rows, column = _rows_of("tma.async_gather", tensor_desc, x_offsets, y_offset, result)
     number = tensor_desc.map_for(tensor_desc.loaded_format, tensor_desc.type.pads_with_nan, pred)
     operands = [tensor_desc.base, as_predicate(pred), view, *mbarrier.address_of(barrier)]
-    builder().add("box.load", [*operands, *_corner_of_rows(tensor_desc, number, *corner)], [number])
+    builder().add(
+        "box.load", [*operands, *_corner_of_rows(tensor_desc, number, rows, column)], [number]
+    )
 
 
 @operation
@@ -422,10 +438,15 @@ def async_scatter(
 ) -> None:
     """As `async_store`, to such rows. No offset may be negative."""
     builder().require_capability("tma.async_scatter", 100, 110)
-    view, *corner = _rows_of("tma.async_scatter", tensor_desc, x_offsets, y_offset, src)
+    view, rows, column = _rows_of("tma.async_scatter", tensor_desc, x_offsets, y_offset, src)
     tensor_desc.require_writable()
     number = tensor_desc.map_for(_BITS)
-    operands = [tensor_desc.base, True, view, *_corner_of_rows(tensor_desc, number, *corner)]
+    operands = [
+        tensor_desc.base,
+        True,
+        view,
+        *_corner_of_rows(tensor_desc, number, rows, column, stores=True),
+    ]
     builder().add("box.store", operands, [number, atomic_kind("store", tensor_desc.dtype)])
 
 
