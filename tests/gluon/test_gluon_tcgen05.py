@@ -70,6 +70,27 @@ def test_products_are_exact(device, shape, block, dtype, sums, how):
         assert (out == 2 * a @ b + c * (adds > 0)).all()
 
 
+@gluon.jit
+def load_too_soon(c, a, b):
+    sums = bw.allocate_tensor_memory(gl.float32, [128, 32], TensorMemoryLayout((128, 32), 1))
+    left, right = gl.allocate_shared_memory(a.dtype, a.block_shape, a.layout), fetched(b, [0, 0])
+    landed, done = new_mbarrier(), new_mbarrier()
+    for step in range(3):
+        mbarrier.expect(landed, a.block_type.nbytes)
+        bw.tma.async_load(a, [step * 128, 0], landed, left)
+        mbarrier.wait(landed, step & 1)
+        bw.tcgen05_mma(left, right, sums, use_acc=step > 0)
+    bw.tcgen05_commit(done)
+    mbarrier.wait(done, 0)
+    drain(c, sums)
+
+
+def test_a_load_waits_for_the_product_that_surely_reads_its_tile(device):
+    a, b, c = numbers(384, 32, dtype="f2"), numbers(32, 32, dtype="f2"), numbers(128, 32)
+    load_too_soon[(1,)](c, described(a, [128, 32]), described(b, [32, 32]))
+    assert (c == a.reshape(3, 128, 32).sum(0) @ b).all()
+
+
 def test_factors_of_two_types_are_refused(device):
     a, c = numbers(128, 32), numbers(128, 32, dtype="f2")
     with pytest.raises(CompilationError, match="cannot add products of bf16 and bf16 to fp16"):

@@ -105,18 +105,8 @@ class Reserver {
   void add_drain(const Region& role, std::vector<Op>& ops, Location location) const {
     const auto found = std::ranges::find(drained_, &role);
     if (found == drained_.end()) return;
-    const auto constant = [&](Scalar scalar, int64_t number) {
-      ops.push_back({Opcode::Constant, location, {}, {function_.new_value(scalar)}, {number}});
-      return ops.back().result();
-    };
-    const Values operands = {slot_,
-                             constant(Scalar::I32, kWordsBytes * (found - drained_.begin() + 1)),
-                             constant(Scalar::I1, 1), constant(Scalar::I32, 0)};
-    using enum SignalKind;
-    for (const SignalKind kind : {Init, Commit, Wait, Invalidate}) {
-      ops.push_back(
-          {Opcode::Signal, location, operands, {}, {static_cast<int>(kind), kind == Init}});
-    }
+    const int64_t offset = kWordsBytes * (found - drained_.begin() + 1);
+    add_tcgen05_wait(function_, ops, slot_, offset, location);
   }
 
   void add_free(std::vector<Op>& ops, Location location) const {

@@ -99,6 +99,20 @@ class CommitKeeper {
 
 }  // namespace
 
+void add_tcgen05_wait(Function& function, std::vector<Op>& ops, Value words, int64_t offset,
+                      Location location) {
+  const auto constant = [&](Scalar scalar, int64_t number) {
+    ops.push_back({Opcode::Constant, location, {}, {function.new_value(scalar)}, {number}});
+    return ops.back().result();
+  };
+  const Values operands = {words, constant(Scalar::I32, offset), constant(Scalar::I1, 1),
+                           constant(Scalar::I32, 0)};
+  using enum SignalKind;
+  for (const SignalKind kind : {Init, Commit, Wait, Invalidate}) {
+    ops.push_back({Opcode::Signal, location, operands, {}, {static_cast<int>(kind), kind == Init}});
+  }
+}
+
 bool may_leave_tcgen05_running(const Function& function, Region role) {
   CommitKeeper keeper(function);
   keeper.visit(role);
