@@ -41,6 +41,10 @@ class _CudaMeansHost(torch.overrides.TorchFunctionMode):
 
         if function is torch.Tensor.cuda:
             return args[0]
+        # A reference, which the host would sum in bf16.
+        if function is torch.ops.aten.convolution_backward:
+            gradients = function(*(each.float() for each in args), **kwargs)
+            return [each if each is None else each.to(args[0].dtype) for each in gradients]
         return function(*map(on_host, args), **{k: on_host(v) for k, v in (kwargs or {}).items()})
 
 
