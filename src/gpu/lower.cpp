@@ -149,6 +149,22 @@ bool can_run(const Function& scheduled, const Target& target, const Strategy& st
          !contains(scheduled.body, deadlocks);
 }
 
+/// An author may have left little room for changes of layout, which then go in shorter rounds.
+Function arrange(const Function& authored, const Context& context) {
+  constexpr int kLongestRound = 16384;
+  constexpr int kShortestRound = 512;
+  const size_t earlier_remarks = context.remarks != nullptr ? context.remarks->size() : 0;
+  for (int bytes = 0;; bytes = bytes == 0 ? kLongestRound : bytes / 2) {
+    if (context.remarks != nullptr) context.remarks->resize(earlier_remarks);
+    Function function = authored;
+    function.round_bytes = bytes;
+    run_all(kArranging, function, context);
+    const bool fits = shared_bytes(function) <= context.target.shared_limit;
+    if (fits || bytes == kShortestRound || !contains(function.body, Opcode::Convert))
+      return function;
+  }
+}
+
 Function schedule_best(const Function& prepared, const Context& context) {
   const size_t earlier_remarks = context.remarks != nullptr ? context.remarks->size() : 0;
   const auto scheduled_by = [&](const Strategy& strategy) {
@@ -271,8 +287,7 @@ Function schedule(Function tiles, const Target& target, const Options& options, 
   require_types(tiles, target);
   if (tiles.level() == Level::Scheduled) {
     require_target(tiles, target);
-    run_all(kArranging, tiles, context);
-    return tiles;
+    return arrange(tiles, context);
   }
   if (options.split_programs && options.persistent != true) {
     if (std::optional<Function> split = schedule_split(tiles, context)) return std::move(*split);

@@ -152,6 +152,7 @@ class Parser {
     function_.is_persistent = in_.accept("persistent");
     function_.is_split = in_.accept("split");
     if (in_.accept("occupancy")) function_.least_occupancy = in_.number_in<int>(in_.word());
+    if (in_.accept("rounds")) function_.round_bytes = in_.number_in<int>(in_.word());
     if (in_.accept("raster")) function_.raster_width = in_.number_in<int>(in_.word());
     in_.expect('(');
     if (in_.accept(')')) return;

@@ -139,6 +139,7 @@ class Printer {
     if (function_.is_persistent) text_ += " persistent";
     if (function_.is_split) text_ += " split";
     if (function_.least_occupancy != 1) field("occupancy", function_.least_occupancy);
+    if (function_.round_bytes != 0) field("rounds", function_.round_bytes);
     if (function_.raster_width != 0) field("raster", function_.raster_width);
     text_ += " (";
     const Values& arguments = function_.body.arguments;

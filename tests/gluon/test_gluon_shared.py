@@ -182,3 +182,17 @@ def misuse(n, CASE: gl.constexpr):
 def test_a_misused_view_is_refused(case, message):
     with pytest.raises(CompilationError, match=message):
         misuse[(1,)](2, case)
+
+
+@gluon.jit
+def convert_beside(x, spare: gl.constexpr):
+    taken = gl.allocate_shared_memory(gl.int32, [spare, 4, 64], PLAIN)
+    taken.index(0).store(gl.load(x + places(4, 64, ROWS)))
+    tile = gl.convert_layout(gl.load(x + places(128, 128, ROWS)), COLUMNS)
+    gl.store(x + places(128, 128, COLUMNS), tile + gl.sum(taken.index(0).load(ROWS)))
+
+
+def test_a_change_of_layout_makes_do_with_the_room_that_is_left(hopper):
+    x = counting(128, 128)
+    convert_beside[(1,)](x, 222)
+    assert (x == counting(128, 128) + 255 * 128).all()

@@ -112,6 +112,8 @@ struct Function {
   std::vector<Layout> layouts;
   /// So many programs must fit on a multiprocessor, because they may wait for each other.
   int least_occupancy = 1;
+  /// If not zero, a change of layout goes in rounds that take at most so many bytes, where it can.
+  int round_bytes = 0;
   /// If not zero, grids at least this long along axis 0 are yet to be rasterised in groups.
   int raster_width = 0;
 

@@ -133,12 +133,13 @@ Group lowest_bits(uint32_t mask, int most) {
 ExchangePlanner::ExchangePlanner(const Function& scheduled, const Target& target)
     : target_(target),
       block_(scheduled.block),
+      round_bytes_(scheduled.round_bytes),
       limit_(exchange_limit(scheduled, target)),
       indexes_(contains(scheduled.body, Opcode::Extract)) {}
 
 void ExchangePlanner::serve(Block role) {
   block_ = role;
-  limit_ = exchange_limit(Function{.block = role}, target_);
+  limit_ = exchange_limit(Function{.block = role, .round_bytes = round_bytes_}, target_);
 }
 
 std::optional<WarpExchange> ExchangePlanner::within_warps(const Layout& from,
@@ -170,6 +171,11 @@ SharedExchange ExchangePlanner::through_shared(const Layout& from, const Layout&
   const bool is_cramped = elements() * width >> spare_bits > limit_;
   const ScratchPlanner planner(target_, from, to, width, is_cramped);
   std::vector<int> separable = bits_of(from.registers & to.registers & ~planner.held_together());
+  if (round_bytes_ != 0) {
+    // Narrower accesses are the last resort.
+    const std::vector<int> held = bits_of(from.registers & to.registers & planner.held_together());
+    separable.insert(separable.begin(), held.begin(), held.end());
+  }
   for (; elements() * width > limit_ && !separable.empty(); separable.pop_back()) {
     round_bits |= mask_of(separable.back());
   }

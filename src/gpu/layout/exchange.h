@@ -41,6 +41,7 @@ class ExchangePlanner {
  private:
   const Target& target_;
   Block block_;
+  const int round_bytes_;
   int limit_;
   const bool indexes_;  ///< Then threads hold long runs along an axis; see indexed.h.
 };

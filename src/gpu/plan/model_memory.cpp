@@ -152,6 +152,7 @@ EpilogueRoom epilogue_room(const Function& function, const Target& target) {
 
 int exchange_limit(const Function& function, const Target& target) {
   const Tuning& tuning = target.tuning();
+  if (function.round_bytes != 0) return function.round_bytes;
   if (contains(function.body, is_tile_loop)) return tuning.epilogue_part_bytes;
   return std::min(function.block.threads() * tuning.exchange_bytes_per_thread,
                   shared_budget(function, target) / 2);
