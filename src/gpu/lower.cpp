@@ -8,6 +8,7 @@
 
 #include "gpu/buffers.h"
 #include "gpu/canonicalise/canonicalise.h"
+#include "gpu/canonicalise/fuse_products.h"
 #include "gpu/canonicalise/halvings.h"
 #include "gpu/distribute/distribute.h"
 #include "gpu/finalise/finalise.h"
@@ -58,6 +59,7 @@ constexpr Pass kPreparing[] = {
     {"prefetch_thick_loops", prefetch_thick_loops, Form::Dots},
     {"unroll_thin_loops", unroll_thin_loops, Form::Dots},
     {"accumulate_in_dots", accumulate_in_dots, Form::Dots},
+    {"fuse_lone_products", fuse_lone_products, Form::Dots},
     {"choose_instructions", choose_instructions, Form::Dots},
     {"stage_operands", stage_operands, Form::Mmas},
     {"mark_exact_loops", mark_exact_loops, Form::Mmas},
@@ -184,10 +186,12 @@ Context context_of(const Target& target, const Options& options, Remarks* remark
 
 // ---- Splitting programs ----
 
-/// All that bears on the bits of each product, in the order of the text.
-std::vector<Attributes> arithmetic_of(Function tiles, Context context) {
+/// All that bears on the bits of each product, in the order of the text. Nothing if the layouts
+/// will have a say too.
+std::optional<std::vector<Attributes>> arithmetic_of(Function tiles, Context context) {
   context.remarks = nullptr;
   run_all(kPreparing, tiles, context);
+  if (context.options.fp_fusion && has_unfused_products(tiles)) return std::nullopt;
   std::vector<Attributes> products;
   walk(tiles.body, [&](const Op& op) {
     if (!is_mma(op)) return;
@@ -203,7 +207,8 @@ void split_programs(Function& tiles, const Context& context) {
   if (!context.target.wgmma || !context.target.tma) return;
   const std::vector<Partition> halvings = halvings_of(tiles, context.tuning());
   if (halvings.empty()) return;
-  const std::vector<Attributes> usual = arithmetic_of(tiles, context);
+  const auto usual = arithmetic_of(tiles, context);
+  if (!usual) return;
   for (const Partition& halving : halvings) {
     Function half = tiles;
     split_among_programs(half, halving);

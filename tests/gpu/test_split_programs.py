@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_support import product, untouched, whole_numbers
+from gpu_support import is_hopper, product, untouched, whole_numbers
 
 import despina
 import despina.language as tl
@@ -107,3 +107,40 @@ def test_splitting_changes_no_bit(device, name, position):
         assert is_split(kernel) == split_programs
         results.append([arguments[output].tobytes() for output in problem.outputs])
     assert results[0] == results[1]
+
+
+@despina.jit
+def sloped(a, b, out, K, slope, ENDING: tl.constexpr):
+    index, depth = tl.arange(0, 128), tl.arange(0, 64)
+    rows = tl.program_id(0) * 128 + index
+    total = tl.zeros((128, 128), tl.float32)
+    for start in range(0, K, 64):
+        x = tl.load(a + rows[:, None] * K + start + depth[None, :])
+        total = tl.dot(x, tl.load(b + (start + depth)[:, None] * 128 + index[None, :]), total)
+    if ENDING == "distance":
+        # Some of a thread's elements are equal, and which ones follows from the tile's size.
+        total += (rows[:, None] - index[None, :]).to(tl.float32) * slope
+    if ENDING == "place":
+        # A tile loop can work this product out beforehand.
+        total += (index[:, None] * 1000 + index[None, :]).to(tl.float32) * slope
+    if ENDING == "shared":
+        # A half needs this product twice, and each copy has one use.
+        ramp = index.to(tl.float32) * slope
+        total *= (ramp + 0.3)[:, None] * (ramp + 1.7)[None, :]
+    tl.store(out + rows[:, None] * 128 + index[None, :], total)
+
+
+@pytest.mark.parametrize("ending", ["distance", "place", "shared"])
+def test_a_multiply_add_rounds_alike_on_any_grid(device, ending):
+    a, b, (whole, split) = whole_numbers(128, 64), whole_numbers(64, 128), untouched(2, 128, 128)
+    slope = np.float32(0.731)
+    sloped[(1,)](a, b, whole, 64, float(slope), ending, few_programs=False)
+    kernel = sloped[(1,)](a, b, split, 64, float(slope), ending, split_programs=True)
+    np.testing.assert_array_equal(whole, split)
+    if not is_hopper(kernel):
+        return
+    assert is_split(kernel) == (ending != "shared")
+    if ending != "shared":
+        rows, columns = np.indices((128, 128), np.float64)
+        factor = rows - columns if ending == "distance" else rows * 1000 + columns
+        np.testing.assert_array_equal(split, (product(a, b) + factor * slope).astype(np.float32))

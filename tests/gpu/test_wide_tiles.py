@@ -49,3 +49,17 @@ def test_no_part_sees_another_parts_stores(device, kind, n):
 def test_few_programs_keep_their_tiles_whole(device):
     x, y, out = (whole_numbers(WIDTH, dtype=np.float32) for _ in range(3))
     assert "save registers" not in update[(1,)](x, y, out, WIDTH, "plain", WIDTH).explain()
+
+
+@despina.jit
+def add_ramp(x, y, out, slope, WIDTH: tl.constexpr):
+    i = tl.arange(0, WIDTH)
+    tl.store(out + i, tl.load(x + i) + tl.load(y + i) + (i % 1024).to(tl.float32) * slope)
+
+
+@pytest.mark.parametrize("few_programs", [False, True])
+def test_a_multiply_add_rounds_once_on_any_grid(device, few_programs):
+    x, y, out = (whole_numbers(WIDTH, dtype=np.float32, seed=seed) for seed in range(3))
+    slope = float(np.float32(0.731))
+    add_ramp[(1,)](x, y, out, slope, WIDTH, few_programs=few_programs)
+    np.testing.assert_array_equal(out, (x + y + np.arange(WIDTH) % 1024 * slope).astype(np.float32))

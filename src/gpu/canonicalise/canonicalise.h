@@ -46,6 +46,9 @@ void drop_masked_choices(ir::Function& function, const Context& context);
 /// Makes sums of 16-bit floats take the factors of a product that has other uses too.
 void fuse_shared_products(ir::Function& function, const Context& context);
 
+/// Fuses a product with the one sum that takes it, where a launch has a choice of code.
+void fuse_lone_products(ir::Function& function, const Context& context);
+
 /// Takes the maximum of a dot's scaled result before scaling it.
 void sink_scales(ir::Function& function, const Context& context);
 

@@ -44,7 +44,7 @@ double loaded_share(const Function& function, const Partition& halving, const Tu
 }  // namespace
 
 std::vector<Partition> halvings_of(const Function& function, const Tuning& tuning) {
-  if (!analysis::may_be_split(function) || fuses_across_views(function)) return {};
+  if (!analysis::may_be_split(function)) return {};
   const std::vector<const Op*> stores = stores_of_one_shape(function);
   if (stores.empty() || !are_independent(function, stores)) return {};
   const Type stored = function.type(stores[0]->operands[0]);

@@ -78,6 +78,8 @@ class Tracer {
     }
     const Op* op = definitions_[value.id];
     if (op == nullptr) return;
+    // How many uses a product has decides which sum it is fused with.
+    if (op->code == Opcode::FMul) is_possible_ &= partition_.cuts[value].size() == 1;
     if (op->code == Opcode::Dot) {
       // Each product must be cut, and in only one way, or the parts would do more work than one.
       is_possible_ &= cut != kWhole && partition_.cuts[value].size() == 1;

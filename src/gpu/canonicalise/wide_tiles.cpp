@@ -6,6 +6,7 @@
 #include "analysis/effects.h"
 #include "analysis/memory_order.h"
 #include "gpu/canonicalise/canonicalise.h"
+#include "gpu/canonicalise/fuse_products.h"
 #include "gpu/canonicalise/partition.h"
 #include "gpu/queries.h"
 
@@ -74,26 +75,35 @@ int64_t parts_wanted(const Function& function, const Tuning& tuning, Type stored
   return parts;
 }
 
-}  // namespace
-
-void loop_over_wide_tiles(Function& function, const Context& context) {
+/// Nothing unless the function maps one row, which is too wide.
+std::optional<uint32_t> cut_wanted(const Function& function, const Tuning& tuning) {
   constexpr size_t kMostStores = 16;
-  // Few programs have registers to spare, and would only wait for each part in turn.
-  if (!context.tuning().adjusts_warps || context.options.few_programs || !is_plain_map(function))
-    return;
+  if (!tuning.adjusts_warps || !is_plain_map(function)) return std::nullopt;
   const std::vector<const Op*> stores = stores_of_one_shape(function);
-  if (stores.empty() || stores.size() > kMostStores) return;
+  if (stores.empty() || stores.size() > kMostStores) return std::nullopt;
   const Type stored = function.type(stores[0]->operands[0]);
   // Cutting one of several axes might shorten the runs of a transposed access.
   const int axis = last_long_axis(stored);
-  const int64_t parts = parts_wanted(function, context.tuning(), stored);
-  if (parts == 1 || stored.dim(axis) != stored.size()) return;
-  const std::optional<Partition> partition =
-      partition_of(function, cut_of_axis(stored, axis, parts));
+  const int64_t parts = parts_wanted(function, tuning, stored);
+  if (parts == 1 || stored.dim(axis) != stored.size()) return std::nullopt;
+  return cut_of_axis(stored, axis, parts);
+}
+
+}  // namespace
+
+void loop_over_wide_tiles(Function& function, const Context& context) {
+  const std::optional<uint32_t> cut = cut_wanted(function, context.tuning());
+  if (!cut) return;
+  // On any grid, so that all give the same bits.
+  if (context.options.fp_fusion) fuse_into_sums(function, [](const Op& /*sum*/) { return true; });
+  // Few programs have registers to spare, and would only wait for each part in turn.
+  if (context.options.few_programs) return;
+  const std::vector<const Op*> stores = stores_of_one_shape(function);
+  const std::optional<Partition> partition = partition_of(function, *cut);
   if (!partition || fuses_across_views(function) || !parts_lie_apart(function, *partition, stores))
     return;
-  context.remark(stores[0]->location,
-                 "tiles: worked on in " + std::to_string(parts) + " parts, to save registers");
+  const std::string parts = std::to_string(1 << std::popcount(*cut));
+  context.remark(stores[0]->location, "tiles: worked on in " + parts + " parts, to save registers");
   loop_over_parts(function, *partition);
 }
 
