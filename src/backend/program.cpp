@@ -31,12 +31,12 @@ void hash_region(support::Hasher& hasher, const ir::Function& function, const ir
   }
 }
 
-support::Digest digest_of(const ir::Function& function, const Options& options) {
+support::Digest digest_of(const ir::Function& function, const Options& options, bool is_checked) {
   support::Hasher hasher = support::cache::key_for_this_build("program");
   // Naming every field makes a new one a compile error here, rather than a stale kernel.
   const auto [warps, stages, registers, fusion, line_info, tensor_maps, persistent, wide,
               adjust_warps, few_programs, split_programs, near_loads] = options;
-  hasher.add(near_loads ? 1 : 0).add(split_programs ? 1 : 0);
+  hasher.add(near_loads ? 1 : 0).add(split_programs ? 1 : 0).add(is_checked ? 1 : 0);
   hasher.add(wide ? 1 : 0).add(adjust_warps ? 1 : 0).add(few_programs ? 1 : 0);
   hasher.add(tensor_maps ? 1 : 0).add(persistent == true ? 1 : 0).add(persistent == false ? 1 : 0);
   hasher.add(warps).add(stages).add(registers).add(fusion ? 1 : 0).add(line_info ? 1 : 0);
@@ -58,15 +58,14 @@ support::Digest digest_of(const ir::Function& function, const Options& options) 
 
 }  // namespace
 
-Program::Program(ir::Function tiles, const Options& options)
+Program::Program(ir::Function tiles, const Options& options, bool is_checked)
     : tiles_(std::move(tiles)), options_(options) {
   if (options.wide_offsets) {
     opt::widen_offsets(tiles_);
   } else {
-    // Only Despina's own launch, which passes tensor maps too, is sure to check them.
-    offset_bounds_ = analysis::OffsetBounds(tiles_, options.tensor_maps, options.near_loads);
+    offset_bounds_ = analysis::OffsetBounds(tiles_, is_checked, options.near_loads);
   }
-  digest_ = digest_of(tiles_, options);
+  digest_ = digest_of(tiles_, options, is_checked);
 }
 
 analysis::Effects Program::effects() const {

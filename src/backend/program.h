@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "analysis/effects.h"
 #include "despina/ir/function.h"
 #include "despina/options.h"
@@ -12,7 +14,11 @@ namespace despina::backend {
 /// share. It never changes, so any thread may ask for any stage.
 class Program {
  public:
-  Program(ir::Function tiles, const Options& options);
+  /// Despina's own launch passes tensor maps, and holds each grid and its integers to the bounds of
+  /// the offsets. Others do neither, but for an export, which only passes the maps.
+  Program(ir::Function tiles, const Options& options, bool is_checked);
+  Program(ir::Function tiles, const Options& options)
+      : Program(std::move(tiles), options, options.tensor_maps) {}
 
   const ir::Function& tiles() const { return tiles_; }
   const Options& options() const { return options_; }

@@ -79,6 +79,9 @@ void load_parameters(Kernel& kernel) {
 
 void write_signature(Code& module, const Kernel& kernel, const std::string& entry) {
   const ir::Function& function = kernel.function;
+  // An edited copy that overrides the kernel is launched as these say.
+  if (kernel.options.few_programs) module.add("// few programs: planned for a small grid\n");
+  if (function.is_split) module.add("// split: two blocks share each program\n");
   if (function.is_persistent) module.add("// persistent: the grid follows the parameters\n");
   module.add(".visible .entry #(", entry);
   for (size_t i = 0; i < function.body.arguments.size(); ++i) {

@@ -47,25 +47,27 @@ void warn_in_python(const KernelFault& fault) {
 /// Given `overlapping`, all other pointers are taken to lie apart.
 void construct_program(Program* self, ir::Function tiles, int num_warps, int num_stages,
                        int max_registers, bool fp_fusion, bool line_info, bool tensor_maps,
-                       std::optional<bool> persistent, bool wide_offsets, bool adjust_warps,
-                       bool few_programs, bool split_programs, bool near_loads,
+                       bool is_checked, std::optional<bool> persistent, bool wide_offsets,
+                       bool adjust_warps, bool few_programs, bool split_programs, bool near_loads,
                        const std::optional<std::vector<size_t>>& overlapping) {
   for (size_t i = 0; overlapping && i < tiles.parameters.size(); ++i) {
     tiles.parameters[i].is_apart = tiles.scalar(tiles.body.arguments[i]) == ir::Scalar::Ptr &&
                                    !std::ranges::binary_search(*overlapping, i);
   }
-  new (self) Program(std::move(tiles), {.num_warps = num_warps,
-                                        .num_stages = num_stages,
-                                        .max_registers = max_registers,
-                                        .fp_fusion = fp_fusion,
-                                        .line_info = line_info,
-                                        .tensor_maps = tensor_maps,
-                                        .persistent = persistent,
-                                        .wide_offsets = wide_offsets,
-                                        .adjust_warps = adjust_warps,
-                                        .few_programs = few_programs,
-                                        .split_programs = split_programs,
-                                        .near_loads = near_loads});
+  new (self) Program(std::move(tiles),
+                     {.num_warps = num_warps,
+                      .num_stages = num_stages,
+                      .max_registers = max_registers,
+                      .fp_fusion = fp_fusion,
+                      .line_info = line_info,
+                      .tensor_maps = tensor_maps,
+                      .persistent = persistent,
+                      .wide_offsets = wide_offsets,
+                      .adjust_warps = adjust_warps,
+                      .few_programs = few_programs,
+                      .split_programs = split_programs,
+                      .near_loads = near_loads},
+                     is_checked);
 }
 
 /// The lowering's remarks, and one for each buffer in shared memory.
@@ -97,8 +99,8 @@ nb::list remarks_on(const Program& program, std::string_view name, int ptx_limit
 void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", construct_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg().none())
+           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg().none())
       .def_prop_ro("digest", [](const Program& self) { return support::hex(self.digest()); })
       .def("effects", &Program::effects)
       .def("source",

@@ -1,5 +1,7 @@
 """Two blocks share a program's tile where the grid leaves half of the GPU idle."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from gpu_support import is_hopper, product, untouched, whole_numbers
@@ -8,6 +10,7 @@ import despina
 import despina.language as tl
 from benchmarks.cases import CASES
 from benchmarks.loading import load_kernel
+from despina.compiler import CompiledKernel
 
 pytestmark = pytest.mark.parametrize("device", ["sm_90", "cuda"], indirect=True)
 
@@ -144,3 +147,18 @@ def test_a_multiply_add_rounds_alike_on_any_grid(device, ending):
         rows, columns = np.indices((128, 128), np.float64)
         factor = rows - columns if ending == "distance" else rows * 1000 + columns
         np.testing.assert_array_equal(split, (product(a, b) + factor * slope).astype(np.float32))
+
+
+@pytest.mark.parametrize("split_programs", [False, True])
+def test_the_ptx_of_a_small_grid_overrides_its_kernel(device, split_programs, tmp_path):
+    kernel, *_ = run_layer("none", split_programs=split_programs)
+    path = tmp_path / "layer.ptx"
+    path.write_text(kernel.asm["ptx"])
+    options = replace(kernel.options, few_programs=None, split_programs=None, ir_override=str(path))
+    again = CompiledKernel(
+        kernel.src, kernel.target, options, kernel.engine, arguments_lie_apart=True
+    )
+    assert again.packed_metadata == kernel.packed_metadata
+    if device == "cuda":
+        _, total, _, (_, out) = run_layer("none", ir_override=str(path))
+        np.testing.assert_array_equal(out, total)

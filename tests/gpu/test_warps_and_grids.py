@@ -144,7 +144,8 @@ def test_the_grid_changes_no_bit(device, name):
         arguments = problem.on_host()
         launch = load_kernel(case.kernel, "despina")[problem.grid(config)]
         kernel = launch(**arguments, **config, few_programs=few_programs)
-        results.append((kernel.asm["ptx"], [arguments[it].tobytes() for it in problem.outputs]))
+        outputs = [arguments[it].tobytes() for it in problem.outputs]
+        results.append((kernel.asm["threads"], outputs))
     (usual_code, usual), (deeper_code, deeper) = results
     assert usual_code != deeper_code
     assert usual == deeper

@@ -54,6 +54,8 @@ class KernelOptions:
     """A file of PTX to run in the kernel's place."""
     tensor_maps: bool = True
     """Whether the kernel may take parameters that only Despina's launcher knows to pass."""
+    checked_offsets: bool = True
+    """Whether whatever passes those also bounds the offsets at each launch. An export does not."""
     untried_paths: str = "all"
     """Of the paths that need a self-test, it takes "all", "none", or those that have "passed"."""
     persistent: bool | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from despina._native import amd, cpu, nvidia, opencl, passes
@@ -38,10 +39,9 @@ class Stages(Mapping[str, Any]):
         self._order = STAGES[options.backend_name]
         self._made: dict[str, Any] = {}
         self.overlapping = overlapping
-        self.program = self._program_of(tiles)
+        self.program = self._program_of(tiles, options)
 
-    def _program_of(self, tiles: Any) -> Any:
-        options = self._options
+    def _program_of(self, tiles: Any, options: KernelOptions) -> Any:
         return native.Program(
             tiles,
             options.num_warps,
@@ -50,11 +50,12 @@ class Stages(Mapping[str, Any]):
             bool(options.enable_fp_fusion),
             bool(options.line_info),
             bool(options.tensor_maps),
+            bool(options.tensor_maps and options.checked_offsets),
             None if options.persistent is None else bool(options.persistent),
             bool(options.wide_offsets),
             bool(options.adjust_warps) and not options.launch_cooperative_grid,
             bool(options.few_programs),
-            bool(options.split_programs) and not options.ir_override,
+            bool(options.split_programs),
             options.backend_name == "hip",
             self.overlapping,
         )
@@ -66,7 +67,7 @@ class Stages(Mapping[str, Any]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.program = self._program_of(native.parse_ir(state["program"]))
+        self.program = self._program_of(native.parse_ir(state["program"]), self._options)
 
     @made_late
     def _ptx_limit(self) -> int:
@@ -92,15 +93,27 @@ class Stages(Mapping[str, Any]):
             return self._amd_code
         if "code" not in self._made:
             self.require_few_threads()
-            target = self._options.capability, self._ptx_limit, self._options.may_try_paths()
-            code = interruptibly(lambda: nvidia.code(self.program, *target))
+            path = self._options.ir_override
+            code = self._overriding_code(path) if path else self._nvidia_code(self.program)
             code.shared_bytes = max(code.shared_bytes, self._options.min_shared_mem or 0)
-            if self._options.ir_override:
-                code.ptx = _read_override(self._options.ir_override)
-                # Only an edited copy of Despina's own PTX takes the grid as parameters.
-                code.is_persistent &= "// persistent" in code.ptx
             self._made["code"] = code
         return self._made["code"]
+
+    def _nvidia_code(self, program: Any) -> Any:
+        target = self._options.capability, self._ptx_limit, self._options.may_try_paths()
+        return interruptibly(lambda: nvidia.code(program, *target))
+
+    def _overriding_code(self, path: str) -> Any:
+        """An edited copy of Despina's own PTX says in comments which variant it was, and it needs
+        that one's threads, shared memory, tensor maps and grid."""
+        ptx = _read_override(path)
+        options = replace(
+            self._options, few_programs="// few programs:" in ptx, split_programs="// split:" in ptx
+        )
+        code = self._nvidia_code(self._program_of(native.parse_ir(self.program.source()), options))
+        code.ptx = ptx
+        code.is_persistent &= "// persistent" in ptx
+        return code
 
     def remarks(self) -> Any:
         """(frames, text) for each, where a frame is (file, line) and the innermost comes first."""

@@ -63,7 +63,7 @@ class Variant:
         if self.source.fn.is_gluon() and target.backend != "cuda":
             raise ExportError(f"{self.source.name} is written in Gluon, which is for GPUs")
         fixed = {"arch": f"sm{target.arch}", "line_info": False, "tensor_maps": tensor_maps}
-        fixed |= {"untried_paths": "none", "split_programs": False}
+        fixed |= {"untried_paths": "none", "split_programs": False, "checked_offsets": False}
         engine = Engine.GPU if target.backend == "cuda" else Engine.CPU
         options = parse_options(self.options | fixed, target)
         return CompiledKernel(self.source, target, options, engine)
