@@ -11,6 +11,7 @@ from fuzz import (
     overlaps,
     products,
     quantised,
+    serving,
     signs,
     tiled_edges,
     tiled_waits,
@@ -89,13 +90,14 @@ FAMILIES: dict[str, Callable[[Writer], None]] = {
     "sizes": indexing.with_any_sizes,
     "indexing": indexing.with_subscripts,
     "quantised": quantised.write,
+    "serving": serving.write,
 }
 #: These run anywhere: no program waits, and every argument is an ordinary array of its own.
 PLAIN = ("mixture", "mixture", "mixture", "rows", "products", "mixture", "formulas", "mixture")
 #: Those that suit OpenCL, whose programs cannot wait and whose arrays are copied whole.
 COPYABLE = set(FAMILIES) - {"waits", "huge", "tiled-waits", "tiled-edges"}
 #: Seeds take these in turn.
-ALL = (*FAMILIES, "tiled-waits", "tiled-waits", "tiled-edges")
+ALL = (*FAMILIES, "tiled-waits", "tiled-edges")
 
 
 def family_of(seed: int, families: Sequence[str]) -> str:
