@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from despina.gluon import drawing
@@ -154,15 +154,15 @@ class NVMMASharedLayout(SharedLayout):
     def least_alignment(self) -> int:
         return max(128, 8 * self.swizzle_byte_width)
 
-    def box(self, shape: Sequence[int]) -> list[int]:
+    def box(self, shape: Sequence[int], least_rows: int = 8) -> list[int]:
         """What TMA copies at a time."""
         box = [min(extent, LONGEST_BOX) for extent in shape]
         if self.swizzle_byte_width:
             inner = 0 if self.transposed else len(shape) - 1
             box[inner] = 8 * self.swizzle_byte_width // self.element_bitwidth
-            if shape[inner] < box[inner] or math.prod(box) < 8 * box[inner]:
+            if shape[inner] < box[inner] or math.prod(box) < least_rows * box[inner]:
                 raise ValueError(
-                    f"{self} needs at least 8 rows of {box[inner]} elements, "
+                    f"{self} needs at least {least_rows} rows of {box[inner]} elements, "
                     f"which the shape {list(shape)} lacks; choose a narrower swizzle"
                 )
         return box
@@ -177,7 +177,7 @@ class NVMMASharedLayout(SharedLayout):
 
     def _bases(self, shape: Shape) -> Sequence[Sequence[int]]:
         if self.fp4_padded:
-            raise NotImplementedError("fp4_padded is Blackwell's, for which Despina has no Gluon")
+            return self._padded_bases(shape)
         axes = list(range(self.rank))
         box, tiling = self.box(shape), Tiling(self.rank)
         tiling.fill(tiling.registers, box, [0, *axes[:0:-1]] if self.transposed else axes[::-1])
@@ -191,6 +191,17 @@ class NVMMASharedLayout(SharedLayout):
         beyond: list[Basis] = []
         tiling.fill(beyond, shape, axes)
         return [coordinates(index, shape) for index in in_box] + beyond
+
+    def _padded_bases(self, shape: Shape) -> Sequence[Sequence[int]]:
+        """Each 8 bytes are followed by 8 unused ones."""
+        if self.element_bitwidth != 8 or not self.swizzle_byte_width:
+            raise ValueError(f"fp4_padded is for swizzled bytes, unlike {self}")
+        inner = 0 if self.transposed else self.rank - 1
+        wide = tuple(extent << (axis == inner) for axis, extent in enumerate(shape))
+        bases = [list(basis) for basis in replace(self, fp4_padded=False)._bases(wide)]
+        for basis in bases:
+            basis[inner] = basis[inner] // 16 * 8 + basis[inner] % 8
+        return bases
 
 
 def _require_own_shape(layout: Any, shape: Shape) -> None:

@@ -9,6 +9,7 @@
 #include "check/simulator/formats.h"
 #include "check/simulator/program.h"
 #include "check/simulator/tensor_maps.h"
+#include "ir/authored.h"
 
 namespace despina::check::simulator {
 namespace {
@@ -108,6 +109,13 @@ void report_to(Program& program, const Mbarrier& mbarrier, Event work) {
   program.timeline.finish(work, mbarrier.agent, mbarrier.phase + 1);
 }
 
+void bring(Mbarrier& mbarrier, const Access& copy, uint32_t bytes) {
+  mbarrier.last_load = copy;
+  mbarrier.bytes -= bytes;
+  mbarrier.brought += bytes;
+  end_phase_if_complete(mbarrier);
+}
+
 void initialise(Program& program, uint32_t address, int arrivals, const Access& access) {
   program.shared.reserve(address, access);
   program.mbarriers[address] = {.agent = program.timeline.add_agent(),
@@ -157,6 +165,8 @@ void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
       if (op.code == Opcode::Tcgen05Commit && warp.tmem.products != 0) {
         if (lane != warp.tmem.lane) throw KernelFault("a commit is for its own thread's products");
         mbarrier.gathering.add(warp.tmem.agent, warp.tmem.products);
+        warp.tmem.committed = warp.tmem.products;
+        mbarrier.last_commit = {&op, warp.tmem.last.event};
       }
       if (op.code == Opcode::MbarExpect) {
         mbarrier.bytes += static_cast<int64_t>(warp[op.operands[2]][lane]);
@@ -181,7 +191,8 @@ class Box {
         geometry_(geometry_for(program, warp, map)),
         start_(start) {
     ensure(map_.is_well_formed(), "hardware has no such tensor map");
-    const Values coordinates = Values(op.operands).last(map_.axes.size());
+    if (ir::copies_rows(program.function, op)) rows_ = ir::kRowsInCopy;
+    const Values coordinates = Values(op.operands).last(map_.axes.size() + rows_ - 1);
     for (size_t axis = 0; axis < coordinates.size(); ++axis) {
       corner_[axis] = static_cast<int32_t>(warp[coordinates[axis]][lane]);
       if (op.code == Opcode::TensorStore && corner_[axis] < 0)
@@ -196,9 +207,14 @@ class Box {
       throw KernelFault("misaligned access: the first coordinate of a tensor copy is " +
                         std::to_string(corner_[0]) + ", which is no whole number of 16 bytes");
     }
+    if (is_padded() && corner_[0] % ir::TensorMap::kPaddedRow != 0) {
+      throw KernelFault("misaligned access: a copy with fp4_padded starts at byte " +
+                        std::to_string(corner_[0] / 2) + " of a row, not at a multiple of 64");
+    }
   }
 
-  uint32_t bytes() const { return map_.box_bytes(); }
+  uint32_t bytes() const { return rows_ * map_.box_bytes(); }
+  uint32_t bytes_brought() const { return map_.bytes_brought(bytes()); }
   uint32_t shared(uint32_t offset) const { return swizzled(start_ + offset, map_.swizzle_bytes); }
 
   /// The part of the chunk at `offset` that is inside the tensor: a prefix, which may be empty.
@@ -208,23 +224,28 @@ class Box {
     int64_t rest = offset / map_.element_bytes;
     for (size_t axis = 0; axis < map_.axes.size(); ++axis) {
       const bool is_of_pixel = map_.is_im2col && axis != 0;
+      const size_t own = rows_ > 1 && axis != 0 ? axis + rest : axis;
       const auto index = static_cast<uint64_t>(
           is_of_pixel ? pixels_[offset / map_.element_bytes / map_.axes[0].box][axis]
-                      : corner_[axis] + rest % map_.axes[axis].box);
+                      : corner_[own] + rest % map_.axes[axis].box);
       if (index >= geometry_.extents[axis]) return {};
       if (axis == 0) size = (geometry_.extents[0] - index) * map_.element_bytes;
-      address += index * geometry_.strides[axis];
+      address += index * geometry_.strides[axis] / (is_padded() && axis == 0 ? 2 : 1);
       rest /= map_.axes[axis].box;
     }
-    size = std::min<uint64_t>(size, kChunk);
-    return {global_.reach(address, size, kChunk, kAnyOrigin), size};
+    const uint64_t whole = map_.bytes_brought(kChunk);
+    size = std::min(size, whole);
+    return {global_.reach(address, size, whole, kAnyOrigin), size};
   }
 
  private:
+  bool is_padded() const { return map_.format == ir::TensorMap::Format::PaddedFp4; }
+
   GlobalMemory& global_;
   const ir::TensorMap& map_;
   const ir::TensorMap::Geometry& geometry_;
   uint32_t start_;
+  uint32_t rows_ = 1;  ///< More for a gather or a scatter, whose corner has a coordinate for each.
   Coordinates corner_{};
   std::vector<Coordinates> pixels_;
 };
@@ -254,10 +275,19 @@ void run_tensor_load(Program& program, Warp& warp, const Op& op, int lane) {
     const Chunk chunk = as_loaded(program.function.tensor_maps[op.attribute(2)], place);
     program.shared.write_chunk_async(box.shared(offset), chunk.data(), access);
   }
-  mbarrier.last_load = access;
-  mbarrier.bytes -= box.bytes();
-  mbarrier.brought += box.bytes();
-  end_phase_if_complete(mbarrier);
+  bring(mbarrier, access, box.bytes_brought());
+}
+
+void run_cancel(Program& program, Warp& warp, const Op& op, int lane) {
+  Access access = program.access(warp, op, lane);
+  access.event = program.timeline.start();
+  Access on_mbarrier = access;
+  on_mbarrier.buffer = op.attribute<int32_t>(2);
+  Mbarrier& mbarrier = use_mbarrier(program, warp[op.operands[2]][lane], on_mbarrier);
+  report_to(program, mbarrier, access.event);
+  program.shared.write_chunk_async(shared_address(warp, op, lane), cancel_program(program).data(),
+                                   access);
+  bring(mbarrier, access, kChunk);
 }
 
 /// It changes nothing, but may reach no further than a load could.
@@ -328,6 +358,8 @@ void run_copy_op(Program& program, Warp& warp, const Op& op) {
       describe_map(program, warp, op, lane);
     } else if (op.code == Opcode::TensorStore) {
       run_tensor_store(program, warp, op, lane);
+    } else if (op.code == Opcode::CancelTry) {
+      run_cancel(program, warp, op, lane);
     } else {
       run_mbarrier_lane(program, warp, op, lane);
     }
