@@ -4,15 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from gpu_support import is_hopper, product, untouched, whole_numbers
+from gpu_support import product, untouched, whole_numbers
 
 import despina
 import despina.language as tl
 from benchmarks.cases import CASES
 from benchmarks.loading import load_kernel
+from despina import devices
 from despina.compiler import CompiledKernel
 
 pytestmark = pytest.mark.parametrize("device", ["sm_90", "cuda"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def on_hopper(device):
+    if devices.target_of(devices.HOST).arch != 90:
+        pytest.skip("only sm_90 splits programs")
 
 
 def is_split(kernel):
@@ -140,8 +147,6 @@ def test_a_multiply_add_rounds_alike_on_any_grid(device, ending):
     sloped[(1,)](a, b, whole, 64, float(slope), ending, few_programs=False)
     kernel = sloped[(1,)](a, b, split, 64, float(slope), ending, split_programs=True)
     np.testing.assert_array_equal(whole, split)
-    if not is_hopper(kernel):
-        return
     assert is_split(kernel) == (ending != "shared")
     if ending != "shared":
         rows, columns = np.indices((128, 128), np.float64)
