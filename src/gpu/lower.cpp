@@ -83,6 +83,7 @@ constexpr Pass kScheduling[] = {
 constexpr Pass kArranging[] = {
     {"cheapen_exponentials", cheapen_exponentials, Form::Any},
     {"await_last_loads", await_last_loads, Form::Waits},
+    {"await_readers", await_readers, Form::Waits},
     {"isolate_roles", isolate_roles, Form::Waits},
     {"keep_until_waits", keep_until_waits, Form::Waits},
     {"keep_until_commits", keep_until_commits, Form::Waits},

@@ -8,6 +8,7 @@ import os
 import random
 import threading
 from collections import defaultdict
+from types import SimpleNamespace
 from typing import Any
 
 import pytest
@@ -39,7 +40,7 @@ class _CudaMeansHost(torch.overrides.TorchFunctionMode):
 def pytest_configure(config: Any) -> None:
     text_checks.install()
     if not SETTINGS["on_triton"]:
-        stand_ins.install()
+        stand_ins.install(SETTINGS["suite"])
     torch.set_num_threads(1)
     if ON_GPU:
         return
@@ -51,6 +52,8 @@ def pytest_configure(config: Any) -> None:
     patch = _session.enter_context(pytest.MonkeyPatch.context())
     patch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
     patch.setattr(torch.cuda, "get_device_name", lambda device=None: SETTINGS["device"])
+    properties = SimpleNamespace(multi_processor_count=4, major=capability[0], minor=0)
+    patch.setattr(torch.cuda, "get_device_properties", lambda device=None: properties)
     patch.setattr(torch.cuda, "synchronize", lambda device=None: None)
     patch.setattr(torch.cuda, "_lazy_init", lambda: None)
 
@@ -64,13 +67,17 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
     wanted = {"::".join(test) for test in SETTINGS["tests"]}
     by_test = defaultdict(list)
     for item in items:
+        if SETTINGS["cases"] and any(mark.args[0] is True for mark in item.iter_markers("skipif")):
+            continue
         by_test[item.nodeid.partition("[")[0]].append(item)
     # Seeded, so that all workers agree. Shuffling spreads the slow tests over them.
     items.clear()
     for test in sorted(by_test.keys() & (wanted or by_test.keys())):
         cases = by_test[test]
         count = min(SETTINGS["cases"] or len(cases), len(cases))
-        items += random.Random(test).sample(cases, count)
+        for item in random.Random(test).sample(cases, count):
+            item.user_properties.append(("weight", len(cases) / count))
+            items.append(item)
     random.Random(0).shuffle(items)
 
 
@@ -82,15 +89,16 @@ def _gpu_is_lost() -> bool:
     return False
 
 
-def _give_up(case: str) -> None:
-    _append(case, "timed out", f"after {SETTINGS['timeout']} s", "")
+def _give_up(item: Any) -> None:
+    _append(item, "timed out", f"after {SETTINGS['timeout']} s", "")
     os._exit(1)
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: Any) -> Any:
     text_checks.mismatches.clear()
-    watchdog = threading.Timer(SETTINGS["timeout"], _give_up, [item.nodeid])
+    text_checks.faults.clear()
+    watchdog = threading.Timer(SETTINGS["timeout"], _give_up, [item])
     watchdog.start()
     try:
         return (yield)
@@ -106,7 +114,7 @@ def pytest_runtest_teardown(item: Any) -> None:
 
 def _explain(failure: Any) -> tuple[str, str]:
     lines = [line.strip() for line in str(failure.value).splitlines() if line.strip()]
-    in_test = [entry for entry in failure.traceback if entry.path.name.startswith("test_")]
+    in_test = [e for e in failure.traceback if "test_" in (e.path.name[:5], e.name[:5])]
     place = f"line {in_test[-1].lineno + 1}: " if in_test else ""
     if isinstance(failure.value, AssertionError):
         statement = str(in_test[-1].statement).strip().splitlines()[0] if in_test else ""
@@ -118,22 +126,25 @@ def _explain(failure: Any) -> tuple[str, str]:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item: Any, call: Any) -> Any:
     report = yield
+    faults = "\n".join(text_checks.faults)
     if report.failed and call.excinfo is not None:
-        report.verdict = (*_explain(call.excinfo), str(call.excinfo.value)[:1500])
+        report.verdict = (*_explain(call.excinfo), (faults or str(call.excinfo.value))[:1500])
     elif report.skipped:
         report.verdict = ("skipped", str(call.excinfo.value)[:160] if call.excinfo else "", "")
     elif text_checks.mismatches and call.when == "call":
-        report.verdict = ("text only", text_checks.mismatches[0][:160], "")
+        report.verdict = ("text only", text_checks.mismatches[0][:160], faults)
     return report
 
 
-def _append(case: str, outcome: str, reason: str, detail: str) -> None:
-    record = {"case": case, "outcome": outcome, "reason": reason, "detail": detail}
+def _append(source: Any, outcome: str, reason: str, detail: str) -> None:
+    """`source` is an item or a report."""
+    record = {"case": source.nodeid, "outcome": outcome, "reason": reason, "detail": detail}
+    record["weight"] = dict(getattr(source, "user_properties", ())).get("weight", 1)
     with open(SETTINGS["log"], "a") as log:
         log.write(json.dumps(record) + "\n")
 
 
-def _log(*record: str) -> None:
+def _log(*record: Any) -> None:
     """Workers' reports reach the main process too, so only that one writes them."""
     if "PYTEST_XDIST_WORKER" not in os.environ:
         _append(*record)
@@ -141,14 +152,19 @@ def _log(*record: str) -> None:
 
 def pytest_runtest_logreport(report: Any) -> None:
     if hasattr(report, "verdict"):
-        _log(report.nodeid, *report.verdict)
+        _log(report, *report.verdict)
     elif report.failed:
-        _log(report.nodeid, "crashed", "the process died or lost the GPU", "")
+        _log(report, "crashed", "the process died or lost the GPU", "")
     elif report.when == "call":
-        _log(report.nodeid, "passed", "", "")
+        _log(report, "passed", "", "")
 
 
 def pytest_collectreport(report: Any) -> None:
     if report.failed:
         detail = str(report.longrepr)
-        _log(f"{report.nodeid}::import", "failed", detail.splitlines()[-1], detail)
+        _log(
+            SimpleNamespace(nodeid=f"{report.nodeid}::import"),
+            "failed",
+            detail.splitlines()[-1],
+            detail,
+        )

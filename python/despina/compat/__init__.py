@@ -40,9 +40,20 @@ _GLUON_HOMES = {
     "gluon.language.nvidia.clc": [".language.nvidia.blackwell.clc"],
     "gluon.language.nvidia.float2": [".language.nvidia.blackwell.float2"],
     "gluon.language.nvidia.rubin": [".language.nvidia.rubin"],
-    "gluon.language.amd": [
-        *(".amd", ".amd.cdna5", ".amd.gfx1250", ".language.amd", ".language.amd.cdna4.async_copy"),
-        *(f".language.amd.{f}" for f in ("cdna3", "cdna4", "cdna5", "gfx1250", "rdna3", "rdna4")),
+    **{
+        f"gluon.language.amd{part}": [f".language.amd{part}"]
+        for part in ("", ".cdna3", ".cdna4", ".hint", ".rdna3", ".rdna4")
+    },
+    "gluon.language.amd.layouts": [".language.amd._layouts"],
+    "gluon.language.amd.async_copy": [".language.amd.cdna4.async_copy"],
+    "gluon.language.amd.cdna5": [
+        ".amd",
+        *(
+            f"{package}.{name}{part}"
+            for package in (".amd", ".language.amd")
+            for name in ("cdna5", "gfx1250")
+            for part in ("", ".async_copy", ".cluster", ".mbarrier", ".tdm")
+        ),
     ],
 }
 """The modules below `triton.experimental.gluon` that each of Despina's stands for."""
@@ -51,6 +62,7 @@ _HOMES = {
     **{f"experimental.gluon{path}": home for home, paths in _GLUON_HOMES.items() for path in paths},
     "_C": "compat.libtriton",
     "_C.libtriton": "compat.libtriton",
+    "_C.libtriton.gluon_ir": "compat.libtriton",
     "_C.libtriton.ir": "compat.libtriton",
     "_internal_testing": "compat.internal_testing",
     "_utils": "compat.utils",

@@ -7,6 +7,7 @@
 #include "despina/error.h"
 #include "gpu/distribute/multiply.h"
 #include "gpu/distribute/tcgen05.h"
+#include "gpu/distribute/wave_copies.h"
 #include "ir/authored.h"
 
 namespace despina::gpu {
@@ -114,19 +115,34 @@ bool AuthoredWriter::write(const Op& op) {
   return true;
 }
 
-void AuthoredWriter::fit_copy(const Op& copy, TileAccess& access) const {
+bool AuthoredWriter::write_copy(const Op& copy, TileAccess& access) const {
   constexpr size_t kNarrowestCopy = 4;
-  if (values_.definitions[copy.operands[2].id]->code != Opcode::Window) return;
+  if (values_.definitions[copy.operands[2].id]->code != Opcode::Window) return false;
   const SharedTile tile = values_.stage_of(copy);
   access.vector = adjacent_part(tile, access.layout, access.vector);
   const size_t bytes = access.vector.size() * byte_width(tile.element);
-  if (bytes >= kNarrowestCopy) return;
+  if (bytes >= kNarrowestCopy) {
+    // A barrier follows the wait, so of the threads that hold an element, one may copy for all.
+    const Value is_owner = out_.is_owner(access.layout);
+    const auto write = [&] { copy_to_shared(out_, access, tile); };
+    out_.constant_of(is_owner) ? write() : out_.when(is_owner, write);
+    return true;
+  }
   throw CompileError(
       "an asynchronous copy moves 4, 8 or 16 bytes at a time, but here only " +
           std::to_string(bytes) +
           " are known to be neighbours in a thread, in global and in shared memory, and aligned "
           "and masked as one; give each thread a longer run, or use load and store",
       scheduled_.frames(copy.location));
+}
+
+void AuthoredWriter::copy_on_amd(const Op& copy, const TileAccess& access, bool skips) const {
+  const SharedTile tile = values_.stage_of(copy);
+  if (copy_by_waves(out_, values_, access, tile, skips)) return;
+  context_.remark(copy.location,
+                  "copy: through registers, since a wave's lanes do not fill consecutive bytes "
+                  "with 4 or 16 each that are known to be neighbours, aligned and masked as one");
+  copy_through_registers(out_, access, tile, skips);
 }
 
 Value AuthoredWriter::address(Value words, Value offset) const {
@@ -372,6 +388,9 @@ Values AuthoredWriter::multiply(const Op& op) const {
   const auto instruction = op.attribute<Instruction>(kMultiplyInstruction);
   if (instruction == Instruction::Fma) return multiply_in_registers(out_, product);
   if (instruction == Instruction::MmaSync) return multiply_by_warps(out_, product);
+  if (instruction == Instruction::MatrixCore || instruction == Instruction::Wmma3) {
+    return multiply_as_authored(out_, values_, op, std::move(product));
+  }
   const auto matrix = [&](Value view, size_t first) {
     return SharedMatrix{tile_for_hardware(view), op.attribute<int>(first), 0,
                         op.attribute<int>(first + 1), op.attribute<int>(first + 2)};

@@ -15,7 +15,6 @@
 #include "gpu/distribute/pipes.h"
 #include "gpu/distribute/tcgen05.h"
 #include "gpu/distribute/uncommon.h"
-#include "gpu/distribute/wave_copies.h"
 #include "gpu/distribute/workers.h"
 
 namespace despina::gpu {
@@ -199,10 +198,10 @@ class Distributor {
     if (masking == Masking::Stray && !is_by_waves) null_masked_pointers(out_, access);
     const bool is_used = !op.results.empty() && uses_[op.result().id] != 0;
     footprints_.mark(op, is_used);
-    if (is_by_waves) return copy_by_waves(out_, values_, access, values_.stage_of(op));
+    if (is_by_waves) return authored_.copy_on_amd(op, access, masking == Masking::Skip);
     switch (op.code) {
       case Opcode::CopyAsync:
-        authored_.fit_copy(op, access);
+        if (authored_.write_copy(op, access)) return;
         return copy_to_shared(out_, access, values_.stage_of(op));
       case Opcode::Store: return store_global(out_, access, registers(in[2]));
       case Opcode::Load:

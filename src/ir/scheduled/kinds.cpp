@@ -71,7 +71,7 @@ constexpr KindRow kKindRows[] = {
     {Signal, "wnbn", ""},
     {BoxLoad, "rbvwnt*n*", ""},
     {BoxStore, "rbvt*n*", ""},
-    {Multiply, "ootb", "t"},
+    {Multiply, "ootbt*", "t"},
     {WordsAddress, "w", "n"},
 };
 
