@@ -95,6 +95,9 @@ void bind_amd(nb::module_ module) {
   module.def("source", backend::amd::code_of, CompilingCall());
   module.def("source", source_of_threads, "threads"_a, "processor"_a, "fp_fusion"_a = true);
   module.def("self_tests", amd_self_tests, CompilingCall());
+  module.def("can_test", [](std::string_view processor) {
+    return backend::amd::device_to_test(processor).has_value();
+  });
   module.def("trial_sources", sources_of_trials);
   module.def("register_file",
              [](std::string_view processor) { return amd_processor(processor).register_file; });

@@ -116,3 +116,27 @@ def test_compile_prints_or_writes_a_stage(script, tmp_path):
 def test_compile_explains_mistakes(script, kernel, options, message):
     errors = despina("compile", f"{script}{kernel}", *options, status=1).stderr
     assert message in errors and "Traceback" not in errors
+
+
+PRODUCT = """
+import triton
+import triton.language as tl
+
+@triton.jit
+def square(x):
+    places = x + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    tl.store(places, tl.dot(tl.load(places), tl.load(places)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "instruction"), [("sm_75", "mma.sync"), ("sm_100", "tcgen05"), ("gfx950", "mfma")]
+)
+def test_compile_takes_untested_paths_only_when_asked(tmp_path, target, instruction):
+    (tmp_path / "product.py").write_text(PRODUCT)
+    command = ["compile", f"{tmp_path}/product.py:square", "-s", "*fp16:16", "-t", target]
+    no_gpu = {"DESPINA_LIBCUDA": "none", "TRITON_LIBHIP_PATH": "none"}
+    plain = despina(*command, **no_gpu)
+    assert instruction not in plain.stdout and "--untried-paths all" in plain.stderr
+    asked = despina(*command, "--untried-paths", "all", **no_gpu)
+    assert instruction in asked.stdout and not asked.stderr

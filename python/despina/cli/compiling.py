@@ -42,6 +42,13 @@ def add_command(commands: Any) -> None:
         + " (default: the output's suffix, or else ptx, llvm or spirv)",
     )
     parser.add_argument("-o", "--output", type=Path, help="a file to write instead of printing")
+    parser.add_argument(
+        "--untried-paths",
+        choices=("passed", "all", "none"),
+        default="passed",
+        help="of the instructions that must pass a self-test, which no other launcher runs, "
+        "take those that pass on a GPU here (the default), all, or none",
+    )
     parser.set_defaults(run=run)
 
     parser = commands.add_parser(
@@ -51,7 +58,7 @@ def add_command(commands: Any) -> None:
         "shared memory, and what prevented better. It needs no GPU.",
     )
     _add_kernel_arguments(parser)
-    parser.set_defaults(run=explain)
+    parser.set_defaults(run=explain, untried_paths="all")
 
 
 def _compiled(arguments: argparse.Namespace, non_negative: bool = False) -> Any:
@@ -61,9 +68,9 @@ def _compiled(arguments: argparse.Namespace, non_negative: bool = False) -> Any:
     for position, name in enumerate(source.fn.arg_names):
         if non_negative and source.signature[name] in ("i32", "i64"):
             source.attrs[(position,)].append(ATTRIBUTES[NON_NEGATIVE])
-    names = ("num_warps", "num_stages", "maxnreg", "debug")
+    names = ("num_warps", "num_stages", "maxnreg", "debug", "untried_paths")
     given = {name: vars(arguments)[name] for name in names if vars(arguments)[name] is not None}
-    as_a_launch = {"tensor_maps": True, "adjust_warps": True, "untried_paths": "all"}
+    as_a_launch = {"tensor_maps": True, "adjust_warps": True}
     try:
         return compile(source, target, as_a_launch | options | given)
     except ValueError as error:
@@ -76,6 +83,16 @@ def explain(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _mention_withheld_paths(kernel: Any) -> None:
+    options = kernel.options
+    if options.untried_paths == "passed" and not options.may_try_paths():
+        print(
+            f"despina: there is no {options.arch} here to run self-tests on, so the code takes no "
+            "path that needs one; --untried-paths all takes them untested",
+            file=sys.stderr,
+        )
+
+
 def run(arguments: argparse.Namespace) -> int:
     kernel = _compiled(arguments)
     stages = STAGES[kernel.target.backend]
@@ -86,6 +103,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise command_line.UsageError(
             f"for this target the stages are {', '.join(stages)}; not {stage}"
         )
+    if stage in ("ptx", "cubin", "llvm", "amdgcn", "hsaco"):
+        _mention_withheld_paths(kernel)
     made = kernel.asm[stage]
     if isinstance(made, bytes) and not arguments.output and sys.stdout.isatty():
         raise command_line.UsageError(f"the stage {stage} is binary; write it to a file with -o")

@@ -76,6 +76,9 @@ def _for_own_launcher(
 def _for_any_launcher(src: ASTSource, target: GPUTarget, options: dict[str, Any]) -> CompiledKernel:
     generated = GeneratedKernel.of(src)
     defaults = FOR_ANY_LAUNCHER | (generated.options() if generated else {})
+    if generated and target.backend == "hip":
+        # Inductor is offered no code object, so Despina will load this one, and test its paths.
+        defaults["untried_paths"] = "all"
     engine = devices.engine_for(target)
     if src.fn.is_gluon():
         target, engine = devices.with_warps(target, engine)

@@ -100,9 +100,13 @@ class KernelOptions:
 
     def may_try_paths(self) -> bool:
         """Where there is such a GPU, compiling leaves out the paths that fail on it."""
-        if self.untried_paths == "passed" and nvidia.is_untried(self.capability):
+        if self.untried_paths != "passed":
+            return self.untried_paths == "all"
+        if self.backend_name == "hip":
+            return bool(amd.can_test(self.arch))
+        if self.backend_name == "cuda" and nvidia.is_untried(self.capability):
             return bool(nvidia.can_test(self.capability))
-        return self.untried_paths != "none"
+        return True
 
     def hash(self) -> str:
         return repr(self)

@@ -84,7 +84,8 @@ class Stages(Mapping[str, Any]):
         if self._options.ir_override:
             raise ValueError(f"ir_override takes PTX, which {self._options.arch} cannot run")
         self.require_few_threads()
-        return interruptibly(lambda: amd.source(self.program, self._options.arch))
+        target = self._options.arch, self._options.may_try_paths()
+        return interruptibly(lambda: amd.source(self.program, *target))
 
     def gpu_code(self) -> Any:
         """The code as text, and what a launch must know of it."""

@@ -15,7 +15,7 @@ class AmdBackend final : public Backend {
 
   std::unique_ptr<Kernel> compile(const Program& program,
                                   const std::string& target) const override {
-    const Code code = code_of(program, target);
+    const Code code = code_of(program, target, true);
     return std::make_unique<HipKernel>(code, LaunchFlags{}, object_of(code));
   }
 };

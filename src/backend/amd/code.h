@@ -26,8 +26,9 @@ struct Code {
 Target usable_target(std::string_view processor);
 
 /// They need no LLVM, and throw CompileError. The first comes from the disk cache when it can. If
-/// this machine has such a GPU, it takes only paths that pass their self-test there.
-Code code_of(const Program& program, std::string_view processor);
+/// this machine has such a GPU, it takes only paths that pass their self-test there. Unless
+/// `may_try_paths`, it takes none that needs one, but for those that a Gluon kernel names.
+Code code_of(const Program& program, std::string_view processor, bool may_try_paths);
 Code code_of_threads(ir::Function threads, const Target& target, const Options& options);
 
 /// The code object, or hsaco, and its assembly as text. They throw OutOfResources, and ToolError if

@@ -36,7 +36,10 @@ class HipSelfTests final : public SelfTests {
   }
 };
 
-std::optional<int> device_with(std::string_view processor) {
+}  // namespace
+
+std::optional<int> device_to_test(std::string_view processor) {
+  if (!driver().is_installed() || !driver().unavailable_reason().empty()) return std::nullopt;
   try {
     const int current = driver().current_device();
     if (driver().target(current) == processor) return current;
@@ -49,16 +52,14 @@ std::optional<int> device_with(std::string_view processor) {
   return std::nullopt;
 }
 
-}  // namespace
-
 SelfTests& hip_self_tests() {
   static HipSelfTests& instance = *new HipSelfTests;
   return instance;
 }
 
 Paths failing_paths(std::string_view processor, Paths paths) {
-  if (paths == 0 || !driver().is_installed() || !driver().unavailable_reason().empty()) return 0;
-  const std::optional<int> device = device_with(processor);
+  if (paths == 0) return 0;
+  const std::optional<int> device = device_to_test(processor);
   return device ? hip_self_tests().failing_paths(*device, paths) : 0;
 }
 
