@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
@@ -61,6 +62,16 @@ bool File::write(std::string_view bytes) const {
 
 std::optional<std::string> read_file(const std::string& path) {
   return File(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)).read();
+}
+
+std::string read_system_file(const std::string& path) {
+  const File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  std::array<char, 4096> block{};
+  for (ssize_t count = 0; (count = ::read(file.descriptor(), block.data(), block.size())) > 0;) {
+    text.append(block.data(), static_cast<size_t>(count));
+  }
+  return text;
 }
 
 bool publish_file(const std::string& path, std::string_view bytes) {

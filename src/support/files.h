@@ -27,6 +27,9 @@ class File {
 
 std::optional<std::string> read_file(const std::string& path);
 
+/// For the files of /proc and /sys, whose sizes tell nothing. Empty if there is none.
+std::string read_system_file(const std::string& path);
+
 /// Writes a new file beside `path` and renames it into place, making directories as needed.
 bool publish_file(const std::string& path, std::string_view bytes);
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from release import conda, wheels
+from release.size import MOST_INSTALLED_BYTES, installed_bytes
 
 DIST = conda.ROOT / "dist"
 CLAIMED = re.findall(r"Python :: (3\.\d+)", (conda.ROOT / "pyproject.toml").read_text())
@@ -78,6 +79,14 @@ def test_a_kernel_is_compiled_for_the_processor(version, machine, tmp_path):
     install(version, machine, tmp_path)
     starter = emulator("/") if machine == "aarch64" else []
     run_kernel(starter, version, machine, "cpu", tmp_path, DESPINA_LLVM=llvms[0])
+
+
+@pytest.mark.parametrize("version", TRIED)
+@pytest.mark.parametrize("machine", conda.SUBDIRS)
+def test_each_installs_in_8_mb(version, machine, tmp_path):
+    install(version, machine, tmp_path)
+    python = conda.python(version) / "bin/python"
+    assert installed_bytes(tmp_path, python) <= MOST_INSTALLED_BYTES
 
 
 @pytest.mark.parametrize("machine", conda.SUBDIRS)

@@ -13,6 +13,8 @@ import pytest
 from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
+from release.size import MOST_INSTALLED_BYTES, installed_bytes
+
 ROOT = Path(__file__).parents[2]
 BASE_LIBRARIES = {"libc", "libm", "libstdc++", "libgcc_s", "libpthread", "libdl", "librt"}
 
@@ -65,8 +67,11 @@ def test_it_holds_one_stripped_library_and_no_llvm(wheel, extension):
     assert set(needed) <= BASE_LIBRARIES
     exported = output_of("nm", "--dynamic", "--defined-only", extension).split()[2::3]
     assert exported == ["PyInit__native"]
-    # LLVM's smallest useful build is several times this size.
-    assert extension.stat().st_size < 10 << 20
+
+
+def test_it_installs_in_8_mb(prefix):
+    [packages] = prefix.glob("lib/*/site-packages")
+    assert installed_bytes(packages) <= MOST_INSTALLED_BYTES
 
 
 def test_it_records_neither_where_nor_when_it_was_built(wheel, extension):

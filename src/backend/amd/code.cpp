@@ -1,11 +1,12 @@
 #include "backend/amd/code.h"
 
+#include <ftw.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 
 #include "backend/amd/comgr.h"
 #include "backend/amd/self_tests.h"
@@ -103,8 +104,10 @@ class TemporaryFolder {
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
+    const auto remove = [](const char* path, const struct stat*, int, FTW*) {
+      return std::remove(path);
+    };
+    ::nftw(path_.c_str(), remove, 1, FTW_DEPTH | FTW_PHYS);
   }
 
   std::string file(std::string_view name) const { return toolchain::join_path(path_, name); }
@@ -182,6 +185,7 @@ Paths paths_taken(const ir::Function& threads, const Target& target) {
     if (op.code == Opcode::FConvert) {
       for (const ir::Value value : {op.operands[0], op.result()}) note(threads.scalar(value));
     }
+    if (op.code == Opcode::WidenToBf16) paths |= only(Path::BlockScales);
     if (op.code != Opcode::WaveMma) return;
     const ir::WaveProduct product(threads, op);
     paths |= only(Path::MatrixCore) | (product.a.scale ? only(Path::BlockScales) : 0);
@@ -232,7 +236,10 @@ Code code_of_threads(ir::Function threads, const Target& target, const Options& 
   return code;
 }
 
-Code code_of(const Program& program, std::string_view processor) {
+Code code_of(const Program& program, std::string_view processor, bool may_try_paths) {
+  if (!may_try_paths && program.tiles().level() == ir::Level::Tile) {
+    return cached_code(program, without(amd_target(processor), kAllPaths));
+  }
   for (;;) {
     const Target target = usable_target(processor);
     Code code = cached_code(program, target);

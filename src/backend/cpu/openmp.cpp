@@ -4,9 +4,11 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <fstream>
-#include <sstream>
+#include <charconv>
 #include <string>
+
+#include "support/files.h"
+#include "toolchain/text.h"
 
 namespace despina::backend::cpu::openmp {
 namespace {
@@ -35,14 +37,15 @@ bool bind(Function& function, void* library, const char* name) {
 /// Whether this process was forked and has not run a new program since, or may have been.
 bool was_forked() {
   constexpr unsigned kForkedWithoutExec = 0x40;
-  constexpr int kFieldsBeforeFlags = 6;
-  std::string line;
-  std::getline(std::ifstream("/proc/self/stat"), line);
-  std::istringstream fields(line.substr(line.rfind(')') + 1));
-  std::string skipped;
-  for (int i = 0; i < kFieldsBeforeFlags; ++i) fields >> skipped;
-  unsigned flags = 0;
-  return !(fields >> flags) || (flags & kForkedWithoutExec) != 0;
+  constexpr size_t kFieldsBeforeFlags = 6;
+  const std::string line = support::read_system_file("/proc/self/stat");
+  const auto fields = toolchain::split(std::string_view(line).substr(line.rfind(')') + 1), " ");
+  unsigned flags = kForkedWithoutExec;
+  if (fields.size() > kFieldsBeforeFlags) {
+    const std::string_view field = fields[kFieldsBeforeFlags];
+    std::from_chars(field.data(), field.data() + field.size(), flags);
+  }
+  return (flags & kForkedWithoutExec) != 0;
 }
 
 const Runtime* open_runtime(void* pytorch) {

@@ -6,11 +6,12 @@
 #include <atomic>
 #include <charconv>
 #include <cstdint>
-#include <fstream>
 #include <thread>
 
 #include "despina/error.h"
 #include "support/environment.h"
+#include "support/files.h"
+#include "toolchain/text.h"
 
 namespace despina::backend::cpu {
 namespace {
@@ -19,15 +20,23 @@ constexpr int kMostThreads = 1024;
 
 std::atomic<int> chosen_count = 0;
 
+/// Zero if there is none.
+int64_t leading_number(std::string_view text) {
+  int64_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
+}
+
 /// Version 2 has "quota period" in one file, with "max" for no limit. Version 1 has two files, and
 /// -1.
 std::optional<int> quota_in(const std::string& folder) {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  std::string text = support::read_system_file(folder + "/cpu.max");
+  if (text.empty()) {
+    text = support::read_system_file(folder + "/cpu.cfs_quota_us") + " " +
+           support::read_system_file(folder + "/cpu.cfs_period_us");
   }
+  const int64_t quota = leading_number(text);
+  const int64_t period = leading_number(toolchain::after(text, " "));
   if (quota <= 0 || period <= 0) return std::nullopt;
   return std::min<int64_t>((quota + period - 1) / period, kMostThreads);
 }
@@ -57,11 +66,12 @@ int default_count() {
 
 std::optional<int> cgroup_processors(const std::string& root) {
   std::optional<int> limit;
-  std::ifstream groups(root + "/proc/self/cgroup");
+  const std::string groups = support::read_system_file(root + "/proc/self/cgroup");
   // Each line is "number:controllers:path", with no controllers in version 2.
-  for (std::string number, controllers, path; std::getline(groups, number, ':') &&
-                                              std::getline(groups, controllers, ':') &&
-                                              std::getline(groups, path);) {
+  for (const std::string_view line : toolchain::split(groups, "\n")) {
+    const std::string_view rest = toolchain::after(line, ":");
+    const std::string controllers(toolchain::until(rest, ":"));
+    const std::string path(toolchain::after(rest, ":"));
     if (!controllers.empty() && (',' + controllers + ',').find(",cpu,") == std::string::npos)
       continue;
     const std::string mount =

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <memory>
-#include <sstream>
 
 #include "backend/gpu.h"
 #include "support/cache.h"
@@ -33,8 +32,8 @@ std::vector<std::string> ptxas_flags(const Code& code) {
   if (code.line_info) flags.emplace_back("--generate-line-info");
   if (support::environment_flag("DISABLE_PTXAS_OPT")) flags.emplace_back("--opt-level=0");
   if (support::environment_flag("TRITON_DUMP_PTXAS_LOG")) flags.emplace_back("--verbose");
-  std::istringstream extra(support::environment("PTXAS_OPTIONS"));
-  for (std::string flag; extra >> flag;) flags.push_back(flag);
+  const std::string extra = support::environment("PTXAS_OPTIONS");
+  for (const std::string_view flag : toolchain::split(extra, " \t\r\n")) flags.emplace_back(flag);
   return flags;
 }
 
