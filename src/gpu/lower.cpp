@@ -58,6 +58,7 @@ constexpr Pass kPreparing[] = {
     {"unroll_thin_loops", unroll_thin_loops, Form::Dots},
     {"accumulate_in_dots", accumulate_in_dots, Form::Dots},
     {"choose_instructions", choose_instructions, Form::Dots},
+    {"keep_scale_signs", keep_scale_signs, Form::Mmas},
     {"stage_operands", stage_operands, Form::Mmas},
     {"mark_exact_loops", mark_exact_loops, Form::Mmas},
     {"choose_raster", choose_raster, Form::Mmas},

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -83,6 +84,12 @@ float decode_fnuz(uint64_t bits) {
   const uint32_t size = magnitude < 1U << kFractionBits ? subnormal : normal;
   const auto sign = static_cast<uint32_t>(bits & 0x80) << 24;
   return std::bit_cast<float>(bits == 0x80 ? 0x7FFFFFFF : sign | size);
+}
+
+/// Of the low four bits.
+inline double e2m1_value(uint64_t bits) {
+  constexpr std::array kSizes = {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
+  return (bits & 8) != 0 ? -kSizes.at(bits & 7) : kSizes.at(bits & 7);
 }
 
 }  // namespace despina::ir

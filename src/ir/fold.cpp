@@ -266,11 +266,52 @@ Value whole_of(const Folder& folder, const Values& halves, Type type) {
   return fits ? sources[0] : Value{};
 }
 
+/// The word that was taken apart into just these parts, whatever types they have had since.
+Value unpacked_word(const Folder& folder, Values parts) {
+  for (Value& part : parts) {
+    if (const Op* cast = folder.match(part, Opcode::Bitcast)) part = cast->operands[0];
+  }
+  const Op* unpack = folder.match(parts[0], Opcode::Unpack);
+  return unpack != nullptr && unpack->results == parts ? unpack->operands[0] : Value{};
+}
+
+/// One operation on bits serves all the bytes that come from a word and go to one.
+Value on_whole_word(Folder& folder, const Values& bytes, Type type) {
+  const Op* first = folder.definition(bytes[0]);
+  if (first == nullptr || first->code < Opcode::And || first->code > Opcode::Xor) return {};
+  std::array<Values, 2> sides;
+  for (const Value byte : bytes) {
+    const Op* op = folder.match(byte, first->code);
+    if (op == nullptr) return {};
+    for (size_t side = 0; side < 2; ++side) sides.at(side).push_back(op->operands[side]);
+  }
+  if (!unpacked_word(folder, sides[0]) && !unpacked_word(folder, sides[1])) return {};
+  const Opcode code = first->code;
+  const Value left = folder.make(Opcode::Pack, type, sides[0]);
+  return folder.binary(code, left, folder.make(Opcode::Pack, type, sides[1]));
+}
+
+/// Likewise for the sizes of 8-bit floats.
+Value sizes_in_word(Folder& folder, Values parts) {
+  for (Value& part : parts) {
+    const Op* size = folder.match(part, Opcode::FAbs);
+    if (size == nullptr) return {};
+    part = size->operands[0];
+  }
+  const Value word = unpacked_word(folder, parts);
+  return word ? folder.binary(Opcode::And, word, 0x7f7f7f7f) : Value{};
+}
+
 Value fold_pack(Folder& folder, const Op& op, Type type) {
   const Values& parts = op.operands;
   const Scalar part = folder.scalar(parts[0]);
   const Op* unpack = folder.match(parts[0], Opcode::Unpack);
   if (unpack != nullptr && unpack->results == parts) return unpack->operands[0];
+  if (bit_width(part) == 8) {
+    if (const Value word = sizes_in_word(folder, parts)) return word;
+    if (const Value word = unpacked_word(folder, parts)) return word;
+    if (const Value word = on_whole_word(folder, parts, type)) return word;
+  }
   if (const Value whole = whole_of(folder, parts, type)) return whole;
 
   if (std::ranges::all_of(parts, [&](Value v) { return folder.constant_of(v).has_value(); })) {

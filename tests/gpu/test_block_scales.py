@@ -87,6 +87,7 @@ def check(shape, forms, steps=3, **options):
         (("e2m1", "e2m1", "mx"), "mxf4"),
         (("e2m1", "e2m1", "right"), "mxf4"),
         (("e2m1", "e2m1", "nv"), "mxf4"),
+        (("e2m1", "e2m1", "signed"), "mxf4"),
     ],
     ids=str,
 )
@@ -97,7 +98,7 @@ def test_each_format(device, forms, kind, shape):
 
 @pytest.mark.parametrize("stages", [1, 4])
 def test_the_widest_sums_with_and_without_a_pipe(device, stages):
-    forms = ("e2m1", "e2m1", "nv")
+    forms = ("e2m1", "e2m1", "signed")
     assert check((128, 256, 128), forms, 6, num_warps=8, num_stages=stages) in (None, {"mxf4"})
 
 
@@ -114,5 +115,54 @@ def test_an_assembler_without_block_scales_gets_expanded_operands(device):
     assert not check((128, 32, 64), ("e2m1", "e2m1", "mx"), ptx_version=86)
 
 
-def test_an_e4m3_scale_keeps_its_sign(device):
-    assert not check((128, 32, 64), ("e2m1", "e2m1", "signed"))
+@despina.jit
+def signed(a, a_scales, b, b_scales, out, table, steps, HOW: tl.constexpr):
+    places = out + tl.arange(0, 128)[:, None] * 32 + tl.arange(0, 32)
+    total = tl.load(places)
+    largest = total
+    for step in tl.static_range(2) if HOW == "unrolled" else range(steps):
+        x, p = operand(a, a_scales, step, 128, 32, 4)
+        y, q = operand(b, b_scales, step, 32, 32, 4)
+        p, q = p.to(tl.float8e4nv, bitcast=True), q.to(tl.float8e4nv, bitcast=True)
+        total = tl.dot_scaled(x, p, "e2m1", y.T, q, "e2m1", total)
+        if HOW == "counts":
+            tl.store(table, tl.load(table) + 1)
+        if HOW == "indexes":
+            total += tl.load(table + tl.where(total > 0, 1 << 28, 0))
+        if HOW == "carries":
+            largest = tl.maximum(largest, total)
+    tl.store(places, total + (largest if HOW == "carries" else 0))
+
+
+def check_signed(how, negative):
+    """All numbers are 1 or more. `negative` says which scales of a and of b are -2, and not 1."""
+    random = np.random.default_rng(1)
+    codes = [random.integers(2, 8, (2, lines, 64)) for lines in (128, 32)]
+    a, b = ((each[..., ::2] | each[..., 1::2] << 4).astype(np.uint8) for each in codes)
+    factors = [np.ones((2, lines, 4)) for lines in (128, 32)]
+    for side, where in zip(factors, negative, strict=True):
+        if where is not None:
+            side[where] = -2
+    p, q = (np.where(side < 0, 0xC0, 0x38).astype(np.uint8) for side in factors)
+    out, table = np.full((128, 32), -3, np.float32), np.zeros(1, np.float32)
+    kernel = signed[(1,)](a, p, b, q, out, table, 2, how)
+    x, y = (E2M1[each] * side.repeat(16, -1) for each, side in zip(codes, factors, strict=True))
+    totals = np.einsum("smk,snk->smn", x, y).cumsum(0) - 3
+    largest = totals.max(0, initial=-3) if how == "carries" else 0
+    np.testing.assert_array_equal(out, totals[-1] + largest)
+    assert table[0] == (2 if how == "counts" else 0)
+    assert kernel.target.arch < 100 or "kind::mxf4nvf4" in kernel.asm["ptx"]
+
+
+@pytest.mark.parametrize(
+    "negative",
+    [(None, None), ((0, 127, 3), None), (None, (1, 17, 0)), ((1, 5), (1, 9, 2))],
+    ids=str,
+)
+def test_an_e4m3_scale_keeps_its_sign(device, negative):
+    check_signed("plain", negative)
+
+
+@pytest.mark.parametrize("how", ["unrolled", "counts", "indexes", "carries"])
+def test_sums_that_lack_a_sign_leave_no_trace(device, how):
+    check_signed(how, (..., None))

@@ -31,7 +31,25 @@ Positions positions_of(const Values& parts, const std::map<Value, size_t>& place
   return positions;
 }
 
-/// The words that the loop's body takes apart to yield them, or puts together from its arguments.
+/// Each byte that the loop joins by Or to one of its own, and that one's place.
+std::map<Value, size_t> gathered_bytes(const Function& function, const Region& body,
+                                       const Definitions& definitions) {
+  std::map<Value, size_t> gathered;
+  for (size_t i = 0; i < body.yielded().size(); ++i) {
+    const Op* op = definitions[body.yielded()[i].id];
+    if (op == nullptr || op->code != Opcode::Or || function.scalar(op->result()) != Scalar::I8)
+      continue;
+    const auto own = std::ranges::find(op->operands, body.arguments[i + 1]);
+    if (own == op->operands.end()) continue;
+    const Value byte = op->operands[own == op->operands.begin() ? 1 : 0];
+    const Op* cast = definitions[byte.id];
+    gathered[cast != nullptr && cast->code == Opcode::Bitcast ? cast->operands[0] : byte] = i;
+  }
+  return gathered;
+}
+
+/// The words that the loop's body takes apart to yield or gather them, or puts together from its
+/// arguments.
 std::vector<Positions> words_of(const Function& function, const Region& body,
                                 const Definitions& definitions) {
   std::map<Value, size_t> yielded;
@@ -41,12 +59,16 @@ std::vector<Positions> words_of(const Function& function, const Region& body,
     if (bit_width(function.scalar(body.arguments[i + 1])) < 32) received[body.arguments[i + 1]] = i;
   }
   std::vector<Positions> words;
-  for (const auto& [value, position] : yielded) {
-    const Op* source = definitions[value.id];
-    if (source != nullptr && source->code == Opcode::Unpack && source->results[0] == value) {
-      words.push_back(positions_of(source->results, yielded));
+  const auto add_unpacked = [&](const std::map<Value, size_t>& places) {
+    for (const auto& [value, position] : places) {
+      const Op* source = definitions[value.id];
+      if (source != nullptr && source->code == Opcode::Unpack && source->results[0] == value) {
+        words.push_back(positions_of(source->results, places));
+      }
     }
-  }
+  };
+  add_unpacked(yielded);
+  add_unpacked(gathered_bytes(function, body, definitions));
   if (received.empty()) return words;
   walk(body, [&](const Op& op) {
     if (op.code == Opcode::Pack) words.push_back(positions_of(op.operands, received));

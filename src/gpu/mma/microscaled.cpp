@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <numeric>
 #include <utility>
 
+#include "gpu/byte_functions.h"
 #include "ir/evaluate.h"
 
 namespace despina::gpu {
@@ -13,14 +12,6 @@ namespace despina::gpu {
 using namespace ir;
 
 namespace {
-
-constexpr size_t kByteValues = 256;
-/// No decoding is a longer chain of operations.
-constexpr int kLongestDecoding = 16;
-
-using Table = std::array<uint64_t, kByteValues>;
-using Tables = std::map<uint32_t, Table>;
-using Meaning = double (*)(uint64_t byte);
 
 double e4m3(uint64_t byte) {
   return float_value(byte, Scalar::F8E4);
@@ -34,19 +25,12 @@ double e8m0(uint64_t byte) {
   return byte == 255 ? NAN : std::ldexp(1.0, static_cast<int>(byte) - 127);
 }
 
-double low_e2m1(uint64_t byte) {
-  constexpr std::array kSizes = {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
-  return (byte & 8) != 0 ? -kSizes.at(byte & 7) : kSizes.at(byte & 7);
-}
-
-double high_e2m1(uint64_t byte) {
-  return low_e2m1(byte >> 4);
-}
-
-class MicroscaleFinder {
+class MicroscaleFinder : ByteFunctions {
  public:
   MicroscaleFinder(const Function& function, const Definitions& definitions)
-      : function_(function), definitions_(definitions) {}
+      : ByteFunctions(function, [&](Value value) { return definitions[value.id]; }),
+        function_(function),
+        definitions_(definitions) {}
 
   /// Side 0 is the left operand.
   std::optional<MicroscaledOperand> find(Value operand, int side) const {
@@ -66,79 +50,6 @@ class MicroscaleFinder {
   const Op* defined_by(Value value, Opcode code) const {
     const Op* op = definitions_[value.id];
     return op != nullptr && op->code == code ? op : nullptr;
-  }
-
-  /// The value for each byte, if it follows from that tile alone. `known` holds the tile's own.
-  const Table* tabulate(Value value, Tables& known, int depth = kLongestDecoding) const {
-    if (const auto found = known.find(value.id); found != known.end()) return &found->second;
-    const Op* op = definitions_[value.id];
-    if (op == nullptr || !has(op->code, Elementwise) || op->code == Opcode::LibCall || depth == 0) {
-      return nullptr;
-    }
-    Table table{};
-    if (op->code == Opcode::Constant) {
-      table.fill(op->attribute<uint64_t>(0));
-      return &(known[value.id] = table);
-    }
-    std::array<const uint64_t*, 3> in = {table.data(), table.data(), table.data()};
-    for (size_t i = 0; i < op->operands.size(); ++i) {
-      const Table* operand = tabulate(op->operands[i], known, depth - 1);
-      if (operand == nullptr) return nullptr;
-      in.at(i) = operand->data();
-    }
-    evaluate_each(scalar_op(function_, *op), in[0], in[1], in[2], table.data(), kByteValues);
-    return &(known[value.id] = table);
-  }
-
-  static Tables every_byte(Value bytes) {
-    Tables known;
-    std::iota(known[bytes.id].begin(), known[bytes.id].end(), 0);
-    return known;
-  }
-
-  bool means(Value value, Tables& known, Meaning meaning) const {
-    const Table* table = tabulate(value, known);
-    for (uint64_t byte = 0; table != nullptr && byte < kByteValues; ++byte) {
-      const double given = float_value(table->at(byte), function_.scalar(value));
-      if (given != meaning(byte) && !(std::isnan(given) && std::isnan(meaning(byte)))) return false;
-    }
-    return table != nullptr;
-  }
-
-  /// The first operand that is no constant, if each element comes from the same one of it.
-  Value step_back(Value value) const {
-    const Op* op = definitions_[value.id];
-    if (op == nullptr || !has(op->code, Elementwise)) return {};
-    for (const Value operand : op->operands) {
-      if (defined_by(operand, Opcode::Constant) == nullptr) return operand;
-    }
-    return {};
-  }
-
-  /// The tiles of bytes that `value` comes from, the earliest first.
-  Values bytes_behind(Value value) const {
-    Values sources;
-    for (int depth = 0; value && depth < kLongestDecoding; ++depth, value = step_back(value)) {
-      if (bit_width(function_.scalar(value)) == 8) sources.push_back(value);
-    }
-    std::ranges::reverse(sources);
-    return sources;
-  }
-
-  Value source_of(Value value, Meaning meaning) const {
-    for (const Value bytes : bytes_behind(value)) {
-      Tables known = every_byte(bytes);
-      if (means(value, known, meaning)) return bytes;
-    }
-    return {};
-  }
-
-  /// What first moves elements, on the way back from `value`.
-  const Op* view_behind(Value value) const {
-    for (int depth = 0; depth < kLongestDecoding && step_back(value); ++depth) {
-      value = step_back(value);
-    }
-    return definitions_[value.id];
   }
 
   bool find_numbers(Value numbers, int side, MicroscaledOperand& found) const {
@@ -163,7 +74,7 @@ class MicroscaleFinder {
     if (reshape == nullptr || reshape->code != Opcode::Reshape) return false;
     const Op* join = defined_by(reshape->operands[0], Opcode::Join);
     if (join == nullptr) return false;
-    const auto decodes = [&](Value bytes, Value half, Meaning meaning) {
+    const auto decodes = [&](Value bytes, Value half, ByteMeaning meaning) {
       Tables known = every_byte(bytes);
       const Table* table = tabulate(half, known);
       if (table == nullptr) return false;
@@ -213,8 +124,7 @@ class MicroscaleFinder {
     }
     found.scale_type = found.group == 16 ? Scalar::F8E4 : Scalar::I8;
     found.scales = source_of(factors, found.group == 16 ? e4m3 : e8m0);
-    // The hardware reads no sign in an e4m3 scale, so the kernel must have cleared it.
-    return found.scales && (found.group != 16 || defined_by(found.scales, Opcode::FAbs) != nullptr);
+    return static_cast<bool>(found.scales);
   }
 
   const Function& function_;

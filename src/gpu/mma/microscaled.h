@@ -5,8 +5,7 @@
 
 #include "gpu/queries.h"
 
-// `dot_scaled` reaches Tile IR expanded, as most targets run it. This finds its operands again. It
-// knows each decoding by what it gives for all 256 bytes, so no rewriting can mislead it.
+// `dot_scaled` reaches Tile IR expanded, as most targets run it. This finds its operands again.
 
 namespace despina::gpu {
 

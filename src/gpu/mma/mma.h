@@ -20,6 +20,9 @@ void accumulate_in_dots(ir::Function& function, const Context& context);
 /// Turns each Dot into an Mma, and converts or transposes its operands to suit the instruction.
 void choose_instructions(ir::Function& function, const Context& context);
 
+/// Makes the signs of an Mma's e4m3 scales count, though its instruction does not read them.
+void keep_scale_signs(ir::Function& function, const Context& context);
+
 /// Puts the operands of each Mma in shared memory, where they are defined.
 void stage_operands(ir::Function& function, const Context& context);
 
