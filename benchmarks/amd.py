@@ -14,14 +14,14 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import despina
-from benchmarks.amd_loops import Listing, matrix_instructions
+from benchmarks.amd_loops import Listing, matrix_instructions, wide_loads
 from benchmarks.cases import CASES
 from benchmarks.compile_time import source_of
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.loading import COMPILERS, empty_caches, load_kernel
 from benchmarks.problem import Array
 from despina import devices
+from despina.compiler import CompiledKernel, parse_options
 
 PROCESSORS = tuple(name for name in devices.SIMULATED if name.startswith("gfx"))
 TIMED = ("gfx90a", "gfx942", "gfx1100")
@@ -47,17 +47,23 @@ def prepared(name: str, compiler: str) -> tuple[Any, dict[str, int]]:
     return source, {key: arguments[key] for key in ("num_warps", "num_stages") if key in arguments}
 
 
+def as_launched(compiler: str, source: Any, target: Any, options: dict[str, Any]) -> Any:
+    """For arguments that lie apart, as Triton assumes and a launch of Despina's checks."""
+    if compiler == "triton":
+        return importlib.import_module(compiler).compile(source, target=target, options=options)
+    parsed = parse_options(options | {"few_programs": False}, target)
+    return CompiledKernel(
+        source, target, parsed, devices.engine_for(target), arguments_lie_apart=True
+    )
+
+
 def compiled(name: str, processor: str, compiler: str = "despina") -> Any:
     source, options = prepared(name, compiler)
     backends = importlib.import_module(f"{compiler}.backends.compiler")
     target = backends.GPUTarget(*devices.amd_target(processor))
     # The cases' deeper pipelines are for a GPU with three times the shared memory.
     options["num_stages"] = min(options.get("num_stages", 2), 2)
-    if compiler == "despina":
-        options["tensor_maps"] = (
-            True  # As in a launch, which then checks what Triton is told above.
-        )
-    return importlib.import_module(compiler).compile(source, target=target, options=options)
+    return as_launched(compiler, source, target, options)
 
 
 class Code(NamedTuple):
@@ -67,26 +73,40 @@ class Code(NamedTuple):
     shared_bytes: int
     instructions: int
     """Of the main loop, or of the whole kernel if it has none."""
-    matrix_instructions: int
+    work: int
+    """How many of them there are of the kind that shows how far the loop is unrolled."""
+    kind: str
+    """Its matrix instructions, or else "loads" of 16 bytes; empty if there are none or no loop."""
+
+    def length_beside(self, other: "Code") -> float:
+        """For the same work, where that can be told."""
+        ratio = self.instructions / other.instructions
+        return ratio * other.work / self.work if self.kind and self.kind == other.kind else ratio
+
+    def multiplies(self) -> bool:
+        return self.kind.startswith("v_")
 
 
 def code_of(job: tuple[str, str, str]) -> Code:
     kernel = compiled(*job)
     assembly = kernel.asm["amdgcn"]
     metadata = dict(re.findall(r"\.(vgpr_count|vgpr_spill_count): +(\d+)", assembly))
-    loop = Listing(assembly).main_loop()
+    listing = Listing(assembly)
+    loop = listing.main_loop()
+    work = matrix_instructions(loop) or ["loads"] * (wide_loads(loop) if listing.has_loop() else 0)
     return Code(
         int(metadata["vgpr_count"]),
         int(metadata["vgpr_spill_count"]),
         kernel.metadata.shared,
         len(loop),
-        len(matrix_instructions(loop)),
+        len(work),
+        "+".join(sorted(set(work))),
     )
 
 
 def compare_code(names: Sequence[str], processor: str, workers: int) -> None:
     print(f"{processor}: Despina / Triton {importlib.import_module('triton').__version__}")
-    print(f"{'':32}", *(f"{field:>20}" for field in Code._fields))
+    print(f"{'':32}", *(f"{field:>20}" for field in Code._fields[:-1]), " ratio  kind")
     jobs = [(name, processor, compiler) for name in names for compiler in COMPILERS]
     results = dict(run_isolated(code_of, jobs, workers))
     pairs = collections.defaultdict(list)
@@ -95,18 +115,21 @@ def compare_code(names: Sequence[str], processor: str, workers: int) -> None:
         if isinstance(ours, Failure) or isinstance(theirs, Failure):
             print(f"{name:32}", *(" ".join(str(each).split())[:150] for each in (ours, theirs)))
             continue
-        print(f"{name:32}", *(f"{f'{a} / {b}':>20}" for a, b in zip(ours, theirs, strict=True)))
+        *numbers, kinds = (f"{a} / {b}" for a, b in zip(ours, theirs, strict=True))
+        kinds = ours.kind if ours.kind == theirs.kind else kinds
+        ratio = f"{ours.length_beside(theirs):6.2f} "
+        print(f"{name:32}", *(f"{each:>20}" for each in numbers), ratio, kinds)
         # Where only one main loop has matrix instructions, the two do not do the same work.
-        if bool(ours.matrix_instructions) == bool(theirs.matrix_instructions):
+        if ours.multiplies() == theirs.multiplies():
             pairs[CASES[name].family].append((ours, theirs))
     for family, both in pairs.items():
         registers = statistics.geometric_mean(a.registers / b.registers for a, b in both)
-        length = statistics.geometric_mean(a.instructions / b.instructions for a, b in both)
+        length = statistics.geometric_mean(a.length_beside(b) for a, b in both)
         spilling = [sum(code.spills > 0 for code in codes) for codes in zip(*both, strict=True)]
         print(
             f"{family}, {len(both)} kernels: {registers:.2f} of Triton's registers and "
             f"{length:.2f} of its instructions; {spilling[0]} / {spilling[1]} spill; "
-            f"{sum(a.instructions > 1.1 * b.instructions for a, b in both)} over 1.1 times; "
+            f"{sum(a.length_beside(b) > 1.1 for a, b in both)} over 1.1 times; "
             f"{sum(a.spills > b.spills for a, b in both)} spill more"
         )
 
@@ -116,7 +139,7 @@ def seconds_to_emit(name: str, emitter: str) -> float:
     source, options = prepared(name, "despina")
     with empty_caches():
         start = time.process_time()
-        despina.compile(source, target, options | {"tensor_maps": True}).asm[stage]
+        as_launched("despina", source, target, options).asm[stage]
         return time.process_time() - start
 
 

@@ -9,6 +9,17 @@ def matrix_instructions(instructions: list[str]) -> list[str]:
     return [each.split()[0] for each in instructions if each.startswith(("v_mfma", "v_wmma"))]
 
 
+def wide_loads(instructions: list[str]) -> int:
+    """How many bring 16 bytes from global memory."""
+    return sum(
+        bool(re.match(r"(global|buffer)_load_(dwordx4|b128)", each)) for each in instructions
+    )
+
+
+def _stores(instructions: list[str]) -> bool:
+    return any(each.startswith(("global_store", "buffer_store")) for each in instructions)
+
+
 class Listing:
     """Basic blocks by their numbers, each a list of instructions."""
 
@@ -46,15 +57,18 @@ class Listing:
             header = min(loop & set().union(*outside))
             yield from list(self._innermost_loops(set(loop) - {header})) or [set(loop)]
 
+    def has_loop(self) -> bool:
+        return any(self._innermost_loops(set(range(len(self.blocks)))))
+
     def main_loop(self) -> list[str]:
         """The instructions of an innermost loop, or all of the kernel's if it has none.
 
         It is the shortest of those with the most matrix instructions, which in causal attention is
-        the one with no mask. If no loop has any, it is the longest.
+        the one with no mask. If no loop has any, it is the longest, of those that store if any does.
         """
         everything = set(range(len(self.blocks)))
         loops = list(self._innermost_loops(everything)) or [everything]
         bodies = [[each for n in sorted(loop) for each in self.blocks[n]] for loop in loops]
         if not any(map(matrix_instructions, bodies)):
-            return max(bodies, key=len)
+            return max(bodies, key=lambda body: (_stores(body), len(body)))
         return max(bodies, key=lambda body: (len(matrix_instructions(body)), -len(body)))

@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from benchmarks.amd import prepared
+from benchmarks.amd import as_launched, prepared
 from benchmarks.cases import CASES
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.loading import COMPILERS
@@ -44,11 +44,9 @@ class Code(NamedTuple):
 
 def compiled(name: str, capability: int, compiler: str) -> Any:
     source, options = prepared(name, compiler)
-    # As a launch has them. Triton ignores these options.
-    given = options | {"tensor_maps": True, "untried_paths": "all"}
     backends = importlib.import_module(f"{compiler}.backends.compiler")
     target = backends.GPUTarget("cuda", capability, 32)
-    return importlib.import_module(compiler).compile(source, target=target, options=given)
+    return as_launched(compiler, source, target, options)
 
 
 def dump(cubin: bytes) -> str:
