@@ -50,21 +50,26 @@ class BoundsPlanner {
     });
   }
 
-  void bound_loads() {
+  void bound_accesses() {
     const PointerRoots roots(function_);
     const std::vector<bool> is_complete = roots.complete_parameters();
     std::map<size_t, Values> pointers;
+    // A scalar has cheaper instructions of its own.
+    std::set<size_t> has_tiles;
     walk(function_.body, [&](const Op& op) {
-      const auto root = op.code == Opcode::Load ? roots[op.operands[0]] : std::nullopt;
-      if (root && is_complete[*root]) pointers[*root].push_back(op.operands[0]);
+      if (op.code != Opcode::Load && op.code != Opcode::Store) return;
+      const std::optional<size_t> root = roots[op.operands[0]];
+      if (!root || !is_complete[*root]) return;
+      pointers[*root].push_back(op.operands[0]);
+      if (function_.type(op.operands[0]).is_tile()) has_tiles.insert(*root);
     });
-    for (const size_t parameter : read_beside_products(roots)) {
+    for (const size_t parameter : has_tiles) {
       Place all = constant({0, 0});
       for (const Value pointer : pointers[parameter]) {
         all = join(Kind::Either, all, distance_of(roots, pointer, 0));
       }
       constexpr int64_t kSpare = (int64_t{1} << 31) - kNearBytes;
-      if (is_complete[parameter] && apply(Opcode::Add, all, constant({-kSpare, kSpare}), 32)) {
+      if (apply(Opcode::Add, all, constant({-kSpare, kSpare}), 32)) {
         bounds_.near_parameters_.push_back(parameter);
       }
     }
@@ -228,20 +233,6 @@ class BoundsPlanner {
     return apply(next->code, place_of(inputs[0]), total, bits);
   }
 
-  std::set<size_t> read_beside_products(const PointerRoots& roots) const {
-    std::set<size_t> parameters;
-    walk(function_.body, [&](const Op& loop) {
-      if (loop.code != Opcode::For) return;
-      const std::vector<Op>& ops = loop.regions[0].ops;
-      if (std::ranges::count(ops, Opcode::Dot, &Op::code) == 0) return;
-      for (const Op& op : ops) {
-        if (op.code != Opcode::Load || !function_.type(op.result()).is_tile()) continue;
-        if (const auto root = roots[op.operands[0]]) parameters.insert(*root);
-      }
-    });
-    return parameters;
-  }
-
   /// The bytes from its parameter to a pointer.
   Place distance_of(const PointerRoots& roots, Value pointer, int depth) {
     if (depth == kDeepest) return std::nullopt;
@@ -328,7 +319,7 @@ std::optional<Range> launch_result(Opcode code, Range a, Range b, int bits) {
 OffsetBounds::OffsetBounds(const Function& function, bool is_checked, bool near_loads) {
   BoundsPlanner planner(function, *this, is_checked);
   planner.run();
-  if (is_checked && near_loads) planner.bound_loads();
+  if (is_checked && near_loads) planner.bound_accesses();
   ranges_.resize(steps_.size());
   for (size_t i = 0; i < steps_.size(); ++i) {
     if (steps_[i].kind == Step::Kind::Parameter) parameter_steps_.push_back(i);

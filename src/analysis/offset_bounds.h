@@ -39,7 +39,7 @@ class OffsetBounds {
   OffsetBounds() = default;
   /// For Tile IR as the front end gave it. If every launch `is_checked`, the bounds also cover
   /// other dividends, and the signs of the quotients that a wrapped index is made of. With
-  /// `near_loads` as well, they say which of the parameters that loops of products read are near.
+  /// `near_loads` as well, they say which parameters are near.
   OffsetBounds(const ir::Function& function, bool is_checked, bool near_loads = false);
 
   /// `words` has the bits of each parameter. It remembers its last answer, so threads must take

@@ -19,6 +19,7 @@ enum class Form : uint8_t {
   Persistent,
   Masked,   ///< The last rows and columns of each tile are masked off.
   Widened,  ///< The operands become bf16.
+  Decoded,  ///< They are pairs of e2m1, which do.
   Chained,  ///< Each product is the left operand of a second, whose sums are doubled at each step.
   MxF8,
   MxF4,
@@ -49,7 +50,7 @@ class TrialWriter {
     ir::Function& function = trial_.tiles;
     function.name = "despina_try_" + std::string(name);
     const Type sums(
-        element == Scalar::I8 && form < Form::MxF8 ? Scalar::I32 : std::max(element, Scalar::F32),
+        element == Scalar::I8 && !holds_pairs() ? Scalar::I32 : std::max(element, Scalar::F32),
         {m, form == Form::Chained ? k : n});
     const Value a = add_array(element, kPrograms * m * k * kSteps);
     const Value b = add_array(element, n * k * kSteps);
@@ -71,8 +72,7 @@ class TrialWriter {
                                              : load(b, Type(element, {k, n}), taken[0]);
           return Values{step(left, right, taken[1], taken[0])};
         })[0];
-    out.effect(Opcode::Store,
-               {pointers(c, sums, program), out.constant(sums.with(Scalar::I1), 1), total}, {0, 0});
+    out.effect(Opcode::Store, {pointers(c, sums, program), mask_of(sums), total}, {0, 0});
     out.finish();
     trial_.options = {
         .num_warps = warps, .line_info = false, .persistent = form == Form::Persistent};
@@ -106,7 +106,8 @@ class TrialWriter {
   }
 
   Scalar scale_type() const { return recipe_.form == Form::NvF4 ? Scalar::F8E4 : Scalar::I8; }
-  int64_t depth() const { return recipe_.k * (recipe_.form > Form::MxF8 ? 2 : 1); }
+  bool holds_pairs() const { return recipe_.form > Form::MxF8 || recipe_.form == Form::Decoded; }
+  int64_t depth() const { return recipe_.k * (holds_pairs() ? 2 : 1); }
   int64_t groups() const { return depth() / (recipe_.form == Form::NvF4 ? 16 : 32); }
 
   Value add_scales(int64_t lines) {
@@ -179,6 +180,9 @@ class TrialWriter {
       const Value right = out_->binary(Opcode::FMul, b, transposed(factors(1, index)));
       return dot(left, right, sums, DotPrecision::Scaled);
     }
+    if (recipe_.form == Form::Decoded) {
+      return dot(unpacked(a), transposed(unpacked(transposed(b))), sums);
+    }
     if (recipe_.form == Form::Widened) {
       return dot(converted(a, Scalar::BF16), converted(b, Scalar::BF16), sums);
     }
@@ -226,9 +230,7 @@ class TrialWriter {
     const int64_t lines = side == 0 ? recipe_.m : recipe_.n;
     const Value bytes = load(scales_[side], Type(scale_type(), {lines, groups()}), index);
     const Value each =
-        scale_type() == Scalar::I8
-            ? powers_of_two(bytes)
-            : converted(out_->make(Opcode::FAbs, out_->type(bytes), {bytes}), Scalar::BF16);
+        scale_type() == Scalar::I8 ? powers_of_two(bytes) : converted(bytes, Scalar::BF16);
     const Type spread(Scalar::BF16, {lines, groups(), depth() / groups()});
     return reshaped(out_->broadcast(reshaped(each, {lines, groups(), 1}), spread),
                     {lines, depth()});
@@ -240,6 +242,25 @@ class TrialWriter {
   Values scales_;
   std::minstd_rand random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run must be the same.
 };
+
+std::vector<Recipe> recipes_of_block_scales(const Target& target) {
+  using enum Scalar;
+  std::vector<Recipe> recipes = {{"mxfp8", F8E4, 128, 64, 128, 4, true, Form::MxF8},
+                                 {"mxfp4", I8, 128, 32, 128, 8, true, Form::MxF4},
+                                 {"nvfp4", I8, 128, 128, 64, 4, true, Form::NvF4}};
+  if (target.amd.scales_products) {
+    recipes = {{"mxfp8", F8E4, 64, 32, 128, 2, true, Form::MxF8},
+               {"mxfp4", I8, 16, 32, 128, 2, true, Form::MxF4}};
+  }
+  if (target.widens_to_bf16(true)) {
+    recipes.push_back({"from_e2m1", I8, 32, 32, 32, 1, true, Form::Decoded});
+  }
+  if (target.widens_to_bf16(false)) {
+    recipes.push_back({"from_e4m3", F8E4, 32, 32, 32, 1, true, Form::Widened});
+    recipes.push_back({"from_e5m2", F8E5, 32, 32, 32, 1, true, Form::Widened});
+  }
+  return recipes;
+}
 
 std::vector<Recipe> recipes_of(Path path, const Target& target) {
   using enum Scalar;
@@ -278,14 +299,7 @@ std::vector<Recipe> recipes_of(Path path, const Target& target) {
     case Path::WaveCopies:
       return {{"halves", F16, 64, 64, 64, 4, false, Form::Masked},
               {"bytes", I8, 16, 32, 32, 1, false}};
-    case Path::BlockScales:
-      if (target.amd.scales_products) {
-        return {{"mxfp8", F8E4, 64, 32, 128, 2, true, Form::MxF8},
-                {"mxfp4", I8, 16, 32, 128, 2, true, Form::MxF4}};
-      }
-      return {{"mxfp8", F8E4, 128, 64, 128, 4, true, Form::MxF8},
-              {"mxfp4", I8, 128, 32, 128, 8, true, Form::MxF4},
-              {"nvfp4", I8, 128, 128, 64, 4, true, Form::NvF4}};
+    case Path::BlockScales: return recipes_of_block_scales(target);
   }
   internal_error("a path has no self-test");
 }

@@ -96,6 +96,7 @@ Amdgpu amdgpu(ir::Function threads, const Target& target, const Options& options
   const std::string entry = amd_entry_name(threads.name);
   Kernel kernel(threads, target, options);
   const std::string parameters = take_parameters(kernel);
+  gcn::describe_buffers(kernel);
   gcn::write_region(kernel, threads.body);
   kernel.line("ret void");
 

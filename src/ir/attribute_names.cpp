@@ -102,6 +102,7 @@ constexpr Row kRows[] = {
     {Opcode::MmaScaled, kScaledScalar, kScalars},
     {Opcode::ConvertPair, 0, kScalars},
     {Opcode::WidenPair, 0, kScalars},
+    {Opcode::WidenToBf16, 0, kMicroformats},
     {Opcode::OnPairs, 0, kPairKinds},
     {Opcode::OnPairs, 1, kScalars},
     {Opcode::AddGlobal, 1, kOrderings},

@@ -93,6 +93,7 @@ constexpr SignatureRow kSignatures[] = {
     {Unpack, Unpack, {"j", "W*"}},
     {ConvertPair, ConvertPair, {"ss", "j"}},
     {WidenPair, WidenPair, {"j", "n"}},
+    {WidenToBf16, WidenToBf16, {"n", "n"}},
     {OnPairs, OnPairs, {"nnn*", "n"}},
     {AddGlobal, AddGlobal, {"pbF*", "F*"}},
     {Elect, Elect, {"", "b"}},
@@ -503,6 +504,13 @@ class Rules {
                     bit_width(op_.attribute<Scalar>(0)) == 8,
                 "it takes two 8-bit floats");
         break;
+      case WidenToBf16: {
+        const auto format = op_.attribute<Microformat>(0);
+        const uint64_t pairs = format == Microformat::E2M1 ? 4 : 2;
+        require(format != Microformat::None && op_.attribute<uint64_t>(1) < pairs,
+                "it takes a pair that its word has");
+        break;
+      }
       case OnPairs:
         require(in_.size() == (op_.attribute<PairKind>(0) == PairKind::Fma ? 3U : 2U) &&
                     is_float(op_.attribute<Scalar>(1)) && bit_width(op_.attribute<Scalar>(1)) == 16,

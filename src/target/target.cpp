@@ -15,6 +15,13 @@ constexpr int kReservedBytes = 1024;
 
 }  // namespace
 
+bool Target::widens_to_bf16(bool from_e2m1) const {
+  constexpr int kFirstPtx = 92;
+  if (amd.scales_products) return from_e2m1;
+  // With no known limit, the ptxas that the text will meet is likely to be older.
+  return block_scales && ptx_limit >= kFirstPtx;
+}
+
 std::string Target::name() const {
   return processor.empty() ? "sm_" + std::to_string(capability) : std::string(processor);
 }

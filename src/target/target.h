@@ -51,6 +51,8 @@ struct Target {
   int wave_groups(int size) const;
   /// Whether its matrix core has the instruction that this WaveMma asks for.
   bool has_instruction(const ir::WaveProduct& product) const;
+  /// Whether it has WidenToBf16 for e2m1, or else for 8-bit floats.
+  bool widens_to_bf16(bool from_e2m1) const;
   /// Such as "sm_90" or "gfx90a".
   std::string name() const;
   int lanes() const { return 1 << lane_bits; }

@@ -73,6 +73,14 @@ static uint8_t rounded_byte(float x, Format format) {
 CONVERSIONS(fp8, kFp8)
 CONVERSIONS(bf8, kBf8)
 
+void amdgcn_cvt_scalef32_pk_bf16_fp4_(uint16_t* result, const uint8_t* word, const float* scale,
+                                      const int* byte) {
+  for (int i = 0; i < 2; ++i) {
+    const float number = *scale * number_at(word + *byte, i, kFp4);
+    memcpy(&result[i], (const char*)&number + 2, 2);
+  }
+}
+
 // ---- Matrix cores ----
 
 typedef struct {

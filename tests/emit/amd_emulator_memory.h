@@ -17,17 +17,23 @@ static void fill(void* to, const void* from, int bytes) {
   }
 }
 
-#define BUFFER_LOAD(type, bytes)                                                        \
-  void amdgcn_raw_buffer_load_##type##_(void* result, const uint64_t* descriptor,       \
-                                        const uint32_t* offset, const uint32_t* more) { \
-    fill(result, in_buffer(descriptor, *offset, *more, bytes), bytes);                  \
+#define BUFFER_ACCESSES(type, bytes)                                                         \
+  void amdgcn_raw_buffer_load_##type##_(void* result, const uint64_t* descriptor,            \
+                                        const uint32_t* offset, const uint32_t* more) {      \
+    fill(result, in_buffer(descriptor, *offset, *more, bytes), bytes);                       \
+  }                                                                                          \
+  void amdgcn_raw_buffer_store_##type##_(void* nothing, const void* data,                    \
+                                         const uint64_t* descriptor, const uint32_t* offset, \
+                                         const uint32_t* more) {                             \
+    void* to = (void*)in_buffer(descriptor, *offset, *more, bytes);                          \
+    if (to) memcpy(to, data, bytes);                                                         \
   }
-BUFFER_LOAD(i8, 1)
-BUFFER_LOAD(i16, 2)
-BUFFER_LOAD(i32, 4)
-BUFFER_LOAD(v2i32, 8)
-BUFFER_LOAD(v3i32, 12)
-BUFFER_LOAD(v4i32, 16)
+BUFFER_ACCESSES(i8, 1)
+BUFFER_ACCESSES(i16, 2)
+BUFFER_ACCESSES(i32, 4)
+BUFFER_ACCESSES(v2i32, 8)
+BUFFER_ACCESSES(v3i32, 12)
+BUFFER_ACCESSES(v4i32, 16)
 
 // A copy spoils its bytes when it starts, and ends only when it is waited for.
 

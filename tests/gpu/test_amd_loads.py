@@ -112,7 +112,7 @@ def emulated(request, monkeypatch):
 @pytest.mark.usefixtures("emulated")
 @pytest.mark.parametrize("stride", [256, -256, 2**29 - 2**17, 2**17 - 2**29])
 def test_offsets_either_way_take_32_bits(stride):
-    assert launch_strided(stride) == ["a", "b"]
+    assert launch_strided(stride) == ["a", "b", "c"]
 
 
 @pytest.mark.usefixtures("emulated")
@@ -122,7 +122,7 @@ def test_a_launch_whose_offsets_do_not_fit_takes_whole_addresses(stride):
 
 
 @pytest.mark.usefixtures("emulated")
-@pytest.mark.parametrize(("how", "near"), [("loaded", ["b"]), ("chosen", [])])
+@pytest.mark.parametrize(("how", "near"), [("loaded", ["b", "c"]), ("chosen", ["c"])])
 def test_a_pointer_with_no_bounds_is_not_near(how, near):
     assert launch_strided(256, how) == near
 
@@ -137,5 +137,26 @@ def test_code_for_other_launchers_assumes_nothing():
         "steps": "i32",
     }
     source = despina.compiler.ASTSource(strided, types, {"HOW": "plain"})
-    kernel = despina.compile(source, despina.GPUTarget("hip", "gfx942", 64))
+    kernel = despina.compile(
+        source, despina.GPUTarget("hip", "gfx942", 64), {"untried_paths": "all"}
+    )
     assert "raw.buffer" not in kernel.asm["llir"]
+
+
+@despina.jit
+def copy_reversed(source, destination, start, n, BLOCK: tl.constexpr):
+    offsets = tl.arange(0, BLOCK)
+    tl.store(destination + start + offsets, tl.load(source - offsets, offsets < n), offsets < n)
+
+
+@pytest.mark.usefixtures("emulated")
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float64])
+@pytest.mark.parametrize("start", [0, -48, 2**31])
+def test_a_store_takes_a_buffer_and_skips_what_is_masked(dtype, start):
+    size = np.dtype(dtype).itemsize
+    source = np.arange(100).astype(dtype)
+    memory = np.zeros(max(start // size, 0) + 2048, dtype)  # Few of its pages are touched.
+    kernel = copy_reversed[(1,)](source[99:], memory[1024:], start // size, 37, 1024)
+    window = memory[1024 + start // size - 8 :][:1024]
+    np.testing.assert_array_equal(window, np.pad(source[:-38:-1], (8, 1024 - 45)))
+    assert ("raw.buffer.store" in kernel.asm["llir"]) == (start < 2**31)

@@ -77,7 +77,7 @@ struct Parameter {
   /// No byte is reached both through this pointer and through another parameter, unless both only
   /// read it.
   bool is_apart = false;
-  /// Every load through this pointer stays within `kNearBytes` of it.
+  /// Every load and store through this pointer stays within `kNearBytes` of it.
   bool is_near = false;
 };
 

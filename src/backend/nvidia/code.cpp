@@ -71,7 +71,8 @@ Paths paths_taken(const ir::Function& threads, const Target& target) {
     if (op.code == Opcode::Tcgen05Alloc) paths |= only(Path::TensorMemory);
     const bool has_scales =
         op.code == Opcode::Tcgen05Mma && op.attribute<ir::TmemKind>(0) >= ir::TmemKind::MxF8;
-    if (has_scales || op.code == Opcode::MmaScaled) paths |= only(Path::BlockScales);
+    if (has_scales || op.code == Opcode::MmaScaled || op.code == Opcode::WidenToBf16)
+      paths |= only(Path::BlockScales);
   });
   return paths & paths_of(target);
 }

@@ -5,6 +5,7 @@
 #include "check/simulator/program.h"
 #include "despina/ir/builder.h"
 #include "ir/evaluate.h"
+#include "ir/float_formats.h"
 
 namespace despina::check::simulator {
 namespace {
@@ -104,6 +105,20 @@ void run_pair(Warp& warp, const Op& op) {
   evaluate_pair(scalar_op, low, high, warp[op.result()]);
 }
 
+void run_widen_to_bf16(Warp& warp, const Op& op) {
+  const auto format = op.attribute<ir::Microformat>(0);
+  const int bits = format == ir::Microformat::E2M1 ? 4 : 8;
+  const Scalar fp8 = format == ir::Microformat::E4M3 ? Scalar::F8E4 : Scalar::F8E5;
+  const auto widened = [&](uint64_t part) {
+    const double number = bits == 4 ? ir::e2m1_value(part) : ir::float_value(part & 0xff, fp8);
+    return ir::float_bits(number, Scalar::BF16);
+  };
+  for (int lane = 0; lane < warp.width; ++lane) {
+    const uint64_t pair = warp[op.operands[0]][lane] >> op.attribute(1) * 2 * bits;
+    warp[op.result()][lane] = widened(pair) | widened(pair >> bits) << 16;
+  }
+}
+
 void run_shuffle(Warp& warp, const Op& op) {
   require_whole_warp(warp);
   const auto kind = op.attribute<ir::ShuffleKind>(0);
@@ -165,6 +180,7 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::ConvertPair:
     case Opcode::WidenPair:
     case Opcode::OnPairs: return run_pair(warp, op);
+    case Opcode::WidenToBf16: return run_widen_to_bf16(warp, op);
     case Opcode::Shuffle: return run_shuffle(warp, op);
     case Opcode::Elect: return run_elect(warp, op);
 

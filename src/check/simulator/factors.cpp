@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "ir/evaluate.h"
+#include "ir/float_formats.h"
 
 namespace despina::check::simulator {
 namespace {
@@ -57,7 +58,6 @@ double scale_value(uint32_t byte, Scalar scalar) {
 
 /// Likewise, with their scales applied.
 std::vector<double> decode_scaled(const Factor& factor) {
-  constexpr std::array kE2m1 = {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
   const bool holds_pairs = factor.format == Microformat::E2M1;
   const std::vector<float>& bytes =
       values_of(factor.format == Microformat::E5M2 ? Scalar::F8E5 : Scalar::F8E4);
@@ -67,8 +67,7 @@ std::vector<double> decode_scaled(const Factor& factor) {
     for (size_t i = 0; i < factor.lines.size(); ++i) {
       const uint32_t bits =
           holds_pairs ? factor.lines[i][k / 2] >> 4 * (k % 2) : factor.lines[i][k];
-      const double number =
-          holds_pairs ? ((bits & 8) != 0 ? -1 : 1) * kE2m1.at(bits & 7) : bytes[bits];
+      const double number = holds_pairs ? ir::e2m1_value(bits) : bytes[bits];
       numbers.push_back(number *
                         scale_value(factor.scales[i] >> 8 * (k / group) & 0xff, factor.scalar));
     }

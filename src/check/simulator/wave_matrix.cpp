@@ -13,6 +13,7 @@
 #include "check/simulator/program.h"
 #include "despina/ir/builder.h"
 #include "ir/evaluate.h"
+#include "ir/float_formats.h"
 #include "ir/wave_mma.h"
 
 namespace despina::check::simulator {
@@ -24,8 +25,7 @@ using Factor = ir::WaveProduct::Factor;
 constexpr int kScaledRun = 32;
 
 double number_of(uint64_t bits, const Factor& factor) {
-  constexpr std::array kE2m1 = {0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0};
-  if (factor.bits == 4) return (bits & 8) != 0 ? -kE2m1[bits & 7] : kE2m1[bits & 7];
+  if (factor.bits == 4) return ir::e2m1_value(bits);
   bits = ir::truncated(bits, factor.element);
   if (factor.element == Scalar::I8) return static_cast<double>(ir::sign_extended(bits, Scalar::I8));
   return ir::float_value(bits, factor.element);

@@ -1,7 +1,8 @@
-// Loads at a 32-bit offset from a parameter that is near.
+// Loads and stores at a 32-bit offset from a parameter that is near.
 //
 // The buffer starts 2^31 bytes below the parameter, so no offset is negative, and sums that wrap in
-// 32 bits still give the right one. Lanes that are masked off point past its end, and read zeros.
+// 32 bits still give the right one. Lanes that are masked off point past its end, where they read
+// zeros and write nothing.
 
 #include <algorithm>
 
@@ -70,19 +71,29 @@ Operand offset_of(Kernel& kernel, ir::Value pointer, Operand parameter, int64_t 
 
 }  // namespace
 
+void describe_buffers(Kernel& kernel) {
+  for (const ir::Value argument : kernel.function.body.arguments) {
+    const bool is_near = near_parameter(kernel, argument).has_value();
+    kernel.buffers.push_back(is_near ? descriptor_of(kernel, kernel.in(argument)) : Operand{});
+  }
+}
+
+std::optional<size_t> near_parameter(const Kernel& kernel, ir::Value pointer) {
+  const std::optional<size_t> root = kernel.roots[pointer];
+  const bool is_near = root && kernel.function.parameters[*root].is_near;
+  return is_near && kernel.target.amd.loads_from_buffers ? root : std::nullopt;
+}
+
 std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, int64_t constant,
                                             ir::Value predicate) {
-  const std::optional<size_t> root = kernel.roots[pointer];
-  if (!kernel.target.amd.loads_from_buffers || !root ||
-      !kernel.function.parameters[*root].is_near) {
-    return std::nullopt;
-  }
+  const std::optional<size_t> root = near_parameter(kernel, pointer);
+  if (!root) return std::nullopt;
   const Operand parameter = kernel.in(kernel.function.body.arguments[*root]);
   Operand offset = offset_of(kernel, pointer, parameter, constant);
   if (kernel.in(predicate) != Operand::flag(true)) {
     offset = kernel.select(condition_of(kernel, predicate), offset, Operand::i32(kOutOfRange));
   }
-  return BufferAddress{descriptor_of(kernel, parameter), offset};
+  return BufferAddress{kernel.buffers[*root], offset};
 }
 
 }  // namespace despina::emit::gcn

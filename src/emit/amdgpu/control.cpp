@@ -128,6 +128,7 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::Unpack:
     case Opcode::ConvertPair:
     case Opcode::OnPairs: return write_packed(kernel, op);
+    case Opcode::WidenToBf16: return give(write_widening_to_bf16(kernel, op));
     case Opcode::ProgramId:
     case Opcode::NumPrograms: return give(write_grid_query(kernel, op));
     case Opcode::Clock: return give(write_clock(kernel));
@@ -137,6 +138,7 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::SharedBase:
       return give(Operand::i32(kernel.function.buffers.at(op.attribute(0)).offset));
     case Opcode::LoadGlobal: return write_load_global(kernel, op);
+    case Opcode::StoreGlobal: return write_buffer_store(kernel, op);
     case Opcode::LoadShared: return write_load_shared(kernel, op);
     case Opcode::LoadTransposed: return write_load_transposed(kernel, op);
     case Opcode::CpAsync:
@@ -168,14 +170,14 @@ void write_at_its_line(Kernel& kernel, const Op& op) {
 
 /// Of operations that start with an access, the accesses that can share its branch: LLVM merges no
 /// branches that lanes may take differently. What lies between them can all go before them.
-std::vector<const Op*> accesses_under_one_mask(std::span<const Op> ops) {
+std::vector<const Op*> accesses_under_one_mask(const Kernel& kernel, std::span<const Op> ops) {
   std::vector<const Op*> accesses;
   std::set<ir::Value> loaded;
   for (const Op& op : ops) {
     if (std::ranges::any_of(op.operands, [&](ir::Value value) { return loaded.contains(value); }))
       break;
     if (ir::has(op.code, ir::Pure)) continue;
-    if (!is_masked_access(op) || op.operands[1] != ops.front().operands[1]) break;
+    if (!is_masked_access(kernel, op) || op.operands[1] != ops.front().operands[1]) break;
     accesses.push_back(&op);
     loaded.insert(op.results.begin(), op.results.end());
   }
@@ -187,17 +189,17 @@ std::vector<const Op*> accesses_under_one_mask(std::span<const Op> ops) {
 void write_region(Kernel& kernel, const ir::Region& region) {
   std::span<const Op> rest = region.ops;
   while (!rest.empty()) {
-    if (!is_masked_access(rest.front())) {
+    if (!is_masked_access(kernel, rest.front())) {
       write_at_its_line(kernel, rest.front());
       rest = rest.subspan(1);
       continue;
     }
     const bool is_always = kernel.in(rest.front().operands[1]) == Operand::flag(true);
     const std::vector<const Op*> accesses =
-        accesses_under_one_mask(is_always ? rest.first(1) : rest);
+        accesses_under_one_mask(kernel, is_always ? rest.first(1) : rest);
     const auto count = static_cast<size_t>(accesses.back() - rest.data()) + 1;
     for (const Op& op : rest.first(count)) {
-      if (!is_masked_access(op)) write_at_its_line(kernel, op);
+      if (!is_masked_access(kernel, op)) write_at_its_line(kernel, op);
     }
     write_masked_accesses(kernel, accesses);
     rest = rest.subspan(count);

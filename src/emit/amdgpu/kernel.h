@@ -95,6 +95,7 @@ class Kernel {
   const std::vector<int> uses;
   Text body;
   Metadata metadata;
+  Operands buffers;  ///< The descriptor of each parameter that has one.
 
  private:
   struct Binding {
@@ -126,6 +127,7 @@ std::string_view name_of_fp8(ir::Scalar scalar);
 /// Rounds one f32 or two to bf16 or an 8-bit float, and gives the bits.
 Operand write_narrowing(Kernel& kernel, Values singles, ir::Scalar to);
 Operand write_widening(Kernel& kernel, ir::Value fp8);
+Operand write_widening_to_bf16(Kernel& kernel, const ir::Op& op);
 
 Operand write_library_call(Kernel& kernel, const ir::Op& op);
 
@@ -133,16 +135,22 @@ struct BufferAddress {
   Operand descriptor;
   Operand offset;
 };
-/// Where a load finds `constant` bytes past the pointer, or zeros if the predicate is false.
-/// Nothing unless the pointer comes from a parameter that is near.
+/// At the kernel's start. If branches had their own, LLVM would merge them into one that may differ
+/// between lanes, and make a loop of each access.
+void describe_buffers(Kernel& kernel);
+/// The number of the parameter that the pointer comes from, if a buffer can stand for that.
+std::optional<size_t> near_parameter(const Kernel& kernel, ir::Value pointer);
+/// For such a pointer, the place `constant` bytes past it, or none if the predicate is false.
 std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, int64_t constant,
                                             ir::Value predicate);
 
 /// Whether it touches memory under a branch on its second operand.
-bool is_masked_access(const ir::Op& op);
+bool is_masked_access(const Kernel& kernel, const ir::Op& op);
 /// Writes such operations, which share their predicate and use none of each other's results.
 void write_masked_accesses(Kernel& kernel, std::span<const ir::Op* const> accesses);
 void write_load_global(Kernel& kernel, const ir::Op& op);
+/// For a StoreGlobal that is no masked access.
+void write_buffer_store(Kernel& kernel, const ir::Op& op);
 void write_load_shared(Kernel& kernel, const ir::Op& op);
 void write_load_transposed(Kernel& kernel, const ir::Op& op);
 Operand shared_pointer(Kernel& kernel, Operand address, int64_t offset);

@@ -53,6 +53,25 @@ Operand load_global(Kernel& kernel, const Op& op, Operand pointer) {
                         pointer, bytes_of(kernel, op.results), streams(op) ? kStreaming : "");
 }
 
+/// What a buffer's instructions take so many bytes as.
+struct BufferData {
+  Type type;
+  std::string suffix;
+};
+
+BufferData buffer_data(size_t bytes) {
+  const size_t count = std::max<size_t>(bytes / 4, 1);
+  const ir::Scalar part = ir::integer_of_width(static_cast<int>(8 * bytes / count));
+  const std::string length = count > 1 ? "v" + std::to_string(count) : "";
+  return {vector_of(part, count), length + std::string(type_of(part))};
+}
+
+bool stores_to_buffer(const Kernel& kernel, const Op& store) {
+  return near_parameter(kernel, store.operands[0]) &&
+         store.attribute<CacheHint>(1) != CacheHint::Cs &&
+         kernel.scalar(store.operands[2]) != ir::Scalar::Ptr;
+}
+
 /// Lanes that are masked off read zeros from elsewhere. Under a branch, LLVM would move the first
 /// use of each value in with its load, and so wait for every load before it starts the next.
 Operand load_or_zeros(Kernel& kernel, const Op& op, Operand predicate) {
@@ -61,14 +80,9 @@ Operand load_or_zeros(Kernel& kernel, const Op& op, Operand predicate) {
   if (const auto buffer =
           is_plain ? buffer_address(kernel, op.operands[0], op.attribute(0), op.operands[1])
                    : std::nullopt) {
-    const size_t bytes = bytes_of(kernel, op.results);
-    const size_t count = std::max<size_t>(bytes / 4, 1);
-    const ir::Scalar part = ir::integer_of_width(static_cast<int>(8 * bytes / count));
-    const std::string name = "llvm.amdgcn.raw.buffer.load." +
-                             (count > 1 ? "v" + std::to_string(count) : "") +
-                             std::string(type_of(part));
+    const BufferData data = buffer_data(bytes_of(kernel, op.results));
     const Operand bits =
-        kernel.call(vector_of(part, count), name,
+        kernel.call(data.type, "llvm.amdgcn.raw.buffer.load." + data.suffix,
                     {buffer->descriptor, buffer->offset, Operand::i32(0), Operand::i32(0)});
     return kernel.cast("bitcast", bits, vector_of(word, op.results.size()));
   }
@@ -153,10 +167,10 @@ Operand result_where_masked(Kernel& kernel, const Op& op) {
 
 }  // namespace
 
-bool is_masked_access(const Op& op) {
+bool is_masked_access(const Kernel& kernel, const Op& op) {
   switch (op.code) {
     case Opcode::LoadGlobal: return is_volatile(op);
-    case Opcode::StoreGlobal:
+    case Opcode::StoreGlobal: return !stores_to_buffer(kernel, op);
     case Opcode::StoreShared:
     case Opcode::AddShared:
     case Opcode::Atomic:
@@ -197,6 +211,15 @@ void write_load_global(Kernel& kernel, const Op& op) {
     words = kernel.select(predicate, words, kernel.joined(words_of(op)));
   }
   kernel.bind_elements(op.results, words);
+}
+
+void write_buffer_store(Kernel& kernel, const Op& op) {
+  const BufferData data = buffer_data(bytes_of(kernel, words_of(op)));
+  const Operand bits = kernel.cast("bitcast", kernel.joined(words_of(op)), data.type);
+  if (const auto buffer = buffer_address(kernel, op.operands[0], op.attribute(0), op.operands[1])) {
+    kernel.call("void", "llvm.amdgcn.raw.buffer.store." + data.suffix,
+                {bits, buffer->descriptor, buffer->offset, Operand::i32(0), Operand::i32(0)});
+  }
 }
 
 Operand shared_pointer(Kernel& kernel, Operand address, int64_t offset) {

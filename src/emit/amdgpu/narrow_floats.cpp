@@ -52,4 +52,13 @@ Operand write_widening(Kernel& kernel, ir::Value fp8) {
   return kernel.compute("float", "extractelement #, i32 #", pair, byte % 2);
 }
 
+Operand write_widening_to_bf16(Kernel& kernel, const ir::Op& op) {
+  if (!kernel.target.widens_to_bf16(op.attribute<ir::Microformat>(0) == ir::Microformat::E2M1)) {
+    throw CompileError(kernel.target.name() + " has no such 'widen.bf16'");
+  }
+  const Operand pair = kernel.call("<2 x bfloat>", "llvm.amdgcn.cvt.scalef32.pk.bf16.fp4",
+                                   {kernel.in(op.operands[0]), single(1), Operand::i32(op.attribute(1))});
+  return kernel.cast("bitcast", pair, "i32");
+}
+
 }  // namespace despina::emit::gcn

@@ -248,6 +248,7 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::Pack:
     case Opcode::Unpack:
     case Opcode::ConvertPair:
+    case Opcode::WidenToBf16:
     case Opcode::WidenPair: return write_conversion(kernel, op);
 
     case Opcode::OnPairs: return write_paired_op(kernel, op);

@@ -258,6 +258,20 @@ void write_convert_pair(Kernel& kernel, const Op& op) {
   kernel.line("mad.lo.u16 #,#,256,#", kernel.out(op), second, first);
 }
 
+void write_widen_to_bf16(Kernel& kernel, const Op& op) {
+  kernel.dialect.use(kWideningToBf16);
+  const auto format = op.attribute<ir::Microformat>(0);
+  Operand word = kernel.in_register(op.operands[0]);
+  if (format == ir::Microformat::E2M1) {
+    return kernel.body.add("{.reg .b8 b<4>;mov.b32 {b0,b1,b2,b3},#;cvt.rn.bf16x2.e2m1x2 #,b#;}\n",
+                           word, kernel.out(op), op.attribute(1));
+  }
+  if (op.attribute(1) != 0) word = kernel.compute(Width::B32, "shr.u32", word, 16);
+  const Operand pair = kernel.compute(Width::B16, "cvt.u16.u32", word);
+  kernel.line("cvt.rn.bf16x2.#x2 #,#", format == ir::Microformat::E4M3 ? "e4m3" : "e5m2",
+              kernel.out(op), pair);
+}
+
 void write_widen_pair(Kernel& kernel, const Op& op) {
   const auto from = op.attribute<Scalar>(0);
   const Operand pair = kernel.in_register(op.operands[0]);
@@ -302,6 +316,7 @@ void write_conversion(Kernel& kernel, const Op& op) {
     case Opcode::Pack: return write_pack(kernel, op);
     case Opcode::Unpack: return write_unpack(kernel, op);
     case Opcode::ConvertPair: return write_convert_pair(kernel, op);
+    case Opcode::WidenToBf16: return write_widen_to_bf16(kernel, op);
     case Opcode::WidenPair: return write_widen_pair(kernel, op);
     default: internal_error("this operation is no conversion");
   }

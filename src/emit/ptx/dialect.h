@@ -41,6 +41,7 @@ constexpr Feature kLocalTensorCopies{"a tensor copy to shared::cta", 100, 86};
 constexpr Feature kFloatPairs{"arithmetic on pairs of f32", 100, 86};
 constexpr Feature kTensorMemory{"tcgen05", 100, 86, 110};
 constexpr Feature kScaledTensorMemory{"tcgen05 with block scales", 100, 88, 110};
+constexpr Feature kWideningToBf16{"a conversion of narrow floats to bf16", 100, 92, 121};
 constexpr Feature kScaledMma{"mma with block scales", 120, 87, 121};
 
 /// The PTX that a target accepts, and how much of it a kernel has used.

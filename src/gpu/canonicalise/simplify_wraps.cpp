@@ -196,8 +196,9 @@ bool builds_row_address(Opcode code) {
 
 class WrapSimplifier final : public Rewriter {
  public:
-  explicit WrapSimplifier(Function& function)
+  WrapSimplifier(Function& function, const Target& target)
       : Rewriter(function),
+        target_(target),
         facts_(function),
         in_address_(analysis::parts_of_addresses(function, builds_row_address)) {}
 
@@ -253,6 +254,14 @@ class WrapSimplifier final : public Rewriter {
       return axis_with(function.type(use.load->result()), use.bits) >= 0;
     };
     if (!loads || !std::ranges::all_of(*loads, lies_on_an_axis)) return false;
+    // A mask costs AMD's GPUs an instruction for each load, and can only win them wider tiles.
+    const auto is_wide = [&](const WrappedLoad& use) {
+      const bool is_one_line =
+          function.type(use.load->result()).size() == function.type(wrap.result).size();
+      return is_one_line ||
+             access_shape(function, facts_, *use.load).vector_bytes() == kVectorBytes;
+    };
+    if (!target_.processor.empty() && std::ranges::all_of(*loads, is_wide)) return false;
     for (const Value divisor : divisors) {
       const auto is_off = [&](Value mask) {
         return is_off_if_negative(function, definitions, facts_, mask, divisor);
@@ -276,6 +285,7 @@ class WrapSimplifier final : public Rewriter {
     return out.broadcast(out.make(Opcode::Reshape, Type(Scalar::I1, shape), {mask}), type);
   }
 
+  const Target& target_;
   const analysis::AccessAnalysis facts_;
   const std::vector<bool> in_address_;
   std::map<const Op*, const Region*> home_;
@@ -285,14 +295,14 @@ class WrapSimplifier final : public Rewriter {
 
 }  // namespace
 
-void simplify_wraps(Function& function, const Context& /*context*/) {
+void simplify_wraps(Function& function, const Context& context) {
   const Definitions defined = definitions(function);
   bool has_wraps = false;
   walk(function.body, [&](const Op& op) {
     has_wraps |= op.code == Opcode::RemS && function.type(op.result()).is_tile();
     has_wraps |= as_wrap(function, defined, op).has_value();
   });
-  if (has_wraps) WrapSimplifier(function).run();
+  if (has_wraps) WrapSimplifier(function, context.target).run();
 }
 
 }  // namespace despina::gpu

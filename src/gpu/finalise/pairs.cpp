@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "analysis/ranges.h"
+#include "gpu/byte_functions.h"
 #include "ir/evaluate.h"
 #include "ir/rewriter.h"
 
@@ -91,10 +92,31 @@ class Pairing : public Rewriter {
     const Op* const second = out.definition(high);
     Value word;
     if (first != nullptr && second != nullptr && first != second && first->code == second->code) {
-      word = computed_together(*first, *second, depth);
+      word = from_e2m1(low, high);
+      if (!word) word = computed_together(*first, *second, depth);
     }
     if (!word) word = out.make(Opcode::Pack, Scalar::I32, {low, high});
     return words_[{low, high}] = word;
+  }
+
+  /// The pair that this byte is, or is half of.
+  Value widened_to_bf16(Value byte, ir::Microformat format) {
+    const Op* const source = out.match(byte, Opcode::Unpack);
+    const Value whole = source != nullptr ? source->operands[0] : byte;
+    const int64_t place = source != nullptr ? std::ranges::find(source->results, byte) - source->results.begin() : 0;
+    const Value word = out.cast(Opcode::ZExt, whole, Scalar::I32);
+    const int64_t pair = format == ir::Microformat::E2M1 ? place : place / 2;
+    return out.make(Opcode::WidenToBf16, Scalar::I32, {word}, {ir::attribute(format), pair});
+  }
+
+  Value from_e2m1(Value low, Value high) {
+    if (out.scalar(low) != Scalar::BF16 || !target_.widens_to_bf16(true)) return {};
+    const ByteFunctions decodings(function, [&](Value value) { return out.definition(value); });
+    const Value byte = decodings.source_of(low, low_e2m1);
+    if (!byte || out.scalar(byte) != Scalar::I8) return {};
+    ByteFunctions::Tables known = ByteFunctions::every_byte(byte);
+    if (!decodings.means(high, known, high_e2m1)) return {};
+    return widened_to_bf16(byte, ir::Microformat::E2M1);
   }
 
   Value computed_together(const Op& first, const Op& second, int depth) {
@@ -214,6 +236,10 @@ class Pairing : public Rewriter {
     if (to != Scalar::F16 && (ir::is_fnuz(from) || target_.amd.has_fp8(from))) return {};
 
     const size_t index = std::ranges::find(source->results, byte) - source->results.begin();
+    if (to == Scalar::BF16 && target_.widens_to_bf16(false)) {
+      const auto format = from == Scalar::F8E4 ? ir::Microformat::E4M3 : ir::Microformat::E5M2;
+      return unpack(widened_to_bf16(byte, format), to)[index % 2];
+    }
     Value pair = source->operands[0];
     if (source->results.size() == 4) pair = unpack(pair, Scalar::I16)[index / 2];
     const Value word = out.make(Opcode::WidenPair, Scalar::I32, {pair}, {ir::attribute(from)});

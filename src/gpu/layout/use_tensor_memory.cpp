@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "gpu/buffers.h"
 #include "gpu/layout/layout.h"
@@ -29,15 +30,24 @@ bool starts_product(const Op& op) {
   return op.code == Opcode::MmaAsync || std::ranges::any_of(op.regions, holds_one);
 }
 
+int running_within(const Op& control, int running);
+
 /// The most products that may be running after the region, if so many were before it.
 int running_after(const Region& region, int running) {
   for (const Op& op : region.ops) {
     if (op.code == Opcode::MmaAsync) running = std::min(running + 1, kCommitMbarriers);
     if (op.code == Opcode::MmaWait) running = std::min(running, op.attribute<int>(0));
-    if (!starts_product(op)) continue;
-    for (const Region& inner : op.regions) {
-      if (!contains(inner, Opcode::MmaAsync)) continue;
-      running = std::max(running, running_after(inner, kCommitMbarriers));
+    running = running_within(op, running);
+  }
+  return running;
+}
+
+/// Likewise, at the start or the end of any of a loop's or a branch's regions.
+int running_within(const Op& control, int running) {
+  for (int before = -1; running < kCommitMbarriers && std::exchange(before, running) != running;) {
+    for (const Region& region : control.regions) {
+      if (!contains(region, Opcode::MmaAsync)) continue;
+      running = std::max(running, running_after(region, running));
     }
   }
   return running;
@@ -300,11 +310,7 @@ class SumKeeper final : public Rewriter {
     Op fresh{.code = op.code, .operands = hand_over(op, op.operands), .attributes = op.attributes};
     if (!is_loop) fresh.operands.pop_back();
     const Value commits = commits_;
-    int running = running_;
-    for (const Region& region : op.regions) {
-      if (!contains(region, Opcode::MmaAsync)) continue;
-      running = std::max(running, running_after(region, kCommitMbarriers));
-    }
+    const int running = running_within(op, running_);
     const bool overlapped = overlaps_iterations_;
     overlaps_iterations_ |= is_loop && running != 0;
     for (const Region& region : op.regions) {

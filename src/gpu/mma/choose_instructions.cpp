@@ -38,6 +38,7 @@ struct Supply {
   bool is_half = false;
   bool may_run_across_k = false;  ///< wgmma reads 16-bit elements that way, and tcgen05 bytes too.
 
+  bool is_computed() const { return !is_loaded && !is_staged; }
   bool suits_wgmma() const { return is_loaded && (may_run_across_k || runs_along_k); }
 };
 
@@ -154,6 +155,9 @@ class InstructionChooser final : public Rewriter {
         return group;
       // Hopper converts such operands in registers, which pays only if they are read in words.
       const bool suits_warp = target_.fp8_mma && (!target_.wgmma || b.runs_along_k);
+      if (!is_fp8 && !target_.wgmma && suits_turning(dot, a, b, 2)) {
+        return {.instruction = Instruction::MmaSync, .transposes = true, .keeps_a = true};
+      }
       if (!is_fp8 || suits_warp) return choose_mma_sync(dot, a);
     }
     if (!is_fp8 || !fills(2)) return {.widens = is_fp8};
@@ -194,9 +198,17 @@ class InstructionChooser final : public Rewriter {
   Choice choose_mma_sync(const Op& dot, const Supply& a) const {
     const MmaShape shape(function, dot);
     const bool few_share = 2 * shape.batches * shape.m >= kWarpRows << block_.warp_bits();
-    const bool is_computed = !a.is_loaded && !a.is_staged;
     return {.instruction = Instruction::MmaSync,
-            .keeps_a = is_computed && (few_share || chained_.contains(&dot))};
+            .keeps_a = a.is_computed() && (few_share || chained_.contains(&dot))};
+  }
+
+  /// A right operand that is computed, as weights are decoded, stays in registers if the product is
+  /// transposed. At most `sharers` warps may then compute each part of it.
+  bool suits_turning(const Op& dot, const Supply& a, const Supply& b, uint32_t sharers) const {
+    const MmaShape shape(function, dot);
+    return b.is_computed() && a.is_loaded && !chained_.contains(&dot) &&
+           function.type(dot.result()).rank() == 2 && shape.m >= kFewestColumns &&
+           sharers * shape.n >= kWarpRows << block_.warp_bits();
   }
 
   Choice choose_scaled_matrix_core(const Op& dot) const {
@@ -218,9 +230,13 @@ class InstructionChooser final : public Rewriter {
     if (target_.amd.longest_run(element, own_depth) == 0) return {};
     // Registers are plentiful here and shared memory is not, so a loop holds an invariant operand.
     const Supply a = supply_of(dot, 0);
+    // With more rows, warps would share the columns.
+    const bool turns = MmaShape(function, dot).m <= kSmallest && !target_.amd.repeats_operands &&
+                       suits_turning(dot, a, supply_of(dot, 1), 1);
     return {
         .instruction = target_.amd.repeats_operands ? Instruction::Wmma3 : Instruction::MatrixCore,
-        .keeps_a = !a.is_loaded || a.is_staged};
+        .transposes = turns,
+        .keeps_a = turns || !a.is_loaded || a.is_staged};
   }
 
   /// Only the left operand can come from registers, and only the right can be narrow. Transposing

@@ -97,7 +97,10 @@ Patch wave_patch(uint32_t size, uint32_t sums, Block block) {
   return patch;
 }
 
-Steps patch_steps(const MmaShape& shape, Block block, const Patch& patch, bool prefers_rows) {
+/// Which way warps divide a product.
+enum class Division : uint8_t { Rows, WideSquares, TallSquares };
+
+Steps patch_steps(const MmaShape& shape, Block block, const Patch& patch, Division division) {
   Steps steps = patch.lanes;
   int t = block.lane_bits;
   for (uint32_t batch = 1; batch < shape.batches && t < block.thread_bits; batch *= 2) {
@@ -108,7 +111,9 @@ Steps patch_steps(const MmaShape& shape, Block block, const Patch& patch, bool p
   for (int spare = block.thread_bits - t; spare > 0; --spare) {
     const uint32_t rows = shape.m / row_warps;
     const uint32_t columns = shape.n / column_warps;
-    if (rows > patch.rows && (prefers_rows || rows >= columns || columns <= patch.columns)) {
+    const bool prefers_rows = division == Division::Rows || rows > columns ||
+                              (rows == columns && division == Division::WideSquares);
+    if (rows > patch.rows && (prefers_rows || columns <= patch.columns)) {
       row_warps *= 2;
     } else if (columns > patch.columns) {
       column_warps *= 2;
@@ -196,9 +201,14 @@ Steps steps_of(const Function& function, const Op& mma) {
                           : kTensorCorePatch;
   // Warps that share rows would each compute all of a left operand that is in registers.
   const bool computes_a = instruction == Instruction::MmaSync && mma.attribute<bool>(kMmaKeepsA);
-  return patch_steps(
-      shape, block, patch,
-      instruction == Instruction::Wgmma || mma.attribute<bool>(kMmaIsChained) || computes_a);
+  if (instruction == Instruction::Wgmma || mma.attribute<bool>(kMmaIsChained) || computes_a) {
+    return patch_steps(shape, block, patch, Division::Rows);
+  }
+  // ldmatrix cannot transpose words, so each of such a B takes a read of its own.
+  const bool b_is_dear = instruction == Instruction::MmaSync && !mma.attribute<bool>(kMmaBAlongK) &&
+                         function.scalar(mma.operands[1]) == Scalar::F32;
+  return patch_steps(shape, block, patch,
+                     b_is_dear ? Division::TallSquares : Division::WideSquares);
 }
 
 /// Of four lanes, two give an instruction the scales of its rows, and one that of its column. The

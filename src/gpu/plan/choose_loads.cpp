@@ -123,6 +123,8 @@ class LoadChooser {
       bytes += bytes_of(*load.op);
     }
     if (std::ranges::count(body_.ops, Opcode::Store, &Op::code) != 0) return true;
+    // Threads that copy and meet anyway need fewer instructions for it than TMA's warp would.
+    if (!in_.target.wgmma && plan_.has_copies()) return true;
     // Where a GPU has better tensor cores, mma.sync is left with the small products.
     const bool has_better = in_.target.wgmma || in_.target.tensor_memory;
     if (has_better && std::ranges::none_of(body_.ops, is_async_mma) && contains_products(body_)) {

@@ -190,6 +190,7 @@ LoopPlan plan_pipeline(const Survey& survey, const Strategy& strategy, const Op&
     plan.stages /= 1 + static_cast<int>(std::ranges::count_if(plan.addressing.ops, is_load));
     if (plan.stages < 2) return refuse("its stages do not fit in shared memory");
   }
+  plan.index_runs_on = survey.target.capability == 0;
   // The rest rests on a model of NVIDIA's GPUs.
   if (survey.target.capability == 0) return plan;
   note_hazards(survey, plan);

@@ -30,6 +30,8 @@ struct LoopPlan {
   std::vector<PipelinedLoad> loads;
   std::string_view refusal;  ///< Why there are none, if the user would have expected some.
   Slice addressing;          ///< What computes their pointers and masks.
+  /// Whether its index goes on past the end. LLVM then steps all that follows from it by additions.
+  bool index_runs_on = false;
   /// The stage that the previous iteration read is refilled after this, or else first of all.
   const ir::Op* refill_after = nullptr;
   /// The wgmmas that need not end with their iteration.

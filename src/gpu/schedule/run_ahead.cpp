@@ -89,10 +89,11 @@ Values RunAhead::advance(const LoopPlan& plan, const Values& state,
   }
   fetch(exists);
 
-  // The index stays at the last iteration's, since one more step might overflow.
-  const Value has_next = out.compare(precedes(loop), index, last_start(loop));
+  // A step past the last iteration might overflow, so the index stays there or the end is kept.
+  Value has_next = out.compare(precedes(loop), index, last_start(loop));
   const Value stepped = out.binary(Opcode::Add, index, renamed(loop.operands[2]));
-  Values next = {out.select(has_next, stepped, index)};
+  if (plan.index_runs_on) has_next = out.binary(Opcode::And, exists, has_next);
+  Values next = {plan.index_runs_on ? stepped : out.select(has_next, stepped, index)};
   for (const size_t i : slice.carried) next.push_back(renamed(body.yielded()[i]));
   next.push_back(has_next);
   bind(borrowed, consumers);
