@@ -64,7 +64,7 @@ class Listing:
         """The instructions of an innermost loop, or all of the kernel's if it has none.
 
         It is the shortest of those with the most matrix instructions, which in causal attention is
-        the one with no mask. If no loop has any, it is the longest, of those that store if any does.
+        the one with no mask. If no loop has any, it is the longest, and one that stores wins.
         """
         everything = set(range(len(self.blocks)))
         loops = list(self._innermost_loops(everything)) or [everything]
