@@ -71,7 +71,7 @@ def test_amds_older_path_follows_a_failure(self_tests_on):
 
 @pytest.mark.parametrize(
     ("processor", "last"),
-    [("gfx942", "from_e5m2"), ("gfx950", "mxfp4"), ("gfx1151", "i8"), ("gfx1201", "from_e5m2")],
+    [("gfx942", "from_e5m2"), ("gfx950", "from_e2m1"), ("gfx1151", "i8"), ("gfx1201", "from_e5m2")],
 )
 def test_amds_self_tests_pass_in_the_emulator(self_tests_on, processor, last):
     assembled(amd.trial_sources(processor)[0])
