@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "check/simulator/program.h"
+#include "ir/authored.h"
 #include "ir/hidden_arguments.h"
 #include "ir/wave_mma.h"
 
@@ -29,6 +30,8 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
       return target.tensor_memory && (kind != ir::TmemKind::I8 || target.tensor_memory_i8) &&
              (kind < ir::TmemKind::MxF8 || target.block_scales);
     }
+    case Opcode::CancelTry:
+    case Opcode::CancelQuery: return target.capability >= 100;
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
     case Opcode::AtomicShared:
@@ -49,9 +52,10 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
     case Opcode::FenceGlobal:
     case Opcode::MbarExpect:
     case Opcode::TensorPrefetch:
-    case Opcode::TensorDescribe:
+    case Opcode::TensorDescribe: return target.capability >= 90;
     case Opcode::TensorLoad:
-    case Opcode::TensorStore: return target.capability >= 90;
+    case Opcode::TensorStore:
+      return target.capability >= (ir::copies_rows(function, op) ? 100 : 90);
     default: return ir::info(op.code).level >= ir::Level::Thread;
   }
 }
@@ -152,11 +156,7 @@ void simulate(const ir::Function& threads, const Target& target, HostLaunch laun
   });
 
   BlockScheduler scheduler(state);
-  for (int32_t z = 0; z < launch.grid[2]; ++z) {
-    for (int32_t y = 0; y < launch.grid[1]; ++y) {
-      for (int32_t x = 0; x < launch.grid[0]; ++x) scheduler.run({x, y, z});
-    }
-  }
+  while (const std::optional<Grid> id = state.take_program()) scheduler.run(*id);
   scheduler.finish();
 }
 

@@ -94,7 +94,10 @@ constexpr SignatureRow kSignatures[] = {
     {ConvertPair, ConvertPair, {"ss", "j"}},
     {WidenPair, WidenPair, {"j", "n"}},
     {WidenToBf16, WidenToBf16, {"n", "n"}},
-    {OnPairs, OnPairs, {"nnn*", "n"}},
+    {OnPairs, OnPairs, {"III*", "I"}},
+    {Paired, Paired, {"sss*", "s"}},
+    {CancelTry, CancelTry, {"nbn", ""}},
+    {CancelQuery, CancelQuery, {"oo", "n"}},
     {AddGlobal, AddGlobal, {"pbF*", "F*"}},
     {Elect, Elect, {"", "b"}},
     {MbarInit, MbarArrive, {"nb", ""}},
@@ -123,6 +126,7 @@ constexpr SignatureRow kSignatures[] = {
     {Tcgen05Load, Tcgen05Load, {"n", "nn*"}},
     {Tcgen05Store, Tcgen05Store, {"nnn*", ""}},
     {Tcgen05Mma, Tcgen05Mma, {"bnoobn*", ""}},
+    {Tcgen05Copy, Tcgen05Copy, {"bno", ""}},
     {Tcgen05Commit, Tcgen05Commit, {"nb", ""}},
 };
 
@@ -289,6 +293,14 @@ class Rules {
       case Mma:
       case MmaAsync: check_scheduled_product(); break;
       case TmemMma: check_tmem_product(); break;
+      case Paired:
+        require(in_.size() == (op_.attribute<PairKind>(0) == PairKind::Fma ? 3U : 2U),
+                "wrong number of operands");
+        break;
+      case CancelQuery:
+        require(in_[0] == Scalar::I64 && in_[1] == Scalar::I64 && op_.attribute<uint64_t>(0) <= 3,
+                "it takes two i64, and an axis up to 3");
+        break;
       case Specialise:
         require(is_one_of(std::ssize(op_.regions), {2, 3}), "wrong number of regions");
         [[fallthrough]];
@@ -513,8 +525,9 @@ class Rules {
       }
       case OnPairs:
         require(in_.size() == (op_.attribute<PairKind>(0) == PairKind::Fma ? 3U : 2U) &&
-                    is_float(op_.attribute<Scalar>(1)) && bit_width(op_.attribute<Scalar>(1)) == 16,
-                "it takes two words of 16-bit floats, or three for fma");
+                    is_float(op_.attribute<Scalar>(1)) && bit_width(in_[0].scalar()) >= 32 &&
+                    2 * bit_width(op_.attribute<Scalar>(1)) == bit_width(in_[0].scalar()),
+                "it takes two words of two floats, or three for fma");
         break;
       case AddGlobal: check_vector_atomic(TypeSpan(in_).subspan(2)); break;
       case TensorLoad:
@@ -561,7 +574,19 @@ class Rules {
       case Wgmma: check_wgmma(); break;
       case Tcgen05Alloc:
       case Tcgen05Commit: check_buffer(0); break;
-      case Tcgen05Load: check_tmem_words(out_.size()); break;
+      case Tcgen05Copy:
+        check_buffer(0);
+        require(in_[2] == Scalar::I64 && is_one_of(op_.attribute(1), {32, 128}) &&
+                    (op_.attribute(2) == 16 || (op_.attribute(2) == 32 && op_.attribute(1) == 128)),
+                "no such shape");
+        break;
+      case CancelTry:
+        check_buffer(0);
+        check_buffer(2);
+        break;
+      case Tcgen05Load:
+        check_tmem_words(out_.size() - (op_.attribute(kWordsReduction) != 0 ? 1 : 0));
+        break;
       case Tcgen05Store: check_tmem_words(in_.size() - 1); break;
       case Tcgen05Mma: check_tcgen05(); break;
       case WgmmaFence: require(in_ == out_, "it passes its operands on"); break;
@@ -598,7 +623,10 @@ class Rules {
     const auto map = op_.attribute<size_t>(position);
     if (!require(map < function_.tensor_maps.size(), "no such tensor map")) return;
     const TensorMap& used = function_.tensor_maps[map];
-    require(used.axes.size() + used.offset_count() == coordinates, "each axis needs a coordinate");
+    require(used.axes.size() + used.offset_count() == coordinates || copies_rows(function_, op_),
+            "each axis needs a coordinate");
+    require(used.format != TensorMap::Format::PaddedFp4 || op_.code == TensorLoad,
+            "padded e2m1 are for loads");
     require(!used.is_im2col || op_.code == TensorLoad, "im2col is for loads");
   }
 

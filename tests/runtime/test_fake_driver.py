@@ -36,7 +36,9 @@ def fake_hip(tmp_path):
 
 
 def test_amds_launch_path(fake_hip):
-    result = python("-m", "pytest", "-q", HERE / "fake_hip_cases.py", TRITON_LIBHIP_PATH=fake_hip)
+    # The stand-in runs no kernel here, so it could pass no self-test.
+    variables = {"TRITON_LIBHIP_PATH": fake_hip, "DESPINA_DISABLE": "buffer_load"}
+    result = python("-m", "pytest", "-q", HERE / "fake_hip_cases.py", **variables)
     assert " passed" in result.stdout
 
 

@@ -116,12 +116,12 @@ class LayoutBuilder:
             in_word = log2(max(4 // max(tile.dtype.itemsize, 1), 1))
             following = [basis.bit_length() - 1 for basis in spread.registers[in_word:]]
             fragment = (following + fragment)[:2]
-        attributes = [*self._thread_bits(spread), *fragment, int(converts)]
+        attributes = [*self.thread_bits(spread), *fragment, int(converts)]
         return self.labelled(self.add("pin", [tile], attributes, [tile])[0], layout)
 
     def relabelled(self, tile: tensor, shape: Sequence[int], layout: Any) -> tensor:
         """Each thread's registers of a tile that was pinned, as those of another."""
-        threads = self._thread_bits(layout.spread(shape)) if shape else [NO_BIT] * _THREAD_BITS
+        threads = self.thread_bits(layout.spread(shape)) if shape else [NO_BIT] * _THREAD_BITS
         like = self.full(shape, 0, tile.dtype)
         result = self.add("relabel", [tile], [*threads, NO_BIT, NO_BIT, 0], [like])[0]
         return self.labelled(result, layout)
@@ -132,7 +132,7 @@ class LayoutBuilder:
         return self.pinned(tile, layout) if is_usable else self.labelled(tile, layout)
 
     @staticmethod
-    def _thread_bits(spread: Spread) -> list[int]:
+    def thread_bits(spread: Spread) -> list[int]:
         return (spread.thread_bits() + [NO_BIT] * _THREAD_BITS)[:_THREAD_BITS]
 
     def common_layout(self, *operands: Any) -> DistributedLayout:
@@ -276,7 +276,7 @@ class LayoutBuilder:
             return tuple(registers.untabulated(self, table, shape, layout) for table in results)
         results = self.native.inline_asm(code, constraints, operands, dtypes, is_pure, pack)
         packed = list(map(log2, spread.without_spare_registers().registers[: log2(pack)]))
-        self.native.place_assembly([len(packed), *packed, *self._thread_bits(spread)])
+        self.native.place_assembly([len(packed), *packed, *self.thread_bits(spread)])
         return tuple(self.held(result, layout) for result in results)
 
     # ---- Control flow ----
