@@ -9,6 +9,7 @@ os.environ.setdefault("DESPINA_VERIFY", "1")
 
 DEVICES = ("interpreter", "cpu", "sm_80", "sm_90", "cuda")
 HOST_DEVICES = ("interpreter", "cpu")
+SMALL_GPUS = ("sm_75", "sm_86", "sm_88", "sm_89", "sm_120", "sm_121")
 WARP_COUNTS = (1, 4, 8)
 
 
@@ -79,6 +80,19 @@ def pytest_generate_tests(metafunc):
         for count in ((4,) if device in HOST_DEVICES else WARP_COUNTS)
     ]
     metafunc.parametrize(("device", "warps"), pairs, indirect=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Tiles are sized for Hopper and the A100, and a few are too large for other GPUs."""
+    from despina.errors import OutOfResources
+
+    try:
+        return (yield)
+    except OutOfResources as error:
+        if item.funcargs.get("device") not in SMALL_GPUS or error.name != "shared memory":
+            raise
+        pytest.skip("its tiles do not fit in this GPU's shared memory")
 
 
 def pytest_terminal_summary(terminalreporter):
