@@ -34,7 +34,6 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
     case Opcode::CancelQuery: return target.capability >= 100;
     case Opcode::StoreMatrix: return target.store_matrix;
     case Opcode::LoadMatrix: return target.load_matrix;
-    case Opcode::AtomicShared:
     case Opcode::MeetRole:
     case Opcode::PrefetchGlobal: return target.capability != 0;
     case Opcode::CpAsync: return target.async_copy;
@@ -61,7 +60,7 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
 }
 
 void check_supported(const ir::Function& function, const Target& target, const ir::Op& op) {
-  if (op.code == Opcode::InlineAsm) {
+  if (op.code == Opcode::InlineAsm && target.processor.empty()) {
     throw CompileError("inline PTX runs on an NVIDIA GPU only, not in the simulator",
                        function.frames(op.location));
   }
@@ -143,15 +142,19 @@ void rehearse(const ir::Function& threads, HostLaunch launch) {
   complete(threads, launch, words);
 }
 
-void simulate(const ir::Function& threads, const Target& target, HostLaunch launch) {
+void simulate(const ir::Function& threads, const Target& target, HostLaunch launch, bool poisons) {
   std::vector<uint64_t> words;
   std::vector<ir::TensorMap::Geometry> maps = complete(threads, launch, words);
   ensure(threads.threads > 0 && threads.threads % target.lanes() == 0 && threads.threads <= 1024,
          "a program has whole warps, of at most 1024 threads in all");
 
   Launch state{threads, launch, target.lanes(), {threads, launch}, std::move(maps)};
+  state.poisons = poisons;
   ir::walk(threads.body, [&](const ir::Op& op) {
     check_supported(threads, target, op);
+    if (op.code == Opcode::InlineAsm && !state.assembly.contains(op.text)) {
+      state.assembly[op.text] = simulator::read_assembly(threads, op, target.name());
+    }
     if (op.code == Opcode::Wgmma) state.has_group_mma = true;
   });
 

@@ -4,7 +4,8 @@
 
 The baseline has a heading, then one row for each test: its file below `python/test`, its name, and
 the number of its cases that Triton passes. Only those tests are run, with every cache empty.
-They need PyTorch, and pytest-xdist for more than one worker.
+Gluon's suites have no baseline: every case counts that does not skip itself.
+The tests need PyTorch, and pytest-xdist for more than one worker.
 """
 
 from __future__ import annotations
@@ -18,11 +19,19 @@ import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
+from collections.abc import Set
 from pathlib import Path
+from typing import Any
 
 Test = tuple[str, str]
+Records = list[dict[str, Any]]
 
-FOLDERS = ("unit/language", "unit/runtime")
+SUITES = {
+    "language": ("unit/language", "unit/runtime"),
+    # Gluon's test_frontend.py only reads Triton's IR.
+    "gluon": ("gluon", "--ignore=gluon/test_frontend.py"),
+    "gluon-tutorials": ("tutorials", "-o", "python_files=[0-9]*.py"),
+}
 DEVICES = ("cuda", "cpu", "interpreter", "sm_80", "sm_90")
 CACHES = ("DESPINA_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 COUNTED = ("passed", "text only")
@@ -36,7 +45,8 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         epilog="Other options, such as -k, go to pytest.",
     )
     parser.add_argument("checkout", type=Path, help="a checkout of Triton")
-    parser.add_argument("--baseline", type=Path, default=Path(__file__).with_name("baseline.tsv"))
+    parser.add_argument("--suite", choices=SUITES, default="language")
+    parser.add_argument("--baseline", type=Path, help="in place of the suite's own")
     parser.add_argument(
         "--record", action="store_true", help="run every test, and write the baseline"
     )
@@ -47,11 +57,15 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument("--case-timeout", type=int, default=120, help="in seconds")
     parser.add_argument("--log", type=Path, help="keeps each case's outcome here, as JSON lines")
     arguments, for_pytest = parser.parse_known_args()
+    if arguments.baseline is None and arguments.suite == "language":
+        arguments.baseline = Path(__file__).with_name("baseline.tsv")
+    if arguments.record and arguments.baseline is None:
+        parser.error(f"--record needs --baseline for the suite {arguments.suite}")
     if not (arguments.checkout / "python/test/unit").is_dir():
         parser.error(
             f"{arguments.checkout} is not a checkout of Triton: it has no python/test/unit"
         )
-    if not arguments.record and not arguments.baseline.is_file():
+    if arguments.baseline and not arguments.record and not arguments.baseline.is_file():
         parser.error(f"there is no file {arguments.baseline}")
     return arguments, for_pytest
 
@@ -61,18 +75,16 @@ def read_baseline(path: Path) -> dict[Test, int]:
     return {(file, name): int(cases) for file, name, cases in rows}
 
 
-def write_baseline(path: Path, by_test: dict[Test, list[dict[str, str]]]) -> None:
-    rows = ["file\ttest\tcases"]
-    for (file, name), records in sorted(by_test.items()):
-        if passed := sum(record["outcome"] == "passed" for record in records):
-            rows.append(f"{file}\t{name}\t{passed}")
-    path.write_text("\n".join(rows) + "\n")
+def write_baseline(path: Path, counts: dict[Test, int]) -> None:
+    rows = (f"{file}\t{name}\t{count}\n" for (file, name), count in sorted(counts.items()))
+    path.write_text("file\ttest\tcases\n" + "".join(rows))
 
 
 def run_pytest(
     arguments: argparse.Namespace, tests: list[Test], log: Path, extra: list[str]
 ) -> int:
     settings = {
+        "suite": arguments.suite,
         "tests": tests,
         "device": arguments.device,
         "on_triton": arguments.on_triton,
@@ -94,17 +106,19 @@ def run_pytest(
     command += ["--continue-on-collection-errors"]
     if arguments.workers:
         command += ["-n", str(arguments.workers), "--max-worker-restart=200"]
-    command += [*(sorted({file for file, _ in tests}) or FOLDERS), *extra]
+    command += [*(sorted({file for file, _ in tests}) or SUITES[arguments.suite]), *extra]
     # The fixtures lie beside the checkout's own package, which must not be the one imported.
     with tempfile.TemporaryDirectory() as copy:
         shutil.copy(arguments.checkout / "python/conftest.py", copy)
         folder = shutil.copytree(arguments.checkout / "python/test", Path(copy, "test"))
+        if arguments.suite == "gluon-tutorials":
+            shutil.copytree(arguments.checkout / "python/tutorials/gluon", folder / "tutorials")
         return subprocess.run(command, cwd=folder, env=environment, check=False).returncode
 
 
-def read_cases(log: Path) -> dict[Test, list[dict[str, str]]]:
+def read_cases(log: Path) -> dict[Test, Records]:
     """The worst outcome of each case, by test."""
-    worst: dict[str, dict[str, str]] = {}
+    worst: dict[str, dict[str, Any]] = {}
     for record in map(json.loads, log.read_text().splitlines()):
         known = worst.setdefault(record["case"], record)
         if OUTCOMES.index(record["outcome"]) > OUTCOMES.index(known["outcome"]):
@@ -116,7 +130,22 @@ def read_cases(log: Path) -> dict[Test, list[dict[str, str]]]:
     return by_test
 
 
-def report(baseline: dict[Test, int], by_test: dict[Test, list[dict[str, str]]]) -> bool:
+def count_cases(by_test: dict[Test, Records], outcomes: Set[str]) -> dict[Test, int]:
+    counts = {test: sum(r["outcome"] in outcomes for r in rs) for test, rs in by_test.items()}
+    return {test: count for test, count in counts.items() if count}
+
+
+def report_estimate(by_test: dict[Test, Records]) -> None:
+    """A case of a sample stands for its share of its test's cases."""
+    weights = {test: max(r["weight"] for r in records) for test, records in by_test.items()}
+    met, wanted = (
+        sum(count * weights[test] for test, count in count_cases(by_test, outcomes).items())
+        for outcomes in (set(COUNTED), set(OUTCOMES) - {"skipped"})
+    )
+    print(f"by each test's size, about {met / max(wanted, 1):.1%} of {wanted:.0f} cases")
+
+
+def report(baseline: dict[Test, int], by_test: dict[Test, Records]) -> bool:
     """Prints what fell short and the totals. Returns whether every case that ran was right."""
     cases_met = tests_met = 0
     for test, records in sorted(by_test.items()):
@@ -140,17 +169,23 @@ def report(baseline: dict[Test, int], by_test: dict[Test, list[dict[str, str]]])
 
 def main() -> int:
     arguments, for_pytest = parse_arguments()
-    baseline = {} if arguments.record else read_baseline(arguments.baseline)
+    runs_all = arguments.record or arguments.baseline is None
+    baseline = {} if runs_all else read_baseline(arguments.baseline)
     with tempfile.TemporaryDirectory() as scratch:
         log = arguments.log or Path(scratch, "cases.jsonl")
         log.write_text("")
         os.environ.update({name: str(Path(scratch, name)) for name in CACHES})
         started = time.monotonic()
         status = run_pytest(arguments, list(baseline), log, for_pytest)
-        if arguments.record:
-            write_baseline(arguments.baseline, read_cases(log))
-            baseline = read_baseline(arguments.baseline)
-        clean = report(baseline, read_cases(log))
+        by_test = read_cases(log)
+    if arguments.record:
+        baseline = count_cases(by_test, {"passed"})
+        write_baseline(arguments.baseline, baseline)
+    elif runs_all:
+        baseline = count_cases(by_test, set(OUTCOMES) - {"skipped"})
+    clean = report(baseline, by_test)
+    if arguments.cases:
+        report_estimate(by_test)
     print(f"{time.monotonic() - started:.0f} s on {arguments.device}")
     return 0 if clean and status == 0 else 1
 

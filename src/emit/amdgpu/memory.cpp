@@ -117,16 +117,28 @@ std::string order_of(const Op& op) {
          orderings.at(static_cast<size_t>(ordering_of(op)));
 }
 
+constexpr std::array kAtomicKinds = {"add",  "fadd", "and",  "or",   "xor", "min",
+                                     "umin", "max",  "umax", "xchg", "xchg"};
+
+Operand update_shared(Kernel& kernel, const Op& op) {
+  // bf16 is an integer everywhere else.
+  const bool is_bf16 = kernel.scalar(op.result()) == ir::Scalar::BF16;
+  const Operand given = kernel.in(op.operands[2]);
+  const Operand value = kernel.cast("bitcast", given, is_bf16 ? "bfloat" : given.type);
+  const Operand old = kernel.compute(
+      value.type, "atomicrmw # #, # syncscope(\"workgroup\") monotonic",
+      kAtomicKinds.at(op.attribute<size_t>(2)), shared_pointer_of(kernel, op), value);
+  return kernel.cast("bitcast", old, given.type);
+}
+
 Operand update(Kernel& kernel, const Op& op) {
-  static constexpr std::array kinds = {"add",  "fadd", "and",  "or",   "xor", "min",
-                                       "umin", "max",  "umax", "xchg", "xchg"};
   // Most atomic instructions do not reach memory outside the GPU. Unless it is promised that none
   // is meant, LLVM writes a loop of swaps.
   constexpr std::string_view kOnThisGpu =
       ", !amdgpu.no.fine.grained.memory !{}, !amdgpu.no.remote.memory !{}, "
       "!amdgpu.ignore.denormal.mode !{}";
   return kernel.compute(kernel.type(op.result()), "atomicrmw # #, # ##",
-                        kinds.at(op.attribute<size_t>(0)), kernel.in(op.operands[0]),
+                        kAtomicKinds.at(op.attribute<size_t>(0)), kernel.in(op.operands[0]),
                         kernel.in(op.operands[2]), order_of(op),
                         scope_of(op) == Scope::System ? "" : kOnThisGpu);
 }
@@ -151,6 +163,7 @@ Operand access(Kernel& kernel, const Op& op) {
     case Opcode::LoadGlobal: return load_global(kernel, op, global_pointer(kernel, op));
     case Opcode::Atomic: return update(kernel, op);
     case Opcode::AtomicCas: return compare_and_swap(kernel, op);
+    case Opcode::AtomicShared: return update_shared(kernel, op);
     case Opcode::AddShared:
       kernel.compute("i32", "atomicrmw add #, # syncscope(\"workgroup\") monotonic",
                      shared_pointer_of(kernel, op), kernel.in(op.operands[2]));
@@ -173,6 +186,7 @@ bool is_masked_access(const Kernel& kernel, const Op& op) {
     case Opcode::StoreGlobal: return !stores_to_buffer(kernel, op);
     case Opcode::StoreShared:
     case Opcode::AddShared:
+    case Opcode::AtomicShared:
     case Opcode::Atomic:
     case Opcode::AtomicCas: return true;
     default: return false;
@@ -256,8 +270,14 @@ void write_ordering(Kernel& kernel, const Op& op) {
   }
   // The instructions only make lanes meet; it is the fences that wait for memory.
   const bool is_whole = op.code == Opcode::Barrier;
-  const std::string_view scope = is_whole ? "workgroup" : "wavefront";
+  // LLVM would have a work group's fence wait for every copy into shared memory as well. The waves
+  // of CDNA share their cache, so a wait for shared memory is all that such a fence needs.
+  const bool spares_copies = is_whole && !kernel.metadata.scope_of_copies().empty();
+  const std::string_view scope = is_whole && !spares_copies ? "workgroup" : "wavefront";
   kernel.line("fence syncscope(\"#\") release", scope);
+  constexpr int kSharedMemoryAlone = 0xC07F;
+  if (spares_copies)
+    kernel.call("void", "llvm.amdgcn.s.waitcnt", {Operand::i32(kSharedMemoryAlone)});
   kernel.call("void", is_whole ? "llvm.amdgcn.s.barrier" : "llvm.amdgcn.wave.barrier");
   kernel.line("fence syncscope(\"#\") acquire", scope);
 }
