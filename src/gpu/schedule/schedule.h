@@ -49,5 +49,11 @@ void keep_until_waits(ir::Function& function, const Context& context);
 
 /// The same for the words and columns that tcgen05 uses, whose waits are on mbarriers.
 void keep_until_commits(ir::Function& function, const Context& context);
+/// Adds a wait for all of its role's TmemMultiply and TmemCopy so far, by an mbarrier that it makes
+/// at that offset of the words.
+void add_tcgen05_wait(ir::Function& function, std::vector<ir::Op>& ops, ir::Value words,
+                      int64_t offset, ir::Location location);
+/// Whether a role may end with a TmemMultiply or a TmemCopy of its own that it has not waited for.
+bool may_leave_tcgen05_running(const ir::Function& function, ir::Region role);
 
 }  // namespace despina::gpu
