@@ -24,6 +24,8 @@ RUNNER_SOURCES = [
         for name in ["fibers", "image", "kernel", "openmp", "pool", "thread_count"]
     ),
     *(f"src/ir/{name}.cpp" for name in ["evaluate", "library", "ops", "type"]),
+    "src/support/files.cpp",
+    "src/toolchain/text.cpp",
     "src/check/interpreter/diagnostics.cpp",
     "src/ir/special_functions.cpp",
     "src/cpu/abi.cpp",

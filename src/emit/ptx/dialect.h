@@ -43,6 +43,7 @@ constexpr Feature kRowScatter{"TMA's scatter", 100, 86, 110};
 constexpr Feature kFloatPairs{"arithmetic on pairs of f32", 100, 86};
 constexpr Feature kTensorMemory{"tcgen05", 100, 86, 110};
 constexpr Feature kScaledTensorMemory{"tcgen05 with block scales", 100, 88, 110};
+constexpr Feature kWideningToBf16{"a conversion of narrow floats to bf16", 100, 92, 121};
 constexpr Feature kReducingLoads{"tcgen05.ld.red", 103, 88, 110};
 constexpr Feature kLaunchControl{"clusterlaunchcontrol", 100, 86};
 constexpr Feature kScaledMma{"mma with block scales", 120, 87, 121};
