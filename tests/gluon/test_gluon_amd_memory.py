@@ -36,7 +36,7 @@ def test_offsets_out_of_range_read_zero_and_write_nothing(device, both_ways, cac
     expected = counting(1024, dtype="f4")
     expected[512 + 16 : 1024 - 12] = np.arange(16, 500) + 1
     assert (x == expected).all()
-    assert cache or "raw.buffer.load.v4i32" in kernel.asm["llir"]
+    assert all(f"raw.buffer.{way}.v4i32" in kernel.asm["llir"] for way in ("load", "store"))
 
 
 @on("gfx950")

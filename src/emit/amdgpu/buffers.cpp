@@ -100,12 +100,16 @@ std::optional<size_t> near_parameter(const Kernel& kernel, ir::Value pointer) {
   return is_near && kernel.target.amd.loads_from_buffers ? root : std::nullopt;
 }
 
+bool is_in_authored_buffer(const Kernel& kernel, ir::Value pointer, int64_t constant) {
+  const ir::Op* maker = kernel.roots.definition(pointer);
+  return kernel.target.amd.loads_from_buffers && maker != nullptr &&
+         maker->code == ir::Opcode::BufferPtr && constant == 0;
+}
+
 std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, int64_t constant,
                                             ir::Value predicate) {
-  const ir::Op* maker = kernel.roots.definition(pointer);
-  if (kernel.target.amd.loads_from_buffers && maker != nullptr &&
-      maker->code == ir::Opcode::BufferPtr && constant == 0) {
-    return authored_address(kernel, *maker, predicate);
+  if (is_in_authored_buffer(kernel, pointer, constant)) {
+    return authored_address(kernel, *kernel.roots.definition(pointer), predicate);
   }
   const std::optional<size_t> root = near_parameter(kernel, pointer);
   if (!root) return std::nullopt;

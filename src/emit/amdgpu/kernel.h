@@ -140,6 +140,7 @@ struct BufferAddress {
 void describe_buffers(Kernel& kernel);
 /// The number of the parameter that the pointer comes from, if a buffer can stand for that.
 std::optional<size_t> near_parameter(const Kernel& kernel, ir::Value pointer);
+bool is_in_authored_buffer(const Kernel& kernel, ir::Value pointer, int64_t constant);
 /// For such a pointer, the place `constant` bytes past it, or none if the predicate is false.
 std::optional<BufferAddress> buffer_address(Kernel& kernel, ir::Value pointer, int64_t constant,
                                             ir::Value predicate);

@@ -66,9 +66,19 @@ BufferData buffer_data(size_t bytes) {
   return {vector_of(part, count), length + std::string(type_of(part))};
 }
 
+bool takes_buffer(const Kernel& kernel, const Op& access, bool is_streamed) {
+  if (is_in_authored_buffer(kernel, access.operands[0], access.attribute(0))) return true;
+  return !is_streamed && near_parameter(kernel, access.operands[0]);
+}
+
+/// A buffer instruction's last operand. RDNA 4 gives the bit of streams another meaning.
+Operand cache_policy(const Kernel& kernel, bool is_streamed) {
+  constexpr int kNotTemporal = 2;
+  return Operand::i32(is_streamed && kernel.target.lanes() == 64 ? kNotTemporal : 0);
+}
+
 bool stores_to_buffer(const Kernel& kernel, const Op& store) {
-  return near_parameter(kernel, store.operands[0]) &&
-         store.attribute<CacheHint>(1) != CacheHint::Cs &&
+  return takes_buffer(kernel, store, store.attribute<CacheHint>(1) == CacheHint::Cs) &&
          kernel.scalar(store.operands[2]) != ir::Scalar::Ptr;
 }
 
@@ -76,14 +86,14 @@ bool stores_to_buffer(const Kernel& kernel, const Op& store) {
 /// use of each value in with its load, and so wait for every load before it starts the next.
 Operand load_or_zeros(Kernel& kernel, const Op& op, Operand predicate) {
   const ir::Scalar word = kernel.scalar(op.result());
-  const bool is_plain = !streams(op) && word != ir::Scalar::Ptr;
+  const bool is_plain = takes_buffer(kernel, op, streams(op)) && word != ir::Scalar::Ptr;
   if (const auto buffer =
           is_plain ? buffer_address(kernel, op.operands[0], op.attribute(0), op.operands[1])
                    : std::nullopt) {
     const BufferData data = buffer_data(bytes_of(kernel, op.results));
-    const Operand bits =
-        kernel.call(data.type, "llvm.amdgcn.raw.buffer.load." + data.suffix,
-                    {buffer->descriptor, buffer->offset, Operand::i32(0), Operand::i32(0)});
+    const Operand bits = kernel.call(
+        data.type, "llvm.amdgcn.raw.buffer.load." + data.suffix,
+        {buffer->descriptor, buffer->offset, Operand::i32(0), cache_policy(kernel, streams(op))});
     return kernel.cast("bitcast", bits, vector_of(word, op.results.size()));
   }
   Operand pointer = global_pointer(kernel, op);
@@ -230,9 +240,10 @@ void write_load_global(Kernel& kernel, const Op& op) {
 void write_buffer_store(Kernel& kernel, const Op& op) {
   const BufferData data = buffer_data(bytes_of(kernel, words_of(op)));
   const Operand bits = kernel.cast("bitcast", kernel.joined(words_of(op)), data.type);
+  const Operand policy = cache_policy(kernel, op.attribute<CacheHint>(1) == CacheHint::Cs);
   if (const auto buffer = buffer_address(kernel, op.operands[0], op.attribute(0), op.operands[1])) {
     kernel.call("void", "llvm.amdgcn.raw.buffer.store." + data.suffix,
-                {bits, buffer->descriptor, buffer->offset, Operand::i32(0), Operand::i32(0)});
+                {bits, buffer->descriptor, buffer->offset, Operand::i32(0), policy});
   }
 }
 
