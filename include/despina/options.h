@@ -29,6 +29,11 @@ struct Options {
   /// Whether the launch also checks that the loads of products lie near their arguments, so that an
   /// AMD GPU can address them in 32 bits. It takes `tensor_maps`.
   bool near_loads = false;
+  /// How many blocks share each program's tiles, where the target has clusters.
+  int num_ctas = 1;
+  /// At most so many neighbouring programs fetch a tile once between them. Zero leaves it to the
+  /// compiler. It takes `tensor_maps`.
+  int multicast = 0;
 };
 
 }  // namespace despina

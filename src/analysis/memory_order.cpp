@@ -154,6 +154,10 @@ Accesses MemoryOrder::of_plain(const Op& op, const Position& position) const {
       return {reached(), reached(), uses_[op.result().id] != 0, releases(ordering_of(op))};
     case Opcode::InlineAsm: return of_assembly(op);
     case Opcode::Barrier: return {.acquires = true, .releases = true};
+    case Opcode::ClusterBarrier: {
+      const auto ordered = op.attribute<Places>(0);
+      return {ordered, ordered, ordered == kAnywhere, ordered == kAnywhere};
+    }
     // These hand all that came before to TMA, or to the producer warps.
     case Opcode::Meet:
     case Opcode::FenceGlobal: return {.releases = true};

@@ -45,6 +45,7 @@ enum class FunctionAttribute : int {  // NOLINT(performance-enum-size)
   LocalBytes = 3,
   Registers = 4,
   MaxDynamicShared = 8,
+  AllowsLargeClusters = 14,  ///< NVIDIA's alone.
 };
 
 /// The functions that both libraries have with one signature and one meaning.

@@ -35,8 +35,8 @@ support::Digest digest_of(const ir::Function& function, const Options& options) 
   support::Hasher hasher = support::cache::key_for_this_build("program");
   // Naming every field makes a new one a compile error here, rather than a stale kernel.
   const auto [warps, stages, registers, fusion, line_info, tensor_maps, persistent, wide,
-              adjust_warps, few_programs, near_loads] = options;
-  hasher.add(near_loads ? 1 : 0);
+              adjust_warps, few_programs, near_loads, num_ctas, multicast] = options;
+  hasher.add(near_loads ? 1 : 0).add(num_ctas).add(multicast);
   hasher.add(wide ? 1 : 0).add(adjust_warps ? 1 : 0).add(few_programs ? 1 : 0);
   hasher.add(tensor_maps ? 1 : 0).add(persistent == true ? 1 : 0).add(persistent == false ? 1 : 0);
   hasher.add(warps).add(stages).add(registers).add(fusion ? 1 : 0).add(line_info ? 1 : 0);

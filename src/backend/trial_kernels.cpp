@@ -34,6 +34,7 @@ struct Recipe {
   int warps;
   bool b_runs_along_k;
   Form form = Form::Plain;
+  int blocks = 1;
 };
 
 /// More than a lap of a pipe.
@@ -45,7 +46,7 @@ class TrialWriter {
   TrialWriter(const Recipe& recipe, Trial& trial) : recipe_(recipe), trial_(trial) {}
 
   void write() {
-    const auto [name, element, m, n, k, warps, b_runs_along_k, form] = recipe_;
+    const auto [name, element, m, n, k, warps, b_runs_along_k, form, blocks] = recipe_;
     ir::Function& function = trial_.tiles;
     function.name = "despina_try_" + std::string(name);
     const Type sums(
@@ -75,7 +76,7 @@ class TrialWriter {
                {pointers(c, sums, program), out.constant(sums.with(Scalar::I1), 1), total}, {0, 0});
     out.finish();
     trial_.options = {
-        .num_warps = warps, .line_info = false, .persistent = form == Form::Persistent};
+        .num_warps = warps, .line_info = false, .persistent = form == Form::Persistent, .num_ctas = blocks};
     trial_.grid = {kPrograms, 1, 1};
     trial_.steps = kSteps;
   }
@@ -257,6 +258,10 @@ std::vector<Recipe> recipes_of(Path path, const Target& target) {
       if (target.tensor_memory_i8) recipes.push_back({"i8", I8, 64, 64, 64, 4, true});
       return recipes;
     }
+    case Path::Clusters: return {{"cluster", F16, 128, 64, 64, 4, false, Form::Persistent, 2}};
+    case Path::BlockPairs:
+      return {{"pair", BF16, 256, 64, 64, 4, true, Form::Plain, 2},
+              {"pairs", F16, 256, 256, 32, 4, false, Form::Persistent, 4}};
     case Path::BufferLoads: return {{"buffer", F16, 32, 32, 32, 2, false, Form::Masked}};
     case Path::MatrixCore: {
       std::vector<Recipe> recipes = {{"f16", F16, 64, 64, 32, 2, true, Form::Chained},

@@ -4,7 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "check/simulator/program.h"
+#include "check/simulator/cluster.h"
+#include "ir/cluster.h"
 #include "ir/hidden_arguments.h"
 #include "ir/wave_mma.h"
 
@@ -12,6 +13,7 @@ namespace despina::check {
 namespace {
 
 using ir::Opcode;
+using simulator::Cluster;
 using simulator::Launch;
 using simulator::Program;
 
@@ -47,6 +49,12 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
     case Opcode::GlobalAccess: return false;
     case Opcode::FenceShared:
     case Opcode::FenceGlobal:
+    case Opcode::ClusterRank:
+    case Opcode::ClusterSize:
+    case Opcode::ClusterArrive:
+    case Opcode::ClusterWait:
+    case Opcode::MapShared:
+    case Opcode::MbarBring:
     case Opcode::MbarExpect:
     case Opcode::TensorPrefetch:
     case Opcode::TensorLoad:
@@ -87,11 +95,11 @@ std::vector<ir::TensorMap::Geometry> complete(const ir::Function& function, Host
 /// Runs programs in order, one at a time unless they wait for later ones.
 class BlockScheduler {
  public:
-  explicit BlockScheduler(Launch& launch) : launch_(launch) {}
+  BlockScheduler(Launch& launch, int cluster) : launch_(launch), cluster_(cluster) {}
 
   void run(Grid id) {
     wait_until_at_most(kMostResidentPrograms - 1);
-    if (spare_ == nullptr) spare_ = std::make_unique<Program>(launch_);
+    if (spare_ == nullptr) spare_ = std::make_unique<Cluster>(launch_, cluster_);
     spare_->start(id);
     if (spare_->run() != Program::Outcome::Ended) stalled_.push_back(std::move(spare_));
     resume_stalled();
@@ -125,8 +133,9 @@ class BlockScheduler {
   }
 
   Launch& launch_;
-  std::unique_ptr<Program> spare_;
-  std::vector<std::unique_ptr<Program>> stalled_;
+  const int cluster_;
+  std::unique_ptr<Cluster> spare_;
+  std::vector<std::unique_ptr<Cluster>> stalled_;
 };
 
 }  // namespace
@@ -148,10 +157,13 @@ void simulate(const ir::Function& threads, const Target& target, HostLaunch laun
     if (op.code == Opcode::Wgmma) state.has_group_mma = true;
   });
 
-  BlockScheduler scheduler(state);
+  state.has_pairs = target.tensor_memory;
+
+  const int joined = threads.joins_programs ? ir::cluster_for(threads.cluster, launch.grid[0]) : 1;
+  BlockScheduler scheduler(state, joined * ir::blocks_in_program(threads));
   for (int32_t z = 0; z < launch.grid[2]; ++z) {
     for (int32_t y = 0; y < launch.grid[1]; ++y) {
-      for (int32_t x = 0; x < launch.grid[0]; ++x) scheduler.run({x, y, z});
+      for (int32_t x = 0; x < launch.grid[0]; x += joined) scheduler.run({x, y, z});
     }
   }
   scheduler.finish();

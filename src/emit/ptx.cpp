@@ -5,6 +5,7 @@
 
 #include "emit/ptx/kernel.h"
 #include "emit/ptx/libdevice.h"
+#include "ir/cluster.h"
 
 namespace despina::emit {
 namespace {
@@ -89,6 +90,9 @@ void write_signature(Code& module, const Kernel& kernel, const std::string& entr
     module.add("#\n.param .align 64 .b8 $map#[128]", is_first ? "" : ",", i);
   }
   module.add(")\n.reqntid #\n", function.threads);
+  if (ir::blocks_in_program(function) > 1) {
+    module.add(".explicitcluster\n.reqnctapercluster #\n", function.cluster);
+  }
   const int registers = function.registers != 0 ? function.registers : kernel.options.max_registers;
   // Left to choose, ptxas may give a kernel that is sure to spill as few as 32 registers.
   constexpr int kSureToSpill = 2 * 255;
@@ -112,6 +116,7 @@ Ptx ptx(const ir::Function& threads, const Target& target, const Options& option
         Libdevice libdevice) {
   ensure(threads.threads > 0, "PTX is written from Thread IR");
   Kernel kernel(threads, target, options);
+  if (threads.cluster > 1) kernel.dialect.use(nvptx::kClusters);
   require_room_for_parameters(kernel);
   nvptx::declare_library(kernel, libdevice);
   load_parameters(kernel);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
+#include <string>
 
 #include "despina/error.h"
 #include "despina/ir/builder.h"
@@ -23,6 +25,15 @@ void add_hidden_arguments(HostLaunch& launch, uint64_t anchor, int resident,
     launch.grid = {static_cast<int32_t>(std::ceil(programs / rounds)), 1, 1};
   }
   launch.arguments = words;
+}
+
+void count_blocks(HostLaunch& launch, int blocks) {
+  if (launch.grid[0] > INT32_MAX / blocks) {
+    throw std::invalid_argument("with " + std::to_string(blocks) +
+                                " blocks in each, a grid has at most " +
+                                std::to_string(INT32_MAX / blocks) + " programs along axis 0");
+  }
+  launch.grid[0] *= blocks;
 }
 
 TensorMap::Geometry geometry_of(const TensorMap& map, std::span<const Scalar> types,

@@ -17,6 +17,10 @@ namespace despina::ir {
 void add_hidden_arguments(HostLaunch& launch, uint64_t anchor, int resident,
                           std::vector<uint64_t>& words);
 
+/// Makes the grid count blocks, of which each program has so many. Throws std::invalid_argument if
+/// no GPU has such a grid.
+void count_blocks(HostLaunch& launch, int blocks);
+
 /// For arguments of these types, hidden ones included.
 TensorMap::Geometry geometry_of(const TensorMap& map, std::span<const Scalar> types,
                                 std::span<const uint64_t> arguments);

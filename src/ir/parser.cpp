@@ -145,6 +145,9 @@ class Parser {
     function_.is_persistent = in_.accept("persistent");
     if (in_.accept("occupancy")) function_.least_occupancy = in_.number_in<int>(in_.word());
     if (in_.accept("raster")) function_.raster_width = in_.number_in<int>(in_.word());
+    if (in_.accept("cluster")) function_.cluster = in_.number_in<int>(in_.word());
+    function_.joins_programs = in_.accept("joined");
+    function_.has_pairs = in_.accept("paired");
     in_.expect('(');
     if (in_.accept(')')) return;
     do {

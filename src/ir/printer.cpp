@@ -133,6 +133,9 @@ class Printer {
     if (function_.is_persistent) text_ += " persistent";
     if (function_.least_occupancy != 1) field("occupancy", function_.least_occupancy);
     if (function_.raster_width != 0) field("raster", function_.raster_width);
+    if (function_.cluster != 1) field("cluster", function_.cluster);
+    if (function_.joins_programs) text_ += " joined";
+    if (function_.has_pairs) text_ += " paired";
     text_ += " (";
     const Values& arguments = function_.body.arguments;
     for (size_t index = 0; index < arguments.size(); ++index) {

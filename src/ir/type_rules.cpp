@@ -21,6 +21,7 @@ using TypeSpan = std::span<const Type>;
 ///
 ///   a any    w not i1   i integer   j integer, not i1   k integer or pointer   o i32 or i64
 ///   e float  f float of 16 bits or more   d f32 or f64   s f32   b i1   n i32   p pointer
+///   m i1, or an i16 with a bit for each block
 ///
 /// All have one shape, which in Thread IR is none.
 struct Signature {
@@ -40,6 +41,7 @@ bool is_in_class(char letter, Scalar scalar) {
     case 'd': return scalar == Scalar::F32 || scalar == Scalar::F64;
     case 's': return scalar == Scalar::F32;
     case 'b': return scalar == Scalar::I1;
+    case 'm': return scalar == Scalar::I1 || scalar == Scalar::I16;
     case 'n': return scalar == Scalar::I32;
     case 'p': return scalar == Scalar::Ptr;
     default: return true;
@@ -87,6 +89,9 @@ constexpr SignatureRow kSignatures[] = {
     {AtomicCas, AtomicCas, {"pbWW", "W"}},
     {Assert, Assume, {"b", ""}},
     {Print, Print, {"a*", ""}},
+    {ClusterRank, ClusterSize, {"", "n"}},
+    {ClusterPin, ClusterPin, {"A", "A"}},
+    {MapShared, MapShared, {"nn", "n"}},
     {ThreadId, ThreadId, {"", "n"}},
     {Pack, Pack, {"W*", "j"}},
     {Unpack, Unpack, {"j", "W*"}},
@@ -96,10 +101,11 @@ constexpr SignatureRow kSignatures[] = {
     {AddGlobal, AddGlobal, {"pbF*", "F*"}},
     {Elect, Elect, {"", "b"}},
     {MbarInit, MbarArrive, {"nb", ""}},
-    {MbarExpect, MbarExpect, {"nbn", ""}},
+    {MbarExpect, MbarBring, {"nbn", ""}},
     {MbarTrack, MbarTrack, {"nb", ""}},
     {MbarWait, MbarWait, {"nbn", ""}},
-    {TensorLoad, TensorStore, {"nbn*", ""}},
+    {TensorLoad, TensorLoad, {"nmn*", ""}},
+    {TensorStore, TensorStore, {"nbn*", ""}},
     {LoadGlobal, LoadGlobal, {"pbW*", "W*"}},
     {PrefetchGlobal, PrefetchGlobal, {"pb", ""}},
     {StoreGlobal, StoreGlobal, {"pbW*", ""}},
@@ -121,7 +127,7 @@ constexpr SignatureRow kSignatures[] = {
     {Tcgen05Load, Tcgen05Load, {"n", "nn*"}},
     {Tcgen05Store, Tcgen05Store, {"nnn*", ""}},
     {Tcgen05Mma, Tcgen05Mma, {"bnoobn*", ""}},
-    {Tcgen05Commit, Tcgen05Commit, {"nb", ""}},
+    {Tcgen05Commit, Tcgen05Commit, {"nm", ""}},
 };
 
 const Signature* signature_of(Opcode code) {

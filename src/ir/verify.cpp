@@ -6,6 +6,7 @@
 
 #include "despina/ir/text.h"
 #include "ir/attribute_names.h"
+#include "ir/cluster.h"
 #include "ir/scheduled/rules.h"
 #include "ir/type_rules.h"
 
@@ -92,6 +93,10 @@ class Verifier {
             "the producers must be some of the threads");
     require(function_.least_occupancy > 0 && function_.raster_width >= 0,
             "the occupancy or the raster is out of range");
+    require(std::has_single_bit(static_cast<unsigned>(function_.cluster)) &&
+                function_.cluster <= kMostCluster,
+            "no cluster has so many blocks");
+    require(!function_.has_pairs || blocks_in_program(function_) > 1, "a pair is in one program");
     require(function_.layouts.empty() || level_ == Level::Scheduled,
             "only Scheduled IR has layouts");
   }

@@ -62,6 +62,8 @@ void bind_nvidia(nb::module_ module) {
       .def_ro("architecture", &Code::architecture)
       .def_prop_ro("tensor_map_count", [](const Code& self) { return self.tensor_maps.size(); })
       .def_ro("tensor_columns", &Code::tensor_columns)
+      .def_ro("blocks", &Code::blocks)
+      .def_ro("joined", &Code::joined)
       .def_ro("threads", &Code::threads)
       .def_rw("shared_bytes", &Code::shared_bytes)
       .def_prop_ro("ptx_bytes", [](const Code& self) { return self.ptx.size(); })

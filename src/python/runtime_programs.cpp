@@ -48,7 +48,7 @@ void warn_in_python(const KernelFault& fault) {
 void construct_program(Program* self, ir::Function tiles, int num_warps, int num_stages,
                        int max_registers, bool fp_fusion, bool line_info, bool tensor_maps,
                        std::optional<bool> persistent, bool wide_offsets, bool adjust_warps,
-                       bool few_programs, bool near_loads,
+                       bool few_programs, bool near_loads, int num_ctas, int multicast,
                        const std::optional<std::vector<size_t>>& overlapping) {
   for (size_t i = 0; overlapping && i < tiles.parameters.size(); ++i) {
     tiles.parameters[i].is_apart = tiles.scalar(tiles.body.arguments[i]) == ir::Scalar::Ptr &&
@@ -64,7 +64,7 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
                                         .wide_offsets = wide_offsets,
                                         .adjust_warps = adjust_warps,
                                         .few_programs = few_programs,
-                                        .near_loads = near_loads});
+                                        .near_loads = near_loads, .num_ctas = num_ctas, .multicast = multicast});
 }
 
 /// The lowering's remarks, and one for each buffer in shared memory.

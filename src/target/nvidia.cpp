@@ -59,6 +59,9 @@ Target nvidia_target(int capability, int ptx_limit) {
   target.tensor_memory_i8 = gpu.tensor_memory_i8;
   target.tma = target.wgmma || target.tensor_memory || is_named(Family::BlackwellRtx);
   target.block_scales = (target.tensor_memory && accepts(88)) || is_named(Family::BlackwellRtx);
+  if (target.tma) target.most_cluster = gpu.family == Family::BlackwellRtx ? 8 : 16;
+  target.multicast = target.wgmma || target.tensor_memory;
+  target.block_pairs = target.tensor_memory;
   target.store_matrix = capability >= 90;
   target.fp8_mma = capability >= 89 && accepts(84);
   return target;

@@ -4,7 +4,7 @@ namespace despina {
 
 std::string_view name_of(Path path) {
   constexpr std::array<std::string_view, kPaths.size()> kNames = {
-      "mma.sync", "tma", "tcgen05", "buffer_load", "matrix_core", "fp8", "lds", "block_scale"};
+      "mma.sync", "tma", "tcgen05", "buffer_load", "matrix_core", "fp8", "lds", "block_scale", "cluster", "pair"};
   return kNames.at(static_cast<size_t>(path));
 }
 
@@ -17,7 +17,8 @@ Paths paths_of(const Target& target) {
          if_so(amd.has_matrix_core(), Path::MatrixCore) |
          if_so(amd.fp8 != AmdFeatures::Fp8::None, Path::Fp8) |
          if_so(amd.copies_by_waves, Path::WaveCopies) |
-         if_so(target.block_scales || amd.scales_products, Path::BlockScales);
+         if_so(target.block_scales || amd.scales_products, Path::BlockScales) |
+         if_so(target.most_cluster > 1, Path::Clusters) | if_so(target.block_pairs, Path::BlockPairs);
 }
 
 Target without(Target target, Paths paths) {
@@ -32,6 +33,9 @@ Target without(Target target, Paths paths) {
   if (loses(Path::WaveCopies))
     target.async_copy = amd.copies_by_waves = amd.transposes_reads = false;
   if (loses(Path::BlockScales)) target.block_scales = amd.scales_products = false;
+  if (loses(Path::Clusters)) target.most_cluster = 1;
+  target.multicast &= target.tma && target.most_cluster > 1;
+  target.block_pairs &= target.multicast && target.tensor_memory && !loses(Path::BlockPairs);
   amd.scales_products &= amd.has_matrix_core() && amd.fp8 != AmdFeatures::Fp8::None;
   return target;
 }

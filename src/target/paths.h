@@ -18,9 +18,12 @@ enum class Path : uint8_t {
   Fp8,
   WaveCopies,  ///< With the reads that transpose.
   BlockScales,
+  // NVIDIA's again.
+  Clusters,
+  BlockPairs,
 };
 constexpr std::array kPaths = {Path::TuringMma,  Path::Tma, Path::TensorMemory, Path::BufferLoads,
-                               Path::MatrixCore, Path::Fp8, Path::WaveCopies,   Path::BlockScales};
+                               Path::MatrixCore, Path::Fp8, Path::WaveCopies,   Path::BlockScales, Path::Clusters, Path::BlockPairs};
 
 /// A set of them.
 using Paths = unsigned;

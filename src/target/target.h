@@ -37,6 +37,9 @@ struct Target {
   bool tensor_memory = false;  ///< It has tcgen05, which sums there.
   bool tensor_memory_i8 = false;
   bool block_scales = false;  ///< Its best tensor cores apply them.
+  int most_cluster = 1;       ///< Blocks in a cluster.
+  bool multicast = false;     ///< TMA brings one tile to several of them at no extra cost.
+  bool block_pairs = false;   ///< Two of them can run one tcgen05.mma.
   bool store_matrix = false;
   bool fp8_mma = false;
   AmdFeatures amd;

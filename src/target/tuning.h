@@ -167,6 +167,12 @@ struct Tuning {
   /// Less arithmetic than this is cheaper to interleave with other work than to branch around.
   int least_rare_work = 40;
 
+  // ---- Clusters ----
+
+  /// A product with so many rows goes to a pair of blocks. Each then has a whole instruction's 128
+  /// rows, and fetches and reads half of the right operand. This has not been timed.
+  int64_t fewest_paired_rows = 256;
+
   // ---- The share of a program's time for which each cause leaves the tensor cores idle. These
   // rank the plans of one kernel. They are coarse: only the order that they give was measured. ----
 

@@ -115,6 +115,13 @@ struct Function {
   /// If not zero, grids at least this long along axis 0 are yet to be rasterised in groups.
   int raster_width = 0;
 
+  /// The blocks in a cluster. Together they are one program, unless it `joins_programs`: then each
+  /// is a program, and a launch forms the largest clusters up to this size that divide axis 0.
+  int cluster = 1;
+  bool joins_programs = false;
+  /// Blocks whose ranks differ in the lowest bit multiply together, as tcgen05's cta_group::2.
+  bool has_pairs = false;
+
   /// Threads in one program; zero before Thread IR.
   int threads = 0;
   std::vector<SharedBuffer> buffers;

@@ -33,6 +33,8 @@ def add_command(commands: Any) -> None:
     parser.add_argument("--persistent", action=argparse.BooleanOptionalAction)
     parser.add_argument("--adjust-warps", action="store_true")
     parser.add_argument("--few-programs", action="store_true")
+    parser.add_argument("--num-ctas", type=count, default=1)
+    parser.add_argument("--multicast", type=count, default=0)
     parser.set_defaults(run=run)
 
 
@@ -47,6 +49,8 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.persistent,
         arguments.adjust_warps,
         arguments.few_programs,
+        arguments.num_ctas,
+        arguments.multicast,
     )
     sys.stdout.write(passes.text(function))
     return 0

@@ -177,9 +177,11 @@ class CompiledKernel:
             name, shared = code.entry, code.shared_bytes
             warps = code.threads // self.options.warp_size
         chosen = {key: v for key, v in vars(self.options).items() if key in KernelMetadata._fields}
-        found: dict[str, Any] = {"name": name, "num_warps": warps, "shared": shared}
+        found: dict[str, Any] = {"name": name, "num_warps": warps, "shared": shared, "num_ctas": 1}
         if self.target.backend == "cuda" and self.engine in (Engine.GPU, Engine.SIMULATOR):
             found["tmem_size"] = self.asm.gpu_code().tensor_columns
+            found["num_ctas"] = blocks = self.asm.gpu_code().blocks
+            found["cluster_dims"] = blocks, 1, 1
         return KernelMetadata(hash=self.hash, target=self.target, **chosen | found)
 
     @property
@@ -203,10 +205,11 @@ class CompiledKernel:
     @property
     def has_plain_interface(self) -> bool:
         """Whether the binary goes by the function's name and takes just a word for each argument
-        that is not constant, so that any launcher can call it."""
+        that is not constant, and has one block in each program, so that any launcher can call it."""
         code = self.asm.gpu_code()
         has_descriptor = any(words_of(kind) > 1 for kind in leaves(self._plan))
-        return code.entry == self.src.name and not has_descriptor and not code.tensor_map_count
+        is_special = has_descriptor or code.tensor_map_count or self.metadata.num_ctas > 1
+        return code.entry == self.src.name and not is_special
 
     def accesses(self) -> dict[str, Access]:
         """For each parameter, whether the kernel may read or write through it."""

@@ -31,6 +31,8 @@ FOR_ANY_LAUNCHER: dict[str, Any] = {
 class KernelOptions:
     num_warps: int = 4
     num_stages: int = 3
+    num_ctas: int = 1
+    """How many blocks of a cluster share each program's tiles, from sm_90 on."""
     maxnreg: int | None = None
     enable_fp_fusion: bool = True
     enable_reflect_ftz: bool = True
@@ -63,12 +65,13 @@ class KernelOptions:
     """Whether a kernel with no dot may get another number of warps, as `metadata` then says."""
     few_programs: bool | None = None
     """Whether to plan for at most two programs on a multiprocessor; by default, as the grid is."""
+    multicast: int | None = None
+    """At most so many neighbouring programs fetch a tile once between them; by default if it pays."""
     backend_name: str = "cuda"
     waves_per_eu: int = 0
     """On an AMD GPU, how many waves each SIMD should hold, which limits their registers."""
 
     # These are accepted and have no effect: they tune parts of Triton that Despina does not have.
-    num_ctas: int = 1
     warp_size: int = 32
     extern_libs: Any = None
     ptx_options: str | None = None
@@ -107,7 +110,7 @@ class KernelOptions:
 
 _NAMES = frozenset(field.name for field in fields(KernelOptions))
 _INERT = (
-    *("num_ctas", "warp_size", "extern_libs", "ptx_options"),
+    *("warp_size", "extern_libs", "ptx_options"),
     *("matrix_instr_nonkdim", "kpack", "allow_flush_denorm", "schedule_hint"),
     *("clc", "sched4reg", "fpsan_homomorphic_casts", "deprecated_fp8_dot_operand_dtypes"),
     *("llvm_fn_attrs", "wgp_cu_mode", "instrumentation_mode"),
@@ -115,6 +118,8 @@ _INERT = (
 _LIMITS = {
     "num_warps": (1, 1024),
     "num_stages": (0, 1024),
+    "num_ctas": (1, 16),
+    "multicast": (1, 8),
     "maxnreg": (0, 256),
     "waves_per_eu": (0, 32),
     "min_shared_mem": (0, 2**31 - 1),
@@ -168,7 +173,7 @@ def _refuse_what_cannot_be_honoured(given: Mapping[str, Any], options: KernelOpt
             "Despina has none of Triton's stages for `add_stages_inspection_hook` to change"
         )
     if options.backend_name == "cuda":
-        if (given.get("num_ctas") or 1) > 1 and options.capability < 90:
+        if options.num_ctas > 1 and options.capability < 90:
             raise ValueError(f"num_ctas > 1 requires NVIDIA SM90+ (Hopper), not {options.arch}")
         if given.get("clc") and options.capability < 100:
             raise ValueError(f"clc=True requires NVIDIA SM100+ (Blackwell), not {options.arch}")
@@ -220,6 +225,7 @@ def parse_options(given: Mapping[str, Any], target: GPUTarget) -> KernelOptions:
         chosen[name] = _whole_number(name, chosen[name], *_LIMITS[name])
     options = KernelOptions(**chosen)
     _refuse_what_cannot_be_honoured(given, options)
-    if options.num_warps.bit_count() != 1:
-        raise settings.InvalidValue(f"num_warps must be a power of 2, not {options.num_warps}")
+    for name in ("num_warps", "num_ctas", "multicast"):
+        if chosen.get(name, 1).bit_count() != 1:
+            raise settings.InvalidValue(f"{name} must be a power of 2, not {chosen[name]}")
     return options

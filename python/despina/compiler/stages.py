@@ -55,6 +55,8 @@ class Stages(Mapping[str, Any]):
             bool(options.adjust_warps) and not options.launch_cooperative_grid,
             bool(options.few_programs),
             options.backend_name == "hip",
+            options.num_ctas,
+            options.multicast or 0,
             self.overlapping,
         )
 

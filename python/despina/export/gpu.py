@@ -45,9 +45,9 @@ def _code_with_maps(variant: Variant, target: GPUTarget) -> Any:
 
 
 def _row(code: Any, target: GPUTarget, launcher: str = "NULL") -> str:
-    is_specific = code.architecture.endswith("a") or code.tensor_map_count
+    is_specific = code.architecture.endswith("a") or code.tensor_map_count or code.blocks > 1
     newest = target.arch if is_specific else "INT32_MAX"
-    numbers = f"{target.arch}, {newest}, {code.threads}, {code.shared_bytes}"
+    numbers = f"{target.arch}, {newest}, {code.blocks}, {code.threads}, {code.shared_bytes}"
     texts = f"{text.string(code.entry)},\n{text.string(code.ptx)}"
     return f"    {{{numbers}, NULL, {texts}, {launcher}}},\n"
 

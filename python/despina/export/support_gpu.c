@@ -20,6 +20,7 @@ struct despina_loaded {
 /* One row of a table that runs from the newest GPUs to the oldest. */
 struct despina_code {
   int oldest, newest; /* The compute capabilities that it serves. */
+  unsigned blocks; /* In each program. The PTX asks for such clusters itself. */
   unsigned threads, shared_bytes;
   struct despina_loaded* loaded; /* In the first row, for the whole table. */
   const char* entry;
@@ -94,6 +95,7 @@ static int despina_enter_context(void** context) {
 
 static int despina_load(const struct despina_code* code, struct despina_loaded* loaded) {
   enum { capability_major = 75, capability_minor = 76, max_dynamic_shared = 8 };
+  enum { allows_large_clusters = 14 };
   int major = 0, minor = 0;
   int status = despina_driver.context_device(&loaded->device);
   if (status == 0) status = despina_driver.attribute(&major, capability_major, loaded->device);
@@ -111,6 +113,9 @@ static int despina_load(const struct despina_code* code, struct despina_loaded* 
   }
   loaded->code = code;
   if (status == 0) status = despina_driver.find_function(&loaded->function, module, code->entry);
+  if (status == 0 && code->blocks > 8) {
+    status = despina_driver.configure(loaded->function, allows_large_clusters, 1);
+  }
   if (status != 0 || code->shared_bytes <= 48 * 1024) return status;
   return despina_driver.configure(loaded->function, max_dynamic_shared, (int)code->shared_bytes);
 }
@@ -132,7 +137,9 @@ static int despina_find(struct despina_code* table, void* context, int is_plain,
 
 static int despina_start(const struct despina_loaded* loaded, const int64_t* grid,
                          void** parameters, void* stream) {
-  return despina_driver.launch(loaded->function, (unsigned)grid[0], (unsigned)grid[1],
+  /* The driver refuses a grid that is too wide. */
+  const int64_t blocks = grid[0] * loaded->code->blocks;
+  return despina_driver.launch(loaded->function, blocks > INT32_MAX ? UINT32_MAX : (unsigned)blocks, (unsigned)grid[1],
                                (unsigned)grid[2], loaded->code->threads, 1, 1,
                                loaded->code->shared_bytes, stream, parameters, NULL);
 }

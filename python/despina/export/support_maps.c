@@ -154,7 +154,7 @@ static int64_t despina_persistent_programs(const struct despina_loaded* loaded,
   int each = 0, multiprocessors = 0;
   despina_maps.occupancy(&each, loaded->function, (int)code->threads, code->shared_bytes);
   despina_driver.attribute(&multiprocessors, multiprocessor_count, loaded->device);
-  const int64_t resident = (int64_t)each * multiprocessors;
+  const int64_t resident = (int64_t)each * multiprocessors / code->blocks;
   if (resident == 0 || grid[0] * grid[1] > (INT32_MAX - resident) / grid[2]) return 0;
   const int64_t programs = grid[0] * grid[1] * grid[2];
   const int64_t rounds = (programs + resident - 1) / resident;

@@ -5,6 +5,7 @@
 #include "backend/resources.h"
 #include "emit/ptx.h"
 #include "gpu/tensor_memory.h"
+#include "ir/cluster.h"
 #include "support/cache.h"
 #include "support/record.h"
 
@@ -59,7 +60,8 @@ ir::TensorMap take_tensor_map(std::string_view& record) {
 
 Paths paths_taken(const ir::Function& threads, const Target& target) {
   using ir::Opcode;
-  Paths paths = 0;
+  Paths paths = threads.cluster > 1 ? only(Path::Clusters) : 0;
+  if (threads.has_pairs) paths |= only(Path::BlockPairs);
   ir::walk(threads.body, [&](const ir::Op& op) {
     if (op.code == Opcode::MmaSync || op.code == Opcode::LoadMatrix) paths |= only(Path::TuringMma);
     if (op.code == Opcode::TensorLoad || op.code == Opcode::TensorStore) paths |= only(Path::Tma);
@@ -88,7 +90,7 @@ std::string Code::serialise() const {
   for (const std::string* text : {&ptx, &entry, &architecture, &shared_uses}) {
     put_field(record, *text);
   }
-  for (const int number : {threads, shared_bytes, tensor_columns}) put_number(record, number);
+  for (const int number : {threads, shared_bytes, tensor_columns, blocks, joined}) put_number(record, number);
   put_number(record, paths);
   for (const bool flag : {line_info, has_anchor, is_persistent}) put_number(record, flag ? 1 : 0);
   put_number(record, std::ssize(parameter_types));
@@ -106,6 +108,8 @@ Code Code::deserialise(std::string_view bytes) {
   code.threads = take_number<int>(bytes);
   code.shared_bytes = take_number<int>(bytes);
   code.tensor_columns = take_number<int>(bytes);
+  code.blocks = take_number<int>(bytes);
+  code.joined = take_number<int>(bytes);
   code.paths = take_number<Paths>(bytes);
   for (bool* flag : {&code.line_info, &code.has_anchor, &code.is_persistent}) {
     *flag = take_number<bool>(bytes);
@@ -132,6 +136,8 @@ Code code_of_threads(const ir::Function& threads, const Target& target, const Op
       .is_persistent = threads.is_persistent,
       .tensor_maps = threads.tensor_maps,
       .tensor_columns = gpu::reserved_columns(threads),
+      .blocks = ir::blocks_in_program(threads),
+      .joined = threads.joins_programs ? threads.cluster : 1,
       .paths = paths_taken(threads, target),
   };
   for (const ir::Value argument : threads.body.arguments) {

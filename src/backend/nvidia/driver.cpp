@@ -78,6 +78,7 @@ Driver::Driver(const toolchain::Search& search) : GpuDriver("NVIDIA's driver", s
 #undef DESPINA_RESOLVE
   find(cuda_.copy_rows, "cuMemcpy2DUnaligned_v2");
   find(cuda_.launch_with, "cuLaunchKernelEx");
+  find(cuda_.cluster_occupancy, "cuOccupancyMaxActiveClusters");
   find(cuda_.encode_tensor_map, "cuTensorMapEncodeTiled");
   find(cuda_.context_id, "cuCtxGetId");
   find(cuda_.create_context, "cuCtxCreate_v2");

@@ -25,7 +25,7 @@ enum class PointerAttribute : int {
 };
 enum class JitOption : int { ErrorLog = 5, ErrorLogSize = 6, OptimisationLevel = 7, LineInfo = 13 };
 enum class JitInput : int { Ptx = 1 };
-enum class LaunchAttributeId : int { Cooperative = 2, ProgrammaticSerialization = 6 };
+enum class LaunchAttributeId : int { Cooperative = 2, Cluster = 4, ProgrammaticSerialization = 6 };
 // NOLINTEND(performance-enum-size)
 
 struct LaunchAttribute {
@@ -89,6 +89,7 @@ struct CudaCalls {
   Result (*copy_rows)(const Memcpy2D*) = nullptr;
   /// Null before CUDA 11.8.
   Result (*launch_with)(const LaunchConfig*, Function, void** parameters, void** extra) = nullptr;
+  Result (*cluster_occupancy)(int* clusters, Function, const LaunchConfig*) = nullptr;
   /// Null before CUDA 12.0.
   Result (*encode_tensor_map)(EncodedMap*, int data_type, unsigned rank, Address base,
                               const uint64_t* extents, const uint64_t* strides, const uint32_t* box,

@@ -9,6 +9,7 @@
 #include "backend/nvidia/tensor_maps.h"
 #include "backend/resources.h"
 #include "gpu/tensor_memory.h"
+#include "ir/cluster.h"
 #include "ir/hidden_arguments.h"
 
 namespace despina::backend::nvidia {
@@ -25,6 +26,36 @@ int resident_programs(Function function, const Code& code, int device) {
   if (code.tensor_columns != 0)
     occupancy = std::min(occupancy, gpu::kTmemColumns / code.tensor_columns);
   return std::max(occupancy, 1) * driver().property(device, DeviceProperty::Multiprocessors);
+}
+
+/// Larger clusters must be asked for too.
+constexpr int kPortableCluster = 8;
+
+LaunchConfig config_of(const Code& code, const Grid& blocks, Stream stream,
+                       std::span<LaunchAttribute> attributes) {
+  const auto size = [](auto count) { return static_cast<unsigned>(count); };
+  return {
+      .grid = {size(blocks[0]), size(blocks[1]), size(blocks[2])},
+      .block = {size(code.threads), 1, 1},
+      .shared_bytes = size(code.shared_bytes),
+      .stream = stream,
+      .attributes = attributes.data(),
+      .attribute_count = size(attributes.size()),
+  };
+}
+
+/// A cluster lies within one group of multiprocessors, so some of those may stay idle.
+int resident_clusters(Function function, const Code& code) {
+  const CudaCalls& cuda = driver().cuda();
+  if (cuda.cluster_occupancy == nullptr) throw ToolError("clusters need CUDA 11.8 or later");
+  LaunchAttribute size{LaunchAttributeId::Cluster, {code.blocks, 1, 1}};
+  const LaunchConfig config = config_of(code, {code.blocks, 1, 1}, nullptr, {&size, 1});
+  int clusters = 0;
+  driver().check(cuda.cluster_occupancy(&clusters, function, &config),
+                 "count the clusters that fit at once");
+  if (clusters != 0) return clusters;
+  throw OutOfResources("blocks in a cluster", code.blocks, code.blocks / 2,
+                       "This GPU cannot hold them at once. Use fewer num_ctas.");
 }
 
 }  // namespace
@@ -62,6 +93,16 @@ void CudaKernel::prepare(Loaded& loaded, int device) const {
   if (code_.is_persistent) {
     loaded.resident_programs = resident_programs(loaded.function, code_, device);
   }
+  if (code_.blocks > kPortableCluster) {
+    const Result result = driver().cuda().configure_function(
+        loaded.function, FunctionAttribute::AllowsLargeClusters, 1);
+    driver().check(result, "allow large clusters for " + code_.entry);
+  }
+  if (code_.blocks > 1) {
+    loaded.resident_programs =
+        std::min(resident_clusters(loaded.function, code_),
+                 (loaded.resident_programs + code_.blocks - 1) / code_.blocks);
+  }
   if (code_.has_anchor) loaded.anchor = map_anchor(loaded.context, device);
 }
 
@@ -71,6 +112,7 @@ std::vector<void*>& CudaKernel::complete(Launch& launch, const Loaded& loaded) c
     thread_local std::vector<uint64_t> words;
     ir::add_hidden_arguments(launch, loaded.anchor, loaded.resident_programs, words);
   }
+  if (code_.blocks > 1) ir::count_blocks(launch, code_.blocks);
   std::vector<void*>& parameters = addresses_of(launch.arguments);
   if (!code_.tensor_maps.empty()) append_tensor_maps(code_, launch.arguments, parameters);
   return parameters;
@@ -96,7 +138,7 @@ void CudaKernel::launch(const Launch& given) const {
 
   const auto [x, y, z] = launch.grid;
   const Result result =
-      flags_.cooperative || flags_.dependent
+      flags_.cooperative || flags_.dependent || code_.joined > 1
           ? launch_with_flags(loaded.function, launch, parameters.data())
           : api.cuda().launch(loaded.function, x, y, z, code_.threads, 1, 1, code_.shared_bytes,
                               launch.stream, parameters.data(), nullptr);
@@ -114,15 +156,13 @@ Result CudaKernel::launch_with_flags(Function function, const Launch& launch,
   unsigned count = 0;
   if (flags_.cooperative) attributes[count++] = {LaunchAttributeId::Cooperative, {1}};
   if (flags_.dependent) attributes[count++] = {LaunchAttributeId::ProgrammaticSerialization, {1}};
-  const auto size = [](int count) { return static_cast<unsigned>(count); };
-  const LaunchConfig config{
-      .grid = {size(launch.grid[0]), size(launch.grid[1]), size(launch.grid[2])},
-      .block = {size(code_.threads), 1, 1},
-      .shared_bytes = size(code_.shared_bytes),
-      .stream = launch.stream,
-      .attributes = attributes.data(),
-      .attribute_count = count,
-  };
+  // Fewer blocks fit at once in clusters, and a cooperative grid counts on all of them.
+  if (code_.joined > 1 && !flags_.cooperative) {
+    const int size = ir::cluster_for(code_.joined, launch.grid[0]);
+    attributes[count++] = {LaunchAttributeId::Cluster, {size, 1, 1}};
+  }
+  const LaunchConfig config =
+      config_of(code_, launch.grid, launch.stream, {attributes.data(), count});
   return cuda.launch_with(&config, function, parameters, nullptr);
 }
 

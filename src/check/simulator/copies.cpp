@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "check/simulator/cluster.h"
 #include "check/simulator/formats.h"
 #include "check/simulator/program.h"
 
@@ -71,7 +72,7 @@ void run_wait_copies(Program& program, Warp& warp, const Op& op) {
 
 // ---- Mbarriers ----
 
-Mbarrier& use_mbarrier(Program& program, uint32_t address, const Access& access) {
+Mbarrier& use_mbarrier(Program& program, const Warp& warp, uint32_t address, const Access& access) {
   const auto found = program.mbarriers.find(address);
   if (found == program.mbarriers.end()) {
     throw KernelFault("bad mbarrier: " + program.shared.who(access) +
@@ -79,7 +80,9 @@ Mbarrier& use_mbarrier(Program& program, uint32_t address, const Access& access)
                       " that is not initialised");
   }
   Mbarrier& mbarrier = found->second;
-  program.shared.require_order(mbarrier.initialised, access, address);
+  if (warp.cluster_waits < mbarrier.known_after) {
+    program.shared.require_order(mbarrier.initialised, access, address);
+  }
   mbarrier.last_uses[access.warp] = access;
   return mbarrier;
 }
@@ -102,6 +105,12 @@ void arrive(const Program& program, Mbarrier& mbarrier, const Op& op, int count 
   end_phase_if_complete(mbarrier);
 }
 
+void bring(Mbarrier& mbarrier, int64_t bytes) {
+  mbarrier.bytes -= bytes;
+  mbarrier.brought += bytes;
+  end_phase_if_complete(mbarrier);
+}
+
 /// The work is over for whoever sees the current phase end.
 void report_to(Program& program, const Mbarrier& mbarrier, Event work) {
   program.timeline.finish(work, mbarrier.agent, mbarrier.phase + 1);
@@ -113,7 +122,7 @@ void initialise(Program& program, uint32_t address, int arrivals, const Access& 
                                 .arrivals = arrivals,
                                 .pending = arrivals,
                                 .initialised = access,
-                                .last_uses = std::vector<Access>(program.warps.size())};
+                                .last_uses = std::vector<Access>(program.warps.size() * program.cluster.size())};
 }
 
 void invalidate(Program& program, const Mbarrier& mbarrier, uint32_t address,
@@ -125,13 +134,13 @@ void invalidate(Program& program, const Mbarrier& mbarrier, uint32_t address,
 }
 
 /// One lane speaks for its warp: what it releases and acquires counts for all lanes.
-void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
-  const uint32_t address = shared_address(warp, op, lane);
-  const Access access = program.access(warp, op, lane);
+void run_on_mbarrier(Program& program, Warp& warp, uint32_t address, const Access& access) {
+  const Op& op = *access.op;
+  const int lane = access.lane;
   if (op.code == Opcode::MbarInit)
     return initialise(program, address, op.attribute<int>(2), access);
 
-  Mbarrier& mbarrier = use_mbarrier(program, address, access);
+  Mbarrier& mbarrier = use_mbarrier(program, warp, address, access);
   switch (op.code) {
     case Opcode::MbarInvalidate: return invalidate(program, mbarrier, address, access);
     case Opcode::MbarWait:
@@ -145,6 +154,9 @@ void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
         program.timeline.acquire(warp.index, mbarrier.completed);
       }
       return;
+    case Opcode::MbarBring:
+      program.timeline.release(warp.index, mbarrier.gathering);
+      return bring(mbarrier, static_cast<int64_t>(warp[op.operands[2]][lane]));
     case Opcode::MbarTrack:
       for (auto& group : warp.copies.queue) {
         land(program, group.items);
@@ -163,6 +175,14 @@ void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
       }
       program.timeline.release(warp.index, mbarrier.gathering);
       return arrive(program, mbarrier, op, op.attributes.size() > 2 ? op.attribute<int>(2) : 1);
+  }
+}
+
+void run_mbarrier_lane(Program& program, Warp& warp, const Op& op, int lane) {
+  const Access access = program.access(warp, op, lane);
+  for (Program* receiver : receivers_of(program, warp, access)) {
+    const auto [block, address] = place_of(*receiver, shared_address(warp, op, lane), access);
+    run_on_mbarrier(block, warp, address, access);
   }
 }
 
@@ -232,26 +252,39 @@ void require_global_fence(const Program& program, const Warp& warp, std::span<ui
                     describe(program.function, *writer));
 }
 
-void run_tensor_load(Program& program, Warp& warp, const Op& op, int lane) {
-  Access access = program.access(warp, op, lane);
-  access.event = program.timeline.start();
-  Access on_mbarrier = access;
-  on_mbarrier.buffer = op.attribute<int32_t>(3);
-  Mbarrier& mbarrier =
-      use_mbarrier(program, warp[op.operands[2]][lane] + op.attribute(4), on_mbarrier);
-  report_to(program, mbarrier, access.event);
-
-  const Box box(program, warp, op, lane);
-  for (uint32_t offset = 0; offset < box.bytes(); offset += kChunk) {
-    const std::span<uint8_t> place = box.global(offset);
-    require_global_fence(program, warp, place);
-    const Chunk chunk = as_loaded(program.function.tensor_maps[op.attribute(2)], place);
-    program.shared.write_chunk_async(box.shared(offset), chunk.data(), access);
+/// That of the receiver. If the address is mapped, it is that of the receiver's pair, in the block
+/// which is as odd or even as the one named.
+Mbarrier& mbarrier_of_load(Program& program, const Warp& warp, Program& receiver, Access access) {
+  const Op& op = *access.op;
+  access.buffer = op.attribute<int32_t>(3);
+  const auto given = static_cast<uint32_t>(warp[op.operands[2]][access.lane] + op.attribute(4));
+  const auto [named, address] = place_of(program, given, access);
+  if (address == given) return use_mbarrier(receiver, warp, address, access);
+  if (!program.launch.has_pairs || named.rank / 2 != program.rank / 2) {
+    throw KernelFault("bad mbarrier: TMA reports to its own block, or to the other of a pair");
   }
-  mbarrier.last_load = access;
-  mbarrier.bytes -= box.bytes();
-  mbarrier.brought += box.bytes();
-  end_phase_if_complete(mbarrier);
+  const int rank = (receiver.rank & ~1) | (named.rank & 1);
+  return use_mbarrier(program.cluster.visit(program, rank, access), warp, address, access);
+}
+
+void run_tensor_load(Program& program, Warp& warp, const Op& op, int lane) {
+  const Box box(program, warp, op, lane);
+  Access access = program.access(warp, op, lane);
+  // Each receiver's own wait shows that the copy is over there.
+  access.event = Event::None;
+  for (Program* receiver : receivers_of(program, warp, access)) {
+    access.event = program.timeline.start();
+    Mbarrier& mbarrier = mbarrier_of_load(program, warp, *receiver, access);
+    report_to(program, mbarrier, access.event);
+    for (uint32_t offset = 0; offset < box.bytes(); offset += kChunk) {
+      const std::span<uint8_t> place = box.global(offset);
+      require_global_fence(program, warp, place);
+      const Chunk chunk = as_loaded(program.function.tensor_maps[op.attribute(2)], place);
+      receiver->shared.write_chunk_async(box.shared(offset), chunk.data(), access);
+    }
+    mbarrier.last_load = access;
+    bring(mbarrier, box.bytes());
+  }
 }
 
 /// It changes nothing, but may reach no further than a load could.

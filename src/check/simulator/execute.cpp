@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "check/simulator/program.h"
+#include "check/simulator/cluster.h"
 #include "despina/ir/builder.h"
 #include "ir/evaluate.h"
 
@@ -117,7 +117,7 @@ void run_shuffle(Warp& warp, const Op& op) {
 
 void run_thread_id(Warp& warp, const Op& op) {
   for (int lane = 0; lane < warp.width; ++lane)
-    warp[op.result()][lane] = warp.index * warp.width + lane;
+    warp[op.result()][lane] = warp.place * warp.width + lane;
 }
 
 void run_elect(Warp& warp, const Op& op) {
@@ -138,7 +138,7 @@ void run_sync_warp(Program& program, const Warp& warp) {
 void run_check(const Warp& warp, const Op& op) {
   const Lanes failed = warp.active.without(warp.active.where(warp[op.operands[0]]));
   if (failed.empty()) return;
-  const std::string thread = "thread " + std::to_string(warp.index * warp.width + *failed);
+  const std::string thread = "thread " + std::to_string(warp.place * warp.width + *failed);
   throw KernelFault("assertion failed: " + op.text + " (" + thread + ")");
 }
 
@@ -167,6 +167,12 @@ void execute(Program& program, Warp& warp, const Op& op) {
     case Opcode::OnPairs: return run_pair(warp, op);
     case Opcode::Shuffle: return run_shuffle(warp, op);
     case Opcode::Elect: return run_elect(warp, op);
+
+    case Opcode::ClusterRank:
+    case Opcode::ClusterSize:
+    case Opcode::ClusterArrive:
+    case Opcode::ClusterWait:
+    case Opcode::MapShared: return run_cluster_op(program, warp, op);
 
     case Opcode::Barrier:
     case Opcode::MeetRole:

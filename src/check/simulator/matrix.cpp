@@ -197,7 +197,7 @@ void run_group_mma(Program& program, Warp& warp, const Op& op) {
   std::array<Line, kRows> a{};
   if (a_is_shared) {
     fetch(program.shared, uniform_descriptor(warp[a_operands[0]]), access,
-          op.attribute<bool>(ir::kMmaTransposedA) ? 2 : 0, warp.index % kWarpsInGroup * kRows, a);
+          op.attribute<bool>(ir::kMmaTransposedA) ? 2 : 0, warp.place % kWarpsInGroup * kRows, a);
   } else {
     require_fence(warp, a_operands);
     gather(warp, a_operands, a);

@@ -37,7 +37,7 @@ std::string describe_unawaited(const Program& program, const Warp& warp) {
     const bool is_told = warp.last_wait != nullptr && warp.awaited == address;
     if (is_told || program.timeline.is_seen(mbarrier.last_load.event, warp.index)) continue;
     if (++lines > kMostLines) break;
-    text += "\n  warp " + std::to_string(warp.index) + " has not waited for " +
+    text += "\n  warp " + std::to_string(warp.place) + " has not waited for " +
             describe(program.function, *mbarrier.last_load.op) + ". Its mbarrier" +
             describe_state(program, mbarrier);
   }

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "check/simulator/program.h"
+#include "check/simulator/cluster.h"
 #include "ir/evaluate.h"
 
 namespace despina::check::simulator {
@@ -104,8 +104,9 @@ void run_load_shared(Program& program, Warp& warp, const Op& op) {
   }
   Vector vector(program, warp, op.results);
   for (const int lane : warp.active) {
-    vector.set(lane, program.shared.read(shared_address(warp, op, lane), vector.size(),
-                                         program.access(warp, op, lane)));
+    const Access access = program.access(warp, op, lane);
+    const auto [block, address] = place_of(program, shared_address(warp, op, lane), access);
+    vector.set(lane, block.shared.read(address, vector.size(), access));
   }
 }
 
@@ -113,23 +114,24 @@ void run_shared_atomic(Program& program, Warp& warp, const Op& op) {
   const Row old = warp[op.result()];
   old.fill(0);
   for (const int lane : enabled(warp, op)) {
-    old[lane] =
-        program.shared.update(shared_address(warp, op, lane), op.attribute<ir::AtomicKind>(2),
-                              program.function.scalar(op.result()), warp[op.operands[2]][lane],
-                              program.access(warp, op, lane));
+    const Access access = program.access(warp, op, lane);
+    const auto [block, address] = place_of(program, shared_address(warp, op, lane), access);
+    old[lane] = block.shared.update(address, op.attribute<ir::AtomicKind>(2),
+                                    program.function.scalar(op.result()),
+                                    warp[op.operands[2]][lane], access);
   }
 }
 
 void run_store_shared(Program& program, Warp& warp, const Op& op) {
   Vector vector(program, warp, Values(op.operands).subspan(2));
   for (const int lane : enabled(warp, op)) {
-    const uint32_t address = shared_address(warp, op, lane);
     const Access access = program.access(warp, op, lane);
+    const auto [block, address] = place_of(program, shared_address(warp, op, lane), access);
     if (op.code == Opcode::AddShared) {
-      program.shared.update(address, ir::AtomicKind::Add, ir::Scalar::I32,
+      block.shared.update(address, ir::AtomicKind::Add, ir::Scalar::I32,
                             warp[op.operands[2]][lane], access);
     } else {
-      program.shared.write(address, vector.bytes_of(lane), vector.size(), access);
+      block.shared.write(address, vector.bytes_of(lane), vector.size(), access);
     }
   }
 }

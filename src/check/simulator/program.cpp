@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "check/simulator/cluster.h"
+
 namespace despina::check::simulator {
 namespace {
 
@@ -15,19 +17,23 @@ constexpr uint32_t kStepsBetweenPolls = 1 << 16;
 void require_whole_warp(const Warp& warp) {
   if (warp.active == warp.all()) return;
   throw KernelFault("divergent warp: only " + std::to_string(warp.active.count()) +
-                    " lanes of warp " + std::to_string(warp.index) +
+                    " lanes of warp " + std::to_string(warp.place) +
                     " reach an operation that needs all");
 }
 
-Program::Program(Launch& launch)
+Program::Program(Launch& launch, Cluster& cluster, int rank)
     : launch(launch),
       function(launch.function),
+      cluster(cluster),
+      rank(rank),
+      timeline(cluster.timeline),
       shared(function, timeline, launch.warp_width),
       tensor_memory(function, timeline),
       warps(function.threads / launch.warp_width) {
   for (size_t index = 0; index < warps.size(); ++index) {
     Warp& warp = warps[index];
-    warp.index = static_cast<int>(index);
+    warp.place = static_cast<int>(index);
+    warp.index = rank * static_cast<int>(warps.size()) + warp.place;
     warp.width = launch.warp_width;
     // NOLINTNEXTLINE(modernize-avoid-c-arrays)
     warp.cells = std::make_unique_for_overwrite<uint64_t[]>(function.types.size() * warp.width);
@@ -37,7 +43,8 @@ Program::Program(Launch& launch)
 
 void Program::start(Grid program_id) {
   id = program_id;
-  timeline.reset(static_cast<int>(warps.size()));
+  has_ended = false;
+  visits.clear();
   shared.reset();
   tensor_memory.reset();
   mbarriers.clear();
@@ -48,6 +55,8 @@ void Program::start(Grid program_id) {
     warp.exited = {};
     warp.frames.assign(1, {.region = &function.body});
     warp.registers = function.registers;
+    warp.birth = timeline.now(warp.index);
+    warp.cluster_arrivals = warp.cluster_waits = 0;
     warp.fences = 0;
     warp.copies = {};
     warp.stores = {};
@@ -71,28 +80,28 @@ Access Program::access(const Warp& warp, const ir::Op& op, int lane) const {
 void Program::fail(const std::string& message, const ir::Op* op) const {
   std::string text = message + "\nin program (" + std::to_string(id[0]) + ", " +
                      std::to_string(id[1]) + ", " + std::to_string(id[2]) + ")";
+  if (cluster.size() > 1) text += ", block " + std::to_string(rank) + " of its cluster";
   if (op == nullptr) throw KernelFault(text);
   throw KernelFault(text + ", running " + describe(function, *op), function.frames(op->location));
 }
 
-void Program::fail_with_deadlock() const {
-  std::string message = "deadlock:";
+const ir::Op* Program::describe_deadlock(std::string& message) const {
   const ir::Op* culprit = nullptr;
   std::string waits;
   for (const Warp& warp : warps) {
     if (warp.state == State::Ended) continue;
     const bool spins = warp.state == State::Spinning;
     const ir::Op* const op = spins ? warp.frames.back().owner : warp.current;
-    message += "\n  warp " + std::to_string(warp.index) + (spins ? " spins in " : " waits in ") +
+    message += "\n  warp " + std::to_string(warp.place) + (spins ? " spins in " : " waits in ") +
                describe(function, *op);
-    const bool is_at_barrier = warp.state == State::AtBarrier || warp.state == State::AtRoleBarrier;
+    const bool is_at_barrier = warp.state == State::AtBarrier || warp.state == State::AtRoleBarrier || op->code == ir::Opcode::ClusterWait;
     if (culprit == nullptr || !is_at_barrier) culprit = op;
     if (op != warp.last_wait) continue;
     if (const std::string line = describe_last_wait(*this, warp); !waits.ends_with(line))
       waits += line;
   }
   message += waits;
-  fail(message, culprit);
+  return culprit;
 }
 
 bool Program::advance(Warp& warp) {
@@ -135,7 +144,7 @@ void Program::set_registers(Warp& warp, int count) {
 }
 
 bool Program::is_producer(const Warp& warp) const {
-  return warp.index * warp.width >= function.threads - function.producer_threads;
+  return warp.place * warp.width >= function.threads - function.producer_threads;
 }
 
 void Program::reach_barrier(Warp& warp, const ir::Op& op) const {
@@ -166,7 +175,7 @@ bool Program::release_barrier() {
     if (barrier != warp.current && !is_producer(warp)) {
       fail("divergent barrier: other warps wait in " + describe(function, *barrier), warp.current);
     }
-    present.push_back(warp.index);
+    present.push_back(warp.place);
   }
   if (barrier == nullptr) return false;
   const int64_t threads = std::ssize(present) * launch.warp_width;
@@ -180,7 +189,7 @@ bool Program::release_role_barriers() {
   std::map<int64_t, std::vector<int>> waiting;
   for (const Warp& warp : warps) {
     if (warp.state == State::AtRoleBarrier)
-      waiting[warp.current->attribute(0)].push_back(warp.index);
+      waiting[warp.current->attribute(0)].push_back(warp.place);
   }
   bool moved = false;
   for (const auto& [number, present] : waiting) {
@@ -199,39 +208,55 @@ bool Program::release_role_barriers() {
 
 void Program::let_pass(const std::vector<int>& present) {
   Knowledge all;
-  for (const int warp : present) timeline.release(warp, all);
+  for (const int warp : present) timeline.release(warps[warp].index, all);
   for (const int warp : present) {
-    timeline.acquire(warp, all);
+    timeline.acquire(warps[warp].index, all);
     warps[warp].state = State::Running;
   }
 }
 
+void Program::require_no_visitors() const {
+  for (const auto& entry : visits) {
+    const Access& visit = entry.second;
+    const auto knows = [&](const Warp& warp) { return timeline.is_seen(visit.event, warp.index); };
+    if (std::ranges::any_of(warps, knows)) continue;
+    throw KernelFault("race in shared memory: a block ends, with no barrier or wait after " +
+                      describe(function, *visit.op) + " by " + shared.who(visit));
+  }
+}
+
 void Program::finish() {
+  has_ended = true;
   try {
     finish_copies(*this);
     tensor_memory.require_freed();
+    require_no_visitors();
   } catch (const KernelFault& fault) {
     fail(fault.what(), nullptr);
   }
 }
 
-Program::Outcome Program::run() {
+int64_t Program::count(State state) const {
+  return std::ranges::count(warps, state, &Warp::state);
+}
+
+void Program::resume() {
   for (Warp& warp : warps) {
     if (warp.state == State::Paused) warp.state = State::Running;
   }
-  for (bool moved = true; moved;) {
+}
+
+bool Program::run() {
+  if (has_ended) return false;
+  bool has_moved = false;
+  for (bool moved = true; moved; has_moved |= moved) {
     moved = false;
     for (Warp& warp : warps) moved = advance(warp) || moved;
     moved = release_barrier() || moved;
     moved = release_role_barriers() || moved;
   }
-  if (std::ranges::count(warps, State::Paused, &Warp::state) != 0) return Outcome::Paused;
-  if (std::ranges::count(warps, State::Spinning, &Warp::state) != 0) return Outcome::Stalled;
-  if (std::ranges::count(warps, State::Ended, &Warp::state) != std::ssize(warps)) {
-    fail_with_deadlock();
-  }
-  finish();
-  return Outcome::Ended;
+  if (count(State::Ended) == std::ssize(warps)) finish();
+  return has_moved;
 }
 
 }  // namespace despina::check::simulator

@@ -86,7 +86,8 @@ struct Warp {
     Ended
   };
 
-  int index = 0;
+  int index = 0;  ///< Within its cluster.
+  int place = 0;  ///< Within its block.
   int width = 0;  ///< How many lanes it has.
   State state = State::Running;
   Lanes active;
@@ -108,6 +109,10 @@ struct Warp {
   const ir::Op* last_wait = nullptr;
   uint32_t awaited = 0;
   uint32_t awaited_parity = 0;
+  Event birth = Event::None;
+  // How often it has been through each half of its cluster's barrier.
+  uint32_t cluster_arrivals = 0;
+  uint32_t cluster_waits = 0;
 
   Lanes all() const { return Lanes::first(width); }
   Row operator[](ir::Value value) const { return {&cells[size_t{value.id} * width], width}; }
@@ -125,6 +130,8 @@ struct Mbarrier {
   Access initialised;
   Access last_load;
   std::vector<Access> last_uses;  ///< One for each warp.
+  /// A warp that has waited so often at the cluster's barrier knows that it is initialised.
+  uint32_t known_after = UINT32_MAX;
   // These only explain a fault.
   const ir::Op* last_arrival = nullptr;
   const ir::Op* last_expectation = nullptr;
@@ -139,9 +146,12 @@ struct Launch {
   GlobalMemory global;
   std::vector<ir::TensorMap::Geometry> maps;
   bool has_group_mma = false;
+  bool has_pairs = false;  ///< Whether the GPU has them.
 };
 
-/// One program. Each warp runs until it must wait, which is the most skewed schedule there is.
+class Cluster;
+
+/// One block of a program. Each warp runs until it must wait, which is the most skewed schedule there is.
 class Program {
  public:
   enum class Outcome : uint8_t {
@@ -150,13 +160,19 @@ class Program {
     Paused,   ///< It polls, but may give up by itself.
   };
 
-  explicit Program(Launch& launch);
+  Program(Launch& launch, Cluster& cluster, int rank);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
   void start(Grid program_id);
-  Outcome run();
-  [[noreturn]] void fail_with_deadlock() const;
+  /// Wakes the warps that have paused.
+  void resume();
+  /// Until no warp can go on. Returns whether any got further.
+  bool run();
+  int64_t count(Warp::State state) const;
+  /// Adds what each warp waits for, and returns the operation that is likeliest to blame.
+  const ir::Op* describe_deadlock(std::string& message) const;
+  [[noreturn]] void fail(const std::string& message, const ir::Op* op) const;
 
   Access access(const Warp& warp, const ir::Op& op, int lane = Access::kNoLane) const;
 
@@ -166,7 +182,12 @@ class Program {
   Launch& launch;
   const ir::Function& function;
   Grid id{};
-  Timeline timeline;
+  Cluster& cluster;
+  const int rank;
+  bool has_ended = false;
+  /// What other blocks last did to its memory, by each operation and warp.
+  std::map<std::pair<const ir::Op*, int>, Access> visits;
+  Timeline& timeline;
   SharedMemory shared;
   TensorMemory tensor_memory;
   std::map<uint32_t, Mbarrier> mbarriers;
@@ -182,7 +203,7 @@ class Program {
   bool release_role_barriers();
   void let_pass(const std::vector<int>& present);
   void finish();
-  [[noreturn]] void fail(const std::string& message, const ir::Op* op) const;
+  void require_no_visitors() const;
 
   uint32_t steps_ = 0;
   int spare_registers_ = 0;

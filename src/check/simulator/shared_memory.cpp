@@ -40,8 +40,11 @@ void SharedMemory::reset() {
 }
 
 std::string SharedMemory::who(const Access& access) const {
-  if (access.lane == Access::kNoLane) return "warp " + std::to_string(access.warp);
-  return "thread " + std::to_string(access.warp * warp_width_ + access.lane);
+  const size_t place = access.warp % warps_;
+  const std::string block =
+      function_.cluster > 1 ? " of block " + std::to_string(access.warp / warps_) : "";
+  if (access.lane == Access::kNoLane) return "warp " + std::to_string(place) + block;
+  return "thread " + std::to_string(place * warp_width_ + access.lane) + block;
 }
 
 void SharedMemory::fail(const std::string& what, uint32_t address, const Access& access,
@@ -128,15 +131,17 @@ const uint8_t* SharedMemory::read_chunk(uint32_t address, const Access& access) 
   const uint32_t records = chunk.has_byte_writes ? kChunk : 1;
   for (uint32_t i = 0; i < records; ++i) check_written(offset + i, access);
 
-  Access& previous = chunk_reads_[offset / kChunk * warps_ + access.warp];
-  const uint32_t warp_bit = 1U << access.warp;
+  // Another block's warp shares the record of its like in this one.
+  const size_t place = access.warp % warps_;
+  Access& previous = chunk_reads_[offset / kChunk * warps_ + place];
+  const uint32_t warp_bit = 1U << place;
   const bool previous_ends_later = (chunk.reading_warps & warp_bit) != 0 &&
                                    !timeline_.is_finished(previous.event) &&
                                    timeline_.is_finished(access.event);
   if (!previous_ends_later) previous = access;
   chunk.reading_warps |= warp_bit;
   if (access.op->code == ir::Opcode::LoadMatrix && !matrix_reads_.empty()) {
-    matrix_reads_[offset / kChunk * warps_ + access.warp] = access;
+    matrix_reads_[offset / kChunk * warps_ + place] = access;
     chunk.matrix_reading_warps |= warp_bit;
   }
   return &bytes_[offset];

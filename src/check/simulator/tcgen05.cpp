@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "check/simulator/cluster.h"
 #include "check/simulator/factors.h"
 
 namespace despina::check::simulator {
@@ -49,7 +50,7 @@ void run_access(Program& program, Warp& warp, const Op& op) {
       loads ? std::span(op.results) : std::span(op.operands).subspan(1);
   for (uint32_t half = 0; half < 2; ++half) {
     const uint32_t address = first + half * to_upper;
-    if (address / kLane / kQuarter != warp.index % 4U) {
+    if (address / kLane / kQuarter != warp.place % 4U) {
       throw KernelFault("out of bounds: a warp reaches only its own quarter of tensor memory");
     }
     for (uint32_t i = 0; i < words.size(); ++i) {
@@ -76,19 +77,32 @@ class TmemProduct {
     program.timeline.finish(access_.event, work.agent, ++work.products);
   }
 
+  /// Each block of a pair has half of a and of the sums, and lends the other its half of b.
   void run() {
-    const uint32_t rows = field(24, 5) << 4;
+    std::vector<Program*> blocks = {&program_};
+    if (program_.function.has_pairs) {
+      const auto peer = [&](int rank) { return &program_.cluster.visit(program_, rank, access_); };
+      blocks = {peer(program_.rank & ~1), peer(program_.rank | 1)};
+    }
+    const auto rows = static_cast<uint32_t>((field(24, 5) << 4) / blocks.size());
     const uint32_t columns = field(17, 6) << 3;
     check(rows, columns);
     std::vector<Line> a(rows);
     std::vector<Line> b(columns);
-    if (op_.attribute(2) >= 0) {
-      fetch_shared(0, a);
-    } else {
-      fetch_from_tensor_memory(a);
+    const size_t share = columns / blocks.size();
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      block_ = blocks[i];
+      fetch_shared(1, std::span(b).subspan(i * share, share));
     }
-    fetch_shared(1, b);
-    add(products_of(factor(0, a), factor(1, b)), rows, columns);
+    for (Program* block : blocks) {
+      block_ = block;
+      if (op_.attribute(2) >= 0) {
+        fetch_shared(0, a);
+      } else {
+        fetch_from_tensor_memory(a);
+      }
+      add(products_of(factor(0, a), factor(1, b)), rows, columns);
+    }
   }
 
  private:
@@ -110,23 +124,29 @@ class TmemProduct {
     }
   }
 
-  /// With 64 rows, each quarter of the lanes has 16.
-  static uint32_t lane_of(uint32_t row, size_t rows) {
-    return (rows == 64 ? 2 * row : row) * kLane;
+  /// With 64 rows, each quarter of the lanes has 16; but in a pair they take the first half.
+  uint32_t lane_of(uint32_t row, size_t rows) const {
+    return (rows == 64 && !program_.function.has_pairs ? 2 * row : row) * kLane;
+  }
+
+  /// The other half of the lanes then has the second half of the columns.
+  uint32_t place_of_column(uint32_t column, uint32_t rows, uint32_t columns) const {
+    const bool is_folded = rows == 64 && program_.function.has_pairs && column >= columns / 2;
+    return is_folded ? column - columns / 2 + rows * kLane : column;
   }
 
   void fetch_shared(int side, std::span<Line> lines) {
     constexpr uint64_t kVersion = uint64_t{1} << 46;
     access_.buffer = op_.attribute<int32_t>(2 + side);
     const uint32_t across_bytes = field(15 + side, 1) * (kind_ == TmemKind::F16 ? 2 : 1);
-    fetch(program_.shared, operand(2 + side) ^ kVersion, access_, across_bytes, 0, lines);
+    fetch(block_->shared, operand(2 + side) ^ kVersion, access_, across_bytes, 0, lines);
   }
 
   void fetch_from_tensor_memory(std::span<Line> lines) const {
     for (uint32_t row = 0; row < lines.size(); row += kAtOnce) {
       const auto first = static_cast<uint32_t>(operand(2)) + lane_of(row, lines.size());
       for (size_t word = 0; word < kBytesOfK / 4; ++word) {
-        const TensorMemory::Words words = program_.tensor_memory.read(first + word, access_);
+        const TensorMemory::Words words = block_->tensor_memory.read(first + word, access_);
         for (uint32_t i = 0; i < kAtOnce; ++i) std::memcpy(&lines[row + i][4 * word], &words[i], 4);
       }
     }
@@ -159,10 +179,10 @@ class TmemProduct {
   }
 
   TensorMemory::Words scales_at(uint32_t address) const {
-    const TensorMemory::Words first = program_.tensor_memory.read(address, access_);
+    const TensorMemory::Words first = block_->tensor_memory.read(address, access_);
     for (uint32_t quarter = 1; quarter < 4; ++quarter) {
       const uint32_t copy = address + quarter * kQuarter * kLane;
-      if (std::ranges::equal(first, program_.tensor_memory.read(copy, access_))) continue;
+      if (std::ranges::equal(first, block_->tensor_memory.read(copy, access_))) continue;
       throw KernelFault("bad block scales: each quarter of tensor memory needs the same");
     }
     return first;
@@ -183,7 +203,7 @@ class TmemProduct {
       for (uint32_t column = 0; column < columns; ++column) {
         size_t at = size_t{row} * columns + column;
         for (uint32_t& word :
-             program_.tensor_memory.write(first + column, access_, accumulates, are_pipelined)) {
+             block_->tensor_memory.write(first + place_of_column(column, rows, columns), access_, accumulates, are_pipelined)) {
           const uint32_t before = accumulates ? word : 0;
           word = kind_ == TmemKind::I8
                      ? before + static_cast<uint32_t>(static_cast<int32_t>(sums[at]))
@@ -195,6 +215,7 @@ class TmemProduct {
   }
 
   Program& program_;
+  Program* block_ = nullptr;  ///< The one whose memory is being used.
   const Warp& warp_;
   const Op& op_;
   const int lane_;

@@ -92,8 +92,8 @@ void write_shared_atomic(Kernel& kernel, const Op& op) {
       atomic_operation(op.attribute<AtomicKind>(2), kernel.scalar(op.operands[2]));
   if (kernel.scalar(op.operands[2]) == Scalar::BF16) kernel.dialect.use(kTensorCopies);
   if (is_false(kernel.in(op.operands[1]))) return;
-  kernel.line("#atom.shared.# #,#,#", Guard{kernel.in(op.operands[1])}, operation, old, address,
-              value);
+  kernel.line("#atom#.# #,#,#", Guard{kernel.in(op.operands[1])},
+              shared_space(kernel, op.operands[0]), operation, old, address, value);
 }
 
 /// Before sm_90 there is no atomic addition of bf16.

@@ -7,6 +7,7 @@
 #include "despina/ir/builder.h"
 #include "emit/ptx/kernel.h"
 #include "emit/ptx/libdevice.h"
+#include "ir/cluster.h"
 
 namespace despina::emit::nvptx {
 namespace {
@@ -220,18 +221,25 @@ void write_register_count(Kernel& kernel, const Op& op) {
 }
 
 void write_op(Kernel& kernel, const Op& op) {
+  const bool is_spread = ir::blocks_in_program(kernel.function) > 1;
   switch (op.code) {
     case Opcode::For: return write_for(kernel, op);
     case Opcode::While: return write_while(kernel, op);
     case Opcode::If: return write_if(kernel, op);
     case Opcode::Exit: return kernel.line("ret");
-    case Opcode::ProgramId: return write_special(kernel, op, "ctaid");
-    case Opcode::NumPrograms: return write_special(kernel, op, "nctaid");
+    case Opcode::ProgramId: return write_special(kernel, op, is_spread ? "clusterid" : "ctaid");
+    case Opcode::NumPrograms: return write_special(kernel, op, is_spread ? "nclusterid" : "nctaid");
     case Opcode::Clock: return kernel.line("mov.u64 #,%globaltimer", kernel.out(op));
     case Opcode::ThreadId: return write_special(kernel, op, "tid");
     case Opcode::SetRegisters: return write_register_count(kernel, op);
     case Opcode::LibCall: return write_library_call(kernel, op);
     case Opcode::InlineAsm: return write_inline_assembly(kernel, op);
+
+    case Opcode::ClusterRank:
+    case Opcode::ClusterSize:
+    case Opcode::ClusterArrive:
+    case Opcode::ClusterWait:
+    case Opcode::MapShared: return write_cluster_op(kernel, op);
 
     case Opcode::Assert:
     case Opcode::Printf: return write_diagnostic(kernel, op);
@@ -262,6 +270,7 @@ void write_op(Kernel& kernel, const Op& op) {
     case Opcode::MbarInvalidate:
     case Opcode::MbarArrive:
     case Opcode::MbarExpect:
+    case Opcode::MbarBring:
     case Opcode::MbarTrack:
     case Opcode::MbarWait: return write_mbarrier_op(kernel, op);
 

@@ -33,6 +33,8 @@ constexpr Feature kVectorAtomics{"an atomic on a vector", 90, 81};
 constexpr Feature kMbarriers{"an mbarrier", 80, 71};
 constexpr Feature kSuspendingWait{"mbarrier.try_wait", 90, 78};
 constexpr Feature kTensorCopies{"a tensor copy", 90, 80};
+constexpr Feature kClusters{"a cluster of blocks", 90, 80};
+constexpr Feature kMulticast{"a tensor copy to several blocks", 90, 80, 121};
 constexpr Feature kSetRegisters{"setmaxnreg", 90, 80, 121};
 constexpr Feature kGroupMma{"wgmma", 90, 80, 90};
 constexpr Feature kLocalTensorCopies{"a tensor copy to shared::cta", 100, 86};

@@ -146,8 +146,14 @@ void write_mbarrier_op(Kernel& kernel, const ir::Op& op);
 void write_tensor_op(Kernel& kernel, const ir::Op& op);
 void write_matrix_op(Kernel& kernel, const ir::Op& op);
 void write_tcgen05_op(Kernel& kernel, const ir::Op& op);
+void write_cluster_op(Kernel& kernel, const ir::Op& op);
 void write_diagnostic(Kernel& kernel, const ir::Op& op);
 void write_inline_assembly(Kernel& kernel, const ir::Op& op);
+
+/// ".shared", or the space of an address that may be another block's.
+std::string_view shared_space(const Kernel& kernel, ir::Value address);
+/// The predicate of an operation that may have a set of blocks in its place.
+Operand predicate_of(Kernel& kernel, const ir::Op& op);
 
 /// An i1 or i8 extended to fill a 16-bit register; any other integer as it is.
 Operand extended(Kernel& kernel, ir::Value value, bool is_signed);

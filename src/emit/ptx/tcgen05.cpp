@@ -1,6 +1,7 @@
-// Tensor memory, and the tensor cores that sum there. Each program works alone.
+// Tensor memory, and the tensor cores that sum there.
 
 #include "emit/ptx/kernel.h"
+#include "ir/cluster.h"
 
 namespace despina::emit::nvptx {
 namespace {
@@ -9,11 +10,16 @@ using ir::Op;
 using ir::Opcode;
 using ir::TmemKind;
 
+/// All instructions of a kernel have the same.
+int group_of(const Kernel& kernel) {
+  return kernel.function.has_pairs ? 2 : 1;
+}
+
 /// Giving up the right to allocate lets the multiprocessor start another program.
 void write_allocation(Kernel& kernel, const Op& op) {
-  kernel.line("tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 #,#",
+  kernel.line("tcgen05.alloc.cta_group::#.sync.aligned.shared::cta.b32 #,#", group_of(kernel),
               kernel.address(op.operands[0], op.attribute(1)), op.attribute(2));
-  kernel.line("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned");
+  kernel.line("tcgen05.relinquish_alloc_permit.cta_group::#.sync.aligned", group_of(kernel));
 }
 
 void write_access(Kernel& kernel, const Op& op) {
@@ -45,7 +51,7 @@ void write_tcgen05_mma(Kernel& kernel, const Op& op) {
   const Operands in = kernel.in_registers(std::span(op.operands).subspan(1));
   const Operand instruction = kernel.in_register(Operand::integer(op.attribute(1)));
   const Piece a = op.attribute(2) >= 0 ? Piece(in[1]) : Piece(Address{in[1]});
-  kernel.body.add("#tcgen05.mma.cta_group::1.kind::# #,#,#,#", guard, kKinds.at(op.attribute(0)),
+  kernel.body.add("#tcgen05.mma.cta_group::#.kind::# #,#,#,#", guard, group_of(kernel), kKinds.at(op.attribute(0)),
                   Address{in[0]}, a, in[2], instruction);
   if (op.attribute<TmemKind>(0) >= TmemKind::MxF8) {
     kernel.dialect.use(kScaledTensorMemory);
@@ -55,10 +61,15 @@ void write_tcgen05_mma(Kernel& kernel, const Op& op) {
 }
 
 void write_commit(Kernel& kernel, const Op& op) {
-  const Guard guard{kernel.in(op.operands[1])};
+  const Guard guard{predicate_of(kernel, op)};
   if (is_false(guard.predicate)) return;
-  kernel.line("#tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 #", guard,
-              kernel.address(op.operands[0], op.attribute(1)));
+  const Address mbarrier = kernel.address(op.operands[0], op.attribute(1));
+  const bool multicasts = ir::is_multicast(kernel.function, op);
+  const Operand blocks = multicasts ? kernel.in_register(op.operands[1]) : Operand{};
+  kernel.body.add("#tcgen05.commit.cta_group::#.mbarrier::arrive::one.shared::cluster#.b64 #",
+                  guard, group_of(kernel), multicasts ? ".multicast::cluster" : "", mbarrier);
+  if (multicasts) kernel.body.add(",#", blocks);
+  kernel.line("");
 }
 
 }  // namespace
@@ -71,7 +82,7 @@ void write_tcgen05_op(Kernel& kernel, const Op& op) {
   switch (op.code) {
     case Opcode::Tcgen05Alloc: return write_allocation(kernel, op);
     case Opcode::Tcgen05Free:
-      return kernel.line("tcgen05.dealloc.cta_group::1.sync.aligned.b32 #,#",
+      return kernel.line("tcgen05.dealloc.cta_group::#.sync.aligned.b32 #,#", group_of(kernel),
                          kernel.in_register(op.operands[0]), op.attribute(0));
     case Opcode::Tcgen05Sync: return kernel.line("tcgen05.#", kSyncs.at(op.attribute(0)));
     case Opcode::Tcgen05Mma: return write_tcgen05_mma(kernel, op);

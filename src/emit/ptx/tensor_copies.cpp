@@ -2,6 +2,7 @@
 
 #include <array>
 #include "emit/ptx/kernel.h"
+#include "ir/cluster.h"
 
 namespace despina::emit::nvptx {
 namespace {
@@ -36,7 +37,7 @@ Operand map_address(Kernel& kernel, int64_t map) {
 }
 
 void write_box_copy(Kernel& kernel, const Op& op) {
-  const Guard guard{kernel.in(op.operands[1])};
+  const Guard guard{predicate_of(kernel, op)};
   if (is_false(guard.predicate)) return;
   const bool loads = op.code == Opcode::TensorLoad;
   const Address box = kernel.address(op.operands[0], op.attribute(1));
@@ -53,10 +54,18 @@ void write_box_copy(Kernel& kernel, const Op& op) {
     return kernel.line("#cp.async.bulk.tensor.#d.global.shared::cta.bulk_group [#,#],#", guard,
                        coordinates.size(), map, coordinates, box);
   }
-  kernel.line("#cp.async.bulk.tensor.#d.shared::#.global.mbarrier::complete_tx::bytes #,[#,#],#",
-              guard, coordinates.size(),
-              kernel.dialect.try_use(kLocalTensorCopies) ? "cta" : "cluster", box, map, coordinates,
-              kernel.address(op.operands[2], op.attribute(4)));
+  const Address mbarrier = kernel.address(op.operands[2], op.attribute(4));
+  const bool multicasts = ir::is_multicast(kernel.function, op);
+  const bool is_for_pair = kernel.match(op.operands[2], Opcode::MapShared) != nullptr;
+  const bool is_local = !multicasts && !is_for_pair && kernel.dialect.try_use(kLocalTensorCopies);
+  const Operand blocks = multicasts ? kernel.in_register(op.operands[1]) : Operand{};
+  if (multicasts) kernel.dialect.use(kMulticast);
+  kernel.body.add(
+      "#cp.async.bulk.tensor.#d.shared::#.global.mbarrier::complete_tx::bytes## #,[#,#],#", guard,
+      coordinates.size(), is_local ? "cta" : "cluster", multicasts ? ".multicast::cluster" : "",
+      is_for_pair ? ".cta_group::2" : "", box, map, coordinates, mbarrier);
+  if (multicasts) kernel.body.add(",#", blocks);
+  kernel.line("");
 }
 
 void write_box_prefetch(Kernel& kernel, const Op& op) {
@@ -75,18 +84,24 @@ void write_mbarrier_op(Kernel& kernel, const Op& op) {
   const Guard guard{kernel.in(op.operands[1])};
   if (is_false(guard.predicate)) return;
   const Address address = kernel.address(op.operands[0], op.attribute(1));
+  const std::string_view space = shared_space(kernel, op.operands[0]);
   switch (op.code) {
     case Opcode::MbarInit:
       return kernel.line("#mbarrier.init.shared.b64 #,#", guard, address, op.attribute(2));
     case Opcode::MbarInvalidate: return kernel.line("#mbarrier.inval.shared.b64 #", guard, address);
     case Opcode::MbarArrive:
       if (op.attributes.size() == 2) {
-        return kernel.line("#mbarrier.arrive.shared.b64 _,#", guard, address);
+        return kernel.line("#mbarrier.arrive#.b64 _,#", guard, space, address);
       }
       kernel.dialect.use(kTensorCopies);
-      return kernel.line("#mbarrier.arrive.shared.b64 _,#,#", guard, address, op.attribute(2));
+      return kernel.line("#mbarrier.arrive#.b64 _,#,#", guard, space, address, op.attribute(2));
     case Opcode::MbarExpect:
-      return kernel.line("#mbarrier.arrive.expect_tx.shared.b64 _,#,#", guard, address,
+      return kernel.line("#mbarrier.arrive.expect_tx#.b64 _,#,#", guard, space, address,
+                         kernel.in(op.operands[2]));
+    case Opcode::MbarBring:
+      kernel.dialect.use(kClusters);
+      kernel.line("#fence.acq_rel.cluster", guard);
+      return kernel.line("#mbarrier.complete_tx.relaxed.cluster#.b64 #,#", guard, space, address,
                          kernel.in(op.operands[2]));
     case Opcode::MbarTrack:
       return kernel.line("#cp.async.mbarrier.arrive#.shared.b64 #", guard,

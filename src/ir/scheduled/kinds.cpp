@@ -12,7 +12,7 @@ using enum Opcode;
 ///
 ///   t tile in registers   p pending sums   s either   o t or v   n i32   b i1
 ///   B buffer   v view   m mbarriers   P pipe   c cursor   g c or n   a B, m, w or scratch
-///   w words   r pointer
+///   w words   r pointer   k b, or an i16 with a bit for each block
 ///   T tensor memory   u T or v   U T or B
 struct KindRow {
   Opcode code;
@@ -35,8 +35,8 @@ constexpr KindRow kKindRows[] = {
     {CursorAt, "n", "c"},        {CursorNext, "c", "c"},    {CursorAhead, "c", "c"},
     {WarpId, "", "n"},           {FirstWarp, "nb", ""},     {Pin, "t", "t"},
     {Window, "w", "B"},          {Keep, "w", ""},           {WordsGather, "tw", "t"},
-    {WordsScatter, "tttw", "t"}, {Signal, "wnbn", ""},      {BoxLoad, "rbvwnn*", ""},
-    {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"},
+    {WordsScatter, "tttw", "t"}, {Signal, "wnbn", ""},      {BoxLoad, "rkvwnn*", ""},
+    {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"}, {ClusterBarrier, "w*", ""}, {ClusterPin, "t", "t"}, {PipeShare, "Pnn*", ""},
 };
 
 bool is_of_class(char letter, const Type& type) {
@@ -48,6 +48,7 @@ bool is_of_class(char letter, const Type& type) {
     case 'o': return is_of_class('t', type) || kind == Kind::View;
     case 'n': return type == Scalar::I32;
     case 'b': return type == Scalar::I1;
+    case 'k': return type == Scalar::I1 || type == Scalar::I16;
     case 'B': return kind == Kind::Shared;
     case 'T': return kind == Kind::Tmem;
     case 'u': return kind == Kind::Tmem || kind == Kind::View;
