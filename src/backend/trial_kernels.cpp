@@ -75,8 +75,10 @@ class TrialWriter {
     out.effect(Opcode::Store,
                {pointers(c, sums, program), out.constant(sums.with(Scalar::I1), 1), total}, {0, 0});
     out.finish();
-    trial_.options = {
-        .num_warps = warps, .line_info = false, .persistent = form == Form::Persistent, .num_ctas = blocks};
+    trial_.options = {.num_warps = warps,
+                      .line_info = false,
+                      .persistent = form == Form::Persistent,
+                      .num_ctas = blocks};
     trial_.grid = {kPrograms, 1, 1};
     trial_.steps = kSteps;
   }

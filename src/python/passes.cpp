@@ -32,12 +32,15 @@ Target gpu_target(std::string_view name, int ptx_limit) {
 
 void run_passes(ir::Function& function, const std::vector<std::string>& names,
                 std::string_view target, int num_warps, int num_stages,
-                std::optional<bool> persistent, bool adjust_warps, bool few_programs, int num_ctas, int multicast) {
+                std::optional<bool> persistent, bool adjust_warps, bool few_programs, int num_ctas,
+                int multicast) {
   const Options options{.num_warps = num_warps,
                         .num_stages = num_stages,
                         .persistent = persistent,
                         .adjust_warps = adjust_warps,
-                        .few_programs = few_programs, .num_ctas = num_ctas, .multicast = multicast};
+                        .few_programs = few_programs,
+                        .num_ctas = num_ctas,
+                        .multicast = multicast};
   for (const std::string& name : names) {
     gpu::run_pass(name, function, gpu_target(target, 0), options);
     ir::verify(function, name);
@@ -73,7 +76,8 @@ void bind_passes(nb::module_ module) {
   module.def("run", run_passes, "function"_a, "names"_a, "target"_a = "sm_90",
              "num_warps"_a = usual.num_warps, "num_stages"_a = usual.num_stages,
              "persistent"_a = nb::none(), "adjust_warps"_a = usual.adjust_warps,
-             "few_programs"_a = usual.few_programs, "num_ctas"_a = usual.num_ctas, "multicast"_a = usual.multicast);
+             "few_programs"_a = usual.few_programs, "num_ctas"_a = usual.num_ctas,
+             "multicast"_a = usual.multicast);
   module.def("text", [](const ir::Function& function) {
     return ir::print(function, ir::Locations::Print);
   });

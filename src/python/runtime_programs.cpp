@@ -64,7 +64,9 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
                                         .wide_offsets = wide_offsets,
                                         .adjust_warps = adjust_warps,
                                         .few_programs = few_programs,
-                                        .near_loads = near_loads, .num_ctas = num_ctas, .multicast = multicast});
+                                        .near_loads = near_loads,
+                                        .num_ctas = num_ctas,
+                                        .multicast = multicast});
 }
 
 /// The lowering's remarks, and one for each buffer in shared memory.

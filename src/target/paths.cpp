@@ -4,7 +4,8 @@ namespace despina {
 
 std::string_view name_of(Path path) {
   constexpr std::array<std::string_view, kPaths.size()> kNames = {
-      "mma.sync", "tma", "tcgen05", "buffer_load", "matrix_core", "fp8", "lds", "block_scale", "cluster", "pair"};
+      "mma.sync", "tma", "tcgen05",     "buffer_load", "matrix_core",
+      "fp8",      "lds", "block_scale", "cluster",     "pair"};
   return kNames.at(static_cast<size_t>(path));
 }
 
@@ -18,7 +19,8 @@ Paths paths_of(const Target& target) {
          if_so(amd.fp8 != AmdFeatures::Fp8::None, Path::Fp8) |
          if_so(amd.copies_by_waves, Path::WaveCopies) |
          if_so(target.block_scales || amd.scales_products, Path::BlockScales) |
-         if_so(target.most_cluster > 1, Path::Clusters) | if_so(target.block_pairs, Path::BlockPairs);
+         if_so(target.most_cluster > 1, Path::Clusters) |
+         if_so(target.block_pairs, Path::BlockPairs);
 }
 
 Target without(Target target, Paths paths) {

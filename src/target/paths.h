@@ -22,8 +22,9 @@ enum class Path : uint8_t {
   Clusters,
   BlockPairs,
 };
-constexpr std::array kPaths = {Path::TuringMma,  Path::Tma, Path::TensorMemory, Path::BufferLoads,
-                               Path::MatrixCore, Path::Fp8, Path::WaveCopies,   Path::BlockScales, Path::Clusters, Path::BlockPairs};
+constexpr std::array kPaths = {
+    Path::TuringMma, Path::Tma,        Path::TensorMemory, Path::BufferLoads, Path::MatrixCore,
+    Path::Fp8,       Path::WaveCopies, Path::BlockScales,  Path::Clusters,    Path::BlockPairs};
 
 /// A set of them.
 using Paths = unsigned;

@@ -20,7 +20,7 @@ struct despina_loaded {
 /* One row of a table that runs from the newest GPUs to the oldest. */
 struct despina_code {
   int oldest, newest; /* The compute capabilities that it serves. */
-  unsigned blocks; /* In each program. The PTX asks for such clusters itself. */
+  unsigned blocks;    /* In each program. The PTX asks for such clusters itself. */
   unsigned threads, shared_bytes;
   struct despina_loaded* loaded; /* In the first row, for the whole table. */
   const char* entry;
@@ -139,8 +139,8 @@ static int despina_start(const struct despina_loaded* loaded, const int64_t* gri
                          void** parameters, void* stream) {
   /* The driver refuses a grid that is too wide. */
   const int64_t blocks = grid[0] * loaded->code->blocks;
-  return despina_driver.launch(loaded->function, blocks > INT32_MAX ? UINT32_MAX : (unsigned)blocks, (unsigned)grid[1],
-                               (unsigned)grid[2], loaded->code->threads, 1, 1,
+  return despina_driver.launch(loaded->function, blocks > INT32_MAX ? UINT32_MAX : (unsigned)blocks,
+                               (unsigned)grid[1], (unsigned)grid[2], loaded->code->threads, 1, 1,
                                loaded->code->shared_bytes, stream, parameters, NULL);
 }
 

@@ -90,7 +90,8 @@ std::string Code::serialise() const {
   for (const std::string* text : {&ptx, &entry, &architecture, &shared_uses}) {
     put_field(record, *text);
   }
-  for (const int number : {threads, shared_bytes, tensor_columns, blocks, joined}) put_number(record, number);
+  for (const int number : {threads, shared_bytes, tensor_columns, blocks, joined})
+    put_number(record, number);
   put_number(record, paths);
   for (const bool flag : {line_info, has_anchor, is_persistent}) put_number(record, flag ? 1 : 0);
   put_number(record, std::ssize(parameter_types));

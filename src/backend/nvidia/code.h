@@ -23,8 +23,8 @@ struct Code {
   std::vector<ir::Scalar> parameter_types;
   std::vector<ir::TensorMap> tensor_maps;
   int tensor_columns = 0;  ///< Of tensor memory.
-  int blocks = 1;  ///< In each program. The PTX asks for such clusters itself.
-  int joined = 1;  ///< The most programs that a launch may make a cluster of.
+  int blocks = 1;          ///< In each program. The PTX asks for such clusters itself.
+  int joined = 1;          ///< The most programs that a launch may make a cluster of.
   Paths paths = 0;         ///< Those that it takes.
 
   std::string serialise() const;

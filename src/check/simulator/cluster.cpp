@@ -53,7 +53,8 @@ void Cluster::fail_with_deadlock() const {
   const ir::Op* culprit = nullptr;
   for (const auto& block : blocks_) {
     if (size() > 1) {
-      message += "\n block " + std::to_string(block->rank) + (block->has_ended ? " has ended" : ":");
+      message +=
+          "\n block " + std::to_string(block->rank) + (block->has_ended ? " has ended" : ":");
     }
     if (block->has_ended) continue;
     const ir::Op* const own = block->describe_deadlock(message);
@@ -74,7 +75,9 @@ Program& Cluster::visit(const Program& own, uint32_t rank, const Access& access)
   if (block.has_ended) {
     throw KernelFault("race in shared memory: " + who + " reaches " + name + ", which has ended");
   }
-  const auto has_begun = [&](const Warp& warp) { return timeline.is_seen(warp.birth, access.warp); };
+  const auto has_begun = [&](const Warp& warp) {
+    return timeline.is_seen(warp.birth, access.warp);
+  };
   const Warp& visitor = own.warps[access.warp % own.warps.size()];
   if (visitor.cluster_waits == 0 && std::ranges::none_of(block.warps, has_begun)) {
     throw KernelFault("race in shared memory: " + who + " reaches " + name +

@@ -118,11 +118,12 @@ void report_to(Program& program, const Mbarrier& mbarrier, Event work) {
 
 void initialise(Program& program, uint32_t address, int arrivals, const Access& access) {
   program.shared.reserve(address, access);
-  program.mbarriers[address] = {.agent = program.timeline.add_agent(),
-                                .arrivals = arrivals,
-                                .pending = arrivals,
-                                .initialised = access,
-                                .last_uses = std::vector<Access>(program.warps.size() * program.cluster.size())};
+  program.mbarriers[address] = {
+      .agent = program.timeline.add_agent(),
+      .arrivals = arrivals,
+      .pending = arrivals,
+      .initialised = access,
+      .last_uses = std::vector<Access>(program.warps.size() * program.cluster.size())};
 }
 
 void invalidate(Program& program, const Mbarrier& mbarrier, uint32_t address,

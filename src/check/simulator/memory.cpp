@@ -128,8 +128,8 @@ void run_store_shared(Program& program, Warp& warp, const Op& op) {
     const Access access = program.access(warp, op, lane);
     const auto [block, address] = place_of(program, shared_address(warp, op, lane), access);
     if (op.code == Opcode::AddShared) {
-      block.shared.update(address, ir::AtomicKind::Add, ir::Scalar::I32,
-                            warp[op.operands[2]][lane], access);
+      block.shared.update(address, ir::AtomicKind::Add, ir::Scalar::I32, warp[op.operands[2]][lane],
+                          access);
     } else {
       block.shared.write(address, vector.bytes_of(lane), vector.size(), access);
     }

@@ -94,7 +94,9 @@ const ir::Op* Program::describe_deadlock(std::string& message) const {
     const ir::Op* const op = spins ? warp.frames.back().owner : warp.current;
     message += "\n  warp " + std::to_string(warp.place) + (spins ? " spins in " : " waits in ") +
                describe(function, *op);
-    const bool is_at_barrier = warp.state == State::AtBarrier || warp.state == State::AtRoleBarrier || op->code == ir::Opcode::ClusterWait;
+    const bool is_at_barrier = warp.state == State::AtBarrier ||
+                               warp.state == State::AtRoleBarrier ||
+                               op->code == ir::Opcode::ClusterWait;
     if (culprit == nullptr || !is_at_barrier) culprit = op;
     if (op != warp.last_wait) continue;
     if (const std::string line = describe_last_wait(*this, warp); !waits.ends_with(line))

@@ -151,7 +151,8 @@ struct Launch {
 
 class Cluster;
 
-/// One block of a program. Each warp runs until it must wait, which is the most skewed schedule there is.
+/// One block of a program. Each warp runs until it must wait, which is the most skewed schedule
+/// there is.
 class Program {
  public:
   enum class Outcome : uint8_t {

@@ -203,7 +203,8 @@ class TmemProduct {
       for (uint32_t column = 0; column < columns; ++column) {
         size_t at = size_t{row} * columns + column;
         for (uint32_t& word :
-             block_->tensor_memory.write(first + place_of_column(column, rows, columns), access_, accumulates, are_pipelined)) {
+             block_->tensor_memory.write(first + place_of_column(column, rows, columns), access_,
+                                         accumulates, are_pipelined)) {
           const uint32_t before = accumulates ? word : 0;
           word = kind_ == TmemKind::I8
                      ? before + static_cast<uint32_t>(static_cast<int32_t>(sums[at]))

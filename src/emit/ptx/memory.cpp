@@ -92,8 +92,8 @@ void write_store_global(Kernel& kernel, const Op& op) {
 void write_load_shared(Kernel& kernel, const Op& op) {
   const Address address = kernel.address(op.operands[0], op.attribute(1));
   const Operands words = kernel.outs(op);
-  kernel.line("ld## #,#", shared_space(kernel, op.operands[0]), vector_type(kernel.scalar(op.result()), words.size()),
-              vector_of(words), address);
+  kernel.line("ld## #,#", shared_space(kernel, op.operands[0]),
+              vector_type(kernel.scalar(op.result()), words.size()), vector_of(words), address);
 }
 
 void write_store_shared(Kernel& kernel, const Op& op, std::string_view instruction) {
@@ -158,7 +158,9 @@ void write_memory_op(Kernel& kernel, const Op& op) {
       return kernel.line("mov.u32 #,$shared+#", kernel.out(op),
                          kernel.function.buffers.at(op.attribute<size_t>(0)).offset);
     case Opcode::LoadShared: return write_load_shared(kernel, op);
-    case Opcode::StoreShared: return write_store_shared(kernel, op, "st" + std::string(shared_space(kernel, op.operands[0])));
+    case Opcode::StoreShared:
+      return write_store_shared(kernel, op,
+                                "st" + std::string(shared_space(kernel, op.operands[0])));
     case Opcode::AddShared: return write_store_shared(kernel, op, "red.shared.add");
     case Opcode::CpAsync: return write_copy(kernel, op);
     case Opcode::CpCommit: return kernel.line("cp.async.commit_group");

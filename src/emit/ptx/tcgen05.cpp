@@ -51,8 +51,8 @@ void write_tcgen05_mma(Kernel& kernel, const Op& op) {
   const Operands in = kernel.in_registers(std::span(op.operands).subspan(1));
   const Operand instruction = kernel.in_register(Operand::integer(op.attribute(1)));
   const Piece a = op.attribute(2) >= 0 ? Piece(in[1]) : Piece(Address{in[1]});
-  kernel.body.add("#tcgen05.mma.cta_group::#.kind::# #,#,#,#", guard, group_of(kernel), kKinds.at(op.attribute(0)),
-                  Address{in[0]}, a, in[2], instruction);
+  kernel.body.add("#tcgen05.mma.cta_group::#.kind::# #,#,#,#", guard, group_of(kernel),
+                  kKinds.at(op.attribute(0)), Address{in[0]}, a, in[2], instruction);
   if (op.attribute<TmemKind>(0) >= TmemKind::MxF8) {
     kernel.dialect.use(kScaledTensorMemory);
     kernel.body.add(",#,#", Address{in[4]}, Address{in[5]});

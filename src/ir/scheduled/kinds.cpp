@@ -36,7 +36,8 @@ constexpr KindRow kKindRows[] = {
     {WarpId, "", "n"},           {FirstWarp, "nb", ""},     {Pin, "t", "t"},
     {Window, "w", "B"},          {Keep, "w", ""},           {WordsGather, "tw", "t"},
     {WordsScatter, "tttw", "t"}, {Signal, "wnbn", ""},      {BoxLoad, "rkvwnn*", ""},
-    {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"}, {ClusterBarrier, "w*", ""}, {ClusterPin, "t", "t"}, {PipeShare, "Pnn*", ""},
+    {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"},   {ClusterBarrier, "w*", ""},
+    {ClusterPin, "t", "t"},      {PipeShare, "Pnn*", ""},
 };
 
 bool is_of_class(char letter, const Type& type) {
