@@ -53,6 +53,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"pass over all seeds but those of these: {', '.join(FAMILIES)}",
     )
     add("--executor", metavar="GPU", help="run the PTX for such a GPU in the executor, as `cuda`")
+    add("--clusters", type=float, default=0.3, help="the share with num_ctas or multicast")
     add("--workers", type=int, default=len(os.sched_getaffinity(0)))
     add("--timeout", type=float, default=30, help="the seconds that one seed may take")
     add("--shrink", type=int, default=3, help="how many failures to shrink")
@@ -75,7 +76,7 @@ def seeds_of(arguments: argparse.Namespace) -> list[int]:
 
 def run(arguments: argparse.Namespace, folder: Path, tally: Tally) -> list[tuple[int, Variant]]:
     """Returns the failures that can be shrunk, which needs a process that outlives them."""
-    campaign, failures = Campaign(arguments.devices, folder), []
+    campaign, failures = Campaign(arguments.devices, folder, arguments.clusters), []
     deadline = time.monotonic() + arguments.seconds
     for seed, result in run_isolated(
         campaign.try_seed, seeds_of(arguments), arguments.workers, arguments.timeout

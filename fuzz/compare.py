@@ -36,6 +36,7 @@ SHARED_BYTES = {
 }
 OTHERS = ("opencl", *AMD, "sm_75", "sm_100", "sm_120")
 DEVICES = (ANALYSIS, "cpu", "sm_80", "sm_90", "cuda", PTXAS, *OTHERS)
+CLUSTERED = ("sm_90", "sm_100", "sm_120", "cuda")
 #: A wait gives up after seconds, since the thread that it waits for may not be scheduled for long.
 CPU_TICK = 2
 #: For each element that a thread computes: twice what the worst order of butterflies takes.
@@ -52,6 +53,8 @@ class Variant:
     persistent: bool | None = None
     few_programs: bool | None = None
     adjust_warps: bool = True
+    num_ctas: int = 1
+    multicast: int | None = None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -81,7 +84,15 @@ class Unfit(Exception):
     """The kernel has a fault that its generator may commit: an overflow that reaches a mask."""
 
 
-def variants_of(program: Program, devices: Sequence[str]) -> list[Variant]:
+def in_clusters(variant: Variant, program: Program, choose: Callable[..., Any]) -> Variant:
+    """Programs that wait for each other must all fit on the GPU, so those keep to one block."""
+    if choose([True, False]):
+        return replace(variant, multicast=choose([2, 4]), persistent=False)
+    return variant if program.crowd_waits else replace(variant, num_ctas=choose([2, 2, 4, 8]))
+
+
+def variants_of(program: Program, devices: Sequence[str], clusters: float = 0.3) -> list[Variant]:
+    """So large a share of them run in clusters, where the device has those."""
     choose = random.Random(f"variants {program.seed}").choice
     drawn = {
         name: Variant(
@@ -99,7 +110,14 @@ def variants_of(program: Program, devices: Sequence[str]) -> list[Variant]:
         )
         for name, variant in drawn.items()
     }
+    for name in CLUSTERED:
+        if choose(range(100)) < 100 * clusters:
+            fitted[name] = in_clusters(fitted[name], program, choose)
     return [fitted[device] for device in devices]
+
+
+def has_clusters(target: Any) -> bool:
+    return bool(target.backend == "cuda" and target.arch >= 90)
 
 
 def load_kernel(source: str, path: Path) -> Any:
@@ -131,6 +149,8 @@ class Trial:
     def launch(self, kernel: Any, variant: Variant) -> tuple[Arrays, Any]:
         arrays, options = new_arrays(self.program), variant.options | self.program.options
         if variant.device == "cuda":
+            if not has_clusters(despina.devices.gpu_target(0)):
+                options["num_ctas"] = 1
             launch = CardLaunch(self.program, arrays)
             compiled = launch.start(kernel, options)
             self.on_running()

@@ -47,6 +47,7 @@ class Campaign:
     devices: Sequence[str]
     #: Holds the report so far of each seed that is under way.
     folder: Path
+    clusters: float = 0.3
 
     def save(self, seed: int, report: Report) -> None:
         unfinished = self.folder / f"{seed}.new"
@@ -63,7 +64,7 @@ class Campaign:
 
         devices = sorted(self.devices, key=lambda name: name in HARDWARE)
         with contextlib.suppress(Unfit), trial_of(program, on_running) as trial:
-            for variant in variants_of(program, devices):
+            for variant in variants_of(program, devices, self.clusters):
                 report.variant = variant
                 self.save(seed, report)
                 report.found[variant.device] = trial.disagreement(variant)

@@ -94,6 +94,11 @@ void take_allocations(ir::Region& region, std::vector<ir::Op>& taken) {
 
 }  // namespace
 
+void set_cluster(Program& program, int64_t blocks, bool has_pairs) {
+  program.builder().function().cluster = static_cast<int>(blocks);
+  program.builder().function().has_pairs = has_pairs;
+}
+
 void set_warps(Program& program, int64_t warps, int64_t lanes) {
   constexpr int kMostThreads = 1024;
   if (warps * lanes > kMostThreads) {
@@ -158,8 +163,11 @@ bool is_described_map(Program& program, int64_t number) {
 
 Tensors add_scheduled(Program& program, std::string_view mnemonic, const Tensors& operands,
                       const Shape& attributes, const Tensors& like) {
-  ir::Op op{
-      .code = opcode_called(mnemonic), .operands = values_of(operands), .attributes = attributes};
+  const size_t space = mnemonic.find(' ');
+  ir::Op op{.code = opcode_called(mnemonic.substr(0, space)),
+            .operands = values_of(operands),
+            .attributes = attributes};
+  if (space != std::string_view::npos) op.text = mnemonic.substr(space + 1);
   return typed_like(program.builder().add(std::move(op), types_of(program, like)), like);
 }
 

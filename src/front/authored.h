@@ -9,6 +9,9 @@
 
 namespace despina::front {
 
+/// Each program is so many blocks, which may multiply in pairs.
+void set_cluster(Program& program, int64_t blocks, bool has_pairs);
+
 /// Makes the kernel Scheduled IR.
 void set_warps(Program& program, int64_t warps, int64_t lanes);
 
@@ -28,7 +31,8 @@ int64_t add_tensor_map(Program& program, Tensor base, const Tensors& extents,
 /// Whether the launch does not build that map, so that a BoxDescribe must come before each use.
 bool is_described_map(Program& program, int64_t number);
 
-/// Any operation without regions, with results of the types of `like`.
+/// Any operation without regions, with results of the types of `like`. Its text may follow the
+/// mnemonic, after a space.
 Tensors add_scheduled(Program& program, std::string_view mnemonic, const Tensors& operands,
                       const Shape& attributes, const Tensors& like);
 

@@ -8,6 +8,7 @@
 
 #include "gpu/buffers.h"
 #include "gpu/canonicalise/canonicalise.h"
+#include "gpu/cluster/cluster.h"
 #include "gpu/distribute/distribute.h"
 #include "gpu/finalise/finalise.h"
 #include "gpu/forms.h"
@@ -40,6 +41,7 @@ void remove_dead_code(Function& function, const Context& /*context*/) {
 /// All that is the same for every strategy.
 constexpr Pass kPreparing[] = {
     {"assign_warps", assign_warps, Form::Tiles},
+    {"spread_over_cluster", spread_over_cluster, Form::Dots},
     {"unroll_indexing_loops", unroll_indexing_loops, Form::Dots},
     {"choose_packs", choose_packs, Form::Dots},
     {"cheapen_exponentials", cheapen_exponentials, Form::Dots},
@@ -64,6 +66,8 @@ constexpr Pass kPreparing[] = {
 
 /// These follow `pipeline_loops`, which carries out a strategy.
 constexpr Pass kScheduling[] = {
+    {"share_pipes", share_pipes, Form::Pipes},
+    {"link_blocks", link_blocks, Form::Pipes},
     {"store_by_tma", store_by_tma, Form::Pipes},
     {"copy_directly", copy_directly, Form::Pipes},
     {"place_waits", place_waits, Form::Pipes},
@@ -76,8 +80,10 @@ constexpr Pass kScheduling[] = {
 
 /// These take the place of all the above for a kernel that its author has scheduled.
 constexpr Pass kArranging[] = {
+    {"spread_over_cluster", spread_over_cluster, Form::Any},
     {"cheapen_exponentials", cheapen_exponentials, Form::Any},
     {"await_last_loads", await_last_loads, Form::Waits},
+    {"link_blocks", link_blocks, Form::Any},
     {"isolate_roles", isolate_roles, Form::Waits},
     {"keep_until_waits", keep_until_waits, Form::Waits},
     {"assign_layouts", assign_layouts, Form::Any},
@@ -176,7 +182,19 @@ Function schedule_best(const Function& prepared, const Context& context) {
 Context context_of(const Target& target, const Options& options, Remarks* remarks) {
   Context context{target, options, remarks};
   context.target.tma &= options.tensor_maps;
+  context.options.adjust_warps &= options.num_ctas == 1;
   return context;
+}
+
+/// Nothing unless a pair of blocks multiplies together, and needs no barrier to keep its order.
+std::optional<Function> schedule_for_pair(const Function& tiles, const Target& target,
+                                          Options options, Remarks* remarks) {
+  options.num_ctas = 2;
+  Remarks own;
+  Function function = schedule(tiles, target, options, remarks != nullptr ? &own : nullptr);
+  if (!function.has_pairs || contains(function.body, Opcode::ClusterBarrier)) return std::nullopt;
+  if (remarks != nullptr) std::ranges::copy(own, std::back_inserter(*remarks));
+  return function;
 }
 
 // ---- Passes on their own ----
@@ -218,6 +236,10 @@ Function schedule(Function tiles, const Target& target, const Options& options, 
     require_target(tiles, target);
     run_all(kArranging, tiles, context);
     return tiles;
+  }
+  if (suits_pairs(tiles, context)) {
+    std::optional<Function> paired = schedule_for_pair(tiles, target, options, remarks);
+    if (paired) return std::move(*paired);
   }
   if (options.num_stages == 1 && runs_alone(tiles, context)) context.options.num_stages = 2;
   if (target.tensor_memory && contains(tiles.body, Opcode::Dot)) {

@@ -36,7 +36,7 @@ constexpr Name kCrossings[] = {"ends", "crosses"};
 constexpr Name kMaskings[] = {"whole", "tail", "stray"};
 constexpr Name kFences[] = {"unfenced", "fenced"};
 constexpr Name kTmaWaits[] = {"written", "read"};
-constexpr Name kSignals[] = {"init", "invalidate", "arrive", "expect", "wait", "track"};
+constexpr Name kSignals[] = {"init", "invalidate", "arrive", "expect", "wait", "track", "bring"};
 constexpr Name kScalars[] = {"i1",     "i8",      "i16", "i32",  "i64", "f8e4", "f8e5",
                              "f8e4b8", "f8e5b16", "f16", "bf16", "f32", "f64",  "ptr"};
 

@@ -55,7 +55,10 @@ bool describes_map(const Function& function, const Op& op, size_t base) {
 
 bool is_by_leader(const Op& op) {
   if (op.code == Opcode::BoxDescribe) return true;
-  if (op.code == Opcode::Signal) return op.attribute<SignalKind>(0) < SignalKind::Wait;
+  if (op.code == Opcode::Signal) {
+    const auto kind = op.attribute<SignalKind>(0);
+    return kind != SignalKind::Wait && kind != SignalKind::Track;
+  }
   return op.code == Opcode::BoxLoad || op.code == Opcode::BoxStore || op.code == Opcode::BoxWait;
 }
 

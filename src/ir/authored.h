@@ -30,9 +30,9 @@ enum WindowAttribute : uint8_t {
 };
 
 /// Init and Arrive count arrivals, and Expect bytes; Expect arrives too. Track has each thread
-/// arrive once its copies have landed, and with a count of 1 those arrivals are further ones. All
-/// but Wait and Track are done by one thread.
-enum class SignalKind : uint8_t { Init, Invalidate, Arrive, Expect, Wait, Track };
+/// arrive once its copies have landed, and with a count of 1 those arrivals are further ones. Bring
+/// counts bytes that threads have stored. All but Wait and Track are done by one thread.
+enum class SignalKind : uint8_t { Init, Invalidate, Arrive, Expect, Wait, Track, Bring };
 
 /// An operand in shared memory has three numbers of bytes: a swizzled row's, and the leading and
 /// stride offsets of its descriptor.

@@ -458,6 +458,10 @@ class Rules {
                  "wrong number of operands")) {
       return;
     }
+    // Each block of a pair has half of b.
+    if (function_.has_pairs && in_[kTmemB].rank() == 2) {
+      in_[kTmemB] = in_[kTmemB].with_dim(1, 2 * in_[kTmemB].dim(1));
+    }
     check_product(in_[kTmemSums], in_[kTmemSums], TypeSpan(in_).subspan(kTmemScalesA));
   }
 

@@ -223,6 +223,7 @@ void expose_effects(ProgramClass& type) {
 
 void expose_authored(ProgramClass& type) {
   expose(type, "set_warps", set_warps);
+  expose(type, "set_cluster", set_cluster);
   expose(type, "allocate_words", allocate_words);
   expose(type, "view", view_of_words);
   expose(type, "add_tensor_map", add_tensor_map);

@@ -31,6 +31,7 @@ GPU_ORDER = """
     gpu/mma
     gpu/plan
     gpu/schedule
+    gpu/cluster
     gpu/layout
     gpu/distribute
     gpu/finalise

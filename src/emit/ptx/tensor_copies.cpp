@@ -70,8 +70,9 @@ void write_box_copy(Kernel& kernel, const Op& op) {
   if (multicasts) kernel.dialect.use(kMulticast);
   kernel.body.add(
       "#cp.async.bulk.tensor.#d.shared::#.global#.mbarrier::complete_tx::bytes## #,[#,#],#", guard,
-      coordinates.size(), is_local ? "cta" : "cluster", used.is_im2col ? ".im2col" : "", multicasts ? ".multicast::cluster" : "",
-      is_for_pair ? ".cta_group::2" : "", box, map, coordinates, mbarrier);
+      coordinates.size(), is_local ? "cta" : "cluster", used.is_im2col ? ".im2col" : "",
+      multicasts ? ".multicast::cluster" : "", is_for_pair ? ".cta_group::2" : "", box, map,
+      coordinates, mbarrier);
   if (used.is_im2col) kernel.body.add(",#", offsets);
   if (multicasts) kernel.body.add(",#", blocks);
   kernel.line("");

@@ -5,8 +5,10 @@
 #include <string>
 
 #include "despina/error.h"
+#include "gpu/distribute/clusters.h"
 #include "gpu/distribute/multiply.h"
 #include "ir/authored.h"
+#include "ir/cluster.h"
 
 namespace despina::gpu {
 
@@ -108,7 +110,8 @@ void AuthoredWriter::fit_copy(const Op& copy, TileAccess& access) const {
       scheduled_.frames(copy.location));
 }
 
-Value AuthoredWriter::address(Value words, Value offset) const {
+Value AuthoredWriter::address(const Op& op, Value words, Value offset) const {
+  if (is_remote(op)) return remote_address(out_, values_.buffer(words), offset);
   return out_.binary(Opcode::Add, out_.buffer_base(values_.buffer(words)), offset);
 }
 
@@ -156,7 +159,7 @@ void AuthoredWriter::gather(const Op& op) const {
     const std::span<const Value> left = std::span(offsets).subspan(elements.size());
     const size_t count = vector_at(out_, left, byte_width(element));
     Op load{.code = Opcode::LoadShared,
-            .operands = {address(words, left[0])},
+            .operands = {address(op, words, left[0])},
             .attributes = {values_.buffer(words), 0}};
     const Values loaded = out_.add(std::move(load), ThreadBuilder::word_types(element, count));
     append(elements, out_.from_words(loaded, element));
@@ -171,7 +174,7 @@ void AuthoredWriter::scatter(const Op& op) const {
   Values old;
   for (size_t r = 0; r < tiles[0].size(); ++r) {
     const Value is_live = out_.binary(Opcode::And, tiles[1][r], out_.is_owner(layout));
-    const Values operands = {address(words, tiles[0][r]), is_live, tiles[2][r]};
+    const Values operands = {address(op, words, tiles[0][r]), is_live, tiles[2][r]};
     if (op.attribute<AtomicKind>(0) == AtomicKind::Store) {
       out_.effect(Opcode::StoreShared, operands, {values_.buffer(words), 0});
     } else {
@@ -183,7 +186,7 @@ void AuthoredWriter::scatter(const Op& op) const {
 }
 
 void AuthoredWriter::signal(const Op& op) const {
-  const Value at = address(op.operands[0], scalar(op, 1));
+  const Value at = address(op, op.operands[0], scalar(op, 1));
   const int64_t count = op.attribute(1);
   const auto emit = [&](Opcode code, Value predicate, const Values& more, const Attributes& notes) {
     Op fresh{.code = code,
@@ -204,6 +207,7 @@ void AuthoredWriter::signal(const Op& op) const {
     case SignalKind::Arrive:
       return lead(Opcode::MbarArrive, {}, count == 1 ? Attributes{} : Attributes{count});
     case SignalKind::Expect: return lead(Opcode::MbarExpect, {out_.i32(count)}, {});
+    case SignalKind::Bring: return lead(Opcode::MbarBring, {out_.i32(count)}, {});
     case SignalKind::Wait: return emit(Opcode::MbarWait, scalar(op, 2), {scalar(op, 3)}, {});
     case SignalKind::Track:
       return emit(Opcode::MbarTrack, scalar(op, 2), {}, count == 0 ? Attributes{} : Attributes{1});
@@ -240,7 +244,7 @@ void AuthoredWriter::copy_boxes(const Op& op) const {
            .operands = {tile.base, elected},
            .attributes = {tile.buffer, tile.layout.offset_of(start), op.attribute(0)}};
     if (loads) {
-      box.operands.push_back(address(op.operands[3], scalar(op, 4)));
+      box.operands.push_back(address(op, op.operands[3], scalar(op, 4)));
       append(box.attributes, {values_.buffer(op.operands[3]), 0});
     } else if (op.attribute<AtomicKind>(1) != AtomicKind::Store) {
       box.attributes.push_back(op.attribute(1));
@@ -252,9 +256,16 @@ void AuthoredWriter::copy_boxes(const Op& op) const {
     }
     out_.add(std::move(box), {});
   };
-  by_leader(scalar(op, 1), [&](Value elected) {
+  const auto copy_all = [&](Value predicate) {
     for (uint32_t i = 0; i < 1U << std::popcount(box_bits); ++i)
-      copy(elected, deposit(i, box_bits));
+      copy(predicate, deposit(i, box_bits));
+  };
+  if (is_multicast(scheduled_, op)) {
+    return by_leader(out_.compare(Predicate::Ne, scalar(op, 1), 0),
+                     [&](Value elected) { out_.when(elected, [&] { copy_all(scalar(op, 1)); }); });
+  }
+  by_leader(scalar(op, 1), [&](Value elected) {
+    copy_all(elected);
     if (!loads) out_.effect(Opcode::TensorCommit, {});
   });
 }

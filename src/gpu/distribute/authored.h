@@ -22,7 +22,7 @@ class AuthoredWriter {
   ir::Value scalar(const ir::Op& op, size_t operand) const {
     return values_.scalar(op.operands[operand]);
   }
-  ir::Value address(ir::Value words, ir::Value offset) const;
+  ir::Value address(const ir::Op& op, ir::Value words, ir::Value offset) const;
   /// One thread of the role, always the same, runs what `emit` writes under the given predicate.
   void by_leader(ir::Value condition, const std::function<void(ir::Value)>& emit) const;
   ir::Value in_first_warp(ir::Value condition) const;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "gpu/distribute/authored.h"
+#include "gpu/distribute/clusters.h"
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
 #include "gpu/distribute/extract.h"
@@ -156,6 +157,7 @@ class Distributor {
         return values_.define(op.result(), share_from_owner(out_, {own}, Layout{}));
       }
       default:
+        if (lower_cluster_op(out_, values_, op)) return;
         if (lower_tensor_memory(out_, values_, op)) return;
         if (lower_asynchronous(out_, values_, op, [&](const Region& inner) { lower_all(inner); }))
           return;

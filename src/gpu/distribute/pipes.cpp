@@ -1,6 +1,7 @@
 #include "gpu/distribute/pipes.h"
 
 #include "gpu/buffers.h"
+#include "gpu/distribute/clusters.h"
 #include "gpu/queries.h"
 
 namespace despina::gpu {
@@ -34,9 +35,7 @@ class AsyncWriter {
       case Opcode::PipeExpect: expect(); break;
       case Opcode::PipeWait: wait(mbarriers_of(op_), here().stage, 0, here().phase); break;
       case Opcode::PipeRelease: release(); break;
-      case Opcode::PipeCommit:
-        commit(mbarriers_of(op_), here().stage, holds_sums() ? 0 : stages_of(op_.operands[1]));
-        break;
+      case Opcode::PipeCommit: commit_to_pipe(); break;
       case Opcode::TmemCommit: commit(op_.operands[0], scalar(1), op_.attribute(0)); break;
       case Opcode::TmaLoad: load(); break;
       case Opcode::TmaStore: store(); break;
@@ -188,19 +187,64 @@ class AsyncWriter {
     wait(mbarriers_of(op_), releasing.stage, stages_of(position), releasing.phase);
   }
 
+  /// The bits of the rank in which those blocks differ that use the stages together, if any do.
+  Value ranks_in_step() const {
+    if (scheduled_.has_pairs && holds_sums()) return out_.i32(1);
+    const Op* sharing = sharing_of(scheduled_, op_.operands[0]);
+    return sharing != nullptr ? values_.scalar(sharing->operands[1]) : Value{};
+  }
+
+  /// Of the blocks in step, the one that `number` picks. Each is picked equally often.
+  Value block_in_step(Value ranks, Value number) const {
+    return out_.binary(Opcode::Xor, cluster_rank(out_), out_.binary(Opcode::And, ranks, number));
+  }
+
+  void commit_to_pipe() const {
+    const Value mbarriers = mbarriers_of(op_);
+    const int first = holds_sums() ? 0 : stages_of(op_.operands[1]);
+    const Value ranks = ranks_in_step();
+    if (!ranks) return commit(mbarriers, here().stage, first);
+    const Value at = address(mbarriers, here().stage);
+    const auto commit_to = [&](Value blocks) {
+      out_.effect(Opcode::Tcgen05Commit, {at, blocks}, place(mbarriers, first));
+    };
+    out_.when(out_.make(Opcode::Elect, Scalar::I1, {}), [&] {
+      if (!scheduled_.joins_programs) return commit_to(blocks_differing_in(out_, ranks));
+      for (int number = 0; number < scheduled_.cluster; ++number) {
+        const Value rank = block_in_step(ranks, out_.i32(number));
+        commit_to(out_.resize(out_.binary(Opcode::Shl, out_.i32(1), rank), Scalar::I16));
+      }
+    });
+  }
+
+  /// The leading block of a pair expects the bytes of both.
   /// Its result is the mbarrier's address, and whether this is the lane that works TMA.
   void expect() const {
     const Value mbarriers = mbarriers_of(op_);
     const Value elected = out_.make(Opcode::Elect, Scalar::I1, {});
     const Value full = address(mbarriers, here().stage);
-    out_.effect(Opcode::MbarExpect, {full, elected, out_.i32(op_.attribute(0))},
-                place(mbarriers, 0));
-    values_.define(op_.result(), {full, elected});
+    const Value expects = out_.binary(Opcode::And, elected, leads_pair(out_));
+    const Value bytes = out_.i32(op_.attribute(0) * (scheduled_.has_pairs ? 2 : 1));
+    out_.effect(Opcode::MbarExpect, {full, expects, bytes}, place(mbarriers, 0));
+    values_.define(op_.result(),
+                   {scheduled_.has_pairs ? in_leading_block(out_, full) : full, elected});
   }
 
   void release() const {
     out_.effect(Opcode::SyncWarp, {});
-    arrive(mbarriers_of(op_), here().stage, stages_of(op_.operands[1]), scalar(2));
+    const Value mbarriers = mbarriers_of(op_);
+    const int first = stages_of(op_.operands[1]);
+    const Value ranks = ranks_in_step();
+    if (!ranks) return arrive(mbarriers, here().stage, first, scalar(2));
+    // A lane arrives in each block; but only a pair's leader refills its sums.
+    const Value own = address(mbarriers, here().stage);
+    const Value lane = out_.binary(Opcode::And, thread(), out_.block.lanes() - 1);
+    const Value at =
+        holds_sums() ? in_leading_block(out_, own)
+                     : out_.make(Opcode::MapShared, Scalar::I32, {own, block_in_step(ranks, lane)});
+    const Value arrives = out_.compare(Predicate::Lt, lane, holds_sums() ? 1 : scheduled_.cluster);
+    out_.effect(Opcode::MbarArrive, {at, out_.binary(Opcode::And, arrives, scalar(2))},
+                place(mbarriers, first));
   }
 
   // ---- TMA ----
@@ -235,14 +279,40 @@ class AsyncWriter {
     out_.effect(code, std::move(operands), std::move(attributes));
   }
 
+  /// The bits of the rank in which those blocks differ that want this very tile.
+  Value ranks_with_tile(Value pipe) const {
+    const Op* sharing = sharing_of(scheduled_, pipe);
+    if (sharing == nullptr) return out_.i32(0);
+    const Values& buffers = values_.definitions[pipe.id]->operands;
+    const auto position = std::ranges::find(buffers, op_.operands[1]) - buffers.begin();
+    return values_.scalar(sharing->operands[2 + position]);
+  }
+
+  /// Those blocks take turns to fetch it for all.
   void load() const {
     const Values& signal = values_.registers(op_.operands[0]);
-    const int mbarriers = values_.buffer(mbarriers_of(*values_.definitions[op_.operands[0].id]));
+    const Op& expectation = *values_.definitions[op_.operands[0].id];
+    const int mbarriers = values_.buffer(mbarriers_of(expectation));
     const SharedTile stage = values_.stage_of(op_);
-    for (const Piece& piece : pieces(scheduled_.type(op_.operands[1]), 0)) {
-      emit(Opcode::TensorLoad, {stage.base, signal[1], signal[0]}, piece,
-           {stage.buffer, piece.offset, op_.attribute(0), mbarriers, 0});
+    const auto copy = [&](Value predicate) {
+      for (const Piece& piece : pieces(scheduled_.type(op_.operands[1]), 0)) {
+        emit(Opcode::TensorLoad, {stage.base, predicate, signal[0]}, piece,
+             {stage.buffer, piece.offset, op_.attribute(0), mbarriers, 0});
+      }
+    };
+    const Value ranks = ranks_with_tile(expectation.operands[0]);
+    if (out_.constant_of(ranks) == 0) return copy(signal[1]);
+    const Cursor cursor = cursor_of(op_.operands[2]);
+    const Value lap = out_.binary(Opcode::Mul, cursor.phase, stages_of(op_.operands[2]));
+    const Value turn = out_.binary(Opcode::Add, cursor.stage, lap);
+    const Value strays = out_.binary(Opcode::Xor, turn, cluster_rank(out_));
+    const Value has_turn = out_.compare(Predicate::Eq, out_.binary(Opcode::And, strays, ranks), 0);
+    const Value is_common = out_.compare(Predicate::Ne, ranks, 0);
+    if (!out_.constant_of(ranks)) {
+      out_.when(out_.compare(Predicate::Eq, ranks, 0), [&] { copy(signal[1]); });
     }
+    out_.when(out_.binary(Opcode::And, is_common, has_turn),
+              [&] { out_.when(signal[1], [&] { copy(blocks_differing_in(out_, ranks)); }); });
   }
 
   void store() const {
@@ -285,7 +355,9 @@ class AsyncWriter {
     out_.when(out_.compare(Predicate::Ge, warp, first_producer), [&] {
       set_registers(0);
       for (int role = 0; role + 1 < std::ssize(op_.regions); ++role) {
-        out_.when(out_.compare(Predicate::Eq, warp, first_producer + role),
+        // The leading block's multiplier works for both of a pair.
+        const Value has_role = out_.compare(Predicate::Eq, warp, first_producer + role);
+        out_.when(role == 0 ? has_role : out_.binary(Opcode::And, has_role, leads_pair(out_)),
                   [&] { lower_region(op_.regions[role]); });
       }
       out_.effect(Opcode::Exit, {});

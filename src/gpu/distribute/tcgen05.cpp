@@ -22,10 +22,11 @@ struct InstructionFields {
   std::array<bool, 2> are_transposed{};
   uint32_t m = 0;
   uint32_t n = 0;
+  uint32_t blocks = 1;  ///< Each has `m` rows.
 
   /// `scale_byte` is the first that it reads of each word of scales.
   uint32_t word(uint32_t scale_byte) const {
-    uint32_t bits = types[0] << 7 | types[1] << 10 | (n >> 3) << 17 | (m >> 4) << 24;
+    uint32_t bits = types[0] << 7 | types[1] << 10 | (n >> 3) << 17 | (blocks * m >> 4) << 24;
     if (are_transposed[0]) bits |= 1 << 15;
     if (are_transposed[1]) bits |= 1 << 16;
     if (kind < TmemKind::MxF8) return bits | (kind == TmemKind::I8 ? 2 : 1) << 4;
@@ -218,7 +219,8 @@ class TmemWriter {
     constexpr uint32_t kMostColumns = 256;
     const uint32_t columns = extent(kTmemSums, 1);
     const SharedMatrix right = values_.matrix_of(op_.operands[kTmemB]);
-    const Descriptors b(out_, right, {}, columns);
+    const uint32_t own_columns = extent(kTmemB, 1);  // A block of a pair has half.
+    const Descriptors b(out_, right, {}, own_columns);
     const bool a_is_shared = type(kTmemA).kind() == Kind::View;
     const SharedMatrix left = a_is_shared ? values_.matrix_of(op_.operands[kTmemA]) : right;
     const Descriptors a(out_, left, {}, 1);
@@ -226,7 +228,8 @@ class TmemWriter {
         .kind = kind(),
         .are_transposed = {a_is_shared && a.is_transposed(), b.is_transposed()},
         .m = std::min(extent(kTmemSums, 0), kMostRows),
-        .n = std::min(columns, kMostColumns)};
+        .n = std::min(columns, kMostColumns),
+        .blocks = scheduled_.has_pairs ? 2U : 1U};
     for (size_t side = 0; side < 2; ++side) {
       fields.types.at(side) = type_field(type(side).scalar(), op_.attribute<Microformat>(side));
     }
@@ -241,7 +244,7 @@ class TmemWriter {
               a_is_shared ? a.at(row * depth + k) : element_at(kTmemA, kTmemStage, row, k);
           issue(fields,
                 {elected, element_at(kTmemSums, kTmemSumsStage, row, column), own_a,
-                 b.at(k * columns + column)},
+                 b.at(k * own_columns + column)},
                 {row, column, k}, buffers);
         }
       }

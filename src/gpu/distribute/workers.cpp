@@ -65,6 +65,13 @@ void WorkerWriter::meet() {
   out_.effect(Opcode::Meet, {}, {out_.function().threads});
 }
 
+/// The kernel's own warps use the hardware's barrier once, and that counts the workers too.
+void WorkerWriter::join_cluster() {
+  if (!contains(scheduled_.body, Opcode::ClusterBarrier)) return;
+  out_.effect(Opcode::ClusterArrive, {}, {0});
+  out_.effect(Opcode::ClusterWait, {});
+}
+
 void WorkerWriter::set_registers(int warp) {
   if (group_registers_.empty()) return;
   const int registers = group_registers_[warp / kGroupWarps];
@@ -99,6 +106,7 @@ void WorkerWriter::run_once(const RegionWriter& write_region) {
     const int end = first + std::max(next->block.warps(), kGroupWarps);
     out_.when(is_among(first, end), [&] {
       set_registers(first);
+      join_cluster();
       meet();
       for (; next != roles.end() && next->first_warp < end; ++next) {
         run_role(*forks_.front(), *next, write_region);
@@ -110,6 +118,7 @@ void WorkerWriter::run_once(const RegionWriter& write_region) {
 }
 
 void WorkerWriter::run_when_told(const RegionWriter& write_region) {
+  join_cluster();
   Op loop{.code = Opcode::While};
   out_.open_region(ThreadBuilder::RegionKind::Loop);
   meet();

@@ -25,6 +25,7 @@ class WorkerWriter {
 
  private:
   void meet();
+  void join_cluster();
   void set_registers(int warp);
   ir::Value is_among(int first_warp, int end_warp);
   void run_role(const ir::Op& fork, const WorkerRole& role, const RegionWriter& write_region);

@@ -144,6 +144,7 @@ class WindowOrderer {
       case Opcode::FenceShared: history.unfenced.clear(); break;
       case Opcode::FenceGlobal: history.global = {}; break;
       case Opcode::Barrier:
+      case Opcode::ClusterBarrier:
       case Opcode::SyncShared: history.pass_barrier(); break;
       case Opcode::If: history = after_either(op, history); break;
       case Opcode::For:
@@ -242,7 +243,8 @@ class WindowOrderer {
 
   Effect effect_of_signal(const Op& op) const {
     const auto kind = op.attribute<SignalKind>(0);
-    if (kind == SignalKind::Arrive || kind == SignalKind::Expect) return {.arrives = true};
+    if (kind == SignalKind::Arrive || kind == SignalKind::Expect || kind == SignalKind::Bring)
+      return {.arrives = true};
     const Touches touches = places_of(op, is_by_leader(op));
     const bool lands_copies = kind == SignalKind::Wait && tracks_;
     return {.starts = touches,
@@ -271,6 +273,7 @@ class WindowOrderer {
       case Opcode::BoxStore: return {.starts = places_of(op, false), .is_async_proxy = true};
       case Opcode::BoxWait: return {.leaves = {started_by(Opcode::BoxStore)}};
       case Opcode::Barrier:
+      case Opcode::ClusterBarrier:
       case Opcode::SyncShared:
       case Opcode::FenceGlobal:
       case Opcode::Keep:

@@ -22,7 +22,8 @@ bool reaches_tensor_memory(const Op& op) {
   // A wait ends the use by a product whose sums nobody loads.
   return (op.code >= Opcode::TmemStore && op.code <= Opcode::TmemCommit) ||
          op.code == Opcode::MmaWait || op.code == Opcode::PipeCommit ||
-         std::ranges::any_of(op.regions, holds_any);
+         // After this, neither block of a pair needs the other's.
+         op.code == Opcode::ClusterWait || std::ranges::any_of(op.regions, holds_any);
 }
 
 void add_barrier(std::vector<Op>& ops, Location location) {

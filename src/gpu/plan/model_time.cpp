@@ -2,6 +2,7 @@
 
 #include "gpu/mma/mma.h"
 #include "gpu/plan/model.h"
+#include "gpu/plan/multicast_plan.h"
 #include "gpu/plan/producer_plan.h"
 
 namespace despina::gpu {
@@ -91,6 +92,8 @@ Profile profile_of(const Survey& survey) {
                                 ? producers->occupancy == 1
                                 : std::ranges::all_of(producers->main_loops, rescales_sums);
   profile.stalls_to_issue |= producers->has_multiplier();
+  // Each block would fetch all of its tiles for itself.
+  profile.stalls_to_issue |= wants_multicast(survey.function, survey.target, survey.options);
   return profile;
 }
 

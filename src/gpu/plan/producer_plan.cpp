@@ -108,6 +108,7 @@ class Reach {
       case Opcode::Load:
         return !survey_.function.type(op.result()).is_tile() && !survey_.order.of(op).acquires;
       case Opcode::Iota:
+      case Opcode::ClusterRank:
       case Opcode::ProgramId:
       case Opcode::NumPrograms:
       case Opcode::If:

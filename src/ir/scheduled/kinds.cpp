@@ -37,8 +37,7 @@ constexpr KindRow kKindRows[] = {
     {Window, "w", "B"},          {Keep, "w", ""},           {WordsGather, "tw", "t"},
     {WordsScatter, "tttw", "t"}, {Signal, "wnbn", ""},      {BoxLoad, "rkvwnn*", ""},
     {BoxStore, "rbvn*", ""},     {Multiply, "ootb", "t"},   {ClusterBarrier, "w*", ""},
-    {ClusterPin, "t", "t"},      {PipeShare, "Pnn*", ""},
-{WordsAddress, "w", "n"},
+    {ClusterPin, "t", "t"},      {PipeShare, "Pnn*", ""},   {WordsAddress, "w", "n"},
 };
 
 bool is_of_class(char letter, const Type& type) {
