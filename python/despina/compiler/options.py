@@ -23,6 +23,7 @@ FOR_ANY_LAUNCHER: dict[str, Any] = {
     "untried_paths": "passed",
     "adjust_warps": False,
     "few_programs": False,
+    "split_programs": False,
 }
 """The defaults where others may load the binary."""
 
@@ -65,6 +66,8 @@ class KernelOptions:
     """Whether a kernel with no dot may get another number of warps, as `metadata` then says."""
     few_programs: bool | None = None
     """Whether to plan for at most two programs on a multiprocessor; by default, as the grid is."""
+    split_programs: bool | None = None
+    """Whether two blocks may share a program's tile; by default, if the grid leaves half idle."""
     multicast: int | None = None
     """At most so many neighbouring programs fetch a tile once between them; by default if it pays."""
     backend_name: str = "cuda"
