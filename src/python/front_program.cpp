@@ -226,6 +226,8 @@ void expose_authored(ProgramClass& type) {
   expose(type, "set_cluster", set_cluster);
   expose(type, "allocate_words", allocate_words);
   expose(type, "view", view_of_words);
+  expose(type, "allocate_columns", allocate_columns);
+  expose(type, "window_on_columns", window_on_columns);
   expose(type, "add_tensor_map", add_tensor_map);
   expose(type, "is_described_map", is_described_map);
   expose(type, "add_scheduled", add_scheduled);

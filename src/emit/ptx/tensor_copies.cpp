@@ -2,6 +2,7 @@
 
 #include <array>
 #include "emit/ptx/kernel.h"
+#include "ir/authored.h"
 #include "ir/cluster.h"
 
 namespace despina::emit::nvptx {
@@ -54,9 +55,14 @@ void write_box_copy(Kernel& kernel, const Op& op) {
                        guard, coordinates.size(), kinds.at(op.attribute<size_t>(3)), map,
                        coordinates, box);
   }
+  std::string_view mode = used.is_im2col ? ".im2col" : "";
+  if (ir::copies_rows(kernel.function, op)) {
+    kernel.dialect.use(loads ? kRowGather : kRowScatter);
+    mode = loads ? ".tile::gather4" : ".tile::scatter4";
+  }
   if (!loads) {
-    return kernel.line("#cp.async.bulk.tensor.#d.global.shared::cta.bulk_group [#,#],#", guard,
-                       coordinates.size(), map, coordinates, box);
+    return kernel.line("#cp.async.bulk.tensor.#d.global.shared::cta#.bulk_group [#,#],#", guard,
+                       used.axes.size(), mode, map, coordinates, box);
   }
   Operands offsets;
   for (const ir::Value offset : std::span(op.operands).subspan(3, used.offset_count())) {
@@ -70,9 +76,8 @@ void write_box_copy(Kernel& kernel, const Op& op) {
   if (multicasts) kernel.dialect.use(kMulticast);
   kernel.body.add(
       "#cp.async.bulk.tensor.#d.shared::#.global#.mbarrier::complete_tx::bytes## #,[#,#],#", guard,
-      coordinates.size(), is_local ? "cta" : "cluster", used.is_im2col ? ".im2col" : "",
-      multicasts ? ".multicast::cluster" : "", is_for_pair ? ".cta_group::2" : "", box, map,
-      coordinates, mbarrier);
+      used.axes.size(), is_local ? "cta" : "cluster", mode, multicasts ? ".multicast::cluster" : "",
+      is_for_pair ? ".cta_group::2" : "", box, map, coordinates, mbarrier);
   if (used.is_im2col) kernel.body.add(",#", offsets);
   if (multicasts) kernel.body.add(",#", blocks);
   kernel.line("");

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "gpu/cluster/share.h"
+#include "ir/authored.h"
 
 namespace despina::gpu {
 
@@ -62,8 +63,10 @@ class Chooser {
         result_.is_formula[result.id] = true;
         depths_[result.id] = depth;
       }
-    } else {
-      (op.code == Opcode::ClusterPin || op.code == Opcode::Window ? named_ : seeds_).push_back(&op);
+    } else if (op.code == Opcode::ClusterPin || is_window(op.code)) {
+      named_.push_back(&op);
+    } else if (type(op.result()).is_in_registers()) {
+      seeds_.push_back(&op);
     }
   }
 
@@ -96,6 +99,8 @@ class Chooser {
     if (is_view(op.code)) return relate_view(op);
     if (drops_axis(op.code)) return relate_reduction(op);
     switch (op.code) {
+      case Opcode::TmemMultiply:
+      case Opcode::TmemCopy: return;
       case Opcode::ClusterPin: return tie(op.result(), op.operands);
       case Opcode::Histogram: return link(op.result(), op.operands[0], {});
       case Opcode::Gather:

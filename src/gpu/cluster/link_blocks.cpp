@@ -30,7 +30,9 @@ bool initialises(const Op& op) {
 
 /// Whether an author's operation reaches another block, with no barrier of its own.
 bool reaches_others(const Function& function, const Op& op) {
-  if (op.code == Opcode::BoxLoad && is_multicast(function, op)) return true;
+  if (op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy) return function.has_pairs;
+  const bool may_multicast = op.code == Opcode::BoxLoad || op.code == Opcode::Signal;
+  if (op.code == Opcode::Cancel || (may_multicast && is_multicast(function, op))) return true;
   return is_remote(op) && op.code != Opcode::WordsGather && op.code != Opcode::WordsScatter;
 }
 
@@ -73,7 +75,8 @@ class Guard final : public Rewriter {
     is_fresh_ = on_entry_;
     if (&region != &function.body) return;
     walk(function.body, [&](const Op& op) {
-      if (!reaches_others(function, op)) return;
+      const bool only_reads = op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy;
+      if (only_reads || !reaches_others(function, op)) return;
       for (const Value operand : op.operands) {
         const Op* window = window_of(definitions, operand);
         received_.insert(window != nullptr ? window->operands[0] : operand);

@@ -64,7 +64,8 @@ Share named_share(const Function& function, const Op& op) {
     return share;
   }
   int8_t bit = 0;
-  for (const int64_t offset : offsets_of(function, op)) {
+  for (const int64_t offset :
+       op.code == Opcode::Window ? offsets_of(function, op) : op.attributes) {
     if (const int64_t rank = offset >> kRankShift; rank != 0) share.bits.at(log2_of(rank)) = bit;
     ++bit;
   }

@@ -31,7 +31,7 @@ struct Share {
   friend auto operator<=>(const Share&, const Share&) = default;
 };
 
-/// That which a ClusterPin or a Window names.
+/// That which a ClusterPin or a window names.
 Share named_share(const ir::Function& function, const ir::Op& op);
 
 /// From the flat index of a Dot's sums to that of its left (0) or right (1) operand.

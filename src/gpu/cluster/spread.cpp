@@ -132,6 +132,7 @@ class Spreader final : public Rewriter {
 
   Share share_of(const Op& op) const {
     switch (op.code) {
+      case Opcode::TmemWindow:
       case Opcode::Window: return named_share(function, op);
       case Opcode::Histogram: return {};
       case Opcode::Join: return chosen(op.result()).without(1);
@@ -171,6 +172,10 @@ class Spreader final : public Rewriter {
   }
 
   Share operand_share(const Op& op, size_t position, const Share& share) const {
+    // The front end has seen to it that the operands of hardware suit each other.
+    const bool is_as_given = op.code == Opcode::BoxLoad || op.code == Opcode::BoxStore ||
+                             (is_fixed(op.operands[position]) && op.code != Opcode::Multiply);
+    if (is_as_given) return actual_[op.operands[position].id];
     if (is_view(op.code)) return share.mapped(operand_bits(function, op));
     if (op.code == Opcode::Gather && position == 0) return share.mapped(source_bits(function, op));
     const bool is_factor = (op.code == Opcode::Dot || op.code == Opcode::Multiply) && position < 2;
@@ -222,10 +227,14 @@ class Spreader final : public Rewriter {
     switch (op.code) {
       case Opcode::Pin: renumber(kPinThreads, kPinConverts); break;
       case Opcode::InlineAsm: renumber(kFirstBitOfAssembly, attributes.size()); break;
+      case Opcode::TmemLoad:
+      case Opcode::TmemStore: renumber(kTmemThreads, attributes.size()); break;
+      case Opcode::TmemWindow:
       case Opcode::Window: {
+        const int first = op.code == Opcode::Window ? kWindowOffsets : 0;
         const std::vector<int> bits = bits_of(share.flat_bits());
         for (size_t i = bits.size(); i-- > 0;)
-          attributes.erase(attributes.begin() + kWindowOffsets + bits[i]);
+          attributes.erase(attributes.begin() + first + bits[i]);
         break;
       }
       case Opcode::Hint:

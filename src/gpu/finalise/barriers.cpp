@@ -39,6 +39,7 @@ std::vector<SharedUse> shared_uses(const Op& op) {
     case Opcode::TensorLoad:
     case Opcode::TensorDescribe:
     case Opcode::Tcgen05Alloc:
+    case Opcode::CancelTry:
     case Opcode::MbarInit:
     case Opcode::MbarInvalidate: add(Kind::Write, 0, 1); break;
     case Opcode::AtomicShared:
