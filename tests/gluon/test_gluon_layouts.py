@@ -152,7 +152,10 @@ def add_two(out, first: gl.constexpr, second: gl.constexpr):
         (COLUMNS.value, "Layout mismatch.*use gl.convert_layout"),
         (gl.BlockedLayout([1, 1], [4, 8], [2, 1], [1, 0]), "has 2 warps.*runs on 4"),
         (gl.BlockedLayout([1, 3], [4, 8], [4, 1], [1, 0]), "power of 2, not 3"),
-        (gl.BlockedLayout([1, 1], [4, 8], [4, 1], [1, 0], [[1, 0]]), "num_ctas=1 only"),
+        (
+            gl.BlockedLayout([1, 1], [4, 8], [4, 1], [1, 0], [[1, 0]]),
+            "is for 2 blocks, but num_ctas is 1",
+        ),
         (gl.SwizzledSharedLayout(1, 1, 1, [1, 0]), "expected a layout over threads"),
         (gl.amd.AMDMFMALayout(3, [32, 32, 8], True, [2, 2]), "AMD.*does not support"),
     ],

@@ -72,7 +72,8 @@ def check_matmul(m, n, k, M, N, along_k=False, **options):
 
 @on_clusters
 @pytest.mark.parametrize(
-    ("blocks", "M", "N", "persistent"), [(2, 128, 64, False), (4, 128, 128, True), (2, 64, 64, True)]
+    ("blocks", "M", "N", "persistent"),
+    [(2, 128, 64, False), (4, 128, 128, True), (2, 64, 64, True)],
 )
 def test_the_blocks_of_a_product_fetch_a_common_tile_once(device, blocks, M, N, persistent):
     kernel = check_matmul(M + 40, N + 16, 176, M, N, num_ctas=blocks, persistent=persistent)
@@ -247,7 +248,9 @@ def uneven(a, b, out, plan, m, n, k, WIDTH: tl.constexpr):
 def test_neighbours_that_return_early_or_differ_in_their_steps(device, programs, width):
     a, b, out = whole_numbers(192, 160), whole_numbers(160, 256), untouched(192, 256)
     plan = np.array([160, 160, 32, 144, 0, 160, 96, 96, 160, 16, 160, 160], "i4")
-    kernel = uneven[(12,)](a, b, out, plan if width else None, 192, 256, 160, width, multicast=programs)
+    kernel = uneven[(12,)](
+        a, b, out, plan if width else None, 192, 256, 160, width, multicast=programs
+    )
     for number in range(12):
         rows, columns = (slice(64 * at, 64 * at + 64) for at in (number % 3, number // 3))
         depth = plan[number // width] if width else 160

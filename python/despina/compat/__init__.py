@@ -31,7 +31,8 @@ _GLUON_HOMES = {
     "gluon.language.nvidia": [".language.nvidia"],
     "gluon.language.nvidia.ampere": [".language.nvidia.ampere"],
     "gluon.language.nvidia.async_copy": [".language.nvidia.ampere.async_copy"],
-    "gluon.language.nvidia.hopper": [".language.nvidia.hopper", ".language.nvidia.hopper.cluster"],
+    "gluon.language.nvidia.hopper": [".language.nvidia.hopper"],
+    "gluon.cluster": [".language.nvidia.hopper.cluster"],
     "gluon.language.nvidia.mbarrier": [
         f".language.nvidia.{family}.mbarrier" for family in ("ampere", "hopper", "rubin")
     ],

@@ -206,7 +206,7 @@ class CompiledKernel:
     @property
     def has_plain_interface(self) -> bool:
         """Whether the binary goes by the function's name and takes just a word for each argument
-        that is not constant, and has one block in each program, so that any launcher can call it."""
+        that is not constant, with one block to a program, so that any launcher can call it."""
         code = self.asm.gpu_code()
         has_descriptor = any(words_of(kind) > 1 for kind in leaves(self._plan))
         is_special = has_descriptor or code.tensor_map_count or self.metadata.num_ctas > 1

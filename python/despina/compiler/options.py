@@ -69,7 +69,7 @@ class KernelOptions:
     split_programs: bool | None = None
     """Whether two blocks may share a program's tile; by default, if the grid leaves half idle."""
     multicast: int | None = None
-    """At most so many neighbouring programs fetch a tile once between them; by default if it pays."""
+    """Up to so many neighbouring programs fetch a tile once; by default, where that pays."""
     backend_name: str = "cuda"
     waves_per_eu: int = 0
     """On an AMD GPU, how many waves each SIMD should hold, which limits their registers."""

@@ -29,6 +29,9 @@ AUTO = AutoLayout()
 _THREAD_BITS = 12
 """As many as a layout of the IR has."""
 
+_RANK_BITS = 4
+"""Of a block in the largest cluster."""
+
 _ELEMENTWISE = (
     *("cast", "bitcast", "binary", "compare", "unary", "math", "promote_together", "fma"),
     *("where", "broadcast_to", "broadcast_together", "hint", "library_call", "map_region"),
@@ -63,6 +66,12 @@ class LayoutBuilder:
         """The handle of the first extent of each descriptor that the host has made."""
         self._layouts: dict[int, DistributedLayout] = {}
         native.set_warps(self.warps, self.lanes)
+        self.blocks: int = options.num_ctas
+        self.has_pairs = False
+        """Whether tensor memory is that of pairs of blocks."""
+        if self.blocks > 1:
+            self.require_capability("num_ctas > 1", 90)
+            native.set_cluster(self.blocks, False)
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(self.native, name)
@@ -74,6 +83,13 @@ class LayoutBuilder:
         if options.backend_name != "cuda" or not least <= options.capability <= most:
             wanted = f"sm_{least}" + (" or later" if most > least else "")
             raise ValueError(f"{name} needs NVIDIA's {wanted}, and the target is {options.arch}")
+
+    def require_blocks(self, layout: Any, bases: Sequence[Any]) -> None:
+        """A layout that says nothing of the blocks gives each a copy."""
+        if bases and 1 << len(bases) != self.blocks:
+            raise ValueError(
+                f"{layout} is for {1 << len(bases)} blocks, but num_ctas is {self.blocks}"
+            )
 
     # ---- The layouts of tiles ----
 
@@ -93,6 +109,7 @@ class LayoutBuilder:
                 f"{layout} has {warps} warps of {lanes} threads, "
                 f"but this code runs on {self.warps} warps of {self.lanes}"
             )
+        self.require_blocks(layout, spread.blocks)
         return spread
 
     def labelled(self, result: Any, layout: DistributedLayout) -> Any:
@@ -116,6 +133,9 @@ class LayoutBuilder:
             in_word = log2(max(4 // max(tile.dtype.itemsize, 1), 1))
             following = [basis.bit_length() - 1 for basis in spread.registers[in_word:]]
             fragment = (following + fragment)[:2]
+        if self.blocks > 1:
+            ranks = (spread.block_bits() + [NO_BIT] * _RANK_BITS)[:_RANK_BITS]
+            tile = self.add("cluster.pin", [tile], ranks, [tile])[0]
         attributes = [*self.thread_bits(spread), *fragment, int(converts)]
         return self.labelled(self.add("pin", [tile], attributes, [tile])[0], layout)
 

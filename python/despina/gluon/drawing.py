@@ -75,9 +75,15 @@ def _require_few(shape: Sequence[int]) -> None:
 def _owners(spread: Spread, shape: Sequence[int]) -> list[list[tuple[int, int]]]:
     """The (thread, register) of each copy of each element."""
     owners: list[list[tuple[int, int]]] = [[] for _ in range(math.prod(shape))]
-    for number, index in enumerate(_images(spread.registers + spread.threads)):
+    for number, index in enumerate(_images(spread.registers + spread.threads + spread.blocks)):
         owners[index].append(divmod(number, 1 << len(spread.registers)))
     return owners
+
+
+def _label(spread: Spread, thread: int, register: int) -> str:
+    """The thread is numbered within its cluster."""
+    block, own = divmod(thread, 1 << len(spread.threads))
+    return f"B{block}:T{own}:{register}" if spread.blocks else f"T{own}:{register}"
 
 
 def of_threads(spread: Spread, shape: Sequence[int]) -> Drawing:
@@ -85,7 +91,11 @@ def of_threads(spread: Spread, shape: Sequence[int]) -> Drawing:
     lanes, warps = 1 << len(spread.lanes), 1 << len(spread.warps)
     owners = _owners(spread, shape)
     cells = [
-        Cell(f"T{thread}:{register}", thread // lanes / warps, thread % lanes % 4 / 3)
+        Cell(
+            _label(spread, thread, register),
+            thread // lanes % warps / warps,
+            thread % lanes % 4 / 3,
+        )
         for (thread, register), *_ in owners
     ]
     copies = f"; the first of {len(owners[0])} copies" if len(owners[0]) > 1 else ""
@@ -117,9 +127,10 @@ def _position(index: int, shape: Sequence[int], gap: str) -> str:
 
 
 def owners_as_text(spread: Spread, shape: Sequence[int]) -> str:
-    width = len(f"T{(1 << len(spread.threads)) - 1}:{(1 << len(spread.registers)) - 1}")
+    last_thread = (1 << len(spread.threads + spread.blocks)) - 1
+    width = len(_label(spread, last_thread, (1 << len(spread.registers)) - 1))
     cells = [
-        "|".join(f"T{thread}:{register}".rjust(width) for thread, register in copies)
+        "|".join(_label(spread, thread, register).rjust(width) for thread, register in copies)
         for copies in _owners(spread, shape)
     ]
     return _bracketed(cells, shape, ", ")
@@ -127,10 +138,12 @@ def owners_as_text(spread: Spread, shape: Sequence[int]) -> str:
 
 def warps_as_text(spread: Spread, shape: Sequence[int]) -> str:
     lines = []
-    for warp in range(1 << len(spread.warps)):
-        lines.append(f"Warp{warp}:")
+    for warp in range(1 << len(spread.warps + spread.blocks)):
+        block, own = divmod(warp, 1 << len(spread.warps))
+        lines += [f"Block{block}:"] * (own == 0 and bool(spread.blocks))
+        lines.append(f"Warp{own}:")
         for register in _images(spread.registers):
-            first = combined(warp, spread.warps) ^ register
+            first = combined(warp, spread.warps + spread.blocks) ^ register
             lines.append(", ".join(_position(first ^ i, shape, ",") for i in _images(spread.lanes)))
     return "\n".join(lines) + "\n"
 

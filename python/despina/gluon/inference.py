@@ -39,7 +39,8 @@ def permuted(layout: DistributedLayout, shape: Shape, order: Sequence[int]) -> D
     if isinstance(layout, BlockedLayout):
         counts = layout.size_per_thread, layout.threads_per_warp, layout.warps_per_cta
         sizes, lanes, warps = map(moved, counts)
-        return BlockedLayout(sizes, lanes, warps, [order.index(axis) for axis in layout.order])
+        axes = [order.index(axis) for axis in layout.order]
+        return BlockedLayout(sizes, lanes, warps, axes, list(map(moved, layout.cga_layout)))
     spread = _mapped(
         layout.spread(shape), lambda at: flat_index(moved(coordinates(at, shape)), moved(shape))
     )
@@ -55,11 +56,12 @@ def joined(layout: DistributedLayout, shape: Shape) -> DistributedLayout:
             threads_per_warp=[*layout.threads_per_warp, 1],
             warps_per_cta=[*layout.warps_per_cta, 1],
             order=[len(shape), *layout.order],
+            cga_layout=[[*basis, 0] for basis in layout.cga_layout],
         )
     spread = _mapped(layout.spread(shape), lambda index: 2 * index)
     if isinstance(layout, SliceLayout) and layout.dim == len(shape):
         whole = layout.parent.spread((*shape, 2))
-        if whole.threads == spread.threads:
+        if (whole.threads, whole.blocks) == (spread.threads, spread.blocks):
             return layout.parent
     return DistributedLinearLayout.of(
         spread._replace(registers=(1, *spread.registers)), (*shape, 2)

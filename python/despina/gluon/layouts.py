@@ -10,7 +10,18 @@ from typing import Any
 
 from despina.gluon import drawing
 from despina.gluon.absent import refuse_if_absent
-from despina.gluon.linear import Basis, Shape, Spread, Tiling, coordinates, inverse, log2
+from despina.gluon.linear import (
+    Basis,
+    Shape,
+    Spread,
+    Tiling,
+    coordinates,
+    flat_index,
+    inverse,
+    log2,
+    part_shape,
+    part_starts,
+)
 from despina.language.dtypes import block_type, dtype
 from despina.language.values import constexpr_type, plain
 
@@ -51,16 +62,10 @@ class Layout:
         """Its name in a signature."""
         return self._spelling
 
-    def _require_one_block(self) -> None:
-        if getattr(self, "cga_layout", None) or getattr(self, "block_bases", None):
-            raise NotImplementedError(
-                f"Despina runs Gluon with num_ctas=1 only, but {self} spans a cluster"
-            )
-
     def _require_shape(self, shape: Sequence[int], rank: int) -> None:
-        self._require_one_block()
         if len(shape) != rank:
             raise ValueError(f"the shape {list(shape)} and {self} differ in rank")
+        require_bases(rank, getattr(self, "cga_layout", ()))
         for extent in shape:
             log2(extent)
 
@@ -111,7 +116,15 @@ class DistributedLayout(Layout):
 def _spread(layout: DistributedLayout, shape: Shape) -> Spread:
     if layout.is_named:
         layout._require_shape(shape, layout.rank)
-    return layout._tile(shape)
+    cga_layout = getattr(layout, "cga_layout", None)
+    if not cga_layout or isinstance(layout, SliceLayout):
+        return layout._tile(shape)
+    part = part_shape(shape, cga_layout)
+    registers, lanes, warps, _ = (
+        tuple(flat_index(coordinates(index, part), shape) for index in level)
+        for level in layout._tile(part)
+    )
+    return Spread(registers, lanes, warps, part_starts(shape, cga_layout))
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +225,7 @@ class DistributedLinearLayout(DistributedLayout):
     @staticmethod
     def of(spread: Spread, shape: Sequence[int]) -> DistributedLinearLayout:
         levels: list[Any] = [[coordinates(index, shape) for index in level] for level in spread]
-        return DistributedLinearLayout(levels[0], levels[1], levels[2], [], list(shape))
+        return DistributedLinearLayout(levels[0], levels[1], levels[2], levels[3], list(shape))
 
     @property
     def rank(self) -> int:
@@ -229,7 +242,12 @@ class DistributedLinearLayout(DistributedLayout):
         tiling.warps = list(map(tuple, self.warp_bases))
         used = [axis for basis in self.reg_bases for axis, step in enumerate(basis) if step]
         spread = tiling.fitted(shape, dict.fromkeys([*used, *reversed(range(self.rank))]))
-        if inverse(spread.registers + spread.threads, log2(math.prod(shape))) is None:
+        wrapped = ([c % e for c, e in zip(basis, shape, strict=True)] for basis in self.block_bases)
+        spread = spread._replace(blocks=tuple(flat_index(basis, shape) for basis in wrapped))
+        if (
+            inverse(spread.registers + spread.threads + spread.blocks, log2(math.prod(shape)))
+            is None
+        ):
             raise ValueError(f"{self} gives some elements of {list(shape)} to no thread")
         return spread
 
@@ -325,7 +343,9 @@ def hold_alike(a: DistributedLayout, b: DistributedLayout, shape: Sequence[int])
     """Whether no element is in another thread; a layout that is not named suits any."""
     if a is b or not a.is_named or not b.is_named:
         return True
-    return a.spread(shape).threads == b.spread(shape).threads
+    first, second = a.spread(shape), b.spread(shape)
+    are_copied = not any(first.blocks + second.blocks)
+    return first.threads == second.threads and (are_copied or first.blocks == second.blocks)
 
 
 def warps_per_cta(layout: Any, shape: Sequence[int]) -> list[int]:

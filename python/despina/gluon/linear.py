@@ -12,6 +12,10 @@ Basis = tuple[int, ...]
 
 NO_BIT = -1
 
+RANK_SHIFT = 25
+"""In an offset in shared memory, the bits from here up are the rank of a block in its cluster."""
+WITHIN_BLOCK = (1 << RANK_SHIFT) - 1
+
 
 def log2(number: int, what: str = "every extent in Gluon") -> int:
     if not isinstance(number, int) or number <= 0 or number.bit_count() != 1:
@@ -79,12 +83,41 @@ def inverse(images: Sequence[int], bits: int) -> list[int] | None:
     return None if any(rest for rest, _ in solved) else [source for _, source in solved]
 
 
+def part_shape(shape: Sequence[int], cga_layout: Sequence[Sequence[int]]) -> Shape:
+    """Of what one block has. Each basis counts such parts along the axes."""
+    counts = [
+        1 << max((basis[axis] for basis in cga_layout), default=0).bit_length()
+        for axis in range(len(shape))
+    ]
+    return tuple(max(extent // count, 1) for extent, count in zip(shape, counts, strict=True))
+
+
+def part_starts(shape: Sequence[int], cga_layout: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    """The flat index that each bit of a block's rank adds. Too small a tile is held in copies."""
+    part = part_shape(shape, cga_layout)
+    starts = (
+        [b * p % e for b, p, e in zip(basis, part, shape, strict=True)] for basis in cga_layout
+    )
+    return tuple(flat_index(start, shape) for start in starts)
+
+
+def _leading_bits(bases: Iterable[int]) -> list[int]:
+    """For each, its highest bit that no earlier one has taken."""
+    taken = 0
+    bits = []
+    for basis in bases:
+        bits.append((basis & ~taken).bit_length() - 1)
+        taken |= 0 if bits[-1] == NO_BIT else 1 << bits[-1]
+    return bits
+
+
 class Spread(NamedTuple):
-    """A tile's elements over registers, lanes and warps, as flat indices."""
+    """A tile's elements over registers, lanes, warps and blocks, as flat indices."""
 
     registers: tuple[int, ...]
     lanes: tuple[int, ...]
     warps: tuple[int, ...]
+    blocks: tuple[int, ...] = ()
 
     @property
     def threads(self) -> tuple[int, ...]:
@@ -95,17 +128,16 @@ class Spread(NamedTuple):
 
     def thread_bits(self) -> list[int]:
         """The one flat bit that each thread bit selects in the nearest layout that the IR has."""
-        taken = 0
-        bits = []
-        for basis in self.threads:
-            bits.append((basis & ~taken).bit_length() - 1)
-            taken |= 0 if bits[-1] == NO_BIT else 1 << bits[-1]
-        return bits
+        return _leading_bits(self.blocks + self.threads)[len(self.blocks) :]
+
+    def block_bits(self) -> list[int]:
+        """Likewise for each bit of a block's rank."""
+        return _leading_bits(self.blocks)
 
     @property
     def only_moves_bits(self) -> bool:
         """Whether the IR has this very layout."""
-        used = [basis for basis in self.registers + self.threads if basis]
+        used = [basis for basis in self.registers + self.threads + self.blocks if basis]
         return len(set(used)) == len(used) and all(basis.bit_count() == 1 for basis in used)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from despina.frontend.flow import close_block, open_block
 from despina.frontend.trees import tensors_in
+from despina.gluon import cluster as clusters
 from despina.gluon.builder import AUTO, builder
 from despina.gluon.layouts import DistributedLayout, DistributedLinearLayout, hold_alike
 from despina.gluon.linear import coordinates, log2
@@ -95,7 +96,8 @@ def to_linear_layout(layout: Any, shape: Sequence[int]) -> Any:
     """The same layout as bases, for a tile of this shape. The host may call it too."""
     if isinstance(layout, SharedLayout):
         bases: Any = [coordinates(index, shape) for index in layout.offset_bases_for(shape)]
-        return SharedLinearLayout(bases, [], layout.least_alignment)
+        blocks: Any = [coordinates(index, shape) for index in layout.block_bases_for(shape)]
+        return SharedLinearLayout(bases, blocks, layout.least_alignment)
     if isinstance(layout, HeldLayout):
         return layout.as_linear(shape)
     if not isinstance(layout, DistributedLayout):
@@ -184,8 +186,12 @@ def store(
 
 @operation
 def barrier(*, cluster: bool = False) -> None:
-    """Waits for all threads of this partition, and makes their accesses visible to each other."""
-    builder().barrier()
+    """Waits for all threads of this partition, and makes their accesses visible to each other.
+    With `cluster`, that goes for its threads in all blocks."""
+    if cluster:
+        clusters.barrier()
+    else:
+        builder().barrier()
 
 
 @operation
@@ -197,7 +203,7 @@ def num_warps() -> int:
 @operation
 def num_ctas() -> int:
     """The blocks of one program, as a constexpr."""
-    return 1
+    return builder().blocks
 
 
 def as_predicate(value: Any) -> tensor:

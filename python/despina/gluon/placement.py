@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from despina.gluon.linear import Shape, combined, log2, lowest_bit
+from despina.gluon.linear import RANK_SHIFT, WITHIN_BLOCK, Shape, combined, log2, lowest_bit
 from despina.gluon.shared_layouts import Paddings, SharedLayout
 
 VECTOR_BYTES = 16
@@ -31,6 +31,9 @@ class Placement:
     """Of the allocation plus the run-time offset."""
     slice: int = 0
     """It combines with the offsets too."""
+    ranks: int = 0
+    """The bits of the rank in which blocks differ that have different parts of the allocation. The
+    offsets and the slice have these too, from RANK_SHIFT up."""
 
     @staticmethod
     def of(shape: Shape, element_bytes: int, layout: SharedLayout) -> tuple[Placement, int]:
@@ -39,11 +42,14 @@ class Placement:
         if leading < 0 or not all(type(extent) is int and extent > 0 for extent in shape):
             raise ValueError(f"{layout} cannot hold the shape {list(shape)}")
         tile = shape[leading:]
-        offsets = tuple(offset * element_bytes for offset in layout.offsets(tile))
+        offsets = tuple(layout.offsets(tile, element_bytes))
+        ranks = functools.reduce(operator.or_, offsets, 0) >> RANK_SHIFT
         size = element_bytes << len(layout.offset_bases_for(tile))
         strides = tuple(size * math.prod(shape[axis + 1 : leading]) for axis in range(leading))
         paddings = layout.paddings(element_bytes)
-        placement = Placement(element_bytes, shape, strides, offsets, paddings, WIDEST_ALIGNMENT)
+        placement = Placement(
+            element_bytes, shape, strides, offsets, paddings, WIDEST_ALIGNMENT, 0, ranks
+        )
         return placement, size * math.prod(shape[:leading])
 
     def at_multiple_of(self, step: int) -> Placement:
@@ -78,7 +84,9 @@ class Placement:
         first, *others = self._tile_axes()
         rest = self._with_axes(self.shape[1:], others)
         stride = first[0] if first else 0
-        touched = functools.reduce(operator.or_, (*rest.offsets, self.slice))
+        touched = functools.reduce(operator.or_, (*rest.offsets, self.slice)) & WITHIN_BLOCK
+        if any(offset >> RANK_SHIFT for offset in first):
+            raise ValueError("index takes no axis that the blocks of a cluster share out")
         if any(
             o != stride << bit or o <= touched or o.bit_count() != 1 for bit, o in enumerate(first)
         ):
@@ -140,6 +148,37 @@ class Placement:
             bits -= 1
         return 1 << bits
 
+    # ---- In a cluster ----
+
+    @property
+    def is_shared_evenly(self) -> bool:
+        """Whether every block has a part, at the same offsets."""
+        ranks = [offset for offset in self.offsets if offset >> RANK_SHIFT]
+        are_plain = all(offset.bit_count() == 1 for offset in ranks) and len(set(ranks)) == len(
+            ranks
+        )
+        return are_plain and sum(ranks) == self.ranks << RANK_SHIFT and self.slice <= WITHIN_BLOCK
+
+    def part_starts(self, blocks: int) -> tuple[int, ...]:
+        """The flat index within a tile that each bit of the rank adds."""
+        starts = {offset >> RANK_SHIFT: 1 << bit for bit, offset in enumerate(self.offsets)}
+        return tuple(starts.get(1 << bit, 0) for bit in range(log2(blocks)))
+
+    @property
+    def byte_count(self) -> int:
+        return math.prod(self.shape) * self.element_bytes
+
+    def part(self) -> Placement:
+        """Of what one block has."""
+        if not self.is_shared_evenly:
+            raise ValueError(
+                "only loads, stores, gathers and scatters take a view that lies in just some "
+                "blocks of the cluster, or at different places in them"
+            )
+        axes = [tuple(o for o in axis if o <= WITHIN_BLOCK) for axis in self._tile_axes()]
+        shape = (*self.shape[: len(self.strides)], *(1 << len(axis) for axis in axes))
+        return replace(self._with_axes(shape, axes), ranks=0)
+
     # ---- For TMA and tensor cores, which swizzle addresses themselves ----
 
     def _unswizzled(self, row_bytes: int) -> Placement | None:
@@ -148,6 +187,8 @@ class Placement:
         def plain(offset: int) -> int:
             return offset ^ (offset >> 3 & row_bytes - VECTOR_BYTES)
 
+        if self.ranks:
+            return self.part()._unswizzled(row_bytes)
         offsets = tuple(map(plain, self.offsets))
         is_aligned = self.alignment >= (8 * row_bytes if row_bytes > VECTOR_BYTES else VECTOR_BYTES)
         is_plain = all(offset.bit_count() == 1 for offset in offsets)
@@ -210,7 +251,7 @@ def _doubling(offsets: Sequence[int], first: int) -> int:
 def _along_depth(
     deep: Shape, across: Shape, element_bytes: int, row_bytes: int, depth_bytes: int
 ) -> Matrix | None:
-    """An instruction reads 16 bytes of K from each row, once or twice, and rows in sets of eight."""
+    """An instruction reads 16 bytes of K from each row, once or twice, and rows in eights."""
     half = log2(VECTOR_BYTES // element_bytes)
     in_row = log2(min(row_bytes, depth_bytes) // element_bytes)
     if _doubling(deep, element_bytes) < in_row or _doubling(across, row_bytes) < 3:

@@ -8,7 +8,7 @@ from typing import Any
 
 from despina.gluon.builder import builder
 from despina.gluon.layouts import BlockedLayout, DotOperandLayout, NVMMADistributedLayout
-from despina.gluon.linear import log2
+from despina.gluon.linear import log2, part_shape
 from despina.gluon.shared import shared_memory_descriptor
 from despina.language.core import operation, tensor, to_tensor
 from despina.language.dtypes import float16, float32, float64, int1, int8, int32
@@ -177,7 +177,7 @@ def warpgroup_mma(
     build.require_capability(name, 90, 90)
     _require_shapes(name, a, b, acc)
     layout = _layout_of_sums(name, acc, 3)
-    rows, columns = acc.shape[-2:]
+    rows, columns = part_shape(acc.shape, layout.cga_layout)[-2:]
     if layout.rank != 2 or layout.warps_per_cta[0] % 4 or rows < 64 or columns < 8:
         raise ValueError(f"{name} needs 4 warps along M, M of 64 and N of 8 at the least")
     if a.dtype == float64:

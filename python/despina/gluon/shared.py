@@ -9,10 +9,11 @@ from typing import Any
 
 from despina._native import passes
 from despina.errors import OutOfResources
+from despina.gluon import remote
 from despina.gluon.absent import refuse_if_absent
 from despina.gluon.builder import builder
 from despina.gluon.layouts import distributed_type
-from despina.gluon.linear import bit_sum, coordinates, inverse, log2
+from despina.gluon.linear import RANK_SHIFT, WITHIN_BLOCK, bit_sum, coordinates, inverse, log2
 from despina.gluon.placement import Placement
 from despina.gluon.shared_layouts import (
     NVMMASharedLayout,
@@ -64,7 +65,8 @@ class shared_memory_descriptor_type(base_type):
 
     @property
     def nbytes_per_cta(self) -> int:
-        return math.prod(self.shape) * _stored(self.element_ty).itemsize
+        at = self.place[1] if self.place else self.arranged()[0]
+        return at.byte_count >> sum(offset > WITHIN_BLOCK for offset in at.offsets)
 
     def arranged(self) -> tuple[Placement, int]:
         return Placement.of(self.shape, _stored(self.element_ty).itemsize, self.layout)
@@ -176,12 +178,16 @@ class shared_memory_descriptor(Composite):
     @operation
     def permute(self, order: Sequence[int]) -> shared_memory_descriptor:
         at, layout = self.placement.permuted(order), self.layout
+        bases = [basis for basis in getattr(layout, "cga_layout", ()) if len(basis) == len(order)]
+        blocks = [[basis[axis] for axis in order] for basis in bases]
         if isinstance(layout, NVMMASharedLayout) and tuple(order) == (1, 0):
-            return self._view(at, layout=replace(layout, transposed=not layout.transposed))
+            return self._view(
+                at, layout=replace(layout, transposed=not layout.transposed, cga_layout=blocks)
+            )
         if isinstance(layout, SwizzledSharedLayout) and len(order) == len(layout.order):
             moved = [order.index(axis) for axis in layout.order]
             figures = layout.vec, layout.per_phase, layout.max_phase
-            return self._view(at, layout=SwizzledSharedLayout(*figures, moved))
+            return self._view(at, layout=SwizzledSharedLayout(*figures, moved, blocks))
         return self._view(at, layout=self._linear_layout(at))
 
     @operation
@@ -192,13 +198,17 @@ class shared_memory_descriptor(Composite):
     def _linear_layout(self, at: Placement) -> SharedLayout:
         """No layout describes a slice by itself, so that keeps its allocation's."""
         shape: Any = at.shape[len(at.strides) :]
-        found = inverse([offset // at.element_bytes for offset in at.offsets], len(at.offsets))
-        if not found:
+        if not at.is_shared_evenly:
+            return self.layout
+        numbers = [offset // at.element_bytes * (offset <= WITHIN_BLOCK) for offset in at.offsets]
+        found = inverse(numbers, len(at.part().offsets))
+        if not found or (at.ranks and isinstance(self.layout, PaddedSharedLayout)):
             return self.layout
         bases: Any = [coordinates(index, shape) for index in found]
         if isinstance(self.layout, PaddedSharedLayout):
             return replace(self.layout, offset_bases=bases, shape=shape)
-        return SharedLinearLayout(bases, [], self.layout.least_alignment)
+        blocks: Any = [coordinates(index, shape) for index in at.part_starts(builder().blocks)]
+        return SharedLinearLayout(bases, blocks, self.layout.least_alignment)
 
     @operation
     def reinterpret(
@@ -210,6 +220,7 @@ class shared_memory_descriptor(Composite):
             dtype or self.dtype, shape, layout or self.layout, shape
         )
         start = self.placement
+        start.part()
         at = type.arranged()[0].at_multiple_of(start.alignment).at_multiple_of(start.slice)
         if at.paddings != start.paddings:
             raise ValueError("reinterpret cannot change where the padding lies")
@@ -229,6 +240,7 @@ class shared_memory_descriptor(Composite):
         at = self.placement.as_tile()
         if not at.shape:
             raise ValueError("this view has no axis left, so it holds no tile")
+        at.part()
         at = at.reshaped(tuple(shape or at.shape))
         contiguous = [a for a in range(len(at.shape)) if at.element_bytes in at.along(a)]
         attributes = [at.slice, at.widest_access, *at.offsets, *sum(at.paddings, ())]
@@ -243,9 +255,27 @@ class shared_memory_descriptor(Composite):
         )
         return view, window, offset
 
+    def _holds_parts_as(self, layout: Any) -> bool:
+        """Whether each block has here just what it has of a tile in that layout."""
+        build, at = builder(), self.placement.as_tile()
+        if build.blocks == 1 or not at.is_shared_evenly:
+            return at.is_shared_evenly
+        spread = build.spread_of(layout, self.shape)
+        return spread is None or at.part_starts(build.blocks) == remote.starts_of(spread)
+
+    def _own_indices(self, layout: Any) -> tensor:
+        """Those with which a gather along axis 0 gives the whole view."""
+        build = builder()
+        line = build.reshape(
+            build.arange(0, self.shape[0]), [self.shape[0], *[1] * (self.rank - 1)]
+        )
+        return build.held(build.broadcast_to(line, self.shape), layout)
+
     @operation
     def load(self, layout: Any) -> tensor:
         build = builder()
+        if not self._holds_parts_as(layout):
+            return build.pinned(self.gather(self._own_indices(layout), 0), layout)
         view = self.in_ir()[0]
         like = build.full(self.shape, 0, _stored(self.dtype))
         return build.pinned(build.add("shared.load", [view], like=[like])[0].to(self.dtype), layout)
@@ -255,9 +285,12 @@ class shared_memory_descriptor(Composite):
         if type(value) is not tensor or (value.shape, value.dtype) != (self.shape, self.dtype):
             raise ValueError(f"cannot store {value!r} in {self}; shape and dtype must match")
         build = builder()
+        if not self.placement.is_shared_evenly:
+            return self.scatter(value, self._own_indices(build.common_layout(value)), 0)
         tile = build.held(value.to(_stored(self.dtype)), build.common_layout(value))
         view, window, offset = self.in_ir()
         build.add("shared.store", [tile, window, offset], [0, 0], [view])
+        return None
 
     def _offsets_of(self, indices: tensor, axis: int) -> tensor:
         """Along every other axis an index's own position counts."""
@@ -280,15 +313,22 @@ class shared_memory_descriptor(Composite):
             place = build.broadcast_to(build.reshape(build.arange(0, in_runs[each]), line), in_runs)
             terms = at.along(each)[log2(extent // in_runs[each]) :]
             within ^= bit_sum(build.reshape(place, shape), terms)
-        return padded(within + self.offset, at.paddings) + in_run * at.element_bytes
+        ranks = within & at.ranks << RANK_SHIFT if at.ranks else 0
+        return (
+            padded((within ^ ranks) + self.offset, at.paddings) + ranks + in_run * at.element_bytes
+        )
 
     @operation
     def gather(self, indices: tensor, axis: int) -> tensor:
         """The elements that `indices` name along an axis."""
         build = builder()
-        operands = [self._offsets_of(indices, axis), self.words]
+        offsets = self._offsets_of(indices, axis)
         like = build.full(indices.shape, 0, _stored(self.dtype))
-        gathered = build.add("words.gather", operands, like=[like])[0]
+        if self.placement.ranks:
+            offsets = build.held(offsets, build.common_layout(indices))
+            gathered = remote.gather(self.words, offsets, self.placement.ranks, like)
+        else:
+            gathered = build.add("words.gather", [offsets, self.words], like=[like])[0]
         return build.held(gathered.to(self.dtype), build.common_layout(indices))
 
     @operation
@@ -308,6 +348,9 @@ class shared_memory_descriptor(Composite):
         stored = build.held(values.to(_stored(self.dtype)), layout)
         tiles = self._offsets_of(indices, axis), mask.to(int1), stored
         kind = atomic_kind(name, self.dtype)
+        if build.blocks > 1:
+            old = remote.scatter(self.words, tiles, self.placement.ranks, layout, kind)
+            return build.held(old, layout)
         old = build.add("words.scatter", [*tiles, self.words], [kind], [stored])[0]
         return build.labelled(old, layout)
 
@@ -343,6 +386,7 @@ def allocate_shared_memory(
     """It lives until its last use. Axes before those of the layout count whole tiles."""
     type = shared_memory_descriptor_type(element_ty, shape, layout, shape)
     at, size = type.arranged()
+    builder().require_blocks(layout, layout.block_bases_for(type.shape[len(at.strides) :]))
     size = padded(size - at.element_bytes, at.paddings) + at.element_bytes
     if size > _MOST_BYTES:
         raise OutOfResources(size, _MOST_BYTES, "shared memory", f"It is asked for {type}.")

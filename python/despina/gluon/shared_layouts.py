@@ -9,7 +9,19 @@ from typing import Any
 
 from despina.gluon import drawing
 from despina.gluon.layouts import Layout, require_bases, require_order
-from despina.gluon.linear import Basis, Shape, Tiling, coordinates, flat_index, inverse, log2
+from despina.gluon.linear import (
+    RANK_SHIFT,
+    WITHIN_BLOCK,
+    Basis,
+    Shape,
+    Tiling,
+    coordinates,
+    flat_index,
+    inverse,
+    log2,
+    part_shape,
+    part_starts,
+)
 from despina.language.core import Operation
 from despina.language.dtypes import float32
 from despina.language.values import plain
@@ -45,24 +57,34 @@ class SharedLayout(Layout):
     def _bases(self, shape: Shape) -> Sequence[Sequence[int]]:
         raise NotImplementedError
 
+    def _part_shape(self, shape: Shape) -> Shape:
+        """That which `_bases` takes."""
+        return part_shape(shape, getattr(self, "cga_layout", ()))
+
     def offset_bases_for(self, shape: Sequence[int]) -> list[int]:
         """The flat index that each bit of an offset in elements adds."""
         shape = tuple(plain(shape))
         self._require_shape(shape, self.tile_rank)
-        return [flat_index(basis, shape) for basis in self._bases(shape)]
+        return [flat_index(basis, shape) for basis in self._bases(self._part_shape(shape))]
 
-    def offsets(self, shape: Sequence[int]) -> list[int]:
-        """The offset in elements that each bit of a flat index adds, before any padding."""
-        found = inverse(self.offset_bases_for(shape), log2(math.prod(shape)))
+    def block_bases_for(self, shape: Sequence[int]) -> list[int]:
+        """The flat index that each bit of a block's rank adds."""
+        return list(part_starts(plain(shape), getattr(self, "cga_layout", ())))
+
+    def offsets(self, shape: Sequence[int], element_bytes: int = 1) -> list[int]:
+        """What each bit of a flat index adds to the offset before any padding, and to the rank."""
+        within = self.offset_bases_for(shape)
+        found = inverse(within + self.block_bases_for(shape), log2(math.prod(shape)))
         if found is None:
             raise ValueError(f"{self} has no place for some elements of {list(shape)}")
-        return found
+        places = (divmod(number, 1 << len(within)) for number in found)
+        return [rank << RANK_SHIFT | offset * element_bytes for rank, offset in places]
 
     def draw(self, shape: Sequence[int], dtype: Any = float32) -> drawing.Drawing:
         """Each element's byte, coloured by its bank, for a terminal or a notebook."""
         size = max(plain(dtype).itemsize, 1)
         paddings = self.paddings(size)
-        offsets = [offset * size for offset in self.offsets(plain(shape))]
+        offsets = [offset & WITHIN_BLOCK for offset in self.offsets(plain(shape), size)]
         return drawing.of_bytes(offsets, lambda offset: padded(offset, paddings), plain(shape))
 
     def format_tensor_view(self, shape: Sequence[int]) -> str:
@@ -115,9 +137,7 @@ def _default_for(
     cga_layout: Any = None,
 ) -> NVMMASharedLayout:
     """The widest swizzle that blocks of this shape allow."""
-    shape = list(block_shape)
-    for axis in range(len(shape)):
-        shape[axis] //= 2 * max((basis[axis] for basis in cga_layout or ()), default=0) or 1
+    shape = list(part_shape(block_shape, cga_layout or ()))
     row = shape.pop(0 if transposed else -1) * (2 if fp4_padded else 1) * dtype.itemsize
     widths = (128, 64, 32) if math.prod(shape) >= 8 else ()
     swizzle = next((width for width in widths if row % width == 0), 0)
@@ -214,7 +234,7 @@ def _with_identity_for(
 ) -> PaddedSharedLayout:
     """Dense in `order`, but for the padding."""
     require_order(order, shape)
-    bases: Any = _dense(shape, order)
+    bases: Any = _dense(part_shape(shape, cga_layout or ()), order)
     return PaddedSharedLayout(interval_padding_pairs, bases, cga_layout, shape)
 
 
@@ -245,7 +265,8 @@ class PaddedSharedLayout(SharedLayout):
         return tuple((log2(every * element_bytes), size * element_bytes) for every, size in pairs)
 
     def _bases(self, shape: Shape) -> Sequence[Sequence[int]]:
-        _require_own_shape(self, shape)
+        if shape != self._part_shape(tuple(self.shape)):
+            _require_own_shape(self, shape)
         return self.offset_bases
 
 
@@ -276,6 +297,9 @@ class SharedLinearLayout(SharedLayout):
     def shape(self) -> list[int]:
         steps = zip(*self.offset_bases, *self.block_bases, strict=True)
         return [1 << max(along).bit_length() for along in steps]
+
+    def block_bases_for(self, shape: Sequence[int]) -> list[int]:
+        return [flat_index(basis, plain(shape)) for basis in self.block_bases]
 
     def _bases(self, shape: Shape) -> Sequence[Sequence[int]]:
         _require_own_shape(self, shape)

@@ -199,7 +199,9 @@ class tensor_memory_descriptor(Composite):
             for at in carried
         )
         if not lies_alike or lanes not in (0, 16) or in_lane % WORD_BYTES:
-            raise ValueError(f"{length} elements from {start} on axis {dim} of {self} are no matrix")
+            raise ValueError(
+                f"{length} elements from {start} on axis {dim} of {self} are no matrix"
+            )
         return self._view(shape, whole, in_lane // WORD_BYTES, lanes)
 
     @operation
@@ -220,7 +222,7 @@ class tensor_memory_descriptor(Composite):
     # ---- Accesses ----
 
     def offsets(self, shape: Sequence[int] | None = None) -> list[int]:
-        """In bytes, for each bit of a flat index of the matrix, or of its first rows and columns."""
+        """In bytes, for each bit of a flat index of the matrix or its first rows and columns."""
         if self.rank != 2:
             raise ValueError(f"{self} is a row of matrices; choose one with index")
         rows, columns = shape or self.shape
@@ -241,6 +243,13 @@ class tensor_memory_descriptor(Composite):
         build = builder()
         spread = build.spread_of(layout, self.shape)
         assert spread is not None
+        if (
+            any(spread.blocks + self._type.cells.blocks)
+            and spread.blocks != self._type.cells.blocks
+        ):
+            raise ValueError(
+                f"{layout} does not share {self} out among blocks as {self.layout} does"
+            )
         return [_NAMED, reduction, *build.thread_bits(spread)]
 
     def _named(self, layout: Any) -> DistributedLayout:
@@ -323,6 +332,14 @@ def require_tensor_memory(value: Any, role: str) -> tensor_memory_descriptor:
     return value
 
 
+def _note_blocks(layout: Any) -> None:
+    build = builder()
+    build.require_blocks(layout, layout.cga_layout)
+    if getattr(layout, "two_ctas", False):
+        build.has_pairs = True
+        build.set_cluster(build.blocks, True)
+
+
 @operation
 def allocate_tensor_memory(
     element_ty: Any, shape: Sequence[int], layout: Any, value: Any = None
@@ -333,6 +350,7 @@ def allocate_tensor_memory(
     if type.columns > _ALL_COLUMNS:
         detail = f"It is counted in columns, and asked for {type}."
         raise OutOfResources(type.columns, _ALL_COLUMNS, "tensor memory", detail)
+    _note_blocks(layout)
     columns = builder().allocate_columns(type.columns)
     allocated = tensor_memory_descriptor(
         columns, to_tensor(0), type, Place(columns.handle, type.columns)

@@ -8,7 +8,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from despina.gluon.layouts import DistributedLinearLayout, Layout, require_bases
-from despina.gluon.linear import Basis, Shape, Spread, flat_index, log2
+from despina.gluon.linear import (
+    RANK_SHIFT,
+    Basis,
+    Shape,
+    Spread,
+    coordinates,
+    flat_index,
+    log2,
+    part_shape,
+    part_starts,
+)
 
 WORD_BYTES = 4
 LANE_BYTES = WORD_BYTES << 16
@@ -29,12 +39,15 @@ class Cells(NamedTuple):
     lanes: tuple[int, ...]
     places: tuple[int, ...]
     element_bytes: int
+    blocks: tuple[int, ...] = ()
+    """Likewise for each bit of a block's rank."""
 
     def offset_of(self, index: int) -> int:
-        """In bytes."""
+        """In bytes, and from RANK_SHIFT up the rank."""
         in_lane = sum(1 << bit for bit, basis in enumerate(self.places) if basis & index)
         lane = sum(1 << bit for bit, basis in enumerate(self.lanes) if basis & index)
-        return lane * LANE_BYTES + in_lane * self.element_bytes
+        rank = sum(1 << bit for bit, basis in enumerate(self.blocks) if basis & index)
+        return (rank << RANK_SHIFT) + lane * LANE_BYTES + in_lane * self.element_bytes
 
     @property
     def columns(self) -> int:
@@ -44,8 +57,10 @@ class Cells(NamedTuple):
 class HeldLayout(Layout):
     """A layout of tensor memory."""
 
+    cga_layout: list[list[int]]
+
     def _bases(self, shape: Shape, element_bytes: int) -> tuple[list[Basis], list[Basis]]:
-        """Of the lanes and of the places."""
+        """Of the lanes and of the places, for one block's part."""
         raise NotImplementedError
 
     def as_linear(self, shape: Sequence[int]) -> _TensorMemoryLinearLayout:
@@ -54,7 +69,9 @@ class HeldLayout(Layout):
         def within(basis: Basis) -> list[int]:
             return [step % extent for step, extent in zip(basis, shape, strict=True)]
 
-        rows, cols = (list(map(within, level)) for level in self._bases(tuple(shape), 1))
+        rows, cols = (
+            list(map(within, level)) for level in self._bases(part_shape(shape, self.cga_layout), 1)
+        )
         return _TensorMemoryLinearLayout(rows, cols, list(shape))
 
 
@@ -70,11 +87,15 @@ def cells_of(layout: HeldLayout, element_bytes: int, shape: Shape, whole: Shape)
         is_inside = all(step < extent for step, extent in zip(basis, shape, strict=True))
         return flat_index(basis, shape) if is_inside else 0
 
-    lanes, places = ([*map(within, level)] for level in layout._bases(whole, element_bytes))
+    starts = [coordinates(start, whole) for start in part_starts(whole, layout.cga_layout)]
+    if any(any(start) and not within(start) for start in starts):
+        raise ValueError(f"a slice of {list(whole)} cannot cut an axis that blocks share out")
+    own = part_shape(whole, layout.cga_layout)
+    lanes, places = ([*map(within, level)] for level in layout._bases(own, element_bytes))
     while places and not places[-1]:
         places.pop()
     places += [0] * (log2(WORD_BYTES // element_bytes) - len(places))
-    return Cells(tuple(lanes), tuple(places), element_bytes)
+    return Cells(tuple(lanes), tuple(places), element_bytes, tuple(map(within, starts)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,14 +118,22 @@ class TensorMemoryLayout(HeldLayout):
     def _bases(self, shape: Shape, element_bytes: int) -> tuple[list[Basis], list[Basis]]:
         rows, columns = self.block[0], min(self.block[1], shape[1])
         spacing = self.col_stride * (2 if self.fp4_padded else 1)
-        if rows not in (64, 128) or shape[0] < rows or self.two_ctas:
+        if rows not in (64, 128) or shape[0] < rows:
             raise ValueError(f"{self} needs blocks of 64 or 128 rows, within {list(shape)}")
         if spacing * element_bytes > WORD_BYTES:
             raise ValueError(f"{self} puts elements of {8 * element_bytes} bits over a word apart")
-        places = [_NOWHERE] * log2(spacing) + _steps(1, 1, columns)
+        if self.two_ctas and (not self.cga_layout or self.cga_layout[0] != [1, 0]):
+            raise ValueError(
+                f"with two_ctas, a cga_layout starts with [1, 0], unlike that of {self}"
+            )
+        # A pair has no unused lanes: with 64 rows, the others take half of the columns.
+        in_lane = max(columns // 2, 1) if self.two_ctas and rows == 64 else columns
+        places = [_NOWHERE] * log2(spacing) + _steps(1, 1, in_lane)
         blocks = _steps(0, rows, shape[0]) + _steps(1, columns, shape[1])
         lanes = _steps(0, 1, rows)
-        if rows == 64:
+        if rows == 64 and self.two_ctas:
+            lanes.append((0, columns // 2))
+        elif rows == 64:
             lanes.insert(4, blocks.pop(0) if blocks else _NOWHERE)
         return lanes, places + blocks
 
@@ -222,5 +251,7 @@ def layout_for_threads(
             f"in this layout, on {warps} warps"
         )
     if variant != instruction:
-        spread = _ready_to_split(spread, shape[1] // 2, log2(WORD_BYTES // cells.element_bytes))
-    return DistributedLinearLayout.of(spread, shape)
+        halves = (1 << bit for bit in range(log2(shape[1])) if 1 << bit not in cells.blocks)
+        in_word = log2(WORD_BYTES // cells.element_bytes)
+        spread = _ready_to_split(spread, max(halves, default=0), in_word)
+    return DistributedLinearLayout.of(spread._replace(blocks=cells.blocks), shape)

@@ -59,4 +59,6 @@ def wait_group(num_outstanding: int = 0) -> None:
 def mbarrier_arrive(mbarrier: Any, increment_count: bool = True) -> None:
     """Each thread arrives once its copies have landed. With `increment_count`, these arrivals are
     on top of those that the phase counts."""
+    if mbarriers.group_of(mbarrier):
+        raise ValueError("mbarrier_arrive takes an mbarrier of this block's own")
     mbarriers.signal("track", mbarrier, int(increment_count))

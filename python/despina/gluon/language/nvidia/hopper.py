@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import sys
+from typing import Any
 
-from despina.gluon.absent import Absent
+from despina.gluon import cluster
 from despina.gluon.builder import builder
 from despina.gluon.language.nvidia import async_copy, mbarrier, tma
 from despina.gluon.language.nvidia.ampere import CachePolicy, FractionalEvictionPolicy
+from despina.gluon.language.nvidia.mbarrier import bring
 from despina.gluon.products import (
     mma_v2,
     warpgroup_mma,
@@ -16,6 +17,7 @@ from despina.gluon.products import (
     warpgroup_mma_init,
     warpgroup_mma_wait,
 )
+from despina.gluon.shared import require_shared
 from despina.language.core import operation
 
 __all__ = [
@@ -45,10 +47,9 @@ def fence_async_shared(cluster: bool = False) -> None:
 
 
 @operation
-def barrier(relaxed: bool = False) -> None:
-    """A cluster has one block here."""
-    builder().barrier()
-
-
-cluster = sys.modules[__name__]
-async_store = Absent("hopper.async_store", "clusters in Gluon")
+def async_store(dst: Any, value: Any, mbarrier: Any) -> None:
+    """Stores a tile in shared memory, and brings each block's bytes to its mbarrier."""
+    if builder().blocks == 1:
+        raise ValueError("async_store needs a cluster; launch with num_ctas of at least 2")
+    require_shared(dst, "the destination of async_store").store(value)
+    bring(mbarrier, dst.placement.part().byte_count)

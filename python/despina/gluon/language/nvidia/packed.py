@@ -23,7 +23,9 @@ def _result_type(name: str, operands: tuple[Any, ...], dtype: Any) -> Any:
         raise TypeError(f"{name}2 takes at least one tile")
     for each in tiles:
         if each.dtype not in (float32, float16, bfloat16):
-            raise NotImplementedError(f"Despina's {name}2 takes fp32, fp16 or bf16, not {each.dtype}")
+            raise NotImplementedError(
+                f"Despina's {name}2 takes fp32, fp16 or bf16, not {each.dtype}"
+            )
     if dtype is None:
         samples = [build.full((), 0, e.dtype) if type(e) is tensor else e for e in operands]
         floats = [e for e in samples if type(e) is tensor and e.dtype.is_floating()]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from despina.gluon.builder import builder
 from despina.gluon.language.nvidia import mbarrier
-from despina.gluon.linear import log2
+from despina.gluon.linear import RANK_SHIFT, WITHIN_BLOCK, Basis, coordinates, log2, part_shape
 from despina.gluon.operations import as_predicate
 from despina.gluon.placement import VECTOR_BYTES
 from despina.gluon.shared import require_shared, shared_memory_descriptor
@@ -54,10 +54,17 @@ class _Factor(NamedTuple):
     """How many rows of A, or columns of B, one instruction can take."""
     descriptor: tuple[int, ...] = (0, 0, 0)
     is_along_depth: bool = True
+    starts: Sequence[Basis] = ()
+    """The row and the column that each bit of a block's rank adds."""
 
 
 def _is_padded(operand: Any) -> bool:
     return bool(getattr(getattr(operand, "layout", None), "fp4_padded", False))
+
+
+def _starts(offsets: Sequence[int], shape: Sequence[int]) -> list[Basis]:
+    added = {offset >> RANK_SHIFT: 1 << bit for bit, offset in enumerate(offsets)}
+    return [coordinates(added.get(1 << bit, 0), shape) for bit in range(log2(builder().blocks))]
 
 
 def _shared_factor(name: str, view: Any, depth_axis: int) -> _Factor:
@@ -75,7 +82,14 @@ def _shared_factor(name: str, view: Any, depth_axis: int) -> _Factor:
             "with K contiguous for fp32"
         )
     is_along_depth = at.along(depth_axis)[0] == at.element_bytes
-    return _Factor(view.in_ir()[0], view.shape, matrix.lines, matrix[1:], is_along_depth)
+    return _Factor(
+        view.in_ir()[0],
+        view.shape,
+        matrix.lines,
+        matrix[1:],
+        is_along_depth,
+        _starts(at.offsets, at.shape),
+    )
 
 
 def _lanes_of_rows(matrix: tensor_memory_descriptor) -> list[int]:
@@ -99,8 +113,25 @@ def _left_factor(name: str, a: Any, acc: tensor_memory_descriptor) -> _Factor:
         )
     lanes = _lanes_of_rows(a)
     if shape[0] == acc.shape[0] and (lanes != _lanes_of_rows(acc) or lanes[-2] != lanes[-1]):
-        raise ValueError(f"each row of {a} must lie in one lane, which is that of its sums in {acc}")
-    return _Factor(a.in_ir(shape, offsets), shape, shape[0])
+        raise ValueError(
+            f"each row of {a} must lie in one lane, which is that of its sums in {acc}"
+        )
+    return _Factor(a.in_ir(shape, offsets), shape, shape[0], starts=_starts(offsets, shape))
+
+
+def _require_shares(name: str, a: _Factor, b: _Factor, acc: Any) -> None:
+    """Each block has all of K, and the rows and columns of its sums; but a pair halves `b`."""
+    if acc.layout.two_ctas != builder().has_pairs:
+        raise ValueError(f"the sums of every {name} in a kernel have two_ctas, or those of none")
+    starts = _starts(acc.offsets(), acc.shape)
+    rows, columns = [(row, 0) for row, _ in starts], [(0, column) for _, column in starts]
+    if acc.layout.two_ctas:
+        columns[0] = 0, part_shape(acc.shape, acc.layout.cga_layout)[1] // 2
+    if (a.starts, b.starts) != (rows, columns):
+        raise ValueError(
+            f"for sums in {acc.layout}, the blocks' parts of the factors of {name} must start at "
+            f"{rows} and {columns}, not at {a.starts} and {b.starts}; change their cga_layout"
+        )
 
 
 def _instruction_shape(name: str, a: _Factor, b: _Factor, acc: Any) -> tuple[int, int]:
@@ -114,8 +145,12 @@ def _instruction_shape(name: str, a: _Factor, b: _Factor, acc: Any) -> tuple[int
             f"the sums of {name} need a TensorMemoryLayout with a col_stride of "
             f"{WORD_BYTES // acc.dtype.itemsize}, not {layout}"
         )
-    rows, columns = layout.block[0], min(layout.block[1], acc.shape[1], b.lines, 256)
-    fewest = 16 if b.value.dtype.itemsize == 1 and not b.is_along_depth else 8
+    _require_shares(name, a, b, acc)
+    blocks, own = 2 if layout.two_ctas else 1, part_shape(acc.shape, layout.cga_layout)[1]
+    rows, columns = layout.block[0], min(layout.block[1], own, blocks * b.lines, 256)
+    fewest = blocks * (16 if b.value.dtype.itemsize == 1 and not b.is_along_depth else 8)
+    if layout.two_ctas and columns != own:
+        raise ValueError(f"a pair's {name} takes its {own} columns at once, but {columns} fit")
     if a.lines < rows or columns < fewest:
         raise ValueError(
             f"an instruction of {name} takes {rows} rows and at least {fewest} columns, "
@@ -124,13 +159,14 @@ def _instruction_shape(name: str, a: _Factor, b: _Factor, acc: Any) -> tuple[int
     return rows, columns
 
 
-def _commit_all(mbarriers: Any, predicates: Any, pred: tensor) -> None:
+def _commit_all(mbarriers: Any, predicates: Any, pred: tensor, sources: Sequence[Any]) -> None:
+    sources = [each for each in sources if isinstance(each, shared_memory_descriptor)]
     mbarriers = mbarriers or ()
     predicates = [True] * len(mbarriers) if predicates is None else predicates
     if len(predicates) != len(mbarriers):
         raise ValueError("mbarrier_preds needs one predicate for each of mbarriers")
     for each, own in zip(mbarriers, predicates, strict=True):
-        mbarrier.signal("commit", each, 0, pred & as_predicate(own))
+        mbarrier.commit(each, pred & as_predicate(own), sources)
 
 
 def _plain_kind(a: Any, b: Any, acc: Any) -> int:
@@ -160,7 +196,8 @@ def tcgen05_mma(
     mbarrier_preds: Sequence[Any] | None = None,
 ) -> None:
     """Starts `acc += a @ b`, or without `use_acc` `acc = a @ b`, and commits it to each of
-    `mbarriers`. `b` lies in shared memory, and `a` there or in tensor memory."""
+    `mbarriers`. `b` lies in shared memory, and `a` there or in tensor memory. With `multicast`
+    the commits arrive in all blocks that hold copies of either."""
     name = "tcgen05_mma"
     require_tensor_memory(acc, f"the sums of {name}")
     left, right = _left_factor(name, a, acc), _shared_factor(name, b, 0)
@@ -168,7 +205,7 @@ def tcgen05_mma(
     runs = as_predicate(pred)
     operands = [left.value, right.value, acc.in_ir(), runs, as_predicate(use_acc)]
     builder().add("tmem.multiply", operands, [*figures, *left.descriptor, *right.descriptor])
-    _commit_all(mbarriers, mbarrier_preds, runs)
+    _commit_all(mbarriers, mbarrier_preds, runs, (a, b) if multicast else ())
 
 
 def _scaled_kind(operands: Sequence[Any], formats: Sequence[str], scales: Sequence[Any]) -> int:
@@ -188,9 +225,13 @@ def _scaled_kind(operands: Sequence[Any], formats: Sequence[str], scales: Sequen
     return _MXF8
 
 
-def _scales_in_ir(scales: Any, lines: int, groups: int, in_instruction: int) -> tensor:
+def _scales_in_ir(scales: Any, acc: Any, axis: int, groups: int, in_instruction: int) -> tensor:
+    lines = acc.shape[axis]
     if isinstance(scales, shared_memory_descriptor):
-        source, layout = scales, TensorMemoryScalesLayout()
+        source, at = scales, scales.placement.as_tile()
+        own = at.part().shape
+        bases = [[row // own[0], column // own[1]] for row, column in _starts(at.offsets, at.shape)]
+        layout = TensorMemoryScalesLayout(bases)
         tcgen05_copy(source, scales := allocate_tensor_memory(source.dtype, source.shape, layout))
     require_tensor_memory(scales, "each of the scales")
     # Hardware takes a word of scales as it comes, so K may be short of one.
@@ -201,9 +242,13 @@ def _scales_in_ir(scales: Any, lines: int, groups: int, in_instruction: int) -> 
             f"these factors need scales of [{lines}, {groups}] in a TensorMemoryScalesLayout, "
             f"not {scales} in {scales.layout}"
         )
+    wanted = [(start[axis], 0) for start in _starts(acc.offsets(), acc.shape)]
+    if _starts(scales.offsets(), scales.shape) != wanted:
+        raise ValueError(f"each block needs the scales of its own sums, unlike {scales.layout}")
+    own_lines = part_shape(acc.shape, acc.layout.cga_layout)[axis]
     of_rows = scales.offsets((in_instruction, 1))[5:]
     if of_rows != [WORD_BYTES << bit for bit in range(len(of_rows))] or in_instruction < min(
-        lines, 64
+        own_lines, 64
     ):
         raise ValueError(
             f"an instruction cannot find the scales of its {in_instruction} lines in {scales}; "
@@ -243,13 +288,13 @@ def tcgen05_mma_scaled(
     groups = left.shape[1] // {_MXF8: 32, _MXF4: 16, _NVF4: 8}[kind]
     if kind == _MXF4 and a_scale.shape[1] == 2 * groups:
         raise NotImplementedError("Despina has no ue5m3 scales, which a byte for each 16 would be")
-    scales = [_scales_in_ir(a_scale, acc.shape[0], groups, rows)]
-    scales.append(_scales_in_ir(b_scale, acc.shape[1], groups, columns))
+    scales = [_scales_in_ir(a_scale, acc, 0, groups, rows)]
+    scales.append(_scales_in_ir(b_scale, acc, 1, groups, columns))
     runs = as_predicate(pred)
     operands = [left.value, right.value, acc.in_ir(), runs, as_predicate(use_acc), *scales]
     figures = [kind, _FORMATS[a_type], _FORMATS[b_type], rows, columns]
     builder().add("tmem.multiply", operands, [*figures, *left.descriptor, *right.descriptor])
-    _commit_all(mbarriers, mbarrier_preds, runs)
+    _commit_all(mbarriers, mbarrier_preds, runs, (a, b, a_scale, b_scale) if multicast else ())
 
 
 @operation
@@ -261,13 +306,16 @@ def tcgen05_copy(src: shared_memory_descriptor, dst: tensor_memory_descriptor) -
         raise ValueError(f"tcgen05_copy cannot fill {dst} from {src}")
     # Both are seen as a matrix that has a row for each lane.
     at = src.placement.as_tile()
-    pairs = sorted(zip(dst.offsets(), at.offsets, strict=True))
+    if _starts(at.offsets, at.shape) != _starts(dst.offsets(), dst.shape):
+        raise ValueError(f"tcgen05_copy needs one cga_layout in {src.layout} and {dst.layout}")
+    at, own = at.part(), [offset for offset in dst.offsets() if offset <= WITHIN_BLOCK]
+    pairs = sorted(zip(own, at.offsets, strict=True))
     targets, sources = (tuple(pair[side] for pair in pairs) for side in (0, 1))
     rows = 32 if isinstance(dst.layout, TensorMemoryScalesLayout) else 128
     lanes = tuple(offset // LANE_BYTES for offset in targets if offset >= LANE_BYTES)
     if lanes != tuple(1 << bit for bit in range(log2(rows))):
         raise ValueError(f"tcgen05_copy fills all lanes, unlike {dst} in {dst.layout}")
-    at = replace(at, shape=(rows, src.numel // rows), offsets=sources)
+    at = replace(at, shape=(rows, (1 << len(pairs)) // rows), offsets=sources)
     for width in (_DEPTH_BYTES, VECTOR_BYTES) if rows == 128 else (VECTOR_BYTES,):
         run = tuple(size << bit for bit in range(log2(width // size)))
         if targets[: len(run)] != run or sources[0] != size:
@@ -285,9 +333,10 @@ def tcgen05_copy(src: shared_memory_descriptor, dst: tensor_memory_descriptor) -
 
 @operation
 def tcgen05_commit(barrier: Any, pred: Any = True, descs: Sequence[Any] = ()) -> None:
-    """Arrives once this partition's products and copies so far have ended."""
+    """Arrives once this partition's products and copies so far have ended, in all blocks that hold
+    copies of one of `descs` too."""
     require_tcgen05("tcgen05_commit")
-    mbarrier.signal("commit", barrier, 0, pred)
+    mbarrier.commit(barrier, pred, [require_shared(each, "each of descs") for each in descs])
 
 
 @operation

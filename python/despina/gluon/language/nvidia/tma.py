@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from despina.gluon import cluster
 from despina.gluon.builder import builder
 from despina.gluon.language.nvidia import mbarrier
 from despina.gluon.layouts import BlockedLayout, SliceLayout
-from despina.gluon.linear import log2
+from despina.gluon.linear import coordinates, log2, part_shape, part_starts
 from despina.gluon.operations import as_predicate
 from despina.gluon.shared import atomic_kind, require_shared
 from despina.gluon.shared_layouts import LONGEST_BOX, NVMMASharedLayout
@@ -43,7 +45,12 @@ class tensor_descriptor_type(base_type):
 
     @property
     def nbytes_per_cta(self) -> int:
-        return self.block_type.nbytes
+        return math.prod(self.part_shape) * self.block_type.element_ty.itemsize
+
+    @property
+    def part_shape(self) -> tuple[int, ...]:
+        """Of what each block of a cluster copies."""
+        return part_shape(self.block_type.shape, self.layout.cga_layout)
 
     def __repr__(self) -> str:
         return f"descriptor of blocks of {self.block_type} in {self.layout}"
@@ -93,7 +100,7 @@ class tensor_descriptor(Composite):
     @property
     def box(self) -> list[int]:
         """What TMA copies at a time."""
-        return self.layout.box(self.in_elements(self.block_shape), least_rows=1)
+        return self.layout.box(self.in_elements(self._type.part_shape), least_rows=1)
 
     def in_elements(self, along_axes: Sequence[Any]) -> list[Any]:
         """With fp4_padded TMA counts e2m1, where the author counts bytes."""
@@ -155,7 +162,7 @@ class tensor_descriptor_im2col(tensor_descriptor):
 
     @property
     def box(self) -> list[int]:
-        return [self.block_shape[0], super().box[1]]
+        return [self._type.part_shape[0], super().box[1]]
 
     def map_for(self, format: int, pads_with_nan: bool = False, pred: Any = True) -> int:
         if self._origin.known is None:
@@ -199,14 +206,13 @@ def from_parameters(
         raise TypeError(
             "a Gluon kernel takes gluon.nvidia.hopper.TensorDescriptor, which has a layout"
         )
-    if not spelling.replace(" ", "").endswith("cga_layout=[])>"):
-        raise NotImplementedError("Despina runs Gluon with num_ctas=1 only, so with no cga_layout")
     layout = NVMMASharedLayout(
         int(figures["swizzle_byte_width"]),
         int(figures["element_bitwidth"]),
         int(figures["rank"]),
         figures["transposed"] == "True",
         figures["fp4_padded"] == "True",
+        ast.literal_eval(spelling.rpartition("cga_layout=")[2].removesuffix(")>")),
     )
     parts = base, shape, (*strides, builder().full((), 1, dtypes.int64))
     walk = tuple(map(int, re.findall(r"-?\d+", spelling.partition("im2col(")[2].partition(")")[0])))
@@ -254,7 +260,60 @@ def _block_and_corner(name: str, descriptor: Any, coord: Sequence[Any], smem: An
         raise ValueError(f"tma.{name} takes {len(descriptor.shape)} scalar coordinates for {block}")
     if view.numel != block.numel or view.dtype.itemsize != block.element_ty.itemsize:
         raise ValueError(f"{view} is no block of {block}")
-    return [_in_boxes(descriptor, view, block.shape, descriptor.box), *corner]
+    boxes = _in_boxes(descriptor, view, block.shape, descriptor.box)
+    starts = _own_start(descriptor, view, block.shape)
+    if len(corner) > len(starts) and type(starts[0]) is tensor:
+        raise NotImplementedError("the blocks of a cluster can share out im2col's channels alone")
+    for axis, start in enumerate(starts, len(corner) - len(starts)):
+        corner[axis] += start
+    return [boxes, *corner]
+
+
+# ---- In a cluster ----
+
+
+def _own_start(descriptor: tensor_descriptor, view: Any, shape: Sequence[int]) -> list[Any]:
+    """Where this block's part begins along each axis."""
+    build, cga_layout = builder(), descriptor.layout.cga_layout
+    build.require_blocks(descriptor.layout, cga_layout)
+    starts = view.placement.as_tile().part_starts(build.blocks)
+    if starts != (part_starts(shape, cga_layout) or (0,) * len(starts)):
+        raise ValueError(f"TMA needs a view with the cga_layout of its {descriptor.type}")
+    own: list[Any] = [0] * len(shape)
+    for bit, start in enumerate(starts):
+        for axis, step in enumerate(coordinates(start, shape)):
+            if step:
+                own[axis] += (cluster.rank_bits(1 << bit) >> bit) * step
+    return own
+
+
+def _copy_ranks(descriptor: tensor_descriptor, shape: Sequence[int]) -> int:
+    """The bits of the rank in which blocks differ that have the same part."""
+    starts = part_starts(shape, descriptor.layout.cga_layout)
+    return cluster.copy_ranks(cluster.ranks_with_parts(starts))
+
+
+def _sending(source: tensor_descriptor, shape: Sequence[int], pred: Any, multicast: bool) -> tensor:
+    """The predicate of a load. To multicast, the first of the blocks with copies loads for all."""
+    copies = _copy_ranks(source, shape) if multicast else 0
+    if not copies:
+        return as_predicate(pred)
+    return cluster.receivers([copies], cluster.if_first(copies, as_predicate(pred)))
+
+
+def _add_load(first: Sequence[tensor], barrier: Any, last: Sequence[tensor], number: int) -> None:
+    group, (words, offset) = mbarrier.group_of(barrier), mbarrier.address_of(barrier)
+    if group:
+        builder().require_capability("TMA to the mbarrier of a pair of blocks", 100, 110)
+        if group != 1:
+            raise ValueError("TMA reports to an mbarrier of its own block, or of its pair")
+        offset = cluster.in_block(offset, cluster.rank_bits(cluster.copy_ranks(group)))
+    builder().add(
+        "box.load remote" if group else "box.load", [*first, words, offset, *last], [number]
+    )
+
+
+# ---- Copies ----
 
 
 def _in_boxes(descriptor: tensor_descriptor, view: Any, shape: Sequence[int], box: Any) -> tensor:
@@ -282,9 +341,10 @@ def async_load(
     multicast: bool = False,
     cache_policy: Any = None,
 ) -> None:
-    """Starts to copy the block at `coord` into `result`. It brings its bytes to `barrier`."""
+    """Starts to copy the block at `coord` into `result`. It brings its bytes to `barrier`.
+    With `multicast`, blocks of a cluster that hold copies of `result` get them from one load."""
     view, *corner = _block_and_corner("async_load", tensor_desc, coord, result)
-    _load(tensor_desc, view, (), corner, barrier, pred)
+    _load(tensor_desc, view, (), corner, barrier, pred, multicast)
 
 
 @operation
@@ -304,15 +364,22 @@ def async_load_im2col(
     moves = [to_tensor(each).to(dtypes.int32) for each in offsets]
     if len(moves) != len(corner) - 2 or any(each.shape for each in moves):
         raise ValueError(f"tma.async_load_im2col takes {len(corner) - 2} scalar offsets here")
-    _load(tensor_desc, view, moves, corner, barrier, pred)
+    _load(tensor_desc, view, moves, corner, barrier, pred, multicast)
 
 
 def _load(
-    source: tensor_descriptor, view: tensor, offsets: Any, corner: Any, barrier: Any, pred: Any
+    source: tensor_descriptor,
+    view: tensor,
+    offsets: Any,
+    corner: Any,
+    barrier: Any,
+    pred: Any,
+    multicast: bool,
 ) -> None:
     number = source.map_for(source.loaded_format, source.type.pads_with_nan, pred)
-    operands = [source.base, as_predicate(pred), view, *mbarrier.address_of(barrier)]
-    builder().add("box.load", [*operands, *offsets, *source.corner_for(number, corner)], [number])
+    sends = _sending(source, source.block_shape, pred, multicast)
+    place = [*offsets, *source.corner_for(number, corner)]
+    _add_load([source.base, sends, view], barrier, place, number)
 
 
 def _store(name: str, kind: str, descriptor: tensor_descriptor, coord: Any, src: Any) -> None:
@@ -323,7 +390,8 @@ def _store(name: str, kind: str, descriptor: tensor_descriptor, coord: Any, src:
     is_numeric = kind in ("min", "max") or (kind == "add" and descriptor.dtype.is_floating())
     number = descriptor.map_for(descriptor.numeric_format if is_numeric else _BITS)
     attributes = [number, atomic_kind(kind, descriptor.dtype)]
-    operands = [descriptor.base, True, view, *descriptor.corner_for(number, corner)]
+    is_first = cluster.if_first(_copy_ranks(descriptor, descriptor.block_shape), to_tensor(True))
+    operands = [descriptor.base, is_first, view, *descriptor.corner_for(number, corner)]
     builder().add("box.store", operands, attributes)
 
 
@@ -376,7 +444,8 @@ def _rows_of(name: str, descriptor: Any, x_offsets: Any, y_offset: Any, smem: An
                 f"of a warp; {layout} does not hold them so"
             )
     box = [_ROWS_IN_COPY, descriptor.box[1]]
-    return [_in_boxes(descriptor, view, shape, box), x_offsets, column.to(dtypes.int32)]
+    boxes, start = _in_boxes(descriptor, view, shape, box), _own_start(descriptor, view, shape)
+    return [boxes, x_offsets, column.to(dtypes.int32) + start[1]]
 
 
 def _corner_of_rows(descriptor: tensor_descriptor, number: int, rows: tensor, column: Any) -> Any:
@@ -384,11 +453,16 @@ def _corner_of_rows(descriptor: tensor_descriptor, number: int, rows: tensor, co
     build = builder()
     layout = build.layout_of(rows)
     is_described = build.is_described_map(number)
-    if is_described or not layout.is_named or not layout.spread(rows.shape).only_moves_bits():
-        per_thread = rows.shape[0] if is_described else _ROWS_IN_COPY
-        layout = SliceLayout(
-            0, BlockedLayout([1, per_thread], [build.lanes, 1], [1, build.warps], [1, 0])
-        )
+    cga_layout = [[0, basis[0]] for basis in descriptor.layout.cga_layout]
+    per_thread = part_shape([1, *rows.shape], cga_layout)[1] if is_described else _ROWS_IN_COPY
+    own = BlockedLayout([1, per_thread], [build.lanes, 1], [1, build.warps], [1, 0], cga_layout)
+    spread = layout.spread(rows.shape) if layout.is_named and not is_described else None
+    if (
+        not spread
+        or not spread.only_moves_bits
+        or spread.blocks != own.spread([1, *rows.shape]).blocks
+    ):
+        layout = SliceLayout(0, own)
     rows, column = descriptor.corner_for(number, [rows.to(dtypes.int32), column])
     return build.pinned(rows, layout, converts=True), column
 
@@ -408,8 +482,8 @@ def async_gather(
     builder().require_capability("tma.async_gather", 100)
     view, *corner = _rows_of("tma.async_gather", tensor_desc, x_offsets, y_offset, result)
     number = tensor_desc.map_for(tensor_desc.loaded_format, tensor_desc.type.pads_with_nan, pred)
-    operands = [tensor_desc.base, as_predicate(pred), view, *mbarrier.address_of(barrier)]
-    builder().add("box.load", [*operands, *_corner_of_rows(tensor_desc, number, *corner)], [number])
+    operands = [tensor_desc.base, _sending(tensor_desc, result.shape, pred, multicast), view]
+    _add_load(operands, barrier, _corner_of_rows(tensor_desc, number, *corner), number)
 
 
 @operation
@@ -425,7 +499,8 @@ def async_scatter(
     view, *corner = _rows_of("tma.async_scatter", tensor_desc, x_offsets, y_offset, src)
     tensor_desc.require_writable()
     number = tensor_desc.map_for(_BITS)
-    operands = [tensor_desc.base, True, view, *_corner_of_rows(tensor_desc, number, *corner)]
+    is_first = cluster.if_first(_copy_ranks(tensor_desc, src.shape), to_tensor(True))
+    operands = [tensor_desc.base, is_first, view, *_corner_of_rows(tensor_desc, number, *corner)]
     builder().add("box.store", operands, [number, atomic_kind("store", tensor_desc.dtype)])
 
 
