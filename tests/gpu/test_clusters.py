@@ -233,7 +233,7 @@ def test_neighbours_share_tiles_in_any_grid(device, programs, m):
 def uneven(a, b, out, plan, m, n, k, WIDTH: tl.constexpr):
     """Each program finds its tile, and how deep to go, in a table or by its number."""
     number = tl.program_id(0)
-    depth = k if plan is None else tl.load(plan + number // WIDTH)
+    depth = k if plan is None else tl.load(plan + number // WIDTH) * 16
     tile_m, tile_n = number % 3, number // 3
     if tile_m + tile_n == 3:
         return
@@ -247,13 +247,13 @@ def uneven(a, b, out, plan, m, n, k, WIDTH: tl.constexpr):
 @pytest.mark.parametrize(("programs", "width"), [(2, 0), (4, 0), (2, 1), (4, 2)])
 def test_neighbours_that_return_early_or_differ_in_their_steps(device, programs, width):
     a, b, out = whole_numbers(192, 160), whole_numbers(160, 256), untouched(192, 256)
-    plan = np.array([160, 160, 32, 144, 0, 160, 96, 96, 160, 16, 160, 160], "i4")
+    plan = np.array([10, 10, 2, 9, 0, 10, 6, 6, 10, 1, 10, 10], "i4")
     kernel = uneven[(12,)](
         a, b, out, plan if width else None, 192, 256, 160, width, multicast=programs
     )
     for number in range(12):
         rows, columns = (slice(64 * at, 64 * at + 64) for at in (number % 3, number // 3))
-        depth = plan[number // width] if width else 160
+        depth = 16 * plan[number // width] if width else 160
         is_skipped = number % 3 + number // 3 == 3 or number == 1
         expected = UNTOUCHED if is_skipped else product(a[rows, :depth], b[:depth, columns])
         np.testing.assert_array_equal(out[rows, columns], expected)

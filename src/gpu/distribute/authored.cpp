@@ -302,7 +302,7 @@ void AuthoredWriter::copy_rows(const Op& op) const {
         Op box = box_copy(op, base, start_of(deposit(r, layout.registers), column), predicate);
         box.operands.push_back(
             out_.binary(Opcode::Add, values_.scalar(op.operands.back()), column));
-        append(box.operands, std::span(rows).subspan(r, kRowsInCopy));
+        std::ranges::copy(std::span(rows).subspan(r, kRowsInCopy), std::back_inserter(box.operands));
         out_.add(std::move(box), {});
       }
     }
