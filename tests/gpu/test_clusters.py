@@ -73,7 +73,7 @@ def check_matmul(m, n, k, M, N, along_k=False, **options):
 @on_clusters
 @pytest.mark.parametrize(
     ("blocks", "M", "N", "persistent"),
-    [(2, 128, 64, False), (4, 128, 128, True), (2, 64, 64, True)],
+    [(2, 128, 64, False), (4, 128, 128, True), (2, 64, 256, True)],
 )
 def test_the_blocks_of_a_product_fetch_a_common_tile_once(device, blocks, M, N, persistent):
     kernel = check_matmul(M + 40, N + 16, 176, M, N, num_ctas=blocks, persistent=persistent)

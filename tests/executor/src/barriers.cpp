@@ -191,6 +191,7 @@ Behaviour mbarrier(Mnemonic& mnemonic) {
         invalidate(step, place, lane);
       } else {
         const int64_t bytes = static_cast<uint32_t>(step.in(1)[lane]);
+        if (kind == "complete_tx") step.warp.release_relaxed(step.mbarrier(place).gathered);
         step.mbarrier(place).add_bytes(kind == "expect_tx" ? bytes : -bytes);
       }
     }
