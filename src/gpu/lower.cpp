@@ -8,7 +8,7 @@
 
 #include "gpu/buffers.h"
 #include "gpu/canonicalise/canonicalise.h"
-#include "gpu/canonicalise/halving.h"
+#include "gpu/canonicalise/halvings.h"
 #include "gpu/cluster/cluster.h"
 #include "gpu/distribute/distribute.h"
 #include "gpu/finalise/finalise.h"
@@ -42,6 +42,7 @@ void remove_dead_code(Function& function, const Context& /*context*/) {
 /// All that is the same for every strategy.
 constexpr Pass kPreparing[] = {
     {"assign_warps", assign_warps, Form::Tiles},
+    {"loop_over_wide_tiles", loop_over_wide_tiles, Form::Dots},
     {"spread_over_cluster", spread_over_cluster, Form::Dots},
     {"unroll_indexing_loops", unroll_indexing_loops, Form::Dots},
     {"choose_packs", choose_packs, Form::Dots},
@@ -107,6 +108,7 @@ constexpr Pass kFinalising[] = {
     {"widen_from_words", widen_from_words, Form::Threads},
     {"remove_dead_code", remove_dead_code, Form::Any},
     {"delay_prefetches", delay_prefetches, Form::Threads},
+    {"delay_reads", delay_reads, Form::Threads},
     {"place_barriers", place_barriers, Form::Threads},
     {"name_role_barriers", name_role_barriers, Form::Threads},
     {"branch_around_rare_work", branch_around_rare_work, Form::Threads},
@@ -209,12 +211,12 @@ std::vector<Attributes> arithmetic_of(Function tiles, Context context) {
 /// Only where it has been seen that a product's bits do not depend on its rows and columns.
 void split_programs(Function& tiles, const Context& context) {
   if (!context.target.wgmma || !context.target.tma) return;
-  const std::vector<Halving> halvings = halvings_of(tiles, context.tuning());
+  const std::vector<Partition> halvings = halvings_of(tiles, context.tuning());
   if (halvings.empty()) return;
   const std::vector<Attributes> usual = arithmetic_of(tiles, context);
-  for (const Halving& halving : halvings) {
+  for (const Partition& halving : halvings) {
     Function half = tiles;
-    halve(half, halving);
+    split_among_programs(half, halving);
     if (arithmetic_of(half, context) != usual) continue;
     tiles = std::move(half);
     return;

@@ -222,7 +222,7 @@ class tensor_memory_descriptor(Composite):
     # ---- Accesses ----
 
     def offsets(self, shape: Sequence[int] | None = None) -> list[int]:
-        """In bytes, for each bit of a flat index of the matrix or its first rows and columns."""
+        """In bytes, for each bit of a flat index of the matrix, or of a corner with that shape."""
         if self.rank != 2:
             raise ValueError(f"{self} is a row of matrices; choose one with index")
         rows, columns = shape or self.shape
