@@ -17,7 +17,7 @@ from benchmarks.loading import load_kernel
 from benchmarks.problem import Config
 from benchmarks.speed import median_times, wait_for_gpu
 
-WAYS = ("alone", "default", "multicast=2", "multicast=4", "num_ctas=2")
+WAYS = ("alone", "multicast=2", "multicast=4", "num_ctas=2")
 USUAL = ("block_scales", "few_tiles", "matmul_f16_ragged", "matmul_f16_4096", "attention_d128")
 WORKERS = 8
 
@@ -25,9 +25,8 @@ WORKERS = 8
 def config_of(way: str, config: Config) -> Config:
     """With `num_ctas` a tile has twice the rows, so that each block's stays the same."""
     if way == "num_ctas=2":
-        return config | {"num_ctas": 2, "BLOCK_M": 2 * config["BLOCK_M"]}
-    if way == "default":
-        return config
+        taller = {name: 2 * size for name, size in config.items() if name == "BLOCK_M"}
+        return config | taller | {"num_ctas": 2}
     return config | {"multicast": 1 if way == "alone" else int(way.partition("=")[2])}
 
 
@@ -50,7 +49,9 @@ def row_of(name: str, kernel: Any, arguments: dict[str, Any], config: Config) ->
         text = launches[way, 0]().asm["ptx"]
         wait_for_gpu()
         expected = result.clone() if expected is None else expected
-        marks[way] = "!" * (not torch.equal(result, expected)) + "-" * ("barrier.cluster" not in text)
+        marks[way] = "!" * (not torch.equal(result, expected)) + "-" * (
+            "barrier.cluster" not in text
+        )
     times = median_times(launches)
     alone = times["alone", 0]
     gains = "".join(f"{alone / times[way, 0]:>11.2f}{marks[way]:2}" for way in WAYS[1:])

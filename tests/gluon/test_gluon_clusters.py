@@ -151,8 +151,7 @@ def copy_by_parts(source, target):
     mbarrier.expect(landed, source.nbytes_per_cta)
     tma.async_load(source, [8, 0], landed, tile, multicast=True)
     mbarrier.wait(landed, 0)
-    tma.async_atomic_add(target, [0, 0], tile)
-    tma.store_wait(0)
+    tma.async_atomic_add(target, [0, 0], tile)  # The compiler waits for it.
 
 
 @on_hopper

@@ -1,4 +1,4 @@
-"""Exported functions that take descriptors, called on the executor or on a card."""
+"""Exported functions that take descriptors or use clusters, called on the executor or on a card."""
 
 import ctypes
 import os
@@ -10,6 +10,7 @@ import pytest
 from gluon_support import ROWS, described, fetched, numbers
 
 import despina
+import despina.language as tl
 from despina import devices
 from despina.compiler import ASTSource
 from despina.experimental import gluon
@@ -66,6 +67,29 @@ def test_a_kernel_that_uses_tma(hopper, tmp_path):
     expected = np.ones((40, 32), "f4")
     expected[:37, :30] += 2 * x[:37, :30]
     assert (out.numpy() == expected).all()
+
+
+@despina.jit
+def tall_product(a, b, out, k):
+    rows, columns = tl.program_id(0) * 128 + tl.arange(0, 128)[:, None], tl.arange(0, 128)
+    total = tl.zeros([128, 128], tl.float32)
+    for start in range(0, k, 64):
+        inner = start + tl.arange(0, 64)
+        total += tl.dot(tl.load(a + rows * k + inner), tl.load(b + inner[:, None] * 128 + columns))
+    tl.store(out + rows * 128 + columns, total)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("option", ["num_ctas", "multicast"])
+def test_a_kernel_with_clusters(hopper, tmp_path, option):
+    a, b = numbers(256, 128, dtype="f2"), numbers(128, 128, dtype="f2")
+    arrays = [to_device(each) for each in (a, b, np.zeros((256, 128), "f4"))]
+    with recording() as variants:
+        tall_product[(1,)](*arrays, 128, persistent=False, **{option: 2})
+    export(variants, [devices.target_of(devices.HOST)], {"tall_product": "2"}, tmp_path / "ops")
+    pointers = [ctypes.c_void_p(each.data_ptr()) for each in arrays]
+    assert built(tmp_path).ops_tall_product(None, *pointers, 128) == 0
+    assert (arrays[2].numpy() == a.astype("f4") @ b).all()
 
 
 @pytest.mark.parametrize("device", ["sm_90"], indirect=True)

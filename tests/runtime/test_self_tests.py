@@ -139,7 +139,7 @@ def test_doctors_trial_tests_anew_and_later_programs_follow_it(run):
     failed = run("sm_120", "block_scale", "idling", arguments=doctor, status=1)
     assert "block_scale is not used, as despina_try_mxfp8 gave wrong values" in failed.stderr
     assert uses(run("sm_100", "tcgen05", "idling")) == ["mma.sync", "cp.async.bulk"]
-    assert run("sm_100", arguments=doctor).stdout.count("passes its self-test") == 3
+    assert run("sm_100", arguments=doctor).stdout.count("passes its self-test") == 5
     assert "tcgen05" in uses(run("sm_100"))
 
 

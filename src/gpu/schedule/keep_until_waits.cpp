@@ -97,10 +97,30 @@ void keep_registers(const Function& function, Region& region, const Op* owner, b
   }
 }
 
+/// A store that outlives its program would read shared memory that another may have been given.
+/// Returns whether one may be in flight at the region's end.
+bool await_stores(Region& region, bool in_flight, bool ends_role) {
+  std::vector<Op> ops;
+  for (Op& op : region.ops) {
+    const bool ends = op.code == Opcode::Exit || (ends_role && &op == &region.ops.back());
+    if (ends && in_flight) ops.push_back({Opcode::BoxWait, op.location, {}, {}, {0, 1}});
+    if (op.code == Opcode::BoxStore) in_flight = true;
+    if (op.code == Opcode::BoxWait && op.attribute(0) == 0) in_flight = false;
+    for (Region& inner : op.regions) {
+      const bool repeats = op.code != Opcode::If && contains(inner, Opcode::BoxStore);
+      in_flight |= await_stores(inner, in_flight || repeats, false);
+    }
+    ops.push_back(std::move(op));
+  }
+  region.ops = std::move(ops);
+  return in_flight;
+}
+
 }  // namespace
 
 void keep_until_waits(Function& function, const Context& /*context*/) {
   for_each_role(function, [&] {
+    await_stores(function.body, false, true);
     WordKeeper(function).visit(function.body);
     keep_registers(function, function.body, nullptr, false);
   });
