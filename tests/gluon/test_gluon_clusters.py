@@ -231,17 +231,16 @@ def test_four_blocks_multiply_on_hopper(hopper):
 
 @gluon.jit
 def pair_product(left, right, out, M: gl.constexpr, THREADS_WRITE: gl.constexpr):
+    done = mbarrier.allocate_mbarrier()
+    mbarrier.init(done, 1)
     a, b = fetch_both(left, right, not THREADS_WRITE)
     if THREADS_WRITE:
         rows: gl.constexpr = gl.BlockedLayout([1, 8], [8, 4], [4, 1], [1, 0], [[1, 0]])
         a.store(a.load(rows) * 2)
-        hopper.fence_async_shared(cluster=True)
     layout: gl.constexpr = blackwell.TensorMemoryLayout(
         (M // 2, 64), col_stride=1, cga_layout=[[1, 0]], two_ctas=True
     )
     sums = blackwell.allocate_tensor_memory(gl.float32, [M, 64], layout)
-    done = mbarrier.allocate_mbarrier()
-    mbarrier.init(done, 1)
     blackwell.tcgen05_mma(a, b, sums, use_acc=False, mbarriers=[done])
     mbarrier.wait(done, 0)
     total = sums.load()

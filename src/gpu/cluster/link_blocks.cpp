@@ -28,9 +28,13 @@ bool initialises(const Op& op) {
   return op.code == Opcode::Signal && op.attribute<SignalKind>(0) == SignalKind::Init;
 }
 
+bool is_done_by_pair(const Op& op) {
+  return op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy;
+}
+
 /// Whether an author's operation reaches another block, with no barrier of its own.
 bool reaches_others(const Function& function, const Op& op) {
-  if (op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy) return function.has_pairs;
+  if (is_done_by_pair(op)) return function.has_pairs;
   const bool may_multicast = op.code == Opcode::BoxLoad || op.code == Opcode::Signal;
   if (op.code == Opcode::Cancel || (may_multicast && is_multicast(function, op))) return true;
   return is_remote(op) && op.code != Opcode::WordsGather && op.code != Opcode::WordsScatter;
@@ -38,6 +42,38 @@ bool reaches_others(const Function& function, const Op& op) {
 
 void meet(Folder& out) {
   out.effect(Opcode::ClusterBarrier, {}, {0});
+}
+
+bool uses_operands(const Op& op) {
+  return op.code == Opcode::SharedStore || op.code == Opcode::WordsScatter ||
+         op.code == Opcode::CopyWait || op.code == Opcode::TmemStore || op.code == Opcode::TmemLoad;
+}
+
+bool tells(const Op& op) {
+  return op.code == Opcode::ClusterBarrier || (op.code == Opcode::Signal && is_remote(op));
+}
+
+/// A pair's first block starts the work of both, so it must hear that the other's threads are done
+/// with the operands. Takes and returns whether they have used any since it last did.
+bool await_partner(Region& region, bool is_untold) {
+  std::vector<Op> ops;
+  for (Op& op : region.ops) {
+    const bool has_own_order = holds(op, uses_operands) || holds(op, tells);
+    if (is_untold && holds(op, is_done_by_pair) && !has_own_order) {
+      ops.push_back({Opcode::FenceShared, op.location});
+      ops.push_back({Opcode::ClusterBarrier, op.location, {}, {}, {0}});
+      is_untold = false;
+    }
+    is_untold = uses_operands(op) || (is_untold && !tells(op));
+    const bool repeats = op.code == Opcode::For || op.code == Opcode::While;
+    // Roles tell each other by mbarriers, which are the author's.
+    const bool on_entry =
+        op.code != Opcode::Fork && (is_untold || (repeats && holds(op, uses_operands)));
+    for (Region& inner : op.regions) is_untold |= await_partner(inner, on_entry);
+    ops.push_back(std::move(op));
+  }
+  region.ops = std::move(ops);
+  return is_untold;
 }
 
 /// Surrounds an author's use of other blocks with barriers.
@@ -75,8 +111,7 @@ class Guard final : public Rewriter {
     is_fresh_ = on_entry_;
     if (&region != &function.body) return;
     walk(function.body, [&](const Op& op) {
-      const bool only_reads = op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy;
-      if (only_reads || !reaches_others(function, op)) return;
+      if (is_done_by_pair(op) || !reaches_others(function, op)) return;
       for (const Value operand : op.operands) {
         const Op* window = window_of(definitions, operand);
         received_.insert(window != nullptr ? window->operands[0] : operand);
@@ -169,6 +204,7 @@ class RoleLinker final : public Rewriter {
 void link_blocks(Function& function, const Context& /*context*/) {
   if (function.cluster == 1) return;
   if (contains(function.body, [&](const Op& op) { return reaches_others(function, op); })) {
+    if (function.has_pairs) await_partner(function.body, false);
     Guard(function).run();
   }
   const bool has_roles = function.producer_threads != 0 || contains(function.body, Opcode::Fork);
