@@ -86,6 +86,7 @@ constexpr Pass kArranging[] = {
     {"spread_over_cluster", spread_over_cluster, Form::Any},
     {"cheapen_exponentials", cheapen_exponentials, Form::Any},
     {"await_last_loads", await_last_loads, Form::Waits},
+    {"await_readers", await_readers, Form::Waits},
     {"link_blocks", link_blocks, Form::Any},
     {"isolate_roles", isolate_roles, Form::Waits},
     {"keep_until_waits", keep_until_waits, Form::Waits},

@@ -45,7 +45,7 @@ void Program::start(Grid program_id) {
   id = program_id;
   has_ended = false;
   visits.clear();
-  shared.reset();
+  shared.reset(launch.poisons);
   tensor_memory.reset();
   mbarriers.clear();
   known_failure = nullptr;

@@ -149,6 +149,7 @@ struct Launch {
   GlobalMemory global;
   std::vector<ir::TensorMap::Geometry> maps;
   bool has_group_mma = false;
+  bool poisons = false;
   bool has_pairs = false;  ///< Whether the GPU has them.
   int64_t programs_taken = 0;
 
