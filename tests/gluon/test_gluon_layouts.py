@@ -59,7 +59,7 @@ MATRIX_LAYOUTS = [
     ],
 )
 def test_the_bases_of_registers_lanes_and_warps(layout, shape, bases):
-    assert list(map(list, layout.spread(shape))) == bases
+    assert list(map(list, layout.spread(shape))) == [*bases, []]
 
 
 @pytest.mark.parametrize(
