@@ -17,6 +17,9 @@ class AuthoredWriter {
   /// Returns whether the CopyAsync is into a window. Its vectors narrow to what lies side by side.
   bool write_copy(const ir::Op& copy, TileAccess& access) const;
 
+  /// Any CopyAsync. With `skips`, a vector that is masked off leaves its place as it was.
+  void copy_on_amd(const ir::Op& copy, const TileAccess& access, bool skips) const;
+
  private:
   ir::Value scalar(const ir::Op& op, size_t operand) const {
     return values_.scalar(op.operands[operand]);

@@ -71,7 +71,7 @@ constexpr KindRow kKindRows[] = {
     {Signal, "wnkn", ""},
     {BoxLoad, "rkvwnt*n*", ""},
     {BoxStore, "rbvt*n*", ""},
-    {Multiply, "ootb", "t"},
+    {Multiply, "ootbt*", "t"},
     {WordsAddress, "w", "n"},
     {ClusterBarrier, "w*", ""},
     {ClusterPin, "t", "t"},
