@@ -49,7 +49,7 @@ def _describing(name: str, code: Any) -> str:
 def trial() -> str:
     """Defines `despina_trial`."""
     code, words, expected = nvidia.map_trial()
-    row = f"90, 90, 1, 0, NULL, {text.string(code.entry)},\n{text.string(code.ptx)}, NULL"
+    row = f"90, 90, 1, 1, 0, NULL, {text.string(code.entry)},\n{text.string(code.ptx)}, NULL"
     return f"""\
 {_describing("despina_describe_trial", code)}
 static struct despina_trial despina_trial = {{
