@@ -70,6 +70,27 @@ def test_products_are_exact(device, shape, block, dtype, sums, how):
         assert (out == 2 * a @ b + c * (adds > 0)).all()
 
 
+@gluon.jit
+def load_too_soon(c, a, b):
+    sums = bw.allocate_tensor_memory(gl.float32, [128, 32], TensorMemoryLayout((128, 32), 1))
+    left, right = gl.allocate_shared_memory(a.dtype, a.block_shape, a.layout), fetched(b, [0, 0])
+    landed, done = new_mbarrier(), new_mbarrier()
+    for step in range(3):
+        mbarrier.expect(landed, a.block_type.nbytes)
+        bw.tma.async_load(a, [step * 128, 0], landed, left)
+        mbarrier.wait(landed, step & 1)
+        bw.tcgen05_mma(left, right, sums, use_acc=step > 0)
+    bw.tcgen05_commit(done)
+    mbarrier.wait(done, 0)
+    drain(c, sums)
+
+
+def test_a_load_waits_for_the_product_that_surely_reads_its_tile(device):
+    a, b, c = numbers(384, 32, dtype="f2"), numbers(32, 32, dtype="f2"), numbers(128, 32)
+    load_too_soon[(1,)](c, described(a, [128, 32]), described(b, [32, 32]))
+    assert (c == a.reshape(3, 128, 32).sum(0) @ b).all()
+
+
 def test_factors_of_two_types_are_refused(device):
     a, c = numbers(128, 32), numbers(128, 32, dtype="f2")
     with pytest.raises(CompilationError, match="cannot add products of bf16 and bf16 to fp16"):
@@ -150,6 +171,37 @@ def test_scaled_products_are_exact(device, formats, scale, by_copy):
     c = np.zeros((128, 128), "f4")
     scaled_product[(1,)](c, a, b, a_scale, b_scale, formats, scale, by_copy)
     assert (c == left @ right.T).all()
+
+
+@gluon.jit
+def start_a_copy(source, matrix):
+    bw.tcgen05_copy(source, matrix)
+
+
+@gluon.jit
+def idle():
+    pass
+
+
+@gluon.jit
+def copy_in_vain(x, leaves, how: gl.constexpr):
+    matrix = bw.allocate_tensor_memory(x.dtype, x.block_shape, TensorMemoryLayout((128, 32), 1))
+    source = fetched(x, [0, 0])
+    if how == "by a worker":
+        gl.warp_specialize([(idle, ()), (start_a_copy, (source, matrix))], [1])
+    else:
+        start_a_copy(source, matrix)
+        if leaves > 0:
+            return
+        done = new_mbarrier()
+        bw.tcgen05_commit(done, pred=how == "awaited")
+        mbarrier.wait(done, 0, pred=how == "awaited")
+
+
+@pytest.mark.parametrize(("how", "leaves"), [("by a worker", 0), ("stray", 0), ("awaited", 2)])
+def test_a_copy_that_nothing_needs_ends_before_its_columns_are_freed(device, how, leaves):
+    ptx = copy_in_vain[(2,)](described(numbers(128, 32), [128, 32]), leaves, how).asm["ptx"]
+    assert ptx.index("tcgen05.cp") < ptx.rindex("tcgen05.commit") < ptx.rindex("mbarrier.inval")
 
 
 @gluon.jit

@@ -56,6 +56,8 @@ class KernelOptions:
     """A file of PTX to run in the kernel's place."""
     tensor_maps: bool = True
     """Whether the kernel may take parameters that only Despina's launcher knows to pass."""
+    checked_offsets: bool = True
+    """Whether whatever passes those also bounds the offsets at each launch. An export does not."""
     untried_paths: str = "all"
     """Of the paths that need a self-test, it takes "all", "none", or those that have "passed"."""
     persistent: bool | None = None
@@ -166,10 +168,10 @@ def _architecture(target: GPUTarget, asked: str | None) -> str:
 
 
 def _refuse_what_cannot_be_honoured(given: Mapping[str, Any], options: KernelOptions) -> None:
-    if (mode := options.instrumentation_mode) not in ("", "consan"):
+    if options.instrumentation_mode not in ("", "consan", "iisan"):
         raise NotImplementedError(
-            f"Despina has the instrumentation mode 'consan', but not {mode!r}; "
-            "DESPINA_CHECK=1 finds races and bad accesses"
+            "Despina has the instrumentation modes 'consan' and 'iisan', but not "
+            f"{options.instrumentation_mode!r}; DESPINA_CHECK=1 finds races and bad accesses"
         )
     if settings.hooks.add_stages_inspection_hook is not None:
         raise NotImplementedError(

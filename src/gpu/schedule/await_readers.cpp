@@ -1,5 +1,6 @@
 // A TMA load into a tile that a wgmma is still reading seldom shows, because the load takes longer
 // than the product. It does on a busy GPU. Where both surely name one tile, a wait is added.
+// The same goes for tcgen05, where the role waits for no mbarrier between the two.
 
 #include <algorithm>
 #include <map>
@@ -35,23 +36,40 @@ void await(Reading& reading, int64_t running) {
 
 class ReaderAwaiter {
  public:
-  explicit ReaderAwaiter(const Function& function) : definitions_(definitions(function)) {
+  explicit ReaderAwaiter(Function& function)
+      : function_(function),
+        definitions_(definitions(function)),
+        has_tcgen05_(contains(function.body, Opcode::TmemMultiply)) {
     Reading reading;
     visit(function.body, reading);
   }
 
-  void add_waits(Region& region) const {
+  void run() {
+    add_waits(function_.body);
+    std::vector<Op>& ops = function_.body.ops;
+    ops.insert(ops.begin(), allocations_.begin(), allocations_.end());
+  }
+
+ private:
+  void add_waits(Region& region) {
     std::vector<Op> ops;
     for (Op& op : region.ops) {
       for (Region& inner : op.regions) add_waits(inner);
       if (const auto wait = waits_.find(&op); wait != waits_.end())
-        ops.push_back({Opcode::MmaWait, op.location, {}, {}, {wait->second}});
+        add_wait(ops, wait->second, op.location);
       ops.push_back(std::move(op));
     }
     region.ops = std::move(ops);
   }
 
- private:
+  void add_wait(std::vector<Op>& ops, int64_t running, Location location) {
+    if (!has_tcgen05_) return ops.push_back({Opcode::MmaWait, location, {}, {}, {running}});
+    const Value word = function_.new_value(Type::counted(Kind::Words, 1));
+    allocations_.push_back({Opcode::Alloc, location, {}, {word}, {}, "a wait for products"});
+    allocations_.push_back({Opcode::Keep, location, {word}});
+    add_tcgen05_wait(function_, ops, word, 0, location);
+  }
+
   std::optional<Start> start_of(Value view) const {
     const Op* window = window_of(definitions_, view);
     if (window == nullptr) return std::nullopt;
@@ -64,6 +82,10 @@ class ReaderAwaiter {
     for (const Op& op : region.ops) {
       switch (op.code) {
         case Opcode::Multiply: begin_product(op, reading); break;
+        case Opcode::TmemMultiply: begin_reading(op, reading); break;
+        case Opcode::Signal:
+          if (has_tcgen05_ && op.attribute<SignalKind>(0) == SignalKind::Wait) reading.clear();
+          break;
         case Opcode::MmaWait: await(reading, op.attribute(0)); break;
         case Opcode::BoxLoad: begin_load(op, reading); break;
         case Opcode::If: reading = after_either(op, reading); break;
@@ -78,6 +100,10 @@ class ReaderAwaiter {
   void begin_product(const Op& product, Reading& reading) const {
     if (product.attribute<Instruction>(kMultiplyInstruction) != Instruction::Wgmma) return;
     for (auto& [start, later] : reading) ++later;
+    begin_reading(product, reading);
+  }
+
+  void begin_reading(const Op& product, Reading& reading) const {
     for (const Value factor : {product.operands[0], product.operands[1]}) {
       if (const std::optional<Start> start = start_of(factor)) reading[*start] = 0;
     }
@@ -114,7 +140,10 @@ class ReaderAwaiter {
     } while (top != reading);
   }
 
+  Function& function_;
   const Definitions definitions_;
+  const bool has_tcgen05_;
+  std::vector<Op> allocations_;
   std::map<const Op*, Reading> at_tops_;
   std::map<const Op*, int64_t> waits_;  ///< How many wgmmas may still run at a load.
 };
@@ -122,7 +151,9 @@ class ReaderAwaiter {
 }  // namespace
 
 void await_readers(Function& function, const Context& /*context*/) {
-  if (contains(function.body, Opcode::Multiply)) ReaderAwaiter(function).add_waits(function.body);
+  if (contains(function.body, Opcode::Multiply) || contains(function.body, Opcode::TmemMultiply)) {
+    ReaderAwaiter(function).run();
+  }
 }
 
 }  // namespace despina::gpu

@@ -31,7 +31,9 @@ class CommitKeeper {
   void visit(Region& region) {
     std::vector<Op> ops;
     for (Op& op : region.ops) {
-      for (Region& inner : op.regions) visit_optional(inner);
+      if (op.code != Opcode::Fork) {
+        for (Region& inner : op.regions) visit_optional(inner);
+      }
       if (op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy) note_start(op);
       const std::set<Value> kept = op.code == Opcode::Signal ? follow(op) : std::set<Value>{};
       const Location location = op.location;
@@ -40,6 +42,9 @@ class CommitKeeper {
     }
     region.ops = std::move(ops);
   }
+
+  bool has_started_any() const { return started_ != 0; }
+  bool has_any_running() const { return !running_.empty(); }
 
  private:
   /// One operation that may not have ended.
@@ -93,6 +98,26 @@ class CommitKeeper {
 };
 
 }  // namespace
+
+void add_tcgen05_wait(Function& function, std::vector<Op>& ops, Value words, int64_t offset,
+                      Location location) {
+  const auto constant = [&](Scalar scalar, int64_t number) {
+    ops.push_back({Opcode::Constant, location, {}, {function.new_value(scalar)}, {number}});
+    return ops.back().result();
+  };
+  const Values operands = {words, constant(Scalar::I32, offset), constant(Scalar::I1, 1),
+                           constant(Scalar::I32, 0)};
+  using enum SignalKind;
+  for (const SignalKind kind : {Init, Commit, Wait, Invalidate}) {
+    ops.push_back({Opcode::Signal, location, operands, {}, {static_cast<int>(kind), kind == Init}});
+  }
+}
+
+bool may_leave_tcgen05_running(const Function& function, Region role) {
+  CommitKeeper keeper(function);
+  keeper.visit(role);
+  return keeper.has_any_running() || (keeper.has_started_any() && contains(role, Opcode::Exit));
+}
 
 void keep_until_commits(Function& function, const Context& /*context*/) {
   if (!contains(function.body, Opcode::TmemAlloc)) return;
