@@ -63,6 +63,7 @@ constexpr Pass kPreparing[] = {
     {"accumulate_in_dots", accumulate_in_dots, Form::Dots},
     {"fuse_lone_products", fuse_lone_products, Form::Dots},
     {"choose_instructions", choose_instructions, Form::Dots},
+    {"keep_scale_signs", keep_scale_signs, Form::Mmas},
     {"stage_operands", stage_operands, Form::Mmas},
     {"mark_exact_loops", mark_exact_loops, Form::Mmas},
     {"choose_raster", choose_raster, Form::Mmas},

@@ -113,7 +113,11 @@ class Reserver {
   }
 
   void add_free(std::vector<Op>& ops, Location location) const {
-    add_drain(function_.body, ops, location);
+    // A pair's first block writes to the other's columns too, so it drains before they last meet.
+    std::vector<Op> drain;
+    add_drain(function_.body, drain, location);
+    const bool has_met = !ops.empty() && ops.back().code == Opcode::ClusterBarrier;
+    ops.insert(ops.end() - (has_met ? 1 : 0), drain.begin(), drain.end());
     add_barrier(ops, location);
     ops.push_back({Opcode::TmemFree, location, {slot_}, {}, {columns_}});
   }
