@@ -176,7 +176,7 @@ def add_two(out, first: gl.constexpr, second: gl.constexpr):
             "is for 2 blocks, but num_ctas is 1",
         ),
         (gl.SwizzledSharedLayout(1, 1, 1, [1, 0]), "expected a layout over threads"),
-        (gl.amd.AMDMFMALayout(3, [32, 32, 8], True, [2, 2]), "AMD.*does not support"),
+        (gl.amd.AMDMFMALayout(3, [32, 32, 8], True, [2, 2]), "4 warps of 64 threads"),
     ],
 )
 def test_a_layout_that_cannot_serve_is_refused(layout, message):

@@ -403,7 +403,12 @@ def _store(name: str, kind: str, descriptor: tensor_descriptor, coord: Any, src:
     number = descriptor.map_for(descriptor.numeric_format if is_numeric else _BITS)
     attributes = [number, atomic_kind(kind, descriptor.dtype)]
     is_first = cluster.if_first(_copy_ranks(descriptor, descriptor.block_shape), to_tensor(True))
-    operands = [descriptor.base, is_first, view, *descriptor.corner_for(number, corner, stores=True)]
+    operands = [
+        descriptor.base,
+        is_first,
+        view,
+        *descriptor.corner_for(number, corner, stores=True),
+    ]
     builder().add("box.store", operands, attributes)
 
 
