@@ -10,6 +10,7 @@
 #include "gpu/canonicalise/canonicalise.h"
 #include "gpu/canonicalise/fuse_products.h"
 #include "gpu/canonicalise/halvings.h"
+#include "gpu/cluster/cluster.h"
 #include "gpu/distribute/distribute.h"
 #include "gpu/finalise/finalise.h"
 #include "gpu/forms.h"
@@ -43,6 +44,7 @@ void remove_dead_code(Function& function, const Context& /*context*/) {
 constexpr Pass kPreparing[] = {
     {"assign_warps", assign_warps, Form::Tiles},
     {"loop_over_wide_tiles", loop_over_wide_tiles, Form::Dots},
+    {"spread_over_cluster", spread_over_cluster, Form::Dots},
     {"unroll_indexing_loops", unroll_indexing_loops, Form::Dots},
     {"choose_packs", choose_packs, Form::Dots},
     {"cheapen_exponentials", cheapen_exponentials, Form::Dots},
@@ -70,6 +72,8 @@ constexpr Pass kPreparing[] = {
 
 /// These follow `pipeline_loops`, which carries out a strategy.
 constexpr Pass kScheduling[] = {
+    {"share_pipes", share_pipes, Form::Pipes},
+    {"link_blocks", link_blocks, Form::Pipes},
     {"store_by_tma", store_by_tma, Form::Pipes},
     {"copy_directly", copy_directly, Form::Pipes},
     {"place_waits", place_waits, Form::Pipes},
@@ -82,9 +86,11 @@ constexpr Pass kScheduling[] = {
 
 /// These take the place of all the above for a kernel that its author has scheduled.
 constexpr Pass kArranging[] = {
+    {"spread_over_cluster", spread_over_cluster, Form::Any},
     {"cheapen_exponentials", cheapen_exponentials, Form::Any},
     {"await_last_loads", await_last_loads, Form::Waits},
     {"await_readers", await_readers, Form::Waits},
+    {"link_blocks", link_blocks, Form::Any},
     {"isolate_roles", isolate_roles, Form::Waits},
     {"keep_until_waits", keep_until_waits, Form::Waits},
     {"keep_until_commits", keep_until_commits, Form::Waits},
@@ -202,6 +208,7 @@ Function schedule_best(const Function& prepared, const Context& context) {
 Context context_of(const Target& target, const Options& options, Remarks* remarks) {
   Context context{target, options, remarks};
   context.target.tma &= options.tensor_maps;
+  context.options.adjust_warps &= options.num_ctas == 1;
   return context;
 }
 
@@ -255,6 +262,17 @@ std::optional<Function> schedule_split(Function tiles, const Context& context) {
   return function;
 }
 
+/// Nothing unless a pair of blocks multiplies together, and needs no barrier to keep its order.
+std::optional<Function> schedule_for_pair(const Function& tiles, const Target& target,
+                                          Options options, Remarks* remarks) {
+  options.num_ctas = 2;
+  Remarks own;
+  Function function = schedule(tiles, target, options, remarks != nullptr ? &own : nullptr);
+  if (!function.has_pairs || contains(function.body, Opcode::ClusterBarrier)) return std::nullopt;
+  if (remarks != nullptr) std::ranges::copy(own, std::back_inserter(*remarks));
+  return function;
+}
+
 // ---- Passes on their own ----
 
 /// With the best strategy that the kernel allows, whether or not that will fit.
@@ -295,8 +313,12 @@ Function schedule(Function tiles, const Target& target, const Options& options, 
     require_target(tiles, target);
     return arrange(tiles, context);
   }
-  if (options.split_programs && options.persistent != true) {
+  if (options.split_programs && options.persistent != true && options.num_ctas == 1) {
     if (std::optional<Function> split = schedule_split(tiles, context)) return std::move(*split);
+  }
+  if (suits_pairs(tiles, context)) {
+    std::optional<Function> paired = schedule_for_pair(tiles, target, options, remarks);
+    if (paired) return std::move(*paired);
   }
   if (options.num_stages == 1 && runs_alone(tiles, context)) context.options.num_stages = 2;
   if (target.tensor_memory && contains(tiles.body, Opcode::Dot)) {

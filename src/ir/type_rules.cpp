@@ -22,6 +22,7 @@ using TypeSpan = std::span<const Type>;
 ///
 ///   a any    w not i1   i integer   j integer, not i1   k integer or pointer   o i32 or i64
 ///   e float  f float of 16 bits or more   d f32 or f64   s f32   b i1   n i32   p pointer
+///   m i1, or an i16 with a bit for each block
 ///
 /// All have one shape, which in Thread IR is none.
 struct Signature {
@@ -41,6 +42,7 @@ bool is_in_class(char letter, Scalar scalar) {
     case 'd': return scalar == Scalar::F32 || scalar == Scalar::F64;
     case 's': return scalar == Scalar::F32;
     case 'b': return scalar == Scalar::I1;
+    case 'm': return scalar == Scalar::I1 || scalar == Scalar::I16;
     case 'n': return scalar == Scalar::I32;
     case 'p': return scalar == Scalar::Ptr;
     default: return true;
@@ -90,6 +92,9 @@ constexpr SignatureRow kSignatures[] = {
     {AtomicCas, AtomicCas, {"pbWW", "W"}},
     {Assert, Assume, {"b", ""}},
     {Print, Print, {"a*", ""}},
+    {ClusterRank, ClusterSize, {"", "n"}},
+    {ClusterPin, ClusterPin, {"A", "A"}},
+    {MapShared, MapShared, {"nn", "n"}},
     {ThreadId, ThreadId, {"", "n"}},
     {Pack, Pack, {"W*", "j"}},
     {Unpack, Unpack, {"j", "W*"}},
@@ -103,10 +108,11 @@ constexpr SignatureRow kSignatures[] = {
     {AddGlobal, AddGlobal, {"pbF*", "F*"}},
     {Elect, Elect, {"", "b"}},
     {MbarInit, MbarArrive, {"nb", ""}},
-    {MbarExpect, MbarExpect, {"nbn", ""}},
+    {MbarExpect, MbarBring, {"nbn", ""}},
     {MbarTrack, MbarTrack, {"nb", ""}},
     {MbarWait, MbarWait, {"nbn", ""}},
-    {TensorLoad, TensorStore, {"nbn*", ""}},
+    {TensorLoad, TensorLoad, {"nmn*", ""}},
+    {TensorStore, TensorStore, {"nbn*", ""}},
     {LoadGlobal, LoadGlobal, {"pbW*", "W*"}},
     {PrefetchGlobal, PrefetchGlobal, {"pb", ""}},
     {StoreGlobal, StoreGlobal, {"pbW*", ""}},
@@ -129,7 +135,7 @@ constexpr SignatureRow kSignatures[] = {
     {Tcgen05Store, Tcgen05Store, {"nnn*", ""}},
     {Tcgen05Mma, Tcgen05Mma, {"bnoobn*", ""}},
     {Tcgen05Copy, Tcgen05Copy, {"bno", ""}},
-    {Tcgen05Commit, Tcgen05Commit, {"nb", ""}},
+    {Tcgen05Commit, Tcgen05Commit, {"nm", ""}},
 };
 
 const Signature* signature_of(Opcode code) {
@@ -486,6 +492,10 @@ class Rules {
     if (!require(is_one_of(std::ssize(in_), {kTmemScalesA, kTmemScalesB + 1}),
                  "wrong number of operands")) {
       return;
+    }
+    // Each block of a pair has half of b.
+    if (function_.has_pairs && in_[kTmemB].rank() == 2) {
+      in_[kTmemB] = in_[kTmemB].with_dim(1, 2 * in_[kTmemB].dim(1));
     }
     check_product(in_[kTmemSums], in_[kTmemSums], TypeSpan(in_).subspan(kTmemScalesA));
   }

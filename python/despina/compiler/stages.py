@@ -57,6 +57,8 @@ class Stages(Mapping[str, Any]):
             bool(options.few_programs),
             bool(options.split_programs),
             options.backend_name == "hip",
+            options.num_ctas,
+            options.multicast or 0,
             self.overlapping,
         )
 

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "ir/authored.h"
+#include "ir/cluster.h"
 #include "ir/scheduled/rules.h"
 
 namespace despina::ir {
@@ -20,7 +21,7 @@ std::string_view allocation_violation(const Type& tmem) {
 }
 
 std::string_view tmem_window_violation(const Function& function, const Op& window) {
-  constexpr int kLongestShift = 24;
+  constexpr int kLongestShift = kRankShift + kMostRankBits - 1;
   const Type& matrix = function.type(window.result());
   if (is_matrix(function.type(window.operands[0])) || !is_matrix(matrix) || matrix.count() != 1) {
     return "it makes one matrix of columns";
@@ -63,8 +64,11 @@ std::string_view tmem_multiply_violation(const Function& function, const Op& op)
   const auto divides = [&](size_t attribute, int axis) {
     return op.attribute(attribute) > 0 && type(kTmemSums).dim(axis) % op.attribute(attribute) == 0;
   };
+  // Once tiles are shared out, each block of a pair has half of b.
+  const int64_t columns = type(kTmemSums).dim(1);
+  const bool has_half = function.has_pairs && 2 * type(kTmemB).dim(1) == columns;
   const bool agree = type(kTmemA).dim(0) == type(kTmemSums).dim(0) &&
-                     type(kTmemB).dim(1) == type(kTmemSums).dim(1) &&
+                     (type(kTmemB).dim(1) == columns || has_half) &&
                      type(kTmemA).dim(1) == type(kTmemB).dim(0) && divides(kTmemRows, 0) &&
                      divides(kTmemInstructionColumns, 1);
   return agree ? "" : "M, N or K differs";
