@@ -1,5 +1,6 @@
 """Quantised products, and whole layers of experts."""
 
+import inspect
 from functools import partial
 from types import SimpleNamespace
 
@@ -61,10 +62,17 @@ def layer_of_experts(width, inner):
     return layer
 
 
-def experts(family, tokens, width):
+def without_shortcut(launcher):
+    """SGLang keeps five kernels for 3 to 7 tokens, behind an earlier branch that takes those."""
+    source, names = inspect.getsource(launcher), dict(launcher.__globals__)
+    exec(source.replace("3 <= m <= 8", "False"), names)
+    return names[launcher.__name__]
+
+
+def experts(family, tokens, width, adapt=lambda launcher: launcher):
     layer = layer_of_experts(width, 512 if family.startswith("tp4") else 256)
     layer.tokens = (normal(37, width) / 4).repeat(tokens // 37 + 1, 1)[:tokens]
-    run = module(f"{OPS}.moe.gluon_moe_gfx950.fused_moe_{family}").fused_moe
+    run = adapt(module(f"{OPS}.moe.gluon_moe_gfx950.fused_moe_{family}").fused_moe)
     choices = {"fuse_shared_expert": True} if family.startswith("tp4") else {}
     reference = module("sglang.test.kernels.gluon_moe_reference").GluonMoeFixture.reference
     result = run(layer.tokens, layer.router, layer.bias, *layer.weights, **choices)
@@ -93,6 +101,9 @@ PROBLEMS = {
     "grouped/nvfp4": Problem(partial(grouped, True), 1e-5),
     "grouped/mxfp8": Problem(partial(grouped, False), 1e-5),
 }
+for tokens in (3, 5):
+    solve = partial(experts, "tp8_m1_16", tokens, 6144, without_shortcut)
+    PROBLEMS[f"experts/staggered/{tokens}x6144"] = Problem(solve, 2**-6)
 for family, (simulated, compiled) in FAMILIES.items():
     for tokens, width in simulated:
         solve = partial(experts, family, tokens, width)
