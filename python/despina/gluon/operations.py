@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from despina.errors import OutOfResources
 from despina.frontend.flow import close_block, open_block
 from despina.frontend.trees import tensors_in
 from despina.gluon import cluster as clusters
 from despina.gluon.builder import AUTO, builder
 from despina.gluon.layouts import DistributedLayout, DistributedLinearLayout, hold_alike
 from despina.gluon.linear import coordinates, log2
+from despina.gluon.registers import from_packs, in_packs
 from despina.gluon.shared_layouts import SharedLayout, SharedLinearLayout
 from despina.gluon.tensor_memory_layouts import HeldLayout
 from despina.language import elementwise, memory, reductions, shapes
@@ -19,6 +21,7 @@ from despina.language.core import operation, tensor, to_tensor, translation
 from despina.language.dtypes import float16, uint8
 from despina.language.matmul import _decode_e2m1
 
+_MOST_THREADS = 1024
 _MOST_PARTITIONS = 14
 """Each takes one of the hardware's sixteen barriers."""
 
@@ -113,13 +116,22 @@ def histogram(input: tensor, num_bins: int, mask: Any = None, layout: Any = None
 
 @operation
 def map_elementwise(scalar_fn: Any, *args: tensor, pack: int = 1) -> Any:
-    """Applies a jit function of scalars to each element, or to each `pack` of them."""
+    """Applies a jit function of scalars to each element, or to each `pack` of a thread's
+    registers, in their order."""
     build = builder()
     layout = build.common_layout(args)
-    results = elementwise.map_elementwise(scalar_fn, *args, pack=pack)
-    if isinstance(results, tuple):
-        return tuple(build.held(result, layout) for result in results)
-    return build.held(results, layout)
+    tiles = build.broadcast_together(args)
+    shape, is_packed = tiles[0].shape, pack > 1 and layout.is_named
+    if is_packed:
+        tiles = [in_packs(build, tile, layout, pack) for tile in tiles]
+    results = elementwise.map_elementwise(scalar_fn, *tiles, pack=pack)
+
+    def held(tile: tensor) -> tensor:
+        return build.held(
+            from_packs(build, tile, shape, layout, pack) if is_packed else tile, layout
+        )
+
+    return tuple(map(held, results)) if isinstance(results, tuple) else held(results)
 
 
 @operation
@@ -224,6 +236,9 @@ def _check_partitions(partitions: Any, warps: Sequence[int], registers: Sequence
         )
     for count in warps:
         log2(count, "the warps of a partition")
+    threads = (build.warps + sum(warps)) * build.lanes
+    if threads > _MOST_THREADS:
+        raise OutOfResources(threads, _MOST_THREADS, "threads", "Use fewer worker warps.")
     for _, arguments in partitions:
         if not isinstance(arguments, tuple):
             raise TypeError(f"a partition's arguments come in a tuple, not as {arguments!r}")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from despina.gluon.layouts import BlockedLayout, DistributedLayout
-from despina.gluon.linear import bit_sum, inverse, log2
+from despina.gluon.linear import Spread, bit_sum, inverse, log2
 from despina.language.core import tensor
 from despina.language.dtypes import int32
 
@@ -35,6 +35,11 @@ def _gathered(build: LayoutBuilder, tile: tensor, bases: Sequence[int], shape: A
 def tabulated(build: LayoutBuilder, tile: tensor, layout: DistributedLayout) -> tensor:
     """For a layout that the IR lacks. The elements go through shared memory to where it says."""
     spread = layout.spread(tile.shape).without_spare_registers()
+    if any(spread.blocks):
+        raise NotImplementedError(
+            f"assembly and packs take no tile that blocks share out in {layout}, whose bases "
+            "combine bits; use gl.convert_layout"
+        )
     shape = build.lanes * build.warps, 1 << len(spread.registers)
     table = _gathered(build, tile, spread.registers + spread.threads, shape)
     return build.pinned(table, _table_layout(build, shape[1]))
@@ -44,6 +49,33 @@ def untabulated(build: LayoutBuilder, table: tensor, shape: Any, layout: Any) ->
     spread = layout.spread(shape).without_spare_registers()
     places = inverse(spread.registers + spread.threads, log2(math.prod(shape)))
     return build.pinned(_gathered(build, table, places or (), shape), layout)
+
+
+def _order_for_packs(spread: Spread, bits: int, pack: int) -> list[int]:
+    """Of a tile with an axis for each bit. Those that number a pack's registers come last."""
+    in_pack = [bits - basis.bit_length() for basis in spread.registers[: log2(pack)]]
+    return [axis for axis in range(bits) if axis not in in_pack] + in_pack[::-1]
+
+
+def in_packs(build: LayoutBuilder, tile: tensor, layout: DistributedLayout, pack: int) -> tensor:
+    """In an order in which each `pack` of a thread's registers are neighbours."""
+    spread, bits = layout.spread(tile.shape).without_spare_registers(), log2(tile.numel)
+    if log2(pack, "pack") > len(spread.registers):
+        count = 1 << len(spread.registers)
+        raise ValueError(f"each thread has {count} elements of {tile!r}, so no pack of {pack}")
+    if not spread.only_moves_bits:
+        return tabulated(build, tile, layout)
+    apart = build.native.reshape(tile, [2] * bits)
+    return build.native.permute(apart, _order_for_packs(spread, bits, pack))
+
+
+def from_packs(build: LayoutBuilder, packs: tensor, shape: Any, layout: Any, pack: int) -> tensor:
+    spread, bits = layout.spread(shape).without_spare_registers(), log2(math.prod(shape))
+    if not spread.only_moves_bits:
+        return untabulated(build, packs, shape, layout)
+    order = _order_for_packs(spread, bits, pack)
+    apart = build.native.permute(packs, [order.index(axis) for axis in range(bits)])
+    return build.native.reshape(apart, shape)
 
 
 def _columns(build: LayoutBuilder, table: tensor) -> list[tensor]:
