@@ -122,3 +122,22 @@ def test_a_view_is_its_address(ampere):
     assert (out == x[512:640]).all()
     with pytest.raises(CompilationError, match="cannot be pure"):
         read_a_slice[(1,)](out, x, 1, True)
+
+
+@gluon.jit
+def copy_between_views(out):
+    threads = gl.arange(0, 128, gl.BlockedLayout([1], [32], [4], [0]))
+    flat: gl.constexpr = gl.SwizzledSharedLayout(1, 1, 1, [0])
+    target = gl.allocate_shared_memory(gl.int32, [128], flat)
+    source = gl.allocate_shared_memory(gl.int32, [128], flat, threads)
+    code: gl.constexpr = """{ .reg .b32 at, word;
+        mad.lo.s32 at, $2, 4, $1; ld.shared.b32 word, [at];
+        mad.lo.s32 at, $2, 4, $0; st.shared.b32 [at], word; }"""
+    gl.inline_asm(code, "r,r,r", [target, source, threads])
+    gl.store(out + threads, target.gather(127 - threads, 0))
+
+
+def test_a_barrier_follows_for_each_of_its_views(ampere):
+    out = np.zeros(128, "i4")
+    copy_between_views[(1,)](out)
+    assert (out == counting(128)[::-1]).all()

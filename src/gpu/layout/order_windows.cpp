@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "analysis/memory_order.h"
 #include "gpu/buffers.h"
@@ -153,6 +154,11 @@ class WindowOrderer {
       case Opcode::Barrier:
       case Opcode::ClusterBarrier:
       case Opcode::SyncShared: history.pass_barrier(); break;
+      case Opcode::WordsAddress: addressed_.merge(places_of(op, true)); break;
+      case Opcode::InlineAsm:
+        // A barrier for one of its views may have come after the address of another.
+        if (has_effects(op)) history.merge({addressed_, std::exchange(addressed_, {})});
+        break;
       case Opcode::If: history = after_either(op, history); break;
       case Opcode::For:
       case Opcode::While: follow_loop(op, history); break;
@@ -358,6 +364,7 @@ class WindowOrderer {
   bool scatters_ = false;
   std::map<const Region*, History> at_tops_;
   History of_workers_;
+  Touches addressed_;  ///< For the next assembly.
 };
 
 }  // namespace
