@@ -159,6 +159,8 @@ def misuse(n, CASE: gl.constexpr):
         tiles.index(2)
     if CASE == "slice":
         tile.slice(4, 8)
+    if CASE == "reinterpret":
+        tile.slice(16, 16, dim=-2).reinterpret(gl.int64)
     if CASE == "store":
         tile.store(gl.zeros([32, 32], gl.float32, ROWS))
     if CASE == "size":
@@ -174,6 +176,7 @@ def misuse(n, CASE: gl.constexpr):
     [
         ("index", "has no index 2"),
         ("slice", "starts at a multiple"),
+        ("reinterpret", "takes 4096 bytes.*has only 2048"),
         ("store", "shape and dtype must match"),
         ("size", "shared memory"),
         ("choice", "of allocation"),

@@ -139,6 +139,13 @@ class Placement:
             limits += [1 << shift, size]
         return min(VECTOR_BYTES, *(lowest_bit(limit) for limit in limits if limit))
 
+    @property
+    def end(self) -> int:
+        """From the run-time offset to the end of its last tile, gaps included, before padding."""
+        within = functools.reduce(operator.or_, self.offsets, self.element_bytes - 1)
+        last_tile = sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=False))
+        return last_tile + (self.slice | (1 << within.bit_length()) - 1) + 1
+
     def run_along_last_axis(self) -> int:
         """How many elements always lie side by side, in order and aligned, within one access."""
         last = self.along(len(self.shape) - 1)

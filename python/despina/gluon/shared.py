@@ -172,7 +172,7 @@ class shared_memory_descriptor(Composite):
     def slice(self, start: int, length: int, dim: int = 0) -> shared_memory_descriptor:
         if not all(type(figure) is int for figure in (start, length, dim)):
             raise TypeError("slice takes constexpr integers; index takes one at run time")
-        at, added = self.placement.sliced(dim, start, length)
+        at, added = self.placement.sliced(dim + self.rank if dim < 0 else dim, start, length)
         return self._view(at, added, alloc_shape=self._type.alloc_shape)
 
     @operation
@@ -220,8 +220,11 @@ class shared_memory_descriptor(Composite):
             dtype or self.dtype, shape, layout or self.layout, shape
         )
         start = self.placement
-        start.part()
-        at = type.arranged()[0].at_multiple_of(start.alignment).at_multiple_of(start.slice)
+        at, size = type.arranged()
+        room = start.part().end - start.slice
+        if size > room:
+            raise ValueError(f"{type} takes {size} bytes, but {self} has only {room}")
+        at = at.at_multiple_of(start.alignment).at_multiple_of(start.slice)
         if at.paddings != start.paddings:
             raise ValueError("reinterpret cannot change where the padding lies")
         return shared_memory_descriptor(self.words, self.offset + start.slice, type, at)
