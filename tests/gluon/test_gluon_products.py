@@ -137,3 +137,22 @@ def test_a_load_waits_for_the_product_that_reads_its_tile(hopper, stages, runnin
     kernel = refilled[(1,)](c, *sources, 4 // stages, stages, running, num_warps=8)
     assert (c == expected).all()
     assert re.findall(r"wgmma.wait_group.sync.aligned (\d)", kernel.asm["ptx"]) == waits.split()
+
+
+@gluon.jit
+def chain_coarse_products(out, x):
+    shared: gl.constexpr = gl.NVMMASharedLayout(64, 8)
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, 64, 32])
+    a = gl.allocate_shared_memory(
+        gl.float8e4nv, [64, 64], shared, gl.load(x + places(64, 64, ROWS))
+    )
+    sums = gl.zeros([64, 64], gl.float32, layout)
+    for _ in gl.static_range(2):
+        sums = warpgroup_mma(a, a.permute((1, 0)), sums, max_num_imprecise_acc=32, is_async=True)
+    gl.store(out + places(64, 64, layout), warpgroup_mma_wait(0, (sums,)))
+
+
+def test_products_with_a_limit_on_rough_sums_can_be_chained(hopper):
+    x, out = numbers(64, 64), np.zeros((64, 64), "f4")
+    chain_coarse_products[(1,)](out, x.astype(ml_dtypes.float8_e4m3fn))
+    assert (out == 2 * x @ x.T).all()

@@ -195,7 +195,7 @@ def warpgroup_mma(
         left, figures = a.in_ir()[0], _matrix(a, 1, 64)[1:]
     operands = [left, b.in_ir()[0], build.pinned(sums, layout), to_tensor(use_acc).to(int1)]
     result = _multiply(operands, _WGMMA, limit, right.lines, *figures, *right[1:])
-    if is_async and own_type == acc.dtype:
+    if is_async and own_type == acc.dtype and not limit:
         build.running_sums.add(result.handle)
         return result
     return warpgroup_mma_wait(0, (result,)).to(acc.dtype)
