@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from gluon_support import COLUMNS, PLAIN, ROWS, counting, described, fetched, numbers, places
 
-from despina.errors import CompilationError
+from despina.errors import CompilationError, OutOfResources
 from despina.experimental import gluon
 from despina.experimental.gluon import language as gl
 from despina.experimental.gluon.language.nvidia.hopper import (
+    async_copy,
     fence_async_shared,
     mbarrier,
     tma,
@@ -217,3 +218,41 @@ def hand_over_a_tile(x):
 def test_workers_take_no_tiles():
     with pytest.raises(CompilationError, match="pass it in shared memory"):
         hand_over_a_tile[(1,)](counting(1))
+
+
+@gluon.jit
+def drain_after_an_exchange(out, x, unused, BY_TMA: gl.constexpr):
+    block = gl.allocate_shared_memory(gl.float32, [64, 32], unused.layout)
+    landed = mbarrier.allocate_mbarrier()
+    mbarrier.init(landed, 1 if BY_TMA else 128)
+    if BY_TMA:
+        mbarrier.expect(landed, unused.block_type.nbytes)
+        tma.async_load(unused, [0, 0], landed, block)
+    else:
+        async_copy.async_load(block, x + places(64, 32, ROWS))
+        async_copy.mbarrier_arrive(landed, increment_count=False)
+    moved = gl.convert_layout(gl.load(x + places(64, 32, ROWS)), COLUMNS)
+    gl.store(out + places(64, 32, COLUMNS), moved)
+    mbarrier.wait(landed, 0)
+
+
+@pytest.mark.parametrize("by_tma", [True, False])
+def test_a_block_that_is_never_read_lives_until_its_mbarriers_wait(hopper, by_tma):
+    x, out = numbers(64, 32), np.zeros((64, 32), "f4")
+    drain_after_an_exchange[(1,)](out, x, described(numbers(64, 32, seed=1), [64, 32]), by_tma)
+    assert (out == x).all()
+
+
+@gluon.jit
+def idle():
+    pass
+
+
+@gluon.jit
+def too_many_workers():
+    gl.warp_specialize([(idle, ()), (idle, ())], [64])
+
+
+def test_a_partition_cannot_have_more_warps_than_a_block(ampere):
+    with pytest.raises(OutOfResources, match="Use fewer worker warps"):
+        too_many_workers[(1,)]()

@@ -21,6 +21,7 @@ class WordKeeper {
     walk(function.body, [&](const Op& op) {
       if (op.code == Opcode::Window) words_[op.result().id] = op.operands[0];
       if (op.code == Opcode::Stage) words_[op.result().id] = words_[op.operands[0].id];
+      if (op.code == Opcode::Constant) constants_.insert(op.result());
     });
   }
 
@@ -30,7 +31,7 @@ class WordKeeper {
       visit_regions(op);
       note_start(op);
       const Location location = op.location;
-      const std::set<Value> ended = words_ended_by(op);
+      const std::set<Value> ended = op.code == Opcode::Signal ? follow(op) : words_ended_by(op);
       ops.push_back(std::move(op));
       for (const Value words : ended) ops.push_back({Opcode::Keep, location, {words}});
     }
@@ -56,6 +57,9 @@ class WordKeeper {
     static const std::map<Opcode, Opcode> kWaits = {{Opcode::CopyAsync, Opcode::CopyWait},
                                                     {Opcode::BoxStore, Opcode::BoxWait},
                                                     {Opcode::Multiply, Opcode::MmaWait}};
+    if (op.code == Opcode::BoxLoad) {
+      landing_[{op.operands[3], op.operands[4]}].insert(words_[op.operands[2].id]);
+    }
     const auto wait = kWaits.find(op.code);
     if (wait == kWaits.end()) return;
     for (const Value operand : op.operands) {
@@ -69,7 +73,30 @@ class WordKeeper {
     return std::exchange(found->second, {});
   }
 
+  /// Returns the words that must last until this signal. A wait that may be for the same mbarrier
+  /// counts as the last, or else the stages of a loop would outlive it and crowd out an epilogue.
+  std::set<Value> follow(const Op& signal) {
+    const Mbarrier own(signal.operands[0], signal.operands[1]);
+    const auto kind = signal.attribute<SignalKind>(0);
+    if (kind == SignalKind::Track) {
+      const std::set<Value>& copied = in_flight_[Opcode::CopyWait];
+      landing_[own].insert(copied.begin(), copied.end());
+    }
+    if (kind != SignalKind::Wait) return {};
+    std::set<Value> ended = std::exchange(landing_[own], {});
+    std::erase_if(landing_, [&](const auto& entry) {
+      const auto& [words, offset] = entry.first;
+      return words == own.first &&
+             !(constants_.contains(offset) && constants_.contains(own.second));
+    });
+    return ended;
+  }
+
+  using Mbarrier = std::pair<Value, Value>;  ///< Words, and an offset in them.
+
   Values words_;  ///< Of each window and view.
+  std::set<Value> constants_;
+  std::map<Mbarrier, std::set<Value>> landing_;
   std::map<Opcode, std::set<Value>> in_flight_;
 };
 
