@@ -7,6 +7,7 @@ python -m benchmarks.amd time
 import argparse
 import collections
 import importlib
+import math
 import os
 import re
 import statistics
@@ -79,9 +80,11 @@ class Code(NamedTuple):
     """Its matrix instructions, or else "loads" of 16 bytes; empty if there are none or no loop."""
 
     def length_beside(self, other: "Code") -> float:
-        """For the same work, where that can be told."""
+        """However far each is unrolled. That is by powers of two; other work is only repeated."""
         ratio = self.instructions / other.instructions
-        return ratio * other.work / self.work if self.kind and self.kind == other.kind else ratio
+        if self.kind and self.kind == other.kind and math.log2(other.work / self.work).is_integer():
+            return ratio * other.work / self.work
+        return ratio
 
     def multiplies(self) -> bool:
         return self.kind.startswith("v_")

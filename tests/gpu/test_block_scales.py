@@ -166,3 +166,28 @@ def test_an_e4m3_scale_keeps_its_sign(device, negative):
 @pytest.mark.parametrize("how", ["unrolled", "counts", "indexes", "carries"])
 def test_sums_that_lack_a_sign_leave_no_trace(device, how):
     check_signed(how, (..., None))
+
+
+@despina.jit
+def signed_tiles(a, a_scales, b, b_scales, out, steps, N: tl.constexpr):
+    for tile in range(tl.program_id(0), 3, tl.num_programs(0)):
+        total = tl.zeros([128, N], tl.float32)
+        for step in range(tile * steps, (tile + 1) * steps):
+            x, p = operand(a, a_scales, step, 128, 64, 8)
+            y, q = operand(b, b_scales, step, N, 64, 8)
+            p, q = p.to(tl.float8e4nv, bitcast=True), q.to(tl.float8e4nv, bitcast=True)
+            total = tl.dot_scaled(x, p, "e2m1", y.T, q, "e2m1", total)
+        tl.store(out + (tile * 128 + tl.arange(0, 128)[:, None]) * N + tl.arange(0, N), total)
+
+
+@pytest.mark.parametrize(
+    ("n", "steps", "programs"), [(32, 2, 1), (64, 1, 2), (96, 2, 3), (32, 0, 1)]
+)
+def test_one_tile_of_several_has_a_negative_scale(device, n, steps, programs):
+    random = np.random.default_rng(n)
+    a, a_scales, x, p = draw(random, (3, steps, 128, 128), "e2m1", "signed")
+    b, b_scales, y, q = draw(random, (3, steps, n, 128), "e2m1", "nv")
+    a_scales[::2], p[::2], b_scales = a_scales[::2] & 0x7F, abs(p[::2]), b_scales & 0x7F
+    out = untouched(3, 128, n)
+    signed_tiles[(programs,)](a, a_scales, b, b_scales, out, steps, n, persistent=programs == 2)
+    np.testing.assert_array_equal(out, np.einsum("tsmk,tsnk->tmn", x * p, y * q))
