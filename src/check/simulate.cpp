@@ -4,8 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "check/simulator/program.h"
+#include "check/simulator/cluster.h"
 #include "ir/authored.h"
+#include "ir/cluster.h"
 #include "ir/hidden_arguments.h"
 #include "ir/wave_mma.h"
 
@@ -13,6 +14,7 @@ namespace despina::check {
 namespace {
 
 using ir::Opcode;
+using simulator::Cluster;
 using simulator::Launch;
 using simulator::Program;
 
@@ -49,6 +51,12 @@ bool target_has(const ir::Function& function, const Target& target, const ir::Op
     case Opcode::GlobalAccess: return false;
     case Opcode::FenceShared:
     case Opcode::FenceGlobal:
+    case Opcode::ClusterRank:
+    case Opcode::ClusterSize:
+    case Opcode::ClusterArrive:
+    case Opcode::ClusterWait:
+    case Opcode::MapShared:
+    case Opcode::MbarBring:
     case Opcode::MbarExpect:
     case Opcode::TensorPrefetch:
     case Opcode::TensorDescribe: return target.capability >= 90;
@@ -93,11 +101,11 @@ std::vector<ir::TensorMap::Geometry> complete(const ir::Function& function, Host
 /// Runs programs in order, one at a time unless they wait for later ones.
 class BlockScheduler {
  public:
-  explicit BlockScheduler(Launch& launch) : launch_(launch) {}
+  BlockScheduler(Launch& launch, int cluster) : launch_(launch), cluster_(cluster) {}
 
   void run(Grid id) {
     wait_until_at_most(kMostResidentPrograms - 1);
-    if (spare_ == nullptr) spare_ = std::make_unique<Program>(launch_);
+    if (spare_ == nullptr) spare_ = std::make_unique<Cluster>(launch_, cluster_);
     spare_->start(id);
     if (spare_->run() != Program::Outcome::Ended) stalled_.push_back(std::move(spare_));
     resume_stalled();
@@ -131,8 +139,9 @@ class BlockScheduler {
   }
 
   Launch& launch_;
-  std::unique_ptr<Program> spare_;
-  std::vector<std::unique_ptr<Program>> stalled_;
+  const int cluster_;
+  std::unique_ptr<Cluster> spare_;
+  std::vector<std::unique_ptr<Cluster>> stalled_;
 };
 
 }  // namespace
@@ -158,8 +167,14 @@ void simulate(const ir::Function& threads, const Target& target, HostLaunch laun
     if (op.code == Opcode::Wgmma) state.has_group_mma = true;
   });
 
-  BlockScheduler scheduler(state);
-  while (const std::optional<Grid> id = state.take_program()) scheduler.run(*id);
+  state.has_pairs = target.tensor_memory;
+
+  const int joined = threads.joins_programs ? ir::cluster_for(threads.cluster, launch.grid[0]) : 1;
+  BlockScheduler scheduler(state, joined * ir::blocks_in_program(threads));
+  while (const std::optional<Grid> id = state.take_program()) {
+    state.programs_taken += joined - 1;
+    scheduler.run(*id);
+  }
   scheduler.finish();
 }
 

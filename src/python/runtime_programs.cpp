@@ -49,6 +49,7 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
                        int max_registers, bool fp_fusion, bool line_info, bool tensor_maps,
                        bool is_checked, std::optional<bool> persistent, bool wide_offsets,
                        bool adjust_warps, bool few_programs, bool split_programs, bool near_loads,
+                       int num_ctas, int multicast,
                        const std::optional<std::vector<size_t>>& overlapping) {
   for (size_t i = 0; overlapping && i < tiles.parameters.size(); ++i) {
     tiles.parameters[i].is_apart = tiles.scalar(tiles.body.arguments[i]) == ir::Scalar::Ptr &&
@@ -66,7 +67,9 @@ void construct_program(Program* self, ir::Function tiles, int num_warps, int num
                       .adjust_warps = adjust_warps,
                       .few_programs = few_programs,
                       .split_programs = split_programs,
-                      .near_loads = near_loads},
+                      .near_loads = near_loads,
+                      .num_ctas = num_ctas,
+                      .multicast = multicast},
                      is_checked);
 }
 
@@ -100,7 +103,7 @@ void bind_program(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", construct_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg(), nb::arg().none())
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def_prop_ro("digest", [](const Program& self) { return support::hex(self.digest()); })
       .def("effects", &Program::effects)
       .def("source",

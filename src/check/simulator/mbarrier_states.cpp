@@ -39,7 +39,7 @@ std::string describe_unawaited(const Program& program, const Warp& warp) {
     const Access& work = has_load ? mbarrier.last_load : mbarrier.last_commit;
     if (is_told || program.timeline.is_seen(work.event, warp.index)) continue;
     if (++lines > kMostLines) break;
-    text += "\n  warp " + std::to_string(warp.index) + " has not waited for " +
+    text += "\n  warp " + std::to_string(warp.place) + " has not waited for " +
             describe(program.function, *work.op) + ". Its mbarrier" +
             describe_state(program, mbarrier);
   }

@@ -103,7 +103,8 @@ class Pairing : public Rewriter {
   Value widened_to_bf16(Value byte, ir::Microformat format) {
     const Op* const source = out.match(byte, Opcode::Unpack);
     const Value whole = source != nullptr ? source->operands[0] : byte;
-    const int64_t place = source != nullptr ? std::ranges::find(source->results, byte) - source->results.begin() : 0;
+    const int64_t place =
+        source != nullptr ? std::ranges::find(source->results, byte) - source->results.begin() : 0;
     const Value word = out.cast(Opcode::ZExt, whole, Scalar::I32);
     const int64_t pair = format == ir::Microformat::E2M1 ? place : place / 2;
     return out.make(Opcode::WidenToBf16, Scalar::I32, {word}, {ir::attribute(format), pair});

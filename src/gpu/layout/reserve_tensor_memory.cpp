@@ -23,12 +23,15 @@ bool reaches_tensor_memory(const Function& function, const Op& op) {
   const auto holds_any = [&](const Region& region) {
     return std::ranges::any_of(region.ops, reaches);
   };
+  // Each block of a pair has it from their first meeting to their last.
+  const bool is_meeting_of_pair =
+      function.has_pairs && (op.code == Opcode::ClusterWait || op.code == Opcode::ClusterBarrier);
   // A wait ends the use by a product whose sums nobody loads, and a Rejoin that by workers.
   return (op.code >= Opcode::TmemStore && op.code <= Opcode::TmemCommit) ||
          op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy ||
          op.code == Opcode::MmaWait || op.code == Opcode::PipeCommit || op.code == Opcode::Rejoin ||
          (op.code == Opcode::Keep && function.type(op.operands[0]).kind() == Kind::Tmem) ||
-         std::ranges::any_of(op.regions, holds_any);
+         is_meeting_of_pair || std::ranges::any_of(op.regions, holds_any);
 }
 
 /// An author may start a copy or a product that nothing needs, as in a loop's last turn. It must
@@ -110,7 +113,11 @@ class Reserver {
   }
 
   void add_free(std::vector<Op>& ops, Location location) const {
-    add_drain(function_.body, ops, location);
+    // A pair's first block writes to the other's columns too, so it drains before they last meet.
+    std::vector<Op> drain;
+    add_drain(function_.body, drain, location);
+    const bool has_met = !ops.empty() && ops.back().code == Opcode::ClusterBarrier;
+    ops.insert(ops.end() - (has_met ? 1 : 0), drain.begin(), drain.end());
     add_barrier(ops, location);
     ops.push_back({Opcode::TmemFree, location, {slot_}, {}, {columns_}});
   }

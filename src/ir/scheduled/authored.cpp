@@ -48,10 +48,9 @@ std::string_view box_violation(const Function& function, const Op& op, size_t fi
   const auto tiles = std::ranges::count_if(op.operands, is_tile);
   if (tiles == 0) return {};
   const Value rows = rows_of(function, op);
-  const bool numbers_rows =
-      tiles == 1 && rows && rank == 2 && used.axes[1].box == 1 &&
-      function.type(rows).as(Kind::Plain) ==
-          Type(Scalar::I32, {function.type(op.operands[2]).dim(0)});
+  const bool numbers_rows = tiles == 1 && rows && rank == 2 && used.axes[1].box == 1 &&
+                            function.type(rows).as(Kind::Plain) ==
+                                Type(Scalar::I32, {function.type(op.operands[2]).dim(0)});
   return numbers_rows ? "" : "a tile must number each row of a matrix";
 }
 
