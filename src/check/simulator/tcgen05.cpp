@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "check/simulator/cluster.h"
 #include "check/simulator/factors.h"
 #include "ir/evaluate.h"
 
@@ -107,7 +108,7 @@ class WordTransfer {
   using Columns = std::vector<uint32_t*>;
 
   Columns reach(uint32_t first, size_t count) const {
-    if (first / kLane / kQuarter != warp_.index % 4U) {
+    if (first / kLane / kQuarter != warp_.place % 4U) {
       throw KernelFault("out of bounds: a warp reaches only its own quarter of tensor memory");
     }
     TensorMemory& memory = program_.tensor_memory;
@@ -151,12 +152,19 @@ Access queue_work(Program& program, Warp& warp, const Op& op, int lane) {
   return work.last;
 }
 
+/// The blocks in which that work is done.
+std::vector<Program*> blocks_at_work(Program& program, const Access& work) {
+  if (!program.function.has_pairs) return {&program};
+  const auto peer = [&](int rank) { return &program.cluster.visit(program, rank, work); };
+  return {peer(program.rank & ~1), peer(program.rank | 1)};
+}
+
 /// The version of a matrix descriptor, in which alone it differs from wgmma's.
 constexpr uint64_t kDescriptorVersion = uint64_t{1} << 46;
 
-void run_copy_in(Program& program, Warp& warp, const Op& op, int lane) {
+void run_copy_in(Program& program, const Warp& warp, Access access, int lane) {
   constexpr uint32_t kAllRows = 128;
-  Access access = queue_work(program, warp, op, lane);
+  const Op& op = *access.op;
   access.buffer = op.attribute<int32_t>(0);
   const auto bytes = op.attribute<uint32_t>(2);
   std::vector<Line> lines(op.attribute(1));
@@ -185,19 +193,28 @@ class TmemProduct {
         kind_(op.attribute<TmemKind>(0)),
         access_(queue_work(program, warp, op, lane)) {}
 
+  /// Each block of a pair has half of a and of the sums, and lends the other its half of b.
   void run() {
-    const uint32_t rows = field(24, 5) << 4;
+    const std::vector<Program*> blocks = blocks_at_work(program_, access_);
+    const auto rows = static_cast<uint32_t>((field(24, 5) << 4) / blocks.size());
     const uint32_t columns = field(17, 6) << 3;
-    check(rows, columns);
+    const auto share = static_cast<uint32_t>(columns / blocks.size());
+    check(rows, share);
     std::vector<Line> a(rows);
     std::vector<Line> b(columns);
-    if (op_.attribute(2) >= 0) {
-      fetch_shared(0, a);
-    } else {
-      fetch_from_tensor_memory(a);
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      block_ = blocks[i];
+      fetch_shared(1, std::span(b).subspan(i * share, share));
     }
-    fetch_shared(1, b);
-    add(products_of(factor(0, a), factor(1, b)), rows, columns);
+    for (Program* block : blocks) {
+      block_ = block;
+      if (op_.attribute(2) >= 0) {
+        fetch_shared(0, a);
+      } else {
+        fetch_from_tensor_memory(a);
+      }
+      add(products_of(factor(0, a), factor(1, b)), rows, columns);
+    }
   }
 
  private:
@@ -214,8 +231,8 @@ class TmemProduct {
 
   void check(uint32_t rows, uint32_t columns) const {
     const uint32_t unit = field(16, 1) != 0 && kind_ >= TmemKind::F8 ? 16 : 8;
-    const bool has_shape =
-        (rows == 128 || (rows == 64 && !is_scaled())) && columns % unit == 0 && columns - 1 < 256;
+    const bool has_shape = (rows == 128 || (rows == 64 && !is_scaled())) && columns % unit == 0 &&
+                           field(17, 6) - 1 < 32;
     const bool transposes = field(15, 2) != 0;
     const bool has_types = is_scaled()
                                ? field(23, 1) == (kind_ == TmemKind::NvF4 ? 0 : 1)
@@ -226,15 +243,21 @@ class TmemProduct {
     }
   }
 
-  /// With 64 rows, each quarter of the lanes has 16.
-  static uint32_t lane_of(uint32_t row, size_t rows) {
-    return (rows == 64 ? 2 * row : row) * kLane;
+  /// With 64 rows, each quarter of the lanes has 16; but in a pair they take the first half.
+  uint32_t lane_of(uint32_t row, size_t rows) const {
+    return (rows == 64 && !program_.function.has_pairs ? 2 * row : row) * kLane;
+  }
+
+  /// The other half of the lanes then has the second half of the columns.
+  uint32_t place_of_column(uint32_t column, uint32_t rows, uint32_t columns) const {
+    const bool is_folded = rows == 64 && program_.function.has_pairs && column >= columns / 2;
+    return is_folded ? column - columns / 2 + rows * kLane : column;
   }
 
   void fetch_shared(int side, std::span<Line> lines) {
     access_.buffer = op_.attribute<int32_t>(2 + side);
     const uint32_t across_bytes = field(15 + side, 1) * (kind_ == TmemKind::F16 ? 2 : 1);
-    fetch(program_.shared, operand(2 + side) ^ kDescriptorVersion, access_, across_bytes, 0, lines,
+    fetch(block_->shared, operand(2 + side) ^ kDescriptorVersion, access_, across_bytes, 0, lines,
           is_padded(side) ? Extent::Nibbles : Extent::Whole);
   }
 
@@ -245,7 +268,7 @@ class TmemProduct {
     for (uint32_t row = 0; row < lines.size(); row += kAtOnce) {
       const auto first = static_cast<uint32_t>(operand(2)) + lane_of(row, lines.size());
       for (size_t word = 0; word < kBytesOfK / 4; ++word) {
-        const TensorMemory::Words words = program_.tensor_memory.read(first + word, access_);
+        const TensorMemory::Words words = block_->tensor_memory.read(first + word, access_);
         for (uint32_t i = 0; i < kAtOnce; ++i) std::memcpy(&lines[row + i][4 * word], &words[i], 4);
       }
     }
@@ -283,10 +306,10 @@ class TmemProduct {
   }
 
   TensorMemory::Words scales_at(uint32_t address) const {
-    const TensorMemory::Words first = program_.tensor_memory.read(address, access_);
+    const TensorMemory::Words first = block_->tensor_memory.read(address, access_);
     for (uint32_t quarter = 1; quarter < 4; ++quarter) {
       const uint32_t copy = address + quarter * kQuarter * kLane;
-      if (std::ranges::equal(first, program_.tensor_memory.read(copy, access_))) continue;
+      if (std::ranges::equal(first, block_->tensor_memory.read(copy, access_))) continue;
       throw KernelFault("bad block scales: each quarter of tensor memory needs the same");
     }
     return first;
@@ -305,7 +328,8 @@ class TmemProduct {
       const auto first = static_cast<uint32_t>(operand(1)) + lane_of(row, rows);
       for (uint32_t column = 0; column < columns; ++column) {
         size_t at = size_t{row} * columns + column;
-        for (uint32_t& word : program_.tensor_memory.write(first + column, access_, accumulates)) {
+        for (uint32_t& word : block_->tensor_memory.write(
+                 first + place_of_column(column, rows, columns), access_, accumulates)) {
           word = added(accumulates ? word : 0, sums[at]);
           at += columns;
         }
@@ -319,6 +343,7 @@ class TmemProduct {
   const int lane_;
   const TmemKind kind_;
   Access access_;
+  Program* block_ = nullptr;  ///< The one whose memory is being used.
 };
 
 void run_sync(Program& program, const Warp& warp, ir::TmemSync kind) {
@@ -337,7 +362,9 @@ void run_tcgen05_op(Program& program, Warp& warp, const Op& op) {
   }
   if (op.code == Opcode::Tcgen05Copy) {
     for (const int lane : warp.active.where(warp[op.operands[0]])) {
-      run_copy_in(program, warp, op, lane);
+      const Access access = queue_work(program, warp, op, lane);
+      for (Program* block : blocks_at_work(program, access))
+        run_copy_in(*block, warp, access, lane);
     }
     return;
   }

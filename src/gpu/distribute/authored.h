@@ -24,7 +24,12 @@ class AuthoredWriter {
   ir::Value scalar(const ir::Op& op, size_t operand) const {
     return values_.scalar(op.operands[operand]);
   }
-  ir::Value address(ir::Value words, ir::Value offset) const;
+  // For a predicate, or a set of blocks in its place: whether anything happens, and the operand for
+  // it in the elected lane.
+  ir::Value is_sent(ir::Value predicate) const;
+  void as_sent(ir::Value elected, ir::Value predicate,
+               const std::function<void(ir::Value)>& emit) const;
+  ir::Value address(const ir::Op& op, ir::Value words, ir::Value offset) const;
   /// One thread of the role, always the same, runs what `emit` writes under the given predicate.
   void by_leader(ir::Value condition, const std::function<void(ir::Value)>& emit) const;
   /// The same for one thread of each warp in which `leads` is true.

@@ -7,6 +7,7 @@
 
 #include "gpu/distribute/authored.h"
 #include "gpu/distribute/collisions.h"
+#include "gpu/distribute/clusters.h"
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
 #include "gpu/distribute/extract.h"
@@ -156,6 +157,7 @@ class Distributor {
         return values_.define(op.result(), share_from_owner(out_, {own}, Layout{}));
       }
       default:
+        if (lower_cluster_op(out_, values_, op)) return;
         if (lower_tensor_memory(out_, values_, op)) return;
         if (lower_asynchronous(out_, values_, op, [&](const Region& inner) { lower_all(inner); }))
           return;
@@ -335,6 +337,9 @@ void distribute(Function& function, const Context& context) {
                    .names = function.names,
                    .positions = function.positions,
                    .raster_width = function.raster_width,
+                   .cluster = function.cluster,
+                   .joins_programs = function.joins_programs,
+                   .has_pairs = function.has_pairs,
                    .threads = function.block.threads() + function.producer_threads,
                    .tensor_maps = function.tensor_maps,
                    .anchor = function.anchor,

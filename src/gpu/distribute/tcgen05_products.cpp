@@ -43,11 +43,11 @@ uint32_t type_field(TmemKind kind, Scalar scalar, Microformat format) {
 }
 
 /// All but the orientations of the factors, and the bytes of their scales.
-uint32_t instruction_descriptor(const TmemProduct& product) {
+uint32_t instruction_descriptor(const TmemProduct& product, uint32_t blocks) {
   const TmemKind kind = product.kind;
   const uint32_t bits = type_field(kind, product.left.scalar(), product.formats[0]) << 7 |
                         type_field(kind, product.b.tile.element, product.formats[1]) << 10 |
-                        (product.columns >> 3) << 17 | (product.rows >> 4) << 24;
+                        (product.columns >> 3) << 17 | (blocks * product.rows >> 4) << 24;
   if (kind >= TmemKind::MxF8) return bits | (kind == TmemKind::NvF4 ? 0 : 1) << 23;
   if (product.sums.type.scalar() == Scalar::F16) return bits;
   return bits | (kind == TmemKind::I8 ? 2 : 1) << 4;
@@ -60,7 +60,8 @@ class ProductWriter {
         product_(product),
         columns_(extent_of(product.sums.type, 1)),
         depth_(extent_of(product.left, 1)),
-        b_(out, product.b, {}, columns_),
+        blocks_(out.function().has_pairs ? 2 : 1),
+        b_(out, product.b, {}, columns_ / blocks_),
         a_(out, product.shared_a ? *product.shared_a : product.b, {}, 1) {}
 
   void write(Value elected) const {
@@ -85,9 +86,9 @@ class ProductWriter {
     const Value a =
         product_.held_a ? address_in(*product_.held_a, row, k) : a_.at(row * depth_ + k);
     Values operands = {elected, address_in(product_.sums, row, column), a,
-                       b_.at(k * columns_ + column),
+                       b_.at((k * columns_ + column) / blocks_),
                        k == 0 ? product_.accumulates : out_.boolean(true)};
-    uint32_t descriptor = instruction_descriptor(product_);
+    uint32_t descriptor = instruction_descriptor(product_, blocks_);
     if (product_.shared_a && a_.is_transposed()) descriptor |= 1 << 15;
     if (b_.is_transposed()) descriptor |= 1 << 16;
     for (size_t side = 0; side < product_.scales.size(); ++side) {
@@ -105,6 +106,7 @@ class ProductWriter {
   const TmemProduct& product_;
   const uint32_t columns_;
   const uint32_t depth_;
+  const uint32_t blocks_;  ///< Each has its own rows, and an equal part of the columns of b.
   const Descriptors b_;
   const Descriptors a_;
 };

@@ -151,6 +151,7 @@ class WindowOrderer {
       case Opcode::FenceShared: history.unfenced.clear(); break;
       case Opcode::FenceGlobal: history.global = {}; break;
       case Opcode::Barrier:
+      case Opcode::ClusterBarrier:
       case Opcode::SyncShared: history.pass_barrier(); break;
       case Opcode::If: history = after_either(op, history); break;
       case Opcode::For:
@@ -292,7 +293,8 @@ class WindowOrderer {
 
   Effect effect_of_signal(const Op& op) const {
     const auto kind = op.attribute<SignalKind>(0);
-    if (kind == SignalKind::Arrive || kind == SignalKind::Expect || kind == SignalKind::Commit) {
+    if (kind == SignalKind::Arrive || kind == SignalKind::Expect || kind == SignalKind::Commit ||
+        kind == SignalKind::Bring) {
       return {.arrives = true};
     }
     const Touches touches = places_of(op, is_by_leader(op));
@@ -331,6 +333,7 @@ class WindowOrderer {
       case Opcode::Cancel: return {.starts = places_of(op, true), .is_async_proxy = true};
       case Opcode::TmemAlloc:
       case Opcode::Barrier:
+      case Opcode::ClusterBarrier:
       case Opcode::SyncShared:
       case Opcode::FenceGlobal:
       case Opcode::Keep:

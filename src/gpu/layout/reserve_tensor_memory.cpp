@@ -21,12 +21,15 @@ bool reaches_tensor_memory(const Function& function, const Op& op) {
   const auto holds_any = [&](const Region& region) {
     return std::ranges::any_of(region.ops, reaches);
   };
+  // Each block of a pair has it from their first meeting to their last.
+  const bool is_meeting_of_pair =
+      function.has_pairs && (op.code == Opcode::ClusterWait || op.code == Opcode::ClusterBarrier);
   // A wait ends the use by a product whose sums nobody loads, and a Rejoin that by workers.
   return (op.code >= Opcode::TmemStore && op.code <= Opcode::TmemCommit) ||
          op.code == Opcode::TmemMultiply || op.code == Opcode::TmemCopy ||
          op.code == Opcode::MmaWait || op.code == Opcode::PipeCommit || op.code == Opcode::Rejoin ||
          (op.code == Opcode::Keep && function.type(op.operands[0]).kind() == Kind::Tmem) ||
-         std::ranges::any_of(op.regions, holds_any);
+         is_meeting_of_pair || std::ranges::any_of(op.regions, holds_any);
 }
 
 /// All of an author's shared memory is words.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "gpu/mma/mma.h"
+#include "gpu/plan/multicast_plan.h"
 
 namespace despina::gpu {
 
@@ -108,6 +109,7 @@ class Reach {
       case Opcode::Load:
         return !survey_.function.type(op.result()).is_tile() && !survey_.order.of(op).acquires;
       case Opcode::Iota:
+      case Opcode::ClusterRank:
       case Opcode::ProgramId:
       case Opcode::NumPrograms:
       case Opcode::If:
@@ -244,7 +246,13 @@ std::optional<ProducerPlan> plan_producers(const Survey& survey, const Strategy&
   plan.main_loops = main_loops_of(survey, strategy, *region, reach);
   if (plan.main_loops.empty()) return std::nullopt;
   plan.occupancy = occupancy_of(survey, plan);
-  const std::optional<RegisterSplit> split = registers_for(survey, strategy, plan);
+  std::optional<RegisterSplit> split = registers_for(survey, strategy, plan);
+  // Only producers multicast, so that is worth fewer programs on a multiprocessor.
+  const bool multicasts = wants_multicast(survey.function, survey.target, survey.options);
+  while (!split && multicasts && plan.occupancy > survey.function.least_occupancy) {
+    --plan.occupancy;
+    split = registers_for(survey, strategy, plan);
+  }
   if (!split && !survey.target.tensor_memory) return std::nullopt;
   plan.registers = split.value_or(RegisterSplit{});
   harmonise(survey, strategy.depth, plan);
