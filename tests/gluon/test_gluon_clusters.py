@@ -245,6 +245,8 @@ def pair_product(left, right, out, M: gl.constexpr, THREADS_WRITE: gl.constexpr)
     mbarrier.wait(done, 0)
     total = sums.load()
     gl.store(out + places(M, 64, total.type.layout), total)
+    if THREADS_WRITE:
+        blackwell.tcgen05_mma(a, b, sums)  # The compiler waits for it.
 
 
 @pytest.mark.parametrize("device", ["sm_100"], indirect=True)

@@ -36,7 +36,9 @@ def fake_hip(tmp_path):
 
 
 def test_amds_launch_path(fake_hip):
-    result = python("-m", "pytest", "-q", HERE / "fake_hip_cases.py", TRITON_LIBHIP_PATH=fake_hip)
+    # The stand-in runs no kernel here, so it could pass no self-test.
+    variables = {"TRITON_LIBHIP_PATH": fake_hip, "DESPINA_DISABLE": "buffer_load"}
+    result = python("-m", "pytest", "-q", HERE / "fake_hip_cases.py", **variables)
     assert " passed" in result.stdout
 
 
@@ -71,7 +73,7 @@ def test_amds_older_path_follows_a_failure(self_tests_on):
 
 @pytest.mark.parametrize(
     ("processor", "last"),
-    [("gfx942", "from_e5m2"), ("gfx950", "mxfp4"), ("gfx1151", "i8"), ("gfx1201", "from_e5m2")],
+    [("gfx942", "from_e5m2"), ("gfx950", "from_e2m1"), ("gfx1151", "i8"), ("gfx1201", "from_e5m2")],
 )
 def test_amds_self_tests_pass_in_the_emulator(self_tests_on, processor, last):
     assembled(amd.trial_sources(processor)[0])

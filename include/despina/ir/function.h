@@ -77,7 +77,7 @@ struct Parameter {
   /// No byte is reached both through this pointer and through another parameter, unless both only
   /// read it.
   bool is_apart = false;
-  /// Every load through this pointer stays within `kNearBytes` of it.
+  /// Every load and store through this pointer stays within `kNearBytes` of it.
   bool is_near = false;
 };
 
@@ -112,6 +112,8 @@ struct Function {
   std::vector<Layout> layouts;
   /// So many programs must fit on a multiprocessor, because they may wait for each other.
   int least_occupancy = 1;
+  /// If not zero, a change of layout goes in rounds that take at most so many bytes, where it can.
+  int round_bytes = 0;
   /// If not zero, grids at least this long along axis 0 are yet to be rasterised in groups.
   int raster_width = 0;
 

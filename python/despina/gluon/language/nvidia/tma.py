@@ -127,9 +127,21 @@ class tensor_descriptor(Composite):
             build.add("box.describe", [as_predicate(pred), room, *fields], [number])
         return number
 
-    def corner_for(self, number: int, corner: Sequence[tensor]) -> Sequence[tensor]:
+    def _assert_legal(self, corner: Sequence[tensor], stores: bool) -> None:
+        """Hardware would stop at the instruction, and not say why."""
+        size = 64 if self.layout.fp4_padded else 16
+        is_aligned = corner[-1] % (size // self.dtype.itemsize) == 0
+        builder().assert_that(is_aligned, f"a copy by TMA starts at a multiple of {size} bytes")
+        for at in corner if stores else ():
+            builder().assert_that(at >= 0, "a store by TMA has no negative coordinate")
+
+    def corner_for(
+        self, number: int, corner: Sequence[tensor], stores: bool = False
+    ) -> Sequence[tensor]:
         """A map has at least one element along each axis, so a copy must miss that of an empty one.
         The launch refuses to build such a map."""
+        if builder().options.instrumentation_mode == "iisan":
+            self._assert_legal(corner, stores)
         corner = self.in_elements(corner)
         if not builder().is_described_map(number):
             return corner
@@ -391,7 +403,12 @@ def _store(name: str, kind: str, descriptor: tensor_descriptor, coord: Any, src:
     number = descriptor.map_for(descriptor.numeric_format if is_numeric else _BITS)
     attributes = [number, atomic_kind(kind, descriptor.dtype)]
     is_first = cluster.if_first(_copy_ranks(descriptor, descriptor.block_shape), to_tensor(True))
-    operands = [descriptor.base, is_first, view, *descriptor.corner_for(number, corner)]
+    operands = [
+        descriptor.base,
+        is_first,
+        view,
+        *descriptor.corner_for(number, corner, stores=True),
+    ]
     builder().add("box.store", operands, attributes)
 
 
@@ -448,7 +465,9 @@ def _rows_of(name: str, descriptor: Any, x_offsets: Any, y_offset: Any, smem: An
     return [boxes, x_offsets, column.to(dtypes.int32) + start[1]]
 
 
-def _corner_of_rows(descriptor: tensor_descriptor, number: int, rows: tensor, column: Any) -> Any:
+def _corner_of_rows(
+    descriptor: tensor_descriptor, number: int, rows: tensor, column: Any, stores: bool = False
+) -> Any:
     """Each warp copies the rows that it holds. Only the first has a map that the kernel built."""
     build = builder()
     layout = build.layout_of(rows)
@@ -463,7 +482,7 @@ def _corner_of_rows(descriptor: tensor_descriptor, number: int, rows: tensor, co
         or spread.blocks != own.spread([1, *rows.shape]).blocks
     ):
         layout = SliceLayout(0, own)
-    rows, column = descriptor.corner_for(number, [rows.to(dtypes.int32), column])
+    rows, column = descriptor.corner_for(number, [rows.to(dtypes.int32), column], stores)
     return build.pinned(rows, layout, converts=True), column
 
 
@@ -480,10 +499,10 @@ def async_gather(
 ) -> None:
     """As `async_load`, of the rows that `x_offsets` numbers, from column `y_offset` on."""
     builder().require_capability("tma.async_gather", 100)
-    view, *corner = _rows_of("tma.async_gather", tensor_desc, x_offsets, y_offset, result)
+    view, rows, column = _rows_of("tma.async_gather", tensor_desc, x_offsets, y_offset, result)
     number = tensor_desc.map_for(tensor_desc.loaded_format, tensor_desc.type.pads_with_nan, pred)
     operands = [tensor_desc.base, _sending(tensor_desc, result.shape, pred, multicast), view]
-    _add_load(operands, barrier, _corner_of_rows(tensor_desc, number, *corner), number)
+    _add_load(operands, barrier, _corner_of_rows(tensor_desc, number, rows, column), number)
 
 
 @operation
@@ -496,11 +515,12 @@ def async_scatter(
 ) -> None:
     """As `async_store`, to such rows. No offset may be negative."""
     builder().require_capability("tma.async_scatter", 100, 110)
-    view, *corner = _rows_of("tma.async_scatter", tensor_desc, x_offsets, y_offset, src)
+    view, rows, column = _rows_of("tma.async_scatter", tensor_desc, x_offsets, y_offset, src)
     tensor_desc.require_writable()
     number = tensor_desc.map_for(_BITS)
     is_first = cluster.if_first(_copy_ranks(tensor_desc, src.shape), to_tensor(True))
-    operands = [tensor_desc.base, is_first, view, *_corner_of_rows(tensor_desc, number, *corner)]
+    corner = _corner_of_rows(tensor_desc, number, rows, column, stores=True)
+    operands = [tensor_desc.base, is_first, view, *corner]
     builder().add("box.store", operands, [number, atomic_kind("store", tensor_desc.dtype)])
 
 
