@@ -23,7 +23,7 @@ from benchmarks.loading import COMPILERS
 from benchmarks.problem import worst_error
 from benchmarks.speed import median_times, wait_for_gpu
 
-FAMILIES = {"tutorials": TUTORIALS, "libraries": LIBRARIES}
+FAMILIES = {"tutorials": TUTORIALS, "libraries": LIBRARIES, "all": TUTORIALS | LIBRARIES}
 #: Two last places of a narrow result, and what the order of a long sum does to a wide one.
 TOLERANCES = {torch.bfloat16: 2**-6, torch.float16: 2**-9, torch.float32: 1e-4}
 
