@@ -34,7 +34,9 @@ SUITES = {
     "gluon-tutorials": ("tutorials", "-o", "python_files=[0-9]*.py"),
     "gluon-examples": ("examples", "-o", "python_files=[0-9]*.py blackwell_kernels.py"),
 }
+AMD_DEVICES = ("gfx942", "gfx950", "gfx1151", "gfx1201")
 DEVICES = ("cuda", "cpu", "interpreter", "sm_80", "sm_90", "sm_100", "sm_103", "sm_120")
+AMD_FILES = ("test_gluon_cdna4.py", "test_warp_pipeline_gfx9.py")
 CACHES = ("DESPINA_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
 COUNTED = ("passed", "text only")
 OUTCOMES = (*COUNTED, "skipped", "wrong value", "failed", "crashed", "timed out")
@@ -52,7 +54,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     parser.add_argument(
         "--record", action="store_true", help="run every test, and write the baseline"
     )
-    parser.add_argument("--device", choices=DEVICES, default="cuda")
+    parser.add_argument("--device", choices=DEVICES + AMD_DEVICES, default="cuda")
     parser.add_argument("--executor", action="store_true", help="in the simulator's place")
     parser.add_argument("--largest", type=int, default=0, help="cuts the sizes of cases to this")
     parser.add_argument("--libraries", type=Path, help="the folder that holds sglang and vllm")
@@ -127,6 +129,11 @@ def run_pytest(
     with tempfile.TemporaryDirectory() as copy:
         shutil.copy(arguments.checkout / "python/conftest.py", copy)
         folder = shutil.copytree(arguments.checkout / "python/test", Path(copy, "test"))
+        if arguments.suite == "gluon" and arguments.device.startswith("gfx"):
+            for name in AMD_FILES:
+                shutil.copy(
+                    arguments.checkout / "third_party/amd/python/test" / name, folder / "gluon"
+                )
         if arguments.suite == "gluon-tutorials":
             shutil.copytree(arguments.checkout / "python/tutorials/gluon", folder / "tutorials")
         if arguments.suite == "gluon-examples":

@@ -93,7 +93,8 @@ class MbarrierSurvey {
     if (constant(expect.operands[2]) != 1 || load == later.end()) return expect.operands[2];
     const Value own = load->operands[1];
     const auto defines = [&](const Op& op) { return std::ranges::count(op.results, own) != 0; };
-    const bool is_known = function_.type(own) == Scalar::I1 && std::none_of(later.begin(), load, defines);
+    const bool is_known =
+        function_.type(own) == Scalar::I1 && std::none_of(later.begin(), load, defines);
     return is_known ? own : expect.operands[2];
   }
 
