@@ -257,3 +257,36 @@ def test_a_pair_multiplies_on_blackwell(device, M, threads_write):
     kernel = pair_product[(1,)](left, right, out, M, threads_write, num_ctas=2)
     np.testing.assert_array_equal(out, (1 + threads_write) * a.astype("f4") @ b)
     assert "mma.cta_group::2" in kernel.asm["ptx"]
+
+
+# ---- The order of global memory ----
+
+
+@gluon.jit
+def idle():
+    pass
+
+
+@gluon.jit
+def count_up(x, steps, layout: gl.constexpr):
+    for _ in range(steps):
+        at = x + places(32, 32, layout)
+        gl.store(at, gl.load(at) + gl.load(x + 1023))
+
+
+@gluon.jit
+def write_then_read(x, out, steps, first: gl.constexpr, second: gl.constexpr, APART: gl.constexpr):
+    if APART:
+        gl.warp_specialize([(idle, ()), (count_up, (x, steps, first))], [4])
+    else:
+        count_up(x, steps, first)
+    gl.store(out + places(32, 32, second), gl.load(x + places(32, 32, second)))
+
+
+@on_hopper
+@pytest.mark.parametrize("in_a_worker", [False, True])
+@pytest.mark.parametrize(("first", "second"), [(BY_ROWS, COPIED), (COPIED, BY_COLUMNS)])
+def test_a_block_reads_what_another_has_just_written(first, second, in_a_worker):
+    x, out = counting(32, 32), np.zeros((32, 32), "i4")
+    write_then_read[(1,)](x, out, 3, blocked(first), blocked(second), in_a_worker, num_ctas=2)
+    assert (out == counting(32, 32) + 7 * 1023).all()

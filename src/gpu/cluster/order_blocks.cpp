@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "gpu/queries.h"
 #include "ir/continued.h"
 
 namespace despina::gpu {
@@ -14,13 +15,19 @@ namespace {
 
 class BlockOrderer {
  public:
-  explicit BlockOrderer(const analysis::MemoryOrder& order) : order_(order) {}
+  BlockOrderer(const analysis::MemoryOrder& order, bool is_authored)
+      : order_(order), is_authored_(is_authored) {}
 
   /// Takes and returns the accesses since the blocks last met.
   Accesses visit(const Region& region, Accesses pending) {
     Accesses pieces;  // Those of one store need no order among themselves.
+    Accesses of_workers;
     for (const Op& op : region.ops) {
-      const Accesses own = order_.of(op);
+      if (op.code == Opcode::Rejoin) pending |= std::exchange(of_workers, {});
+      if (op.code == Opcode::ClusterBarrier && op.attribute(0) != 0) pending = {};
+      Accesses own = order_.of(op);
+      // An author's barriers and atomics say themselves how far they reach.
+      if (is_authored_) own.acquires = own.releases = false;
       if (own.empty()) continue;
       if (op.code != Opcode::Store) pending |= std::exchange(pieces, {});
       meet_if_needed(op, own, pending);
@@ -29,9 +36,9 @@ class BlockOrderer {
         pieces |= own;
         continue;
       }
-      const bool repeats = op.code != Opcode::If;
+      const bool repeats = op.code != Opcode::If && op.code != Opcode::Fork;
       for (const Region& inner : op.regions) visit(inner, repeats ? pending | own : pending);
-      pending |= own | std::exchange(pieces, {});
+      (op.code == Opcode::Fork ? of_workers : pending) |= own | std::exchange(pieces, {});
     }
     return pending | pieces;
   }
@@ -55,13 +62,24 @@ class BlockOrderer {
   }
 
   const analysis::MemoryOrder& order_;
+  const bool is_authored_;
 };
+
+/// Whether an author's blocks may take different branches, and so wait at a meeting for ever.
+bool may_part_ways(const Function& function, const analysis::MemoryOrder& order) {
+  return contains(function.body, [&](const Op& op) {
+    if (op.code == Opcode::Load) return order.of(op).acquires;
+    return op.code == Opcode::InlineAsm && (has_effects(op) || op.text.find('%') != op.text.npos);
+  });
+}
 
 }  // namespace
 
 std::unordered_map<const Op*, Places> meetings_of_blocks(const Function& function,
-                                                         const analysis::MemoryOrder& order) {
-  BlockOrderer orderer(order);
+                                                         const analysis::MemoryOrder& order,
+                                                         bool is_authored) {
+  if (is_authored && may_part_ways(function, order)) return {};
+  BlockOrderer orderer(order, is_authored);
   orderer.visit(function.body, {});
   return std::move(orderer.meetings);
 }

@@ -27,9 +27,8 @@ class Spreader final : public Rewriter {
         order_(function),
         uses_(use_counts(function)),
         chosen_(std::move(shares)),
-        actual_(chosen_.of_value) {
-    if (!is_authored) meetings_ = meetings_of_blocks(function, order_);
-  }
+        actual_(chosen_.of_value),
+        meetings_(meetings_of_blocks(function, order_, is_authored)) {}
 
  private:
   Type type(Value value) const { return function.type(value); }
