@@ -163,8 +163,6 @@ def misuse(n, CASE: gl.constexpr):
         tile.slice(16, 16, dim=-2).reinterpret(gl.int64)
     if CASE == "store":
         tile.store(gl.zeros([32, 32], gl.float32, ROWS))
-    if CASE == "size":
-        gl.allocate_shared_memory(gl.int32, [1024, 1024], PLAIN)
     if CASE == "choice":
         if n > 0:
             tile = gl.allocate_shared_memory(gl.int32, [32, 32], PLAIN)
@@ -178,7 +176,6 @@ def misuse(n, CASE: gl.constexpr):
         ("slice", "starts at a multiple"),
         ("reinterpret", "takes 4096 bytes.*has only 2048"),
         ("store", "shape and dtype must match"),
-        ("size", "shared memory"),
         ("choice", "of allocation"),
     ],
 )

@@ -79,6 +79,25 @@ def test_it_is_tuned(ampere):
     assert (x == 2 * counting(256)).all() and tuned.best_config in configs
 
 
+@gluon.jit
+def copy_through(out, x, STAGES: gl.constexpr):
+    at = gl.arange(0, 256, gl.BlockedLayout([1], [32], [4], [0]))
+    tiles = gl.allocate_shared_memory(
+        gl.int32, [STAGES, 256], gl.SwizzledSharedLayout(1, 1, 1, [0])
+    )
+    tiles.index(1).store(gl.load(x + at))
+    gl.store(out + at, tiles.index(1).load(at.type.layout))
+
+
+def test_tuning_skips_an_allocation_that_no_gpu_has_room_for(ampere):
+    configs = [despina.Config({"STAGES": count}) for count in (4096, 2)]
+    tuned, out = despina.autotune(configs, [])(copy_through), np.zeros(256, "i4")
+    tuned[(1,)](out, counting(256))
+    assert (out == counting(256)).all() and tuned.best_config is configs[1]
+    with pytest.raises(despina.OutOfResources, match=r"shared int32\[4096, 256\]"):
+        copy_through[(1,)](out, counting(256), 4096)
+
+
 def test_the_command_line_takes_it(tmp_path):
     (tmp_path / "kernels.py").write_text(KERNELS)
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
-from despina.errors import InternalError
+from despina.errors import InternalError, OutOfResources
 from despina.frontend import limits
 from despina.frontend.flow import Names
 from despina.frontend.source import KernelSource
@@ -124,7 +124,9 @@ def translate_kernel(
     try:
         return _translate(translation, fn, signature, constexprs, attributes)
     except Exception as error:
-        if isinstance(error, InternalError) or os.environ.get("TRITON_FRONT_END_DEBUGGING") == "1":
+        # Tuning skips a configuration that is out of resources.
+        keeps_type = isinstance(error, (InternalError, OutOfResources))
+        if keeps_type or os.environ.get("TRITON_FRONT_END_DEBUGGING") == "1":
             raise
         from despina.frontend import diagnosis
 
