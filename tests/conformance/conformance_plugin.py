@@ -41,6 +41,8 @@ class _CudaMeansHost(torch.overrides.TorchFunctionMode):
 
         if function is torch.Tensor.cuda:
             return args[0]
+        if kwargs and type(kwargs.get("device")) is int:
+            kwargs = kwargs | {"device": "cpu"}
         # A reference, which the host would sum in bf16.
         if function is torch.ops.aten.convolution_backward:
             gradients = function(*(each.float() for each in args), **kwargs)
