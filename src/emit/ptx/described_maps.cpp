@@ -72,7 +72,8 @@ void check_fields(Kernel& kernel, const TensorMap& map, Operands& fields, Operan
   Operand least = fields[1];
   Operand stray = kernel.compute(Width::B64, "and.b64", fields[0], map.alignment() - 1);
   if (map.format == TensorMap::Format::PaddedFp4) {
-    const Operand rest = kernel.compute(Width::B32, "and.b32", fields[1], TensorMap::kPaddedRow - 1);
+    const Operand rest =
+        kernel.compute(Width::B32, "and.b32", fields[1], TensorMap::kPaddedRow - 1);
     const Operand wide = kernel.compute(Width::B64, "cvt.u64.u32", rest);
     stray = kernel.compute(Width::B64, "or.b64", stray, wide);
   }

@@ -16,6 +16,9 @@ void write_cancel_query(Kernel& kernel, const ir::Op& op) {
   if (axis < kAxes.size()) {
     kernel.line("clusterlaunchcontrol.query_cancel.get_first_ctaid::#.b32.b128 #,answer",
                 kAxes.substr(axis, 1), result);
+    if (axis == 0 && kernel.function.cluster > 1) {
+      kernel.line("shr.u32 #,#,#", result, result, ir::log2_of(kernel.function.cluster));
+    }
   } else {
     const Operand has_one = kernel.registers.fresh(Width::Predicate);
     kernel.line("clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 #,answer", has_one);
@@ -31,11 +34,12 @@ void write_launch_control(Kernel& kernel, const ir::Op& op) {
   if (op.code == ir::Opcode::CancelQuery) return write_cancel_query(kernel, op);
   const Guard guard{kernel.in(op.operands[1])};
   if (is_false(guard.predicate)) return;
+  if (kernel.function.cluster > 1) kernel.dialect.use(kMulticast);
   const Address answer = kernel.address(op.operands[0], op.attribute(1));
   const Address mbarrier = kernel.address(op.operands[2], 0);
   kernel.line(
-      "#clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128 #,#",
-      guard, answer, mbarrier);
+      "#clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes#.b128 #,#",
+      guard, kernel.function.cluster > 1 ? ".multicast::cluster::all" : "", answer, mbarrier);
 }
 
 }  // namespace despina::emit::nvptx

@@ -5,10 +5,12 @@
 #include <string>
 
 #include "despina/error.h"
+#include "gpu/distribute/clusters.h"
 #include "gpu/distribute/multiply.h"
 #include "gpu/distribute/tcgen05.h"
 #include "gpu/distribute/wave_copies.h"
 #include "ir/authored.h"
+#include "ir/cluster.h"
 
 namespace despina::gpu {
 
@@ -101,11 +103,11 @@ bool AuthoredWriter::write(const Op& op) {
     case Opcode::Multiply: values_.define(op.result(), multiply(op)); break;
     case Opcode::TmemMultiply:
       report_product(op);
-      by_leader(scalar(op, kTmemRuns),
+      by_leader(out_.binary(Opcode::And, scalar(op, kTmemRuns), leads_pair(out_)),
                 [&](Value elected) { start_authored_product(out_, values_, op, elected); });
       break;
     case Opcode::TmemCopy:
-      by_leader(out_.boolean(true),
+      by_leader(leads_pair(out_),
                 [&](Value elected) { start_copy_to_tensor_memory(out_, values_, op, elected); });
       break;
     case Opcode::Paired: values_.define(op.result(), compute_in_pairs(op)); break;
@@ -145,8 +147,20 @@ void AuthoredWriter::copy_on_amd(const Op& copy, const TileAccess& access, bool 
   copy_through_registers(out_, access, tile, skips);
 }
 
-Value AuthoredWriter::address(Value words, Value offset) const {
+Value AuthoredWriter::address(const Op& op, Value words, Value offset) const {
+  if (is_remote(op)) return remote_address(out_, values_.buffer(words), offset);
   return out_.binary(Opcode::Add, out_.buffer_base(values_.buffer(words)), offset);
+}
+
+Value AuthoredWriter::is_sent(Value predicate) const {
+  return out_.scalar(predicate) == Scalar::I1 ? predicate
+                                              : out_.compare(Predicate::Ne, predicate, 0);
+}
+
+void AuthoredWriter::as_sent(Value elected, Value predicate,
+                             const std::function<void(Value)>& emit) const {
+  if (out_.scalar(predicate) == Scalar::I1) return emit(elected);
+  out_.when(elected, [&] { emit(predicate); });
 }
 
 Value AuthoredWriter::in_first_warp(Value condition) const {
@@ -196,7 +210,7 @@ void AuthoredWriter::gather(const Op& op) const {
     const std::span<const Value> left = std::span(offsets).subspan(elements.size());
     const size_t count = vector_at(out_, left, byte_width(element));
     Op load{.code = Opcode::LoadShared,
-            .operands = {address(words, left[0])},
+            .operands = {address(op, words, left[0])},
             .attributes = {values_.buffer(words), 0}};
     const Values loaded = out_.add(std::move(load), ThreadBuilder::word_types(element, count));
     append(elements, out_.from_words(loaded, element));
@@ -211,7 +225,7 @@ void AuthoredWriter::scatter(const Op& op) const {
   Values old;
   for (size_t r = 0; r < tiles[0].size(); ++r) {
     const Value is_live = out_.binary(Opcode::And, tiles[1][r], out_.is_owner(layout));
-    const Values operands = {address(words, tiles[0][r]), is_live, tiles[2][r]};
+    const Values operands = {address(op, words, tiles[0][r]), is_live, tiles[2][r]};
     if (op.attribute<AtomicKind>(0) == AtomicKind::Store) {
       out_.effect(Opcode::StoreShared, operands, {values_.buffer(words), 0});
     } else {
@@ -223,7 +237,7 @@ void AuthoredWriter::scatter(const Op& op) const {
 }
 
 void AuthoredWriter::signal(const Op& op) const {
-  const Value at = address(op.operands[0], scalar(op, 1));
+  const Value at = address(op, op.operands[0], scalar(op, 1));
   const int64_t count = op.attribute(1);
   const auto emit = [&](Opcode code, Value predicate, const Values& more, const Attributes& notes) {
     Op fresh{.code = code,
@@ -244,7 +258,12 @@ void AuthoredWriter::signal(const Op& op) const {
     case SignalKind::Arrive:
       return lead(Opcode::MbarArrive, {}, count == 1 ? Attributes{} : Attributes{count});
     case SignalKind::Expect: return lead(Opcode::MbarExpect, {out_.i32(count)}, {});
-    case SignalKind::Commit: return lead(Opcode::Tcgen05Commit, {}, {});
+    case SignalKind::Bring: return lead(Opcode::MbarBring, {out_.i32(count)}, {});
+    case SignalKind::Commit:
+      if (out_.scalar(scalar(op, 2)) == Scalar::I1) return lead(Opcode::Tcgen05Commit, {}, {});
+      return by_leader(is_sent(scalar(op, 2)), [&](Value elected) {
+        as_sent(elected, scalar(op, 2), [&](Value to) { emit(Opcode::Tcgen05Commit, to, {}, {}); });
+      });
     case SignalKind::Wait: return emit(Opcode::MbarWait, scalar(op, 2), {scalar(op, 3)}, {});
     case SignalKind::Track:
       return emit(Opcode::MbarTrack, scalar(op, 2), {}, count == 0 ? Attributes{} : Attributes{1});
@@ -266,7 +285,7 @@ Op AuthoredWriter::box_copy(const Op& op, Value base, uint32_t offset, Value ele
          .operands = {base, elected},
          .attributes = {values_.matrix_of(op.operands[2]).tile.buffer, offset, op.attribute(0)}};
   if (loads) {
-    box.operands.push_back(address(op.operands[3], scalar(op, 4)));
+    box.operands.push_back(address(op, op.operands[3], scalar(op, 4)));
     append(box.attributes, {values_.buffer(op.operands[3]), 0});
   } else if (op.attribute<AtomicKind>(1) != AtomicKind::Store) {
     box.attributes.push_back(op.attribute(1));
@@ -293,17 +312,19 @@ void AuthoredWriter::copy_rows(const Op& op) const {
   }
   const Value base = out_.binary(Opcode::Add, tile.base, out_.warp_sum(starts));
   const Value is_first = out_.compare(Predicate::Eq, out_.warp_sum(repeats), 0);
-  when_elected(out_.binary(Opcode::And, is_first, scalar(op, 1)), [&](Value elected) {
+  const auto copy_all = [&](Value predicate) {
     for (size_t r = 0; r < rows.size(); r += kRowsInCopy) {
       for (int column = 0; column < block.dim(1); column += map.axes[0].box) {
-        Op box = box_copy(op, base, start_of(deposit(r, layout.registers), column), elected);
+        Op box = box_copy(op, base, start_of(deposit(r, layout.registers), column), predicate);
         box.operands.push_back(
             out_.binary(Opcode::Add, values_.scalar(op.operands.back()), column));
         for (int i = 0; i < kRowsInCopy; ++i) box.operands.push_back(rows[r + i]);
         out_.add(std::move(box), {});
       }
     }
-  });
+  };
+  when_elected(out_.binary(Opcode::And, is_first, is_sent(scalar(op, 1))),
+               [&](Value elected) { as_sent(elected, scalar(op, 1), copy_all); });
 }
 
 void AuthoredWriter::copy_boxes(const Op& op) const {
@@ -330,17 +351,22 @@ void AuthoredWriter::copy_boxes(const Op& op) const {
     }
     out_.add(std::move(box), {});
   };
-  by_leader(scalar(op, 1), [&](Value elected) {
+  const auto copy_all = [&](Value predicate) {
     for (uint32_t i = 0; i < 1U << std::popcount(box_bits); ++i)
-      copy(elected, deposit(i, box_bits));
+      copy(predicate, deposit(i, box_bits));
+  };
+  by_leader(is_sent(scalar(op, 1)), [&](Value elected) {
+    as_sent(elected, scalar(op, 1), copy_all);
     if (op.code == Opcode::BoxStore && !scatters_) out_.effect(Opcode::TensorCommit, {});
   });
 }
 
 void AuthoredWriter::cancel(const Op& op) const {
   const SharedTile answer = tile_for_hardware(op.operands[0]);
-  const Value mbarrier = address(op.operands[1], scalar(op, 2));
-  by_leader(out_.boolean(true), [&](Value elected) {
+  const Value mbarrier = address(op, op.operands[1], scalar(op, 2));
+  // The first block asks for all of its cluster.
+  const Value rank = scheduled_.cluster > 1 ? cluster_rank(out_) : out_.i32(0);
+  by_leader(out_.compare(Predicate::Eq, rank, 0), [&](Value elected) {
     out_.effect(Opcode::CancelTry, {answer.base, elected, mbarrier},
                 {answer.buffer, 0, values_.buffer(op.operands[1])});
   });
