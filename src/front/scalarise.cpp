@@ -70,6 +70,7 @@ class Scalariser {
     switch (op.code) {
       case Opcode::Iota: return builder().constant(scalar, op.attribute(0) + i);
       case Opcode::Pin:
+      case Opcode::ClusterPin:
       case Opcode::Reshape: return operands[0][i];
       case Opcode::Broadcast: return operands[0].size() == 1 ? operands[0][0] : Value{};
       case Opcode::Join: return operands[i % 2][i / 2];
