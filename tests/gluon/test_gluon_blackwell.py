@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gluon_support import ON_BLACKWELL, ROWS, counting, described, new_mbarrier, numbers, places
 
+from despina import devices
 from despina.errors import CompilationError, KernelFault
 from despina.experimental import gluon
 from despina.experimental.gluon import language as gl
@@ -196,3 +197,14 @@ def test_tiles_of_float2(device):
     in_float2[(1,)](out, sums, x)
     assert (out == a * b + a - 1).all()
     assert (sums == (a * b + a) @ np.resize([1, -1], 32)).all()
+
+
+def test_sm_120_has_all_of_this_but_the_scatter(device):
+    x, rows = described(counting(64, 32), [1, 32]), counting(32)
+    visits = np.zeros(15, "i4")
+    with devices.use_device("sm_120"):
+        assert "gather4" in gather_in_vain[(1,)](x, 2).asm["ptx"]
+        take_over[(5, 3)](visits, visits.copy())
+        with pytest.raises(CompilationError, match=r"tma\.async_scatter needs.*100 to sm_110"):
+            move_rows[(1,)](x, x, rows, rows, 0, 16, BY_WARPS)
+    assert (visits == 1).all()

@@ -5,6 +5,7 @@ import pytest
 from gluon_support import ON_BLACKWELL, ROWS, described, fetched, new_mbarrier, numbers, places
 from test_gluon_tensor_memory import drain, fill
 
+from despina import devices
 from despina.errors import CompilationError
 from despina.experimental import gluon
 from despina.experimental.gluon import language as gl
@@ -62,6 +63,8 @@ def product(
     ],
 )
 def test_products_are_exact(device, shape, block, dtype, sums, how):
+    if dtype == gl.int8 and devices.target_of(devices.HOST).arch in (103, 107):
+        pytest.skip("needs products of int8 in tensor memory")
     m, n, k = shape
     a, b, c = numbers(m, k), numbers(k, n, seed=1), numbers(m, n, dtype=sums, seed=2)
     for adds in (0, 2):
@@ -145,7 +148,10 @@ def scaled_factor(format, depth, is_padded, has_e4m3_scales, seed):
     bits = bits.astype("u1")
     if is_padded:
         layout = gl.NVMMASharedLayout(128, 8, fp4_padded=True)
-        descriptor = TensorDescriptor.from_tensor(bits, list(bits.shape), layout)
+        room = np.zeros(bits.size + 32, "u1")
+        aligned = room[-room.ctypes.data % 32 :][: bits.size].reshape(bits.shape)
+        aligned[:] = bits
+        descriptor = TensorDescriptor.from_tensor(aligned, list(bits.shape), layout)
     else:
         descriptor = described(bits, list(bits.shape))
     return descriptor, scales, values * np.repeat(2.0**powers, depth // 8, axis=1)

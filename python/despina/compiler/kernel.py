@@ -338,7 +338,7 @@ class CompiledKernel:
         if without_tensor_maps and self.src.fn.is_gluon():
             raise ValueError(
                 f"TMA cannot take a descriptor of {self.name}: its base and strides must be "
-                "multiples of 16 bytes, and its extents positive"
+                "multiples of 16 bytes, or of 32 with fp4_padded, and its extents positive"
             )
         if self.options.ir_override:
             if without_tensor_maps:

@@ -82,7 +82,8 @@ class LayoutBuilder:
     def require_capability(self, name: str, least: int, most: float = math.inf) -> None:
         options = self.options
         if options.backend_name != "cuda" or not least <= options.capability <= most:
-            wanted = f"sm_{least}" + (" or later" if most > least else "")
+            others = {least: "", math.inf: " or later"}.get(most, f" to sm_{most}")
+            wanted = f"sm_{least}{others}"
             raise ValueError(f"{name} needs NVIDIA's {wanted}, and the target is {options.arch}")
 
     def require_blocks(self, layout: Any, bases: Sequence[Any]) -> None:
