@@ -257,3 +257,19 @@ def test_a_pair_multiplies_on_blackwell(device, M, threads_write):
     kernel = pair_product[(1,)](left, right, out, M, threads_write, num_ctas=2)
     np.testing.assert_array_equal(out, (1 + threads_write) * a.astype("f4") @ b)
     assert "mma.cta_group::2" in kernel.asm["ptx"]
+
+
+@gluon.jit
+def arrive_in_vain(out):
+    shared_by_pair = mbarrier.allocate_mbarrier(two_ctas=True)
+    mbarrier.init(shared_by_pair, 1)
+    mbarrier.arrive(shared_by_pair)
+    mbarrier.invalidate(shared_by_pair)
+    gl.store(out, 1)
+
+
+@on_hopper
+def test_an_mbarrier_outlasts_the_other_blocks_arrivals(device):
+    out = np.zeros(1, "i4")
+    arrive_in_vain[(1,)](out, num_ctas=2)
+    assert out[0] == 1

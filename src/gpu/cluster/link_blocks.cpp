@@ -93,6 +93,7 @@ class Guard final : public Rewriter {
       is_fresh_ = false;
     }
     if (op.code == Opcode::Exit) meet(out);
+    if (depth_ == 1) await_late_arrivals(op);
     // An earlier iteration, or the other branch, may have initialised some.
     const bool repeats = op.code == Opcode::For || op.code == Opcode::While;
     is_fresh_ |= sets_up && repeats;
@@ -107,7 +108,17 @@ class Guard final : public Rewriter {
     }
   }
 
+  /// Another block may still arrive for a phase that nothing waits for.
+  void await_late_arrivals(const Op& op) {
+    const bool ends_mbarrier = op.code == Opcode::Signal && received_.contains(op.operands[0]) &&
+                               op.attribute<SignalKind>(0) == SignalKind::Invalidate;
+    if (ends_mbarrier && has_reached_) meet(out);
+    if (ends_mbarrier || op.code == Opcode::ClusterBarrier) has_reached_ = false;
+    has_reached_ |= reaches(op);
+  }
+
   void enter(const Region& region) override {
+    ++depth_;
     is_fresh_ = on_entry_;
     if (&region != &function.body) return;
     walk(function.body, [&](const Op& op) {
@@ -120,10 +131,13 @@ class Guard final : public Rewriter {
   }
 
   void leave(const Region& region) override {
+    --depth_;
     if (&region == &function.body) meet(out);
   }
 
   std::set<Value> received_;
+  int depth_ = 0;
+  bool has_reached_ = false;  ///< Another block, since the last barrier outside all regions.
   bool is_fresh_ = true;  ///< Another block may not have started, or not have its mbarriers yet.
   bool on_entry_ = true;  ///< The same, as the enclosing operation began.
 };
