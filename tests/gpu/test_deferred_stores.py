@@ -134,7 +134,7 @@ def test_a_residual_is_sent_for_early_and_leaves_room_for_rounds(device, dtype):
 
     a, b = whole_numbers(272, 96), whole_numbers(96, 304)
     residual, out = whole_numbers(272, 304, dtype=dtype), untouched(272, 304, dtype=np.float16)
-    kernel = added[(6,)](a, b, residual, out, 272, 304, 96, num_warps=8)
+    kernel = added[(6,)](a, b, residual, out, 272, 304, 96, num_warps=8, split_programs=False)
     np.testing.assert_array_equal(out, product(a, b) + residual)
     assert_postponed(kernel)
     assert not is_hopper(kernel) or operations(kernel, "tensor.prefetch")
@@ -149,5 +149,6 @@ def test_a_bias_that_is_loaded_first_needs_the_registers(device):
 
     a, b, bias = whole_numbers(384, 96), whole_numbers(96, 256), whole_numbers(256, dtype="f4")
     out = untouched(384, 256, dtype=np.float16)
-    assert_postponed(biased[(3,)](a, b, bias, out, 96, num_warps=8), False)
+    kernel = biased[(3,)](a, b, bias, out, 96, num_warps=8, split_programs=False)
+    assert_postponed(kernel, False)
     np.testing.assert_array_equal(out, product(a, b) + bias)

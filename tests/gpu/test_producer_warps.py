@@ -44,7 +44,7 @@ def check_batched(batches, m, n, k, M=64, N=64, **options):
     a, b = whole_numbers(batches, m, k), whole_numbers(k, n)
     out = untouched(batches, m, n, dtype=np.float16)
     grid = (despina.cdiv(m, M), despina.cdiv(n, N), batches)
-    kernel = batched[grid](a, b, out, m, n, k, M, N, **options)
+    kernel = batched[grid](a, b, out, m, n, k, M, N, split_programs=False, **options)
     np.testing.assert_array_equal(out, product(a, b))
     return kernel
 
