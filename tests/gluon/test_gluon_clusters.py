@@ -259,6 +259,22 @@ def test_a_pair_multiplies_on_blackwell(device, M, threads_write):
     assert "mma.cta_group::2" in kernel.asm["ptx"]
 
 
+@gluon.jit
+def arrive_in_vain(out):
+    shared_by_pair = mbarrier.allocate_mbarrier(two_ctas=True)
+    mbarrier.init(shared_by_pair, 1)
+    mbarrier.arrive(shared_by_pair)
+    mbarrier.invalidate(shared_by_pair)
+    gl.store(out, 1)
+
+
+@on_hopper
+def test_an_mbarrier_outlasts_the_other_blocks_arrivals(device):
+    out = np.zeros(1, "i4")
+    arrive_in_vain[(1,)](out, num_ctas=2)
+    assert out[0] == 1
+
+
 # ---- The order of global memory ----
 
 
