@@ -74,6 +74,8 @@ def pytest_configure(config: Any) -> None:
         shared_memory_per_multiprocessor=228 * 1024,
     )
     patch.setattr(torch.cuda, "current_device", lambda: 0)
+    if SETTINGS["suite"].startswith("gluon-"):
+        patch.setattr(torch.cuda, "is_available", lambda: True)
     patch.setattr(torch.cuda, "get_device_properties", lambda device=None: properties)
     patch.setattr(torch.cuda, "synchronize", lambda device=None: None)
     patch.setattr(torch.cuda, "_lazy_init", lambda: None)
