@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "gpu/distribute/authored.h"
-#include "gpu/distribute/collisions.h"
 #include "gpu/distribute/clusters.h"
+#include "gpu/distribute/collisions.h"
 #include "gpu/distribute/combine.h"
 #include "gpu/distribute/elementwise.h"
 #include "gpu/distribute/extract.h"
