@@ -1,6 +1,7 @@
 """Times Gluon kernels under Despina and Triton on a Hopper GPU, and compares their results."""
 
 import argparse
+import gc
 import importlib
 import os
 import re
@@ -56,6 +57,7 @@ def cold_call(arguments: argparse.Namespace, job: tuple[str, str]) -> dict[str, 
         one, one
     )
     torch.cuda.synchronize()
+    gc.freeze()  # A collection of PyTorch's objects would fall on some call by chance.
     start = time.perf_counter()
     step()
     elapsed = time.perf_counter() - start
@@ -122,10 +124,9 @@ def main() -> int:
     cold: dict[str, Any] = {name: {} for name in names}
     speed: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as arguments.caches:
-        # With half of the cores idle, one timed compilation does not slow another.
-        workers = max(len(os.sched_getaffinity(0)) // 2, 1)
+        # One at a time, since processes that share a GPU wait for each other in its driver.
         jobs = [(name, compiler) for name in names for compiler in COMPILERS]
-        for (name, compiler), result in run_isolated(partial(cold_call, arguments), jobs, workers):
+        for (name, compiler), result in run_isolated(partial(cold_call, arguments), jobs):
             cold[name][compiler] = outcome(result)
         for name, result in run_isolated(partial(contest, arguments), names):
             speed[name] = outcome(result)
