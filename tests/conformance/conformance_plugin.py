@@ -41,6 +41,8 @@ class _CudaMeansHost(torch.overrides.TorchFunctionMode):
 
         if function is torch.Tensor.cuda:
             return args[0]
+        if kwargs and type(kwargs.get("device")) is int:
+            kwargs = kwargs | {"device": "cpu"}
         # A reference, which the host would sum in bf16.
         if function is torch.ops.aten.convolution_backward:
             gradients = function(*(each.float() for each in args), **kwargs)
@@ -72,6 +74,8 @@ def pytest_configure(config: Any) -> None:
         shared_memory_per_multiprocessor=228 * 1024,
     )
     patch.setattr(torch.cuda, "current_device", lambda: 0)
+    if SETTINGS["suite"].startswith("gluon-"):
+        patch.setattr(torch.cuda, "is_available", lambda: True)
     patch.setattr(torch.cuda, "get_device_properties", lambda device=None: properties)
     patch.setattr(torch.cuda, "synchronize", lambda device=None: None)
     patch.setattr(torch.cuda, "_lazy_init", lambda: None)
