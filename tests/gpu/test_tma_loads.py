@@ -254,3 +254,25 @@ def test_inductors_templates_get_tma_unless_it_keeps_their_binary(device):
     np.testing.assert_array_equal(out, product(a, a.T))
     square.raw_src[0] = square.raw_src[0].replace("False", "True")
     assert compiled().has_plain_interface
+
+
+@despina.jit
+def sum_over_groups(a, b, out, depths, groups, k):
+    """Nothing is stored, and so no barrier lies, between one group's pipe and the next."""
+    rows, columns, edge = tl.arange(0, 128), tl.arange(0, TILE), tl.arange(0, TILE)
+    total = tl.zeros([128, TILE], tl.float32)
+    for group in range(groups):
+        for start in range(0, tl.load(depths + group) * TILE, TILE):
+            left = tl.load(a + rows[:, None] * k + start + edge)
+            right = tl.load(b + (start + edge)[:, None] * TILE + columns)
+            total = tl.dot(left, right, total)
+    tl.store(out + rows[:, None] * TILE + columns, total)
+
+
+@pytest.mark.parametrize("device", ["sm_90", "sm_100", "sm_120", "cuda"], indirect=True)
+def test_a_pipe_that_is_closed_and_opened_again_at_once(device):
+    a, b, out = whole_numbers(128, 320), whole_numbers(320, 64), untouched(128, 64)
+    depths = np.array([0, 5, 1, 2], "i4")
+    kernel = sum_over_groups[(1,)](a, b, out, depths, 4, 320)
+    np.testing.assert_array_equal(out, sum(product(a[:, :k], b[:k]) for k in 64 * depths))
+    assert_tma(kernel, loads=2)

@@ -1,5 +1,7 @@
 #include "gpu/distribute/pipes.h"
 
+#include <algorithm>
+
 #include "gpu/buffers.h"
 #include "gpu/distribute/clusters.h"
 #include "gpu/queries.h"
@@ -124,6 +126,8 @@ class AsyncWriter {
   }
 
   void initialise() const {
+    // Other lanes of the first warp may still be invalidating those of the iteration before.
+    if (op_.attribute(0) == 0 && out_.depth() > 0) out_.effect(Opcode::SyncWarp, {});
     by_first_thread(Opcode::MbarInit, op_.attribute(0), op_.attribute(1), {op_.attribute(2)});
   }
 
@@ -131,8 +135,9 @@ class AsyncWriter {
   void invalidate() const {
     const Value mbarriers = op_.operands[0];
     const Value own = address(mbarriers, thread());
-    for (int first = 0; first < stages_of(mbarriers); first += out_.block.threads()) {
-      const Value has_one = out_.compare(Predicate::Lt, thread(), stages_of(mbarriers) - first);
+    for (int first = 0; first < stages_of(mbarriers); first += out_.block.lanes()) {
+      const int count = std::min(stages_of(mbarriers) - first, out_.block.lanes());
+      const Value has_one = out_.compare(Predicate::Lt, thread(), count);
       out_.effect(Opcode::MbarInvalidate, {own, has_one}, place(mbarriers, first));
     }
   }
