@@ -258,3 +258,25 @@ def test_a_program_that_is_alone_gets_a_second_stage(device, columns, depth, own
     kernel = multiply[(1,)](a, b, out, 3, columns, depth, own, num_warps=8, num_stages=1)
     np.testing.assert_array_equal(out, product(a, b).sum(0))
     assert not is_hopper(kernel) or ("pipe.create" in kernel.asm["scheduled"]) == is_piped
+
+
+@despina.jit
+def sums_before_and_after(a, b, out, k):
+    rows, edge = tl.arange(0, 128), tl.arange(0, 64)
+    total = tl.zeros([128, 64], tl.float32)
+    halfway = total
+    for start in range(0, k, 64):
+        left = tl.load(a + rows[:, None] * k + start + edge)
+        right = tl.load(b + (start + edge)[:, None] * 64 + edge)
+        halfway = tl.dot(left, right, total)
+        total = tl.dot(left, right, halfway)
+    tl.store(out + rows[:, None] * 64 + edge, total)
+    tl.store(out + (128 + rows[:, None]) * 64 + edge, halfway)
+
+
+@pytest.mark.parametrize("device", ["sm_90", "sm_100", "cuda"], indirect=True)
+def test_sums_that_are_still_wanted_after_the_next_product(device):
+    a, b, out = whole_numbers(128, 192), whole_numbers(192, 64), untouched(2, 128, 64)
+    sums_before_and_after[(1,)](a, b, out, 192)
+    np.testing.assert_array_equal(out[0], 2 * product(a, b))
+    np.testing.assert_array_equal(out[1], 2 * product(a, b) - product(a[:, 128:], b[128:]))

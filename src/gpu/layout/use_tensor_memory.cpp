@@ -55,7 +55,8 @@ int running_within(const Op& control, int running) {
 
 class SumKeeper final : public Rewriter {
  public:
-  explicit SumKeeper(Function& function) : Rewriter(function), chains_(function) {
+  explicit SumKeeper(Function& function)
+      : Rewriter(function), chains_(function), uses_(use_counts(function)) {
     const Region* home = &function.body;
     for (const Op& op : function.body.ops) {
       if (op.code == Opcode::Specialise) home = &op.regions.back();
@@ -199,6 +200,8 @@ class SumKeeper final : public Rewriter {
       evict(home);
       holds_it = !may_skip || out.constant_of(renamed(given)) != 0;
       if (holds_it) store(renamed(given), home.tmem, out.i32(0));
+    } else if (uses_[given.id] > 1) {
+      evict(home);  // Its other users come later, when the place holds something else.
     }
     home.occupant = sums;
     return holds_it;
@@ -341,6 +344,7 @@ class SumKeeper final : public Rewriter {
   }
 
   const SumChains chains_;
+  const std::vector<int> uses_;
   Attributes spread_;
   // The outermost operations that use the mbarriers.
   const Op* first_ = nullptr;
