@@ -257,3 +257,32 @@ def test_a_pair_multiplies_on_blackwell(device, M, threads_write):
     kernel = pair_product[(1,)](left, right, out, M, threads_write, num_ctas=2)
     np.testing.assert_array_equal(out, (1 + threads_write) * a.astype("f4") @ b)
     assert "mma.cta_group::2" in kernel.asm["ptx"]
+
+
+@gluon.jit
+def idle():
+    pass
+
+
+@gluon.jit
+def through_tensor_memory(x, out, HAS_WORKER: gl.constexpr):
+    layout: gl.constexpr = blackwell.TensorMemoryLayout(
+        (128, 32), col_stride=1, cga_layout=[[1, 0]], two_ctas=True
+    )
+    held = blackwell.allocate_tensor_memory(gl.float32, [256, 32], layout)
+    at = places(256, 32, held.get_reg_layout())
+    held.store(gl.load(x + at))
+    if HAS_WORKER:
+        gl.warp_specialize([(idle, ()), (idle, ())], [1], [24])
+    gl.store(out + at, held.load())
+
+
+@pytest.mark.parametrize("device", ["sm_100"], indirect=True)
+@pytest.mark.parametrize("has_worker", [False, True])
+def test_a_pair_meets_before_it_allocates_and_before_it_frees(device, has_worker):
+    x, out = numbers(256, 32, dtype="f4"), np.zeros((256, 32), "f4")
+    ptx = through_tensor_memory[(1,)](x, out, has_worker, num_ctas=2).asm["ptx"]
+    np.testing.assert_array_equal(out, x)
+    assert ptx.index("barrier.cluster.wait") < ptx.index("tcgen05.alloc")
+    last_use = ptx[ptx.index("tcgen05.ld") : ptx.index("tcgen05.dealloc")]
+    assert ("mbarrier.arrive" if has_worker else "barrier.cluster.wait") in last_use

@@ -34,6 +34,9 @@ Access access_by(const Warp& warp, const Op& op, Event event) {
 }
 
 void run_allocation(Program& program, const Warp& warp, const Op& op) {
+  if (program.function.has_pairs) {
+    program.cluster.visit(program, program.rank ^ 1, program.access(warp, op));
+  }
   const uint32_t address = program.tensor_memory.allocate(op.attribute<uint32_t>(2));
   const auto bytes = std::bit_cast<std::array<uint8_t, sizeof address>>(address);
   program.shared.write(shared_address(warp, op, 0), bytes.data(), sizeof address,

@@ -203,7 +203,11 @@ class RoleLinker final : public Rewriter {
 
 void link_blocks(Function& function, const Context& /*context*/) {
   if (function.cluster == 1) return;
-  if (contains(function.body, [&](const Op& op) { return reaches_others(function, op); })) {
+  // A pair allocates and frees tensor memory together, even if it multiplies nothing there.
+  const auto needs_others = [&](const Op& op) {
+    return reaches_others(function, op) || (function.has_pairs && op.code == Opcode::TmemWindow);
+  };
+  if (contains(function.body, needs_others)) {
     if (function.has_pairs) await_partner(function.body, false);
     Guard(function).run();
   }

@@ -53,6 +53,13 @@ bool lower_cluster_op(ThreadBuilder& out, const ValueTable& values, const Op& op
   return true;
 }
 
+void await_start_of_pair(ThreadBuilder& out, const Function& scheduled) {
+  // Blocks that share a pipe meet before they allocate.
+  if (!scheduled.has_pairs || contains(scheduled.body, Opcode::PipeShare)) return;
+  out.effect(Opcode::ClusterArrive, {}, {1});
+  out.effect(Opcode::ClusterWait, {});
+}
+
 Value remote_address(ThreadBuilder& out, int buffer, Value offset) {
   const Value within = out.binary(Opcode::And, offset, (1 << kRankShift) - 1);
   const Value own = out.binary(Opcode::Add, out.buffer_base(buffer), within);

@@ -7,6 +7,10 @@ namespace despina::gpu {
 /// Returns whether it is an operation of clusters that Thread IR lacks.
 bool lower_cluster_op(ThreadBuilder& out, const ValueTable& values, const ir::Op& op);
 
+/// A pair allocates tensor memory together, which neither block may do before the other has
+/// started. All warps come here, since the hardware's barrier counts them.
+void await_start_of_pair(ThreadBuilder& out, const ir::Function& scheduled);
+
 /// The address in some block of a buffer's bytes, from the offset of a remote operation.
 ir::Value remote_address(ThreadBuilder& out, int buffer, ir::Value offset);
 

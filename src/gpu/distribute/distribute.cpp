@@ -50,6 +50,7 @@ class Distributor {
     walk(scheduled_.body, [&](const Op& op) {
       if (op.code == Opcode::Alloc) values_.declare(op);
     });
+    await_start_of_pair(out_, scheduled_);
     workers_.start([&](const Region& region) { lower_all(region); });
     lower_all(scheduled_.body);
     workers_.dismiss();
