@@ -260,6 +260,55 @@ def test_a_pair_multiplies_on_blackwell(device, M, threads_write):
 
 
 @gluon.jit
+def arrive_in_vain(out):
+    shared_by_pair = mbarrier.allocate_mbarrier(two_ctas=True)
+    mbarrier.init(shared_by_pair, 1)
+    mbarrier.arrive(shared_by_pair)
+    mbarrier.invalidate(shared_by_pair)
+    gl.store(out, 1)
+
+
+@on_hopper
+def test_an_mbarrier_outlasts_the_other_blocks_arrivals(device):
+    out = np.zeros(1, "i4")
+    arrive_in_vain[(1,)](out, num_ctas=2)
+    assert out[0] == 1
+
+
+# ---- The order of global memory ----
+
+
+@gluon.jit
+def idle():
+    pass
+
+
+@gluon.jit
+def count_up(x, steps, layout: gl.constexpr):
+    for _ in range(steps):
+        at = x + places(32, 32, layout)
+        gl.store(at, gl.load(at) + gl.load(x + 1023))
+
+
+@gluon.jit
+def write_then_read(x, out, steps, first: gl.constexpr, second: gl.constexpr, APART: gl.constexpr):
+    if APART:
+        gl.warp_specialize([(idle, ()), (count_up, (x, steps, first))], [4])
+    else:
+        count_up(x, steps, first)
+    gl.store(out + places(32, 32, second), gl.load(x + places(32, 32, second)))
+
+
+@on_hopper
+@pytest.mark.parametrize("in_a_worker", [False, True])
+@pytest.mark.parametrize(("first", "second"), [(BY_ROWS, COPIED), (COPIED, BY_COLUMNS)])
+def test_a_block_reads_what_another_has_just_written(first, second, in_a_worker):
+    x, out = counting(32, 32), np.zeros((32, 32), "i4")
+    write_then_read[(1,)](x, out, 3, blocked(first), blocked(second), in_a_worker, num_ctas=2)
+    assert (out == counting(32, 32) + 7 * 1023).all()
+
+
+@gluon.jit
 def idle():
     pass
 
