@@ -309,11 +309,6 @@ def test_a_block_reads_what_another_has_just_written(first, second, in_a_worker)
 
 
 @gluon.jit
-def idle():
-    pass
-
-
-@gluon.jit
 def through_tensor_memory(x, out, HAS_WORKER: gl.constexpr):
     layout: gl.constexpr = blackwell.TensorMemoryLayout(
         (128, 32), col_stride=1, cga_layout=[[1, 0]], two_ctas=True
