@@ -306,3 +306,27 @@ def test_a_block_reads_what_another_has_just_written(first, second, in_a_worker)
     x, out = counting(32, 32), np.zeros((32, 32), "i4")
     write_then_read[(1,)](x, out, 3, blocked(first), blocked(second), in_a_worker, num_ctas=2)
     assert (out == counting(32, 32) + 7 * 1023).all()
+
+
+@gluon.jit
+def through_tensor_memory(x, out, HAS_WORKER: gl.constexpr):
+    layout: gl.constexpr = blackwell.TensorMemoryLayout(
+        (128, 32), col_stride=1, cga_layout=[[1, 0]], two_ctas=True
+    )
+    held = blackwell.allocate_tensor_memory(gl.float32, [256, 32], layout)
+    at = places(256, 32, held.get_reg_layout())
+    held.store(gl.load(x + at))
+    if HAS_WORKER:
+        gl.warp_specialize([(idle, ()), (idle, ())], [1], [24])
+    gl.store(out + at, held.load())
+
+
+@pytest.mark.parametrize("device", ["sm_100"], indirect=True)
+@pytest.mark.parametrize("has_worker", [False, True])
+def test_a_pair_meets_before_it_allocates_and_before_it_frees(device, has_worker):
+    x, out = numbers(256, 32, dtype="f4"), np.zeros((256, 32), "f4")
+    ptx = through_tensor_memory[(1,)](x, out, has_worker, num_ctas=2).asm["ptx"]
+    np.testing.assert_array_equal(out, x)
+    assert ptx.index("barrier.cluster.wait") < ptx.index("tcgen05.alloc")
+    last_use = ptx[ptx.index("tcgen05.ld") : ptx.index("tcgen05.dealloc")]
+    assert ("mbarrier.arrive" if has_worker else "barrier.cluster.wait") in last_use
