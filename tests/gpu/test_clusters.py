@@ -213,6 +213,12 @@ def test_a_tall_product_goes_to_a_pair_of_blocks(device, N, k, along_k, options)
 
 
 @pytest.mark.parametrize("device", ["sm_100"], indirect=True)
+def test_no_more_blocks_of_clusters_fit_than_tensor_memory_serves(device):
+    used = check_matmul(256, 256, 32, 256, 256, num_ctas=2, persistent=False, num_stages=2).metadata
+    assert (228 << 10) // (used.shared + 1024) == 512 // used.tmem_size
+
+
+@pytest.mark.parametrize("device", ["sm_100"], indirect=True)
 def test_pairs_can_be_declined(device):
     kernel = check_matmul(256, 32, 32, 256, 32, multicast=1)
     assert (has_pairs(kernel), kernel.metadata.num_ctas) == (False, 1)

@@ -105,6 +105,15 @@ Code code_as_authored(const Program& program, const Target& target) {
   return code;
 }
 
+/// Blocks wait for their tensor memory. If more fitted on a multiprocessor than it can serve, two
+/// clusters might each hold the columns that the other's last block waits for.
+int shared_bytes_to_take(const ir::Function& threads, const Target& target) {
+  const int columns = gpu::reserved_columns(threads);
+  if (threads.cluster == 1 || columns == 0) return threads.shared_bytes();
+  const int too_many = gpu::kTmemColumns / columns + 1;
+  return std::max(threads.shared_bytes(), target.shared_budget(too_many) + 1);
+}
+
 }  // namespace
 
 std::string Code::serialise() const {
@@ -153,7 +162,7 @@ Code code_of_threads(const ir::Function& threads, const Target& target, const Op
       .entry = std::move(ptx.entry),
       .architecture = is_specific ? ptx.architecture : "sm_" + std::to_string(target.capability),
       .threads = threads.threads,
-      .shared_bytes = threads.shared_bytes(),
+      .shared_bytes = shared_bytes_to_take(threads, target),
       .shared_uses = describe_shared_memory(threads),
       .line_info = options.line_info,
       .has_anchor = threads.anchor >= 0,
