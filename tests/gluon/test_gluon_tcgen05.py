@@ -63,7 +63,8 @@ def product(
     ],
 )
 def test_products_are_exact(device, shape, block, dtype, sums, how):
-    if dtype == gl.int8 and devices.target_of(devices.HOST).arch in (103, 107):
+    target = devices.target_of(0 if device == "cuda" else devices.HOST)
+    if dtype == gl.int8 and target.arch in (103, 107):
         pytest.skip("needs products of int8 in tensor memory")
     m, n, k = shape
     a, b, c = numbers(m, k), numbers(k, n, seed=1), numbers(m, n, dtype=sums, seed=2)

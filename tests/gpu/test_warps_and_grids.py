@@ -201,7 +201,7 @@ def test_the_warps_of_a_sum_do_not_follow_the_sizes(device, steps):
     assert len({kernel.metadata.num_warps for kernel in kernels}) == 1
 
 
-@on_nvidia
+@pytest.mark.parametrize("device", ["sm_80", "sm_90"], indirect=True)
 @pytest.mark.parametrize("trips", [1, 2, 3])
 def test_a_short_loop_gets_no_more_stages_than_it_can_fill(device, trips):
     @despina.jit
