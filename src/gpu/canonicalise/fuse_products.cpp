@@ -98,8 +98,15 @@ void fuse_into_sums(Function& function, const std::function<bool(const Op& sum)>
 void fuse_lone_products(Function& function, const Context& context) {
   const bool has_choices = context.target.capability >= 90 && contains_products(function.body);
   if (!context.options.fp_fusion || !has_choices) return;
-  // Within a loop, only splitting changes what a thread holds.
-  const bool may_split = context.target.wgmma && !contains(function.body, Opcode::Reduce);
+  // Within a loop, only splitting changes what a thread holds. Chained dots do without that: fused
+  // early, their other terms are read before the wait for the first, which is a tenth slower.
+  const Definitions defined = definitions(function);
+  const auto is_dot = [](const Op& op) { return op.code == Opcode::Dot; };
+  const auto stays_whole = [&](const Op& op) {
+    return op.code == Opcode::Reduce ||
+           (is_dot(op) && derives_from(defined, op.operands[0], is_dot));
+  };
+  const bool may_split = context.target.wgmma && !contains(function.body, stays_whole);
   const std::vector<int> depths = loop_depths(function);
   fuse_into_sums(function, [&](const Op& sum) {
     // A negation would keep 16-bit floats from going in pairs.
