@@ -13,8 +13,6 @@ namespace {
 using ir::Microformat;
 using ir::Scalar;
 
-constexpr uint32_t kChunkBytes = SharedMemory::kChunk;
-
 std::vector<float> all_values(Scalar scalar) {
   std::vector<float> values(size_t{1} << ir::bit_width(scalar));
   for (size_t bits = 0; bits < values.size(); ++bits) {
@@ -109,14 +107,14 @@ class Descriptor {
 
   /// With K contiguous: one of the two halves of a line.
   uint32_t along_k(uint32_t line, uint32_t half) const {
-    const uint32_t to_half = row_bytes_ == kChunkBytes ? leading_ : kChunkBytes;
+    const uint32_t to_half = row_bytes_ == SharedMemory::kChunk ? leading_ : SharedMemory::kChunk;
     return swizzled(start_ + line / 8 * stride_ + line % 8 * row_bytes_ + half * to_half,
                     row_bytes_);
   }
 
   /// With M or N contiguous: element `k` of the lines from so many bytes on.
   uint32_t across_k(uint32_t byte, uint32_t k) const {
-    const bool is_plain = row_bytes_ == kChunkBytes;
+    const bool is_plain = row_bytes_ == SharedMemory::kChunk;
     const uint32_t block = byte / row_bytes_ * (is_plain ? stride_ : leading_) +
                            k / 8 * (is_plain ? leading_ : stride_);
     return swizzled(start_ + block + k % 8 * row_bytes_ + byte % row_bytes_, row_bytes_);
@@ -149,10 +147,10 @@ uint8_t e2m1_as_e4m3(uint32_t bits) {
 void fetch(SharedMemory& shared, uint64_t descriptor, const Access& access, uint32_t across_bytes,
            uint32_t first, std::span<Line> lines, Extent extent) {
   const Descriptor matrix(descriptor);
-  std::array<uint8_t, kChunkBytes> widened{};
+  std::array<uint8_t, SharedMemory::kChunk> widened{};
   const auto read = [&](uint32_t address) {
     if (extent != Extent::Nibbles) return shared.read_chunk_async(address, access);
-    const uint8_t* pairs = shared.read_chunk_async(address, access, kChunkBytes / 2);
+    const uint8_t* pairs = shared.read_chunk_async(address, access, SharedMemory::kChunk / 2);
     for (size_t i = 0; i < widened.size(); ++i)
       widened[i] = e2m1_as_e4m3(pairs[i / 2] >> i % 2 * 4);
     return std::as_const(widened).data();
@@ -161,12 +159,12 @@ void fetch(SharedMemory& shared, uint64_t descriptor, const Access& access, uint
     for (uint32_t line = 0; line < lines.size(); ++line) {
       for (size_t half = 0; half < (extent == Extent::FirstHalf ? 1 : 2); ++half) {
         const uint8_t* bytes = read(matrix.along_k(first + line, half));
-        std::memcpy(&lines[line][half * kChunkBytes], bytes, kChunkBytes);
+        std::memcpy(&lines[line][half * SharedMemory::kChunk], bytes, SharedMemory::kChunk);
       }
     }
     return;
   }
-  const uint32_t in_chunk = kChunkBytes / across_bytes;
+  const uint32_t in_chunk = SharedMemory::kChunk / across_bytes;
   for (uint32_t line = 0; line < lines.size(); line += in_chunk) {
     for (size_t k = 0; k < kBytesOfK / across_bytes; ++k) {
       const uint8_t* bytes = read(matrix.across_k((first + line) * across_bytes, k));
