@@ -227,3 +227,23 @@ def test_the_last_loads_are_awaited(hopper, steps, loads, stop):
     x, out = numbers(160, 32), np.zeros(10, "f4")
     sum_with_spare_loads[(1,)](out, described(x, [16, 32]), steps, loads, stop)
     assert (out == x.reshape(10, -1).sum(1) * (np.arange(10) < min(steps, stop))).all()
+
+
+@pytest.mark.parametrize("assembly", ["exit;", "ret;", "nanosleep.u32 1;"])
+def test_assembly_cannot_end_a_thread_that_holds_a_descriptor(assembly):
+    @gluon.jit
+    def leave(x, bounds, ASSEMBLY: gl.constexpr):
+        fetched(group_of(x, bounds, gl.program_id(0), 32), [0, 0])
+        gl.inline_asm_elementwise(ASSEMBLY + " // $0", "=r", [], gl.int32, False, 1)
+
+    signature = {"x": "*fp32", "bounds": "*i32", "ASSEMBLY": "constexpr"}
+    source = ASTSource(leave, signature, {"ASSEMBLY": assembly})
+
+    def ptx():
+        return despina.compile(source, GPUTarget("cuda", 90, 32)).asm["ptx"]
+
+    if assembly.startswith("nanosleep"):
+        assert "tensormap.replace" in ptx()
+    else:
+        with pytest.raises(CompilationError, match="cannot end a thread"):
+            ptx()

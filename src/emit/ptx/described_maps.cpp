@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "analysis/memory_order.h"
 #include "emit/ptx/kernel.h"
 
 namespace despina::emit::nvptx {
@@ -139,6 +140,16 @@ void publish(Kernel& kernel, Address built, Operand place) {
   await_readers(kernel);
 }
 
+/// A thread that ended there would keep its slot for good, and later launches would wait for it.
+void refuse_exits_in_assembly(const ir::Function& function) {
+  ir::walk(function.body, [&](const Op& op) {
+    if (op.code != Opcode::InlineAsm || !analysis::names_any(op, {"exit", "ret"})) return;
+    throw CompileError(
+        "assembly cannot end a thread in a kernel that builds its own descriptors; use `return`",
+        function.frames(op.location));
+  });
+}
+
 }  // namespace
 
 void declare_described_maps(Kernel& kernel) {
@@ -159,6 +170,7 @@ void declare_described_maps(Kernel& kernel) {
     state.maps[op.attribute(2)] = std::move(memory);
   });
   if (state.maps.empty()) return;
+  refuse_exits_in_assembly(kernel.function);
   kernel.dialect.use(kDescribedMaps);
   state.slot = cleared(Width::B32, -1);
   state.slot_count = kMostMultiprocessors * slots_for_each_multiprocessor(kernel.function);
